@@ -1,0 +1,3 @@
+"""kubeslice."""
+
+__version__ = "0.1.0"

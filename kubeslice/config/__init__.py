@@ -1,0 +1,1 @@
+"""Text to model: kubelet files, drop-ins, flags, wrappers and Pod manifests."""

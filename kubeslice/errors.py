@@ -1,0 +1,47 @@
+"""Errors, split by what the caller does next."""
+
+from __future__ import annotations
+
+from kubeslice.findings import Finding, errors_in
+
+
+class KubesliceError(Exception):
+    """The base of every error. `findings` holds each cause, with its code and its fix."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__(*findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        return "\n".join(str(finding) for finding in errors_in(self.findings))
+
+
+class InputError(KubesliceError):
+    """A config, flag or manifest is wrong. Nothing was changed: correct the input."""
+
+
+class RefusedError(KubesliceError):
+    """The change would harm what runs, or cannot take effect on this node. Nothing was changed."""
+
+
+class UnavailableError(KubesliceError):
+    """There is no bus, no systemd or no permission."""
+
+
+class DeadlineError(KubesliceError):
+    """No answer came in time, and the outcome is unknown. It is safe to make the call again."""
+
+
+class ApplyError(KubesliceError):
+    """systemd or the kernel did not take a change. The findings say what was put back, and what was not."""
+
+
+class BadValueError(InputError):
+    """One value cannot be read. Whoever knows where it stood reports it with `at`."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(Finding("bad-value", "error", cause, fix))
+
+    def at(self, place: str, subject: str = "") -> Finding:
+        (finding,) = self.findings
+        return Finding(finding.code, "error", f"{place}: {finding.message}", finding.fix, subject)

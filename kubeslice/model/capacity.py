@@ -1,0 +1,59 @@
+"""What a machine has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from kubeslice.errors import BadValueError, InputError
+from kubeslice.findings import Finding, quoted
+from kubeslice.model.quantity import parse_amount
+from kubeslice.model.scalars import parse_choice
+
+HUGEPAGES_PREFIX = "hugepages-"
+
+
+@attrs.frozen(kw_only=True)
+class Capacity:
+    cpu_millis: int
+    memory_bytes: int
+    pids: int
+    hugepages: Mapping[int, int] = attrs.field(factory=dict)
+    """Bytes set aside for each page size."""
+    online_cpus: frozenset[int] | None = None
+    """Known for the machine at hand; otherwise CPUs count up from 0."""
+
+    def overridden(self, amounts: Mapping[str, object]) -> Capacity:
+        """This capacity with `amounts`, such as `{"cpu": "6", "memory": "8Gi"}`, in place of its own."""
+        capacity = self
+        faults: list[Finding] = []
+        for resource, text in amounts.items():
+            try:
+                capacity = capacity._with(str(resource), str(text))
+            except BadValueError as fault:
+                faults.append(fault.at(f"capacity {resource}"))
+        if faults:
+            raise InputError(*faults)
+        return capacity
+
+    def _with(self, resource: str, text: str) -> Capacity:
+        if resource.startswith(HUGEPAGES_PREFIX):
+            pages = {**self.hugepages, hugepage_size(resource): parse_amount(resource, text).value}
+            return attrs.evolve(self, hugepages=pages)
+        amount = parse_amount(parse_choice(resource, ("cpu", "memory", "pid", "hugepages-2Mi")), text)
+        if not amount:
+            raise BadValueError("a machine cannot have none of it", "give an amount above zero")
+        if resource == "cpu":
+            return attrs.evolve(self, cpu_millis=amount.millis, online_cpus=None)
+        if resource == "memory":
+            return attrs.evolve(self, memory_bytes=amount.value)
+        return attrs.evolve(self, pids=amount.value)
+
+
+def hugepage_size(resource: str) -> int:
+    """The page size in bytes that a name such as `hugepages-2Mi` stands for."""
+    size = parse_amount(resource, resource.removeprefix(HUGEPAGES_PREFIX)).value
+    if size < 1024 or size & (size - 1):
+        raise BadValueError(f"{quoted(resource)} names no page size", "write hugepages-2Mi or hugepages-1Gi")
+    return size

@@ -1,0 +1,1 @@
+"""Async orchestration: the model's decisions, carried out on a live node."""
