@@ -1,0 +1,1 @@
+"""Tests that need a real kernel, PID 1 or kubelet, and the QEMU guests that they run in."""

@@ -1,0 +1,98 @@
+"""A throw-away Debian machine under QEMU: `with Guest("257") as guest: guest.run("uname -r")`."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from . import cache, images
+from .client import Client, GuestError
+
+
+class Kind(NamedTuple):
+    suite: str
+    kernel_arguments: str = ""
+
+
+KINDS = {
+    "257": Kind("trixie"),
+    "252-hybrid": Kind("bookworm", "systemd.unified_cgroup_hierarchy=0"),
+    "247": Kind("bullseye"),
+}
+# With more than two guests at once, a small machine starves them into time-outs.
+SLOTS = ["guest-slot-1", "guest-slot-2"]
+
+
+class Guest(Client):
+    """Entering boots the guest and copies the checkout to /src. Leaving discards its disk."""
+
+    def __init__(self, kind: str, *, socket_path: Path | None = None) -> None:
+        if kind not in KINDS:
+            raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(KINDS)}")
+        super().__init__()
+        self.kind = kind
+        self._socket_path = socket_path
+
+    def __enter__(self) -> Guest:
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            images.require("qemu-system-x86_64", "the Debian package qemu-system-x86")
+            image = images.image(KINDS[self.kind].suite)
+            stack.enter_context(cache.lock_one_of(*SLOTS))
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubeslice-guest-")))
+            self._console = scratch / "console.log"
+            socket_path = self._socket_path or scratch / "agent.sock"
+
+            with socket.socket(socket.AF_UNIX) as listener, self._console.open("wb") as console:
+                listener.bind(str(socket_path))
+                stack.callback(socket_path.unlink, missing_ok=True)
+                socket_path.chmod(0o600)
+                listener.listen()
+                self.connect(socket_path)
+                self.qemu = subprocess.Popen(
+                    self._qemu_command(image, listener.fileno()),
+                    pass_fds=[listener.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=console,
+                )
+            stack.callback(self.qemu.wait)
+            stack.callback(self.qemu.kill)
+
+            self._await_boot()
+            self.sync()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def _qemu_command(self, image: Path, agent_fd: int) -> list[str]:
+        # KVM is opt-in because a nested /dev/kvm can open and then hang the guest.
+        # Multi-threaded TCG panics the guest kernel while CPU quotas are being set.
+        kvm = os.environ.get("KUBESLICE_KVM") == "1"
+        kernel_arguments = (
+            "root=/dev/vda rw console=ttyS0 quiet systemd.show_status=1 fsck.mode=skip noresume "
+            "mitigations=off cryptomgr.notests no_timer_check "
+            f"kubeslice_guest={self.kind} {KINDS[self.kind].kernel_arguments}"
+        )
+        return [
+            *("setpriv", "--pdeathsig", "KILL"),  # QEMU dies with this process, however that ends
+            *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-serial", "stdio"),
+            *(("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", "tcg,thread=single")),
+            *("-smp", "2", "-m", "3072"),
+            *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", kernel_arguments),
+            *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on"),
+            *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
+            *("-chardev", f"socket,id=agent,fd={agent_fd},server=on,wait=off"),
+            *("-device", "virtserialport,chardev=agent"),
+        ]
+
+    def _failure(self, message: str) -> GuestError:
+        tail = self._console.read_text(errors="replace").splitlines()[-40:]
+        return GuestError("\n".join([message, f"--- console of guest {self.kind} ---", *tail]))
