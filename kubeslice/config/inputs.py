@@ -1,0 +1,166 @@
+"""Which files and flags describe a node, and the record of them that `install` leaves for boot."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from kubeslice.config.flags import Flag
+from kubeslice.config.merging import merge
+from kubeslice.config.text import STDIN, read_text
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, error, info, quoted
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.settings import Settings
+from kubeslice.model.sizing import with_preset
+
+RECORDED_INPUT = "/etc/kubeslice/input.json"
+OWN_CONFIG = "/etc/kubeslice/config.yaml"
+# kubeadm has already merged instance-config.yaml into config.yaml.
+KUBEADM_FILES = ("/var/lib/kubelet/config.yaml", "/var/lib/kubelet/kubeadm-flags.env")
+KUBEADM_EXTRA_ARGS = ("/etc/default/kubelet", "/etc/sysconfig/kubelet")
+RECORD_VERSION = 1
+
+
+@attrs.frozen
+class Inputs:
+    files: tuple[str, ...] = ()
+    config_dir: str | None = None
+    flags: tuple[tuple[str, str], ...] = ()
+    """Each kubelet flag's name, without dashes, and its raw value."""
+    capacity: Mapping[str, str] = attrs.field(factory=dict)
+    protect: bool = False
+    preset: str | None = None
+    record: str | None = attrs.field(default=None, eq=False, kw_only=True)
+    """The record that `discovered` took these from."""
+    findings: tuple[Finding, ...] = attrs.field(default=(), eq=False, kw_only=True)
+
+    @property
+    def is_empty(self) -> bool:
+        return self == Inputs()
+
+    def discovered(self, root: Path = Path("/")) -> Inputs:
+        """These inputs, over those that the node under `root` has, unless these name files of their own."""
+        if self.files:
+            return self
+        record = _under(root, RECORDED_INPUT)
+        if not _exists(record):
+            return attrs.evolve(self, files=_usual_files(root))
+        recorded = Inputs.from_json(read_text(record), record)
+        files = [_under(root, path) for path in recorded.files]
+        directory = _under(root, recorded.config_dir) if recorded.config_dir and not self.config_dir else None
+        absent = [path for path in (*files, directory) if path and not _exists(path)]
+        overridden = {name for name, _ in self.flags} - {"feature-gates"}
+        return Inputs(
+            files=tuple(path for path in files if path not in absent) if files else _usual_files(root),
+            config_dir=self.config_dir or (None if directory in absent else directory),
+            flags=(*(flag for flag in recorded.flags if flag[0] not in overridden), *self.flags),
+            capacity={**recorded.capacity, **self.capacity},
+            protect=self.protect or recorded.protect,
+            preset=self.preset or recorded.preset,
+            record=record,
+            findings=tuple(
+                info("input-absent", f"{path}, which {record} names, does not exist yet") for path in absent
+            ),
+        )
+
+    def read(self, capacity: Capacity) -> Settings:
+        """Unchecked settings: the readers' faults are in `provenance.findings`, for `interpret` to list."""
+        settings = merge(
+            self.files,
+            self.config_dir,
+            [Flag(name, value) for name, value in self.flags],
+            assume_config=not (self.files or self.config_dir) and bool(self.preset or not self.flags),
+        )
+        provenance = attrs.evolve(
+            settings.provenance,
+            files=((self.record,) if self.record else ()) + settings.provenance.files,
+            findings=self.findings + settings.provenance.findings,
+        )
+        settings = attrs.evolve(settings, protect=self.protect, provenance=provenance)
+        return (
+            with_preset(settings, self.preset, capacity.overridden(self.capacity))
+            if self.preset
+            else settings
+        )
+
+    def to_json(self) -> str:
+        if STDIN in self.files:
+            cause = "standard input cannot be read again at boot"
+            raise InputError(error("bad-value", cause, f"save it as {OWN_CONFIG}, and give that"))
+        record = {
+            "version": RECORD_VERSION,
+            "files": [os.path.abspath(path) for path in self.files],
+            "config_dir": os.path.abspath(self.config_dir) if self.config_dir else None,
+            "flags": self.flags,
+            "capacity": dict(self.capacity),
+            "protect": self.protect,
+            "preset": self.preset,
+        }
+        return json.dumps(record, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str, file: str = RECORDED_INPUT) -> Inputs:
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError) as fault:
+            raise _damaged(file, f"it is not JSON ({fault})") from None
+        version = record.get("version") if isinstance(record, dict) else None
+        if version != RECORD_VERSION:
+            raise _damaged(file, f"its version is {quoted(version)}, and this release reads {RECORD_VERSION}")
+        for key, fits in _RECORD_FIELDS.items():
+            if key not in record or not fits(record[key]):
+                raise _damaged(file, f"{key} is missing or has the wrong type")
+        fields = {key: record[key] for key in _RECORD_FIELDS}
+        return cls(**{**fields, "files": tuple(record["files"]), "flags": tuple(map(tuple, record["flags"]))})
+
+
+def _are_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+_RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
+    "files": _are_texts,
+    "config_dir": lambda value: value is None or isinstance(value, str),
+    "flags": lambda value: (
+        isinstance(value, list) and all(_are_texts(pair) and len(pair) == 2 for pair in value)
+    ),
+    "capacity": lambda value: isinstance(value, dict) and _are_texts(list(value.values())),
+    "protect": lambda value: isinstance(value, bool),
+    "preset": lambda value: value is None or isinstance(value, str),
+}
+
+
+def _damaged(file: str, cause: str) -> InputError:
+    fix = "delete it, and run kubeslice install again"
+    return InputError(error("record-damaged", f"{file}: the recorded input cannot be used: {cause}", fix))
+
+
+def _under(root: Path, path: str) -> str:
+    return str(root / path.lstrip("/"))
+
+
+def _exists(path: str) -> bool:
+    """True also where that cannot be told, so that reading reports it, and nothing falls back to defaults."""
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as fault:
+        return not isinstance(fault, (FileNotFoundError, NotADirectoryError))
+    return True
+
+
+def _usual_files(root: Path) -> tuple[str, ...]:
+    def present(*paths: str) -> list[str]:
+        return [located for path in paths if _exists(located := _under(root, path))]
+
+    if own := present(OWN_CONFIG):
+        return tuple(own)
+    kubeadm = present(*KUBEADM_FILES)
+    extra = present(*KUBEADM_EXTRA_ARGS) if kubeadm else []
+    return (*kubeadm, *(path for path in extra if re.search(r"(?m)^[^#\n]*--", read_text(path))))

@@ -1,0 +1,87 @@
+"""Files to text, however an editor saved them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kubeslice.errors import InputError
+from kubeslice.findings import error
+
+STDIN = "-"
+MAX_CONFIG_BYTES = 2**20
+MAX_PODS_BYTES = 64 * 2**20
+
+# UTF-32 comes first, because its little-endian mark starts like that of UTF-16.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+_FIXES: dict[type, str] = {
+    PermissionError: "run as a user who may read it",
+    IsADirectoryError: "name a file in it, or give a directory of drop-ins with --config-dir",
+}
+
+
+def name_of(path: str) -> str:
+    return "<stdin>" if path == STDIN else path
+
+
+def not_understood(place: str, cause: str, fix: str) -> InputError:
+    return InputError(error("not-understood", f"{place}: {cause}", fix))
+
+
+def past_limit(place: str, cause: str, fix: str = "check that this is the right file") -> InputError:
+    return InputError(error("past-limit", f"{place}: {cause}", fix))
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as fault:
+        cause = f"{name_of(path)}: cannot be read: {getattr(fault, 'strerror', None) or fault}"
+        raise InputError(error("unreadable", cause, _FIXES.get(type(fault), "check the path"))) from fault
+
+
+def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES) -> str:
+    with reading(path):
+        if path == STDIN:
+            data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
+        else:
+            with open(path, "rb") as file:
+                data = file.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise past_limit(name_of(path), f"it is larger than {most_bytes >> 20} MiB")
+    # Replacing is safe: every value that matters is ASCII, and is refused if it holds anything else.
+    text = data.decode(_encoding(data), "replace").removesuffix("\x1a")
+    if "\0" in text:
+        raise not_understood(name_of(path), "it is not a text file", "give YAML, JSON or flags, as UTF-8")
+    # Joined files have marks in the middle, and text from a web page has no-break spaces.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
+
+
+def _encoding(data: bytes) -> str:
+    for marks, encoding in _MARKS:
+        if data.startswith(marks):
+            return encoding
+    if data[:4].count(0) == 2:
+        return "utf-16-le" if data[0] else "utf-16-be"
+    return "utf-8"
+
+
+def files_below(directory: str, suffix: str) -> list[str]:
+    """In the kubelet's order: by name, entering each subdirectory where its name falls."""
+    found, pending = [], [(directory, True)]
+    while pending:
+        path, is_directory = pending.pop()
+        if is_directory:
+            with reading(path), os.scandir(path) as entries:
+                below = [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in entries]
+            pending += sorted(below, reverse=True)
+        elif path.endswith(suffix):
+            found.append(path)
+    return found

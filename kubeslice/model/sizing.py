@@ -1,0 +1,98 @@
+"""How much to reserve, by the formulas of four providers. A preset's numbers never change under its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from kubeslice.errors import BadValueError, InputError
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.quantity import ceil_div
+from kubeslice.model.scalars import parse_choice
+from kubeslice.model.settings import Settings
+
+_REST = 2**63
+
+
+class Machine(NamedTuple):
+    cpus: int
+    memory_mib: int
+    max_pods: int
+
+
+class Preset(NamedTuple):
+    kind: str
+    """Which reservation it sizes: `kube` or `system`."""
+    formula: Callable[[Machine], dict[str, str]]
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}Reserved"
+
+    def amounts(self, capacity: Capacity, max_pods: int) -> dict[str, str]:
+        return self.formula(
+            Machine(ceil_div(capacity.cpu_millis, 1000), capacity.memory_bytes >> 20, max_pods)
+        )
+
+
+def _banded(amount: int, bands: Sequence[tuple[int, int]]) -> int:
+    """The sum, over `(upper edge, rate)` bands, of the rate times the part of `amount` in that band."""
+    lowers = (0, *(upper for upper, _ in bands))
+    return sum(rate * max(0, min(amount, upper) - lower) for lower, (upper, rate) in zip(lowers, bands))
+
+
+def _ladder_millis(cpus: int) -> int:
+    return _banded(cpus, ((1, 600), (2, 100), (4, 50), (_REST, 25))) // 10
+
+
+def _eks(machine: Machine) -> dict[str, str]:
+    mib = 255 + 11 * machine.max_pods
+    return {"cpu": f"{_ladder_millis(machine.cpus)}m", "memory": f"{mib}Mi", "ephemeral-storage": "1Gi"}
+
+
+def _gke(machine: Machine) -> dict[str, str]:
+    # The edges are thousands of MiB, not GiB, in Google's own predictor too.
+    percents = ((4000, 25), (8000, 20), (16_000, 10), (128_000, 6), (_REST, 2))
+    mib = _banded(machine.memory_mib, percents) // 100 if machine.memory_mib > 1000 else 255
+    millis = _ladder_millis(machine.cpus) + (400 if machine.max_pods > 110 else 0)
+    return {"cpu": f"{millis}m", "memory": f"{mib}Mi"}
+
+
+def _aks(machine: Machine) -> dict[str, str]:
+    millis = _banded(machine.cpus, ((1, 60), (2, 40), (4, 20), (_REST, 10)))
+    return {"cpu": f"{millis}m", "memory": f"{min(20 * machine.max_pods + 50, machine.memory_mib // 4)}Mi"}
+
+
+def _openshift(machine: Machine) -> dict[str, str]:
+    millis = max(500, (60 + 12 * (machine.cpus - 1) + 5) // 10 * 10)
+    gib = machine.memory_mib >> 10
+    hundredths = 100 + 6 * max(0, gib - 8) if gib <= 128 else 772 + 2 * (gib - 120)
+    return {"cpu": f"{millis}m", "memory": f"{(hundredths + 50) // 100}Gi", "ephemeral-storage": "1Gi"}
+
+
+PRESETS: Mapping[str, Preset] = {
+    "eks": Preset("kube", _eks),
+    "gke": Preset("kube", _gke),
+    "aks": Preset("kube", _aks),
+    "openshift": Preset("system", _openshift),
+}
+
+
+def with_preset(settings: Settings, name: str, capacity: Capacity) -> Settings:
+    """`settings`, with the preset's amount for each resource that its reservation leaves out."""
+    try:
+        preset = PRESETS[parse_choice(name, PRESETS)]
+    except BadValueError as fault:
+        raise InputError(fault.at("preset")) from None
+    max_pods = max(0, settings.max_pods)
+    if settings.pods_per_core > 0:
+        max_pods = min(max_pods, settings.pods_per_core * ceil_div(capacity.cpu_millis, 1000))
+    given = settings.kube_reserved if preset.kind == "kube" else settings.system_reserved
+    filled = {key: text for key, text in preset.amounts(capacity, max_pods).items() if key not in given}
+    origins = dict.fromkeys((preset.key, *(f"{preset.key}.{key}" for key in filled)), f"preset {name}")
+    provenance = attrs.evolve(settings.provenance, origins={**origins, **settings.provenance.origins})
+    if preset.kind == "kube":
+        return attrs.evolve(settings, provenance=provenance, kube_reserved={**filled, **given})
+    return attrs.evolve(settings, provenance=provenance, system_reserved={**filled, **given})
