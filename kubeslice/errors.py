@@ -36,6 +36,10 @@ class ApplyError(KubesliceError):
     """systemd or the kernel did not take a change. The findings say what was put back, and what was not."""
 
 
+class UnitExistsError(ApplyError):
+    """The slice cannot be created, and has to be updated instead."""
+
+
 class BadValueError(InputError):
     """One value cannot be read. Whoever knows where it stood reports it with `at`."""
 

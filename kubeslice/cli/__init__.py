@@ -1,0 +1,62 @@
+"""The command line: parse, call the library, print."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from kubeslice import __version__
+from kubeslice.cli.output import say
+from kubeslice.errors import InputError, KubesliceError
+
+# Each command's module is loaded only when it is needed, which keeps start-up short.
+_COMMANDS = {
+    "plan": "plan",
+    "apply": "apply",
+    "remove": "apply",
+    "status": "status",
+    "check": "check",
+    "install": "install",
+    "uninstall": "install",
+    "recommend": "recommend",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KubesliceError as failure:
+            say(failure.findings)
+            ctx.exit(2 if isinstance(failure, InputError) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_Commands,
+    # The kubelet reads "_" in a flag's name as "-".
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda name: name.replace("_", "-"),
+    },
+)
+@click.version_option(__version__, prog_name="kubeslice")
+def main() -> None:
+    """Provision a Kubernetes node's cgroup tree as systemd slices, with the kubelet's numbers.
+
+    Exit status: 0 done, 1 failed, 2 bad input, 3 `check` found faults.
+    """

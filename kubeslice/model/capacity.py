@@ -8,7 +8,7 @@ import attrs
 
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, quoted
-from kubeslice.model.quantity import parse_amount
+from kubeslice.model.quantity import Quantity, parse_amount
 from kubeslice.model.scalars import parse_choice
 
 HUGEPAGES_PREFIX = "hugepages-"
@@ -23,6 +23,11 @@ class Capacity:
     """Bytes set aside for each page size."""
     online_cpus: frozenset[int] | None = None
     """Known for the machine at hand; otherwise CPUs count up from 0."""
+
+    def amount(self, resource: str) -> Quantity:
+        if resource == "cpu":
+            return Quantity.of(millis=self.cpu_millis)
+        return Quantity.of({"memory": self.memory_bytes, "pid": self.pids}[resource])
 
     def overridden(self, amounts: Mapping[str, object]) -> Capacity:
         """This capacity with `amounts`, such as `{"cpu": "6", "memory": "8Gi"}`, in place of its own."""

@@ -67,7 +67,7 @@ RUNTIME_SLICE = SliceName("podruntime")
 
 
 def parse_reserved_cgroup(text: str) -> SliceName:
-    """The slice that the kubelet makes of a reserved cgroup: only the last element counts, and dashes nest."""
+    """The slice that the kubelet makes of a reserved cgroup: only its last element counts."""
     return _checked(text, SliceName(text.rstrip("/").rpartition("/")[2].removesuffix(".slice")))
 
 

@@ -78,10 +78,22 @@ def pod_slice_name(kubepods: SliceName, qos_class: QosClass, uid: str) -> SliceN
     return tier_name(kubepods, qos_class).child(f"pod{uid}")
 
 
-def describe(pod: Pod) -> str:
+def slice_of(pod: Pod, unit: str) -> PodSlice:
+    return PodSlice(
+        uid=pod.uid,
+        qos_class=pod.qos_class,
+        unit=unit,
+        namespace=pod.namespace,
+        name=pod.name,
+        cpu_request_millis=pod.cpu_request_millis,
+        memory_request_bytes=pod.memory_request_bytes,
+    )
+
+
+def describe(pod: Pod | PodSlice) -> str:
     """The unit's Description, which is where a pod's name and requests are stored: weights lose them."""
     return (
-        f"kubeslice v1 pod {_encode(pod.namespace)}/{_encode(pod.name)} "
+        f"kubeslice v1 pod {_encode(pod.namespace or '')}/{_encode(pod.name or '')} "
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"
     )
 

@@ -8,6 +8,7 @@ import attrs
 
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, errors_in, quoted
+from kubeslice.model.limits import DEFAULT_PERIOD_USEC
 from kubeslice.model.names import ROOT, SliceName, parse_cgroup_root
 from kubeslice.model.quantity import ZERO, Quantity, parse_amount
 from kubeslice.model.reservations import Reservation, read_enforcement, read_reservations, read_reserved_cpus
@@ -15,8 +16,6 @@ from kubeslice.model.review import Review
 from kubeslice.model.scalars import parse_choice, parse_duration
 from kubeslice.model.settings import Settings
 from kubeslice.model.thresholds import Threshold, read_thresholds
-
-DEFAULT_CFS_PERIOD_USEC = 100_000
 
 
 @attrs.frozen(kw_only=True)
@@ -81,7 +80,7 @@ def interpret(written: Settings) -> Policy:
         kubepods=kubepods,
         pods_enforced="pods" in enforced,
         cfs_period_usec=review.read("cpuCFSQuotaPeriod", _parse_period, settings.cpu_cfs_quota_period)
-        or DEFAULT_CFS_PERIOD_USEC,
+        or DEFAULT_PERIOD_USEC,
         qos_reserved_percent=_read_qos_reserved(review),
         memory_qos=_read_memory_qos(review),
         thresholds=read_thresholds(review, pods_enforced="pods" in enforced),

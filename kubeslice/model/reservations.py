@@ -158,7 +158,7 @@ def _review_nesting(review: Review, first: Reservation, second: Reservation) -> 
         (review.warn if harmless else review.reject)(
             "reserved-nested",
             f"{inner.key}Cgroup",
-            f"{quoted(inner.cgroup or inner.slice.path)} lies within the {outer.title} cgroup {outer.slice.path}, "
-            f"so the outer limit ({limits or 'none yet'}) also caps the inner reservation",
+            f"{quoted(inner.cgroup or inner.slice.path)} lies within {outer.slice.path}, "
+            f"so the outer {outer.title} limit ({limits or 'none yet'}) also caps the inner reservation",
             f"set kubeReservedCgroup: {RUNTIME_SLICE.path} and systemReservedCgroup: {SYSTEM_SLICE.path}",
         )

@@ -47,7 +47,11 @@ class Review:
             return None
 
     def read_map(
-        self, key: str, texts: Mapping[str, object], names: Collection[str], parse: Callable[[str, str], T]
+        self,
+        key: str,
+        texts: Mapping[str, object],
+        names: Collection[str],
+        parse: Callable[[str, str], T | None],
     ) -> dict[str, T]:
         """The entries of `texts` that have one of `names` and that `parse(name, text)` accepts."""
         values = {}

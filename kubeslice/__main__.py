@@ -1,0 +1,3 @@
+from kubeslice.cli import main
+
+main(prog_name="kubeslice")

@@ -1,0 +1,86 @@
+"""Printing: results go to standard output, and messages to standard error."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from kubeslice.findings import Finding, printable
+from kubeslice.model.names import ROOT, SliceName
+
+JSON_VERSION = 1
+_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+
+
+def styled(text: str, **style: Any) -> str:
+    """click itself drops the styling when the output is not a terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, **style)
+
+
+def severity_label(finding: Finding) -> str:
+    return styled(finding.severity, fg=_COLOURS[finding.severity], bold=True)
+
+
+def say(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        click.echo(f"{severity_label(finding)}: {finding}", err=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_json(**fields: object) -> None:
+    click.echo(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
+
+
+def findings_json(findings: Iterable[Finding]) -> list[dict[str, str]]:
+    names = ("code", "severity", "message", "fix", "subject")
+    return [{name: getattr(finding, name) for name in names} for finding in findings]
+
+
+def files_line(files: Sequence[str]) -> str:
+    return f"Read {printable(', '.join(files))}" if files else "Read no config file"
+
+
+def has_unicode() -> bool:
+    return "utf" in (sys.stdout.encoding or "utf-8").lower()
+
+
+def table(rows: Sequence[Sequence[str]], *, left: Iterable[int] = (0,)) -> list[str]:
+    """Aligned lines, the first a heading. A column with nothing under its heading is left out."""
+    flush_left = set(left)
+    columns = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
+    widths = {index: max(len(click.unstyle(row[index])) for row in rows) for index in columns}
+
+    def cell(text: str, index: int) -> str:
+        padding = " " * (widths[index] - len(click.unstyle(text)))
+        return text + padding if index in flush_left else padding + text
+
+    heading, *body = ("  ".join(cell(row[index], index) for index in columns).rstrip() for row in rows)
+    return [styled(heading, bold=True), *body]
+
+
+def tree(names: Iterable[SliceName]) -> Mapping[SliceName, str]:
+    """The branches to draw before each slice, in printing order. Every parent must be among `names`."""
+    branch, last_branch, trunk = ("├─ ", "└─ ", "│  ") if has_unicode() else ("|- ", "`- ", "|  ")
+    children: dict[SliceName, list[SliceName]] = {}
+    for name in names:
+        children.setdefault(name.parent, []).append(name)
+    drawn = {}
+
+    def draw(parent: SliceName, indent: str) -> None:
+        siblings = children.get(parent, [])
+        for name in siblings:
+            is_last = name is siblings[-1]
+            drawn[name] = indent + (last_branch if is_last else branch)
+            draw(name, indent + ("   " if is_last else trunk))
+
+    draw(ROOT, "")
+    return drawn

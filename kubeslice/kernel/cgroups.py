@@ -1,0 +1,80 @@
+"""One systemd's part of cgroupfs, read-only."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import attrs
+
+from kubeslice.kernel.files import read, read_number
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.changes import Use
+from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, CgroupVersion
+
+V1_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
+_V1_UNLIMITED = 2**62  # v1 has no word for it, and shows a figure just under 2^63
+
+
+@attrs.frozen
+class Cgroups:
+    """Paths such as `/kubepods.slice` are relative to that systemd's own cgroup."""
+
+    version: CgroupVersion
+    mount: str
+    own: str = ""
+    """systemd's own cgroup: empty for PID 1."""
+    controllers: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, machine: Machine, own: str = "") -> Cgroups:
+        mount, version = machine.cgroupfs, machine.cgroup_version
+        if version == 2:
+            controllers = (read(f"{mount}{own}/cgroup.controllers") or "").split()
+        else:
+            # v1 controllers cannot be delegated, so only PID 1 has any.
+            controllers = [name for name in V1_CONTROLLERS if not own and os.path.isdir(f"{mount}/{name}/")]
+        return cls(version, mount, own, frozenset(controllers))
+
+    def directory(self, controller: str, path: str) -> str:
+        """`controller` picks the hierarchy on v1, where `systemd` is the one that holds every unit."""
+        hierarchy = self.mount if self.version == 2 else f"{self.mount}/{controller}"
+        return f"{hierarchy}{self.own}{path.rstrip('/')}"
+
+    def controllers_of(self, path: str) -> frozenset[str]:
+        if self.version == 2:
+            return frozenset((read(f"{self.directory('', path)}/cgroup.controllers") or "").split())
+        return frozenset(name for name in self.controllers if os.path.isdir(self.directory(name, path)))
+
+    def read_limits(self, path: str, names: Iterable[str]) -> dict[str, int | None]:
+        """Those of the limits whose files are there, in systemd's units."""
+        found = {}
+        for name in names:
+            limit = LIMITS.get(name)
+            file = limit and (limit.v2_file if self.version == 2 else limit.v1_file)
+            if limit and file and limit.controller in self.controllers:
+                text = read(f"{self.directory(limit.controller, path)}/{file}")
+                if text:
+                    found[name] = self._parse_limit(path, name, text.split())
+        return found
+
+    def read_use(self, path: str) -> Use:
+        memory, v2 = self.directory("memory", path), self.version == 2
+        usage = working_set = read_number(f"{memory}/{'memory.current' if v2 else 'memory.usage_in_bytes'}")
+        if usage is not None:
+            words = (read(f"{memory}/memory.stat") or "").split()
+            inactive = dict(zip(words[::2], words[1::2])).get(
+                "inactive_file" if v2 else "total_inactive_file"
+            )
+            working_set = max(0, usage - int(inactive or 0))
+        return Use(usage, working_set, read_number(f"{self.directory('pids', path)}/pids.current"))
+
+    def _parse_limit(self, path: str, name: str, words: list[str]) -> int | None:
+        if name == PERIOD:
+            return int(words[-1])
+        if not words[0].isdigit() or (self.version == 1 and int(words[0]) > _V1_UNLIMITED):
+            return None
+        if name == QUOTA:
+            period = int(words[1]) if self.version == 2 else self.read_limits(path, [PERIOD]).get(PERIOD)
+            return int(words[0]) * 10**6 // period if period else None
+        return int(words[0])

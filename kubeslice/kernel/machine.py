@@ -1,0 +1,78 @@
+"""Facts about the machine, from /proc and /sys."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from kubeslice.errors import InputError
+from kubeslice.findings import error
+from kubeslice.kernel.files import read, read_number
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.scalars import parse_cpu_list
+
+# k3s and MicroK8s run the kubelet inside a process of their own.
+_KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite")
+
+
+@attrs.frozen
+class Machine:
+    root: str = ""
+    """The folder that holds `proc` and `sys`; empty for the machine at hand."""
+
+    @property
+    def cgroupfs(self) -> str:
+        return f"{self.root}/sys/fs/cgroup"
+
+    @property
+    def cgroup_version(self) -> CgroupVersion:
+        """Hybrid counts as 1: its controllers are there."""
+        is_v1 = any(os.path.isdir(f"{self.cgroupfs}/{hierarchy}/") for hierarchy in ("systemd", "memory"))
+        return 1 if is_v1 and not os.path.exists(f"{self.cgroupfs}/cgroup.controllers") else 2
+
+    @property
+    def page_size(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE")
+
+    @property
+    def memory_nodes(self) -> str:
+        """Possible nodes rather than present ones, so that memory added later is not shut out."""
+        return read(f"{self.root}/sys/devices/system/node/possible") or "0"
+
+    def capacity(self, overrides: Mapping[str, object] | None = None) -> Capacity:
+        """What the kubelet would count, with `overrides` such as `{"memory": "8Gi"}` in its place."""
+        cpus = parse_cpu_list(read(f"{self.root}/sys/devices/system/cpu/online") or "")
+        memory = re.search(r"MemTotal:\s*(\d+) kB", read(f"{self.root}/proc/meminfo") or "")
+        pid_limits = (
+            read_number(f"{self.root}/proc/sys/kernel/{name}") for name in ("pid_max", "threads-max")
+        )
+        capacity = Capacity(
+            cpu_millis=len(cpus) * 1000,
+            memory_bytes=int(memory[1]) * 1024 if memory else 0,
+            pids=min(filter(None, pid_limits), default=0),
+            hugepages=dict(self._hugepages()),
+            online_cpus=cpus,
+        ).overridden(overrides or {})
+        if unknown := [resource for resource in ("cpu", "memory", "pid") if not capacity.amount(resource)]:
+            cause = f"/proc and /sys do not tell this machine's {', '.join(unknown)}"
+            raise InputError(error("capacity-unknown", cause, "pass --capacity cpu=4,memory=16Gi,pid=63000"))
+        return capacity
+
+    def kubelet_pid(self) -> int | None:
+        """A running kubelet, other than this process and those of nested nodes such as kind's."""
+        for pid in filter(str.isdigit, os.listdir(f"{self.root}/proc")):
+            if read(f"{self.root}/proc/{pid}/comm") in _KUBELET_PROCESSES and int(pid) != os.getpid():
+                status = read(f"{self.root}/proc/{pid}/status") or ""
+                if not re.search(r"^(NSpid:\s+\d+\s+\d|State:\s+Z)", status, re.MULTILINE):
+                    return int(pid)
+        return None
+
+    def _hugepages(self) -> Iterator[tuple[int, int]]:
+        for folder in glob.glob(f"{glob.escape(self.root)}/sys/kernel/mm/hugepages/hugepages-*kB"):
+            size = int(folder.rpartition("-")[2].removesuffix("kB")) * 1024
+            yield size, size * (read_number(f"{folder}/nr_hugepages") or 0)

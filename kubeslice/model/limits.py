@@ -1,0 +1,103 @@
+"""The one table of limits: systemd's name for each, and where the kernel shows it.
+
+Limits travel as a mapping from those names. A number is a limit, None is "unlimited", and a name that is
+left out means "leave it alone".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, Optional, Union
+
+from kubeslice.model.quantity import ceil_div, show_bytes, show_millis
+
+CgroupVersion = Literal[1, 2]
+Limits = Mapping[str, Optional[int]]
+Value = Union[int, bool, str, None]
+
+INFINITY = 2**64 - 1
+ACCOUNTING = ("CPUAccounting", "MemoryAccounting", "TasksAccounting")
+QUOTA = "CPUQuotaPerSecUSec"
+PERIOD = "CPUQuotaPeriodUSec"
+DEFAULT_PERIOD_USEC = 100_000
+
+
+class Limit(NamedTuple):
+    controller: str
+    v2_file: str | None
+    v1_file: str | None
+    unset: int = INFINITY
+    """What stands for "unlimited" on the bus."""
+    default: int | None = None
+    """What the kernel shows while it is unset, if that is a number."""
+
+
+LIMITS: Mapping[str, Limit] = {
+    "CPUWeight": Limit("cpu", "cpu.weight", None, default=100),
+    "CPUShares": Limit("cpu", None, "cpu.shares", default=1024),
+    QUOTA: Limit("cpu", "cpu.max", "cpu.cfs_quota_us"),
+    PERIOD: Limit("cpu", "cpu.max", "cpu.cfs_period_us", default=DEFAULT_PERIOD_USEC),
+    "MemoryMin": Limit("memory", "memory.min", None, unset=0, default=0),
+    "MemoryLow": Limit("memory", "memory.low", None, unset=0, default=0),
+    "MemoryHigh": Limit("memory", "memory.high", None),
+    "MemoryMax": Limit("memory", "memory.max", None),
+    "MemoryLimit": Limit("memory", None, "memory.limit_in_bytes"),
+    "TasksMax": Limit("pids", "pids.max", "pids.max"),
+}
+MEMORY_CAP: Mapping[CgroupVersion, str] = {1: "MemoryLimit", 2: "MemoryMax"}
+CPU_SHARE: Mapping[CgroupVersion, str] = {1: "CPUShares", 2: "CPUWeight"}
+
+
+def cpu_shares(millis: int) -> int:
+    return min(max(millis * 1024 // 1000, 2), 262144)
+
+
+def cpu_weight(shares: int) -> int:
+    """The kubelet's linear scale. Container runtimes use a curve instead, but never on a slice."""
+    return 1 + (shares - 2) * 9999 // 262142
+
+
+def cpu_share(millis: int, version: CgroupVersion) -> dict[str, int | None]:
+    shares = cpu_shares(millis)
+    return {CPU_SHARE[version]: cpu_weight(shares) if version == 2 else shares}
+
+
+def cpu_quota_usec(millis: int, period_usec: int) -> int:
+    return max(1000, millis * period_usec // 1000)
+
+
+def quota_per_second(quota_usec: int, period_usec: int) -> int:
+    """Rounded up to a whole percent of a CPU: before 256, systemd loses anything finer at a reload."""
+    return ceil_div(quota_usec * 10**6 // period_usec, 10_000) * 10_000
+
+
+def in_force(name: str, wanted: int | None, found: int | None, page_size: int) -> bool:
+    """Whether the kernel's value is the wanted one, allowing for how it rounds."""
+    limit = LIMITS[name]
+    if wanted is None or found is None:
+        return (limit.default if wanted is None else wanted) == (
+            limit.default if found is None else found
+        ) or (
+            # The kernel shows a cap within a page of 2^63 as no cap.
+            limit.controller == "memory" and found is None and (wanted or 0) >= 2**63 - page_size
+        )
+    if limit.controller == "memory":
+        return found == wanted - wanted % page_size
+    if name in (QUOTA, PERIOD):
+        # The file holds whole microseconds of a period of at least 1 ms.
+        return abs(found - wanted) <= wanted // 1000 + 1
+    return found == wanted
+
+
+def show_value(name: str, value: Value) -> str:
+    if value is None:
+        return "unset"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, str):
+        return value or "unset"
+    if name.startswith(("Memory", "hugetlb.")):
+        return show_bytes(value)
+    if name == QUOTA:
+        return f"{show_millis(round(value / 1000))} CPU"
+    return f"{value / 1000:g}ms" if name == PERIOD else str(value)

@@ -1,0 +1,78 @@
+"""What an agent knows of its pods. A cache of systemd's units, and what the agent has said."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from kubeslice.model.changes import Unit
+from kubeslice.model.names import SliceName
+from kubeslice.model.pods import QOS_CLASSES, Pod, PodSlice, read_pod_slice, tier_name
+from kubeslice.model.slices import Demand, Slice
+
+
+class Ledger:
+    def __init__(self, kubepods: SliceName) -> None:
+        self.kubepods = kubepods
+        self.slices: dict[str, PodSlice] = {}
+        """Each pod's slice, by unit."""
+        self.written: dict[str, Pod | Slice] = {}
+        """What each unit was last seen to match, by unit."""
+        self.orphans: set[str] = set()
+        """Units whose pods were missing from the last list. The tiers do not count them."""
+        self.raising: set[str] = set()
+        """UIDs of pods that are halfway through a resize."""
+        self._prefixes = tuple(f"{tier_name(kubepods, qos_class).stem}-pod" for qos_class in QOS_CLASSES)
+
+    def units_for(self, uid: str) -> list[str]:
+        """The units that this pod could have, one for each class."""
+        component = uid.replace("-", "_")
+        return [f"{prefix}{component}.slice" for prefix in self._prefixes]
+
+    def unit_of(self, pod: Pod) -> str:
+        return self.units_for(pod.uid)[QOS_CLASSES.index(pod.qos_class)]
+
+    def read(self, units: Iterable[Unit]) -> dict[str, PodSlice]:
+        """The pod slices among these units. One that is stopped is still there while a process holds it."""
+        candidates = (
+            unit for unit in units if (unit.active or unit.ours) and unit.name.startswith(self._prefixes)
+        )
+        found = (read_pod_slice(unit.name, unit.description) for unit in candidates)
+        return {pod.unit: pod for pod in found if pod}
+
+    def learn(self, units: Mapping[str, Unit], *, complete: bool) -> None:
+        """Take in a listing: of every pod if `complete`, else of just these units."""
+        found = self.read(units.values())
+        for name in list(self.slices) if complete else units:
+            if name not in found:
+                self.forget(name)
+        self.slices.update(found)
+
+    def forget(self, unit: str) -> None:
+        if gone := self.slices.pop(unit, None):
+            self.raising.discard(gone.uid)
+        self.written.pop(unit, None)
+        self.orphans.discard(unit)
+
+    def demand(self, arriving: Mapping[str, Pod] | None = None) -> Demand | None:
+        """What the tiers must allow for, with `arriving` pods by unit. None if a pod's is unknown."""
+        arriving = arriving or {}
+        others = [
+            pod for unit, pod in self.slices.items() if unit not in arriving and unit not in self.orphans
+        ]
+        if any(pod.name is None for pod in others):
+            return None
+        return Demand.of([*others, *(self.at_its_largest(unit, pod) for unit, pod in arriving.items())])
+
+    def at_its_largest(self, unit: str, pod: Pod) -> Pod:
+        """The pod with the greater of its old and new requests, which is what it may use during a resize."""
+        old = self.slices.get(unit)
+        cpu, memory = (old.cpu_request_millis or 0, old.memory_request_bytes or 0) if old else (0, 0)
+        if cpu <= pod.cpu_request_millis and memory <= pod.memory_request_bytes:
+            return pod
+        return attrs.evolve(
+            pod,
+            cpu_request_millis=max(cpu, pod.cpu_request_millis),
+            memory_request_bytes=max(memory, pod.memory_request_bytes),
+        )

@@ -1,0 +1,260 @@
+"""`Node`: the library's way in to a live systemd."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from kubeslice.config.manifests import PodList, parse_pod, parse_pods
+from kubeslice.errors import InputError
+from kubeslice.findings import error, warning
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.names import parse_pod_uid
+from kubeslice.model.plan import require_sound
+from kubeslice.model.pods import PodSlice
+from kubeslice.model.report import Report
+from kubeslice.model.settings import Settings
+from kubeslice.model.slices import Demand, Layout
+from kubeslice.node import removal
+from kubeslice.node.concurrency import end
+from kubeslice.node.host import Host
+from kubeslice.node.planning import lay_out
+from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, PodTree, Pruning, Request
+from kubeslice.node.provisioning import provision
+from kubeslice.node.writer import Writer
+from kubeslice.systemd.address import default_address
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TIMEOUT_SECONDS = 30.0
+Manifests = Iterable[object]
+
+
+class Node:
+    """Made by `connect`. Every method is safe to call twice, from many tasks at once, and to cancel."""
+
+    def __init__(self, host: Host, layout: Layout, *, configured: bool) -> None:
+        self._host = host
+        self._layout = layout
+        self._configured = configured
+        self._pod_tree: PodTree | None = None
+        self._reconcilers: list[asyncio.Future[None]] = []
+
+    async def apply(
+        self,
+        *,
+        pods: Manifests | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+        keep_going: bool = False,
+        prune: bool = False,
+        allow_empty: bool = False,
+    ) -> Report:
+        """Bring the node to the plan, reading every value back. Without `pods`, their slices are left alone.
+
+        A limit below present use, and the pod tree of a running kubelet, are touched only with `force`. If a
+        step fails, the node's own slices are put back and the error is raised, unless `keep_going`.
+        """
+        pruning = Pruning(prune=prune, allow_empty=allow_empty)
+        if prune and pods is None:
+            raise InputError(
+                error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
+            )
+        given = None if pods is None else parse_pods(pods)
+        return await self._apply(given, pruning, dry_run=dry_run, force=force, keep_going=keep_going)
+
+    async def remove(self, *, dry_run: bool = False) -> Report:
+        """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
+        async with self._writing(dry_run=dry_run) as writer:
+            self._host.turn.interruptions += 1
+            findings = await removal.remove(writer, self._layout.policy)
+        return Report(writer.changes, tuple(findings))
+
+    async def ensure_pod(self, manifest: object, *, raise_only: bool = False) -> PodSlice:
+        """Make or resize a pod's slice, after making room in its tier.
+
+        To resize, call it with `raise_only` before changing the containers, and without it afterwards.
+        """
+        pod = parse_pod(manifest)
+        pod_slice = await self._pods.requests.submit(pod.uid, Request(pod, raise_only=raise_only))
+        assert pod_slice is not None
+        return pod_slice
+
+    async def remove_pod(
+        self, uid: str, *, stop: bool = False, grace_seconds: float = DEFAULT_GRACE_SECONDS
+    ) -> None:
+        """Remove a pod's slice, if it has one. An occupied one is refused, unless `stop` empties it."""
+        uid = parse_pod_uid(str(uid))
+        if stop:
+            await self._pods.evacuate(uid, grace_seconds)
+        await self._pods.requests.submit(uid, Request(None, stop=stop))
+
+    async def sync_pods(
+        self,
+        manifests: Manifests,
+        *,
+        prune: bool = False,
+        stop: bool = False,
+        allow_empty: bool = False,
+        grace_seconds: float = DEFAULT_GRACE_SECONDS,
+    ) -> Report:
+        """Ensure all of these pods. One that fails is in `failures`, and does not hold up the others.
+
+        Other pods' slices are `orphans`: `prune` removes the empty ones, and with `stop` all of them.
+        """
+        given, pruning = parse_pods(manifests), Pruning(prune, stop, allow_empty, grace_seconds)
+        pruning.require_consent(given)
+        pod_tree = self._pods
+        async with self._writing() as writer:
+            report = await pod_tree.sync(writer, given, pruning, read_back=False)
+        return Report(writer.changes) + report
+
+    async def list_pods(self) -> list[PodSlice]:
+        """The pods that have a slice, as systemd knows them."""
+        return await self._pods.list_pods()
+
+    def start_reconciling(
+        self,
+        active_pods: Callable[[], Manifests | Awaitable[Manifests]],
+        *,
+        interval: float = 60,
+        prune: bool = False,
+    ) -> asyncio.Future[None]:
+        """Run `apply(pods=active_pods(), keep_going=True)` now and every `interval` seconds, until cancelled.
+
+        Failures are logged. The task ends with the `async with` block at the latest.
+        """
+        pod_tree = self._pods
+
+        async def reconcile() -> None:
+            with pod_tree.noting_requests() as overtaken:
+                listed = active_pods()
+                pods = parse_pods(await listed if inspect.isawaitable(listed) else listed)
+                # An empty list is what a source that has lost its data gives too.
+                report = await self._apply(
+                    pods, Pruning(prune and pods.given > 0), keep_going=True, spare=overtaken
+                )
+            for failure in report.failures:
+                log.warning("%s", failure)
+
+        async def keep_reconciling() -> None:
+            while True:
+                try:
+                    await reconcile()
+                except Exception:
+                    log.exception("reconciling failed; trying again in %g s", interval)
+                await asyncio.sleep(interval)
+
+        self._reconcilers = [task for task in self._reconcilers if not task.done()]
+        self._reconcilers.append(asyncio.ensure_future(keep_reconciling()))
+        return self._reconcilers[-1]
+
+    @property
+    def _pods(self) -> PodTree:
+        # Made on first use, since it refuses a config that has no pod tree.
+        self._pod_tree = self._pod_tree or PodTree(self._host, self._layout)
+        return self._pod_tree
+
+    async def _apply(
+        self,
+        given: PodList | None,
+        pruning: Pruning,
+        *,
+        dry_run: bool = False,
+        force: bool = False,
+        keep_going: bool = False,
+        spare: Collection[str] = (),
+    ) -> Report:
+        report = Report((), require_sound(self._layout))
+        pod_tree = self._pods if given else None
+        if given:
+            pruning.require_consent(given)
+        async with self._writing(dry_run=dry_run, force=force) as writer:
+            kubelet_pid = None if force else await self._host.kubelet_pid()
+            findings = await provision(
+                writer,
+                self._layout,
+                Demand.of(given.pods if given else ()),
+                configured=self._configured,
+                kubelet_pid=kubelet_pid,
+                keep_going=keep_going,
+            )
+            report += Report((), tuple(findings))
+            if given and kubelet_pid:
+                cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
+                report += Report((), (warning("kubelet-owns", cause, "stop the kubelet, or pass --force"),))
+            elif given and pod_tree:
+                report += await pod_tree.sync(writer, given, pruning, read_back=True, spare=spare)
+        return Report(writer.changes) + report
+
+    @contextlib.asynccontextmanager
+    async def _writing(self, *, dry_run: bool = False, force: bool = False) -> AsyncIterator[Writer]:
+        async with self._host.turn.take(dry_run=dry_run):
+            writer = Writer(self._host, self._layout.capacity.hugepages, force=force, dry_run=dry_run)
+            try:
+                yield writer
+            finally:
+                writer.publish()
+
+    async def _close(self) -> None:
+        await end(*self._reconcilers)
+        if self._pod_tree:
+            await self._pod_tree.requests.close()
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    config: Settings | None = None,
+    *,
+    user: bool = False,
+    bus_address: str | None = None,
+    capacity: Mapping[str, object] | None = None,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    root: str = "",
+) -> AsyncIterator[Node]:
+    """A `Node` on the system bus, on the caller's own systemd (`user`), or on the one at `bus_address`.
+
+    With no `config`, missing slices are made with the kubelet's defaults and no existing limit is changed.
+    `timeout` bounds each call to systemd. `root` is where the host's /proc, /sys and /run are, if not at /.
+    """
+    machine = Machine(str(root).rstrip("/"))
+    host = await Host.open(bus_address or default_address(user=user), machine, timeout)
+    try:
+        node = Node(
+            host, lay_out(config, machine, capacity, host.cgroups.version), configured=config is not None
+        )
+        try:
+            yield node
+        finally:
+            await node._close()
+    finally:
+        host.bus.close()
+
+
+def apply_sync(
+    config: Settings | None = None,
+    *,
+    pods: Manifests | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    keep_going: bool = False,
+    **target: Any,
+) -> Report:
+    """`Node.apply` for scripts with no event loop. `target` is any of `connect`'s keyword arguments."""
+
+    async def apply() -> Report:
+        async with connect(config, **target) as node:
+            return await node.apply(pods=pods, dry_run=dry_run, force=force, keep_going=keep_going)
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(apply())
+    cause = "apply_sync was called inside a running event loop"
+    raise InputError(
+        error("bad-value", cause, "use `async with connect(config) as node: await node.apply()`")
+    )

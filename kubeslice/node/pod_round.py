@@ -1,0 +1,150 @@
+"""One round of pod changes: the tiers make room, the pods change, the tiers follow."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from kubeslice.errors import ApplyError, KubesliceError, RefusedError
+from kubeslice.findings import Finding, error, errors_in, info
+from kubeslice.model.changes import Unit, harms
+from kubeslice.model.limits import LIMITS
+from kubeslice.model.pods import Pod, PodSlice, slice_of
+from kubeslice.model.quantity import show_bytes
+from kubeslice.model.slices import Demand, Layout, Slice
+from kubeslice.node.concurrency import for_each
+from kubeslice.node.ledger import Ledger
+from kubeslice.node.undoing import undo
+from kubeslice.node.writer import Goal, Writer
+
+
+def frame(layout: Layout, demand: Demand) -> list[Slice]:
+    """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
+    kubepods = layout.policy.kubepods
+    return [each for each in layout.node_slices(demand) if each.in_pod_tree or each.name.contains(kubepods)]
+
+
+class PodRound:
+    """`units` holds the frame, and every slice that these pods have."""
+
+    def __init__(self, writer: Writer, layout: Layout, ledger: Ledger, units: Mapping[str, Unit]) -> None:
+        self._writer = writer
+        self._layout = layout
+        self._ledger = ledger
+        self._units = dict(units)
+        self.failures: dict[str, KubesliceError] = {}
+        """By UID. Only what is wrong with the node as a whole is raised."""
+        self.findings: list[Finding] = []
+
+    async def run(
+        self, pods: Sequence[Pod], leaving: Sequence[PodSlice], *, stopping: Collection[str]
+    ) -> None:
+        """`stopping` has the UIDs of leaving pods whose processes the caller has ended."""
+        ledger = self._ledger
+        by_unit = {ledger.unit_of(pod): pod for pod in pods}
+        ledger.orphans.difference_update(by_unit)
+        stale = {
+            unit: pod for unit, pod in by_unit.items() if not self._is_current(unit, pod) and self._admit(pod)
+        }
+        await self._update_tiers(ledger.demand(stale), create=bool(stale))
+        await for_each(list(stale.items()), self._ensure)
+        await for_each(leaving, lambda pod: self._remove(pod, with_units=pod.uid in stopping))
+        demand = ledger.demand()
+        await self._update_tiers(demand, create=False)
+        if demand is None:
+            cause = "the tiers are left as they are, because the requests of some pod's slice are unknown"
+            self.findings.append(info("tiers-unknown", cause, "call sync_pods with every pod"))
+
+    def _is_current(self, unit: str, wanted: Pod | Slice) -> bool:
+        return self._ledger.written.get(unit) == wanted and unit in self._units and self._units[unit].active
+
+    def _admit(self, pod: Pod) -> bool:
+        if objections := list(self._objections(pod)):
+            self._fail(pod, RefusedError(*objections))
+        return not objections
+
+    def _objections(self, pod: Pod) -> Iterator[Finding]:
+        host = self._writer.host
+        for unit in self._ledger.units_for(pod.uid):
+            present = self._ledger.slices.get(unit)
+            if present and present.qos_class != pod.qos_class and self._units[unit].active:
+                cause = f"it is {present.qos_class}, and a resize cannot make it {pod.qos_class}"
+                yield error("qos-class-changed", cause, "keep its class, or remove the pod and make it anew")
+        sizes = self._layout.capacity.hugepages if "hugetlb" in host.cgroups.controllers else ()
+        for size, amount in pod.hugepages.items():
+            if amount and size not in sizes and host.is_system:
+                cause = f"it requests huge pages of {show_bytes(size)}, which this kernel cannot limit"
+                yield error("not-enforced", cause, "request a page size that the node has")
+
+    async def _ensure(self, entry: tuple[str, Pod]) -> None:
+        name, pod = entry
+        writer, ledger = self._writer, self._ledger
+        raise_only = pod.uid in ledger.raising
+        interim = ledger.at_its_largest(name, pod) if raise_only else pod
+        goal = Goal(self._layout.pod_slice(interim), raise_only=raise_only)
+        ledger.written.pop(name, None)
+        try:
+            step = await writer.prepare(goal, self._units.get(name) or Unit(name))
+            # Say so now if the second half of a resize would be refused, before any container is changed.
+            refusals = errors_in(step.findings) or (
+                harms(goal.wanted.limits, step.observed) if raise_only else ()
+            )
+            if not refusals:
+                refusals = errors_in((await writer.reach(goal, step)).findings)
+            if refusals:
+                raise RefusedError(*refusals)
+        except (ApplyError, RefusedError) as failure:
+            aftermath = [] if writer.dry_run else await undo(writer, name, {})
+            self._fail(pod, type(failure)(*failure.findings, *aftermath))
+            return
+        ledger.slices[name] = slice_of(interim, name)
+        if not raise_only:
+            ledger.written[name] = pod
+
+    async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
+        try:
+            left = await self._writer.stop(self._units[pod.unit], with_units=with_units)
+        except ApplyError as failure:
+            self._fail(pod, failure)
+            return
+        if left:
+            self._fail(pod, RefusedError(left))
+        else:
+            self._ledger.forget(pod.unit)
+
+    async def _update_tiers(self, demand: Demand | None, *, create: bool) -> None:
+        """Set only what follows from the pods. With `create`, a slice that is missing is made whole."""
+        writer, ledger = self._writer, self._ledger
+        for wanted in frame(self._layout, demand or Demand()):
+            unit = self._units.get(wanted.unit) or Unit(wanted.unit)
+            if not unit.active:
+                if create:
+                    await self._make(wanted, unit)
+            elif demand is not None and wanted.follows_pods and not self._is_current(unit.name, wanted):
+                goal = Goal(wanted, keep=LIMITS.keys() - wanted.follows_pods)
+                ledger.written.pop(unit.name, None)
+                try:
+                    findings = (await writer.reach(goal, await writer.prepare(goal, unit))).findings
+                except (ApplyError, RefusedError) as failure:
+                    findings = list(failure.findings)  # as in the kubelet, this does not hold the pods up
+                self.findings += findings
+                if not findings:
+                    ledger.written[unit.name] = wanted
+
+    async def _make(self, wanted: Slice, unit: Unit) -> None:
+        writer, goal = self._writer, Goal(wanted)
+        step = await writer.prepare(goal, unit)
+        if errors_in(step.findings):
+            raise RefusedError(*step.findings)
+        await writer.reach(goal, step)
+        if not writer.dry_run:
+            self._units.update(await writer.host.manager.units([unit.name]))
+            self._ledger.written[unit.name] = wanted
+
+    def _fail(self, pod: Pod | PodSlice, failure: KubesliceError) -> None:
+        who = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"
+        self.failures[pod.uid] = type(failure)(
+            *(
+                Finding(each.code, each.severity, f"{who}: {each.message}", each.fix, pod.uid)
+                for each in failure.findings
+            )
+        )

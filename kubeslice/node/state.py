@@ -1,0 +1,89 @@
+"""The state file: what kubeslice overwrote on slices that it did not create.
+
+It is written before the change that it records, so that a crash can only leave too much in it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from kubeslice.errors import ApplyError, RefusedError
+from kubeslice.findings import Finding, error, warning
+from kubeslice.kernel.unmanaged import V1_DIRECTORIES
+from kubeslice.model.changes import MEMORY_NODES
+from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, Value
+from kubeslice.model.report import ACTIVE_STATE
+
+VERSION = 1
+RECORDED = (ACTIVE_STATE, *ACCOUNTING, *LIMITS, MEMORY_NODES, *V1_DIRECTORIES)
+_UNIT = re.compile(r"[\w:.\\]+(-[\w:.\\]+)*\.slice", re.ASCII)
+
+
+class State:
+    def __init__(self, directory: Path) -> None:
+        self.path = directory / "state.json"
+        self.earlier: dict[str, dict[str, Value]] = {}
+        """For each adopted unit, the value that each property had before kubeslice first set it."""
+        self.damaged = False
+        """Whether some of that was lost. It stays so until `remove`."""
+        self._load()
+
+    def findings(self) -> list[Finding]:
+        cause = f"{self.path} was damaged, so limits that kubeslice set on adopted slices may not be lifted"
+        fix = "run `kubeslice remove`, which lists them, or reboot"
+        return [warning("state-damaged", cause, fix)] if self.damaged else []
+
+    def put(self, unit: str, earlier: Mapping[str, Value]) -> None:
+        """Replace a unit's record; an empty one forgets the unit."""
+        if earlier != self.earlier.get(unit, {}):
+            self.earlier[unit] = dict(earlier)
+            if not earlier:
+                del self.earlier[unit]
+            self.save()
+
+    def save(self) -> None:
+        document = {"version": VERSION, "damaged": self.damaged, "adopted": self.earlier}
+        draft = self.path.with_suffix(".new")
+        try:
+            if not self.earlier and not self.damaged:
+                self.path.unlink(missing_ok=True)
+                return
+            draft.write_text(json.dumps(document, indent=2) + "\n")
+            draft.chmod(0o644)  # `check` reads it without root
+            os.replace(draft, self.path)
+        except OSError as failure:
+            cause = f"cannot write {self.path}: {failure.strerror}"
+            raise ApplyError(error("state-unwritable", cause, "free some space there")) from failure
+
+    def _load(self) -> None:
+        try:
+            document = json.loads(self.path.read_bytes())
+            version, records = document["version"], document["adopted"].items()
+        except FileNotFoundError:
+            return
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            self.damaged = True
+            return
+        if isinstance(version, int) and version > VERSION:
+            cause = f"{self.path} has format {version}, which a newer kubeslice wrote"
+            raise RefusedError(error("state-too-new", cause, "use that kubeslice, or reboot"))
+        self.earlier = {unit: record for unit, record in records if _is_whole(unit, record)}
+        self.damaged = bool(document.get("damaged")) or len(self.earlier) < len(records)
+
+
+def _is_whole(unit: str, record: object) -> bool:
+    return (
+        bool(_UNIT.fullmatch(unit)) and isinstance(record, dict) and all(map(_fits, record, record.values()))
+    )
+
+
+def _fits(name: str, value: object) -> bool:
+    if name in LIMITS:
+        return value is None or (type(value) is int and 0 <= value < INFINITY)
+    if name == MEMORY_NODES:
+        return value is None
+    return name in RECORDED and isinstance(value, str if name == ACTIVE_STATE else bool)

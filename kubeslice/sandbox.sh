@@ -1,0 +1,47 @@
+# The steps of sandbox.py that run in processes of their own. The first argument names one.
+set -u
+
+# keep CGROUP_NAME HIERARCHY HOME COMMAND...
+# Runs COMMAND until standard input closes, and then removes every trace of it. The input closes however
+# the owner ends, so this also cleans up after a SIGKILL.
+keep() {
+    name=$1 hierarchy=$2 home=$3
+    shift 3
+    trap '' HUP INT PIPE TERM
+    (trap - HUP INT PIPE TERM && exec "$@") </dev/null >"$home/log" 2>&1 &
+    manager=$!
+    echo "$manager"
+    read -r _
+    kill -KILL "$manager"
+    wait "$manager"
+
+    # The name is random, so this finds the sandbox's own cgroup and no other.
+    cgroup=$(find "$hierarchy" -type d -name "$name" -print -quit)
+    tries=0
+    while [ -d "$cgroup" ] && [ $((tries += 1)) -le 250 ]; do
+        for pid in $(find "$cgroup" -name cgroup.procs -exec cat {} +); do
+            [ "$pid" -gt 0 ] && kill -KILL "$pid"
+        done
+        find "$cgroup" -depth -type d -delete || sleep 0.02
+    done
+    chmod -R u+rwx "$home"
+    rm -rf "$home"
+}
+
+# enter CGROUP COMMAND...
+# Makes a cgroup and runs COMMAND in it, where there is no systemd to ask for one.
+enter() {
+    mkdir "$1" && echo $$ >"$1/cgroup.procs" && shift && exec "$@"
+}
+
+# isolate COMMAND...
+# Runs COMMAND with the machine's /run and cgroup hierarchies hidden. The namespaces must be new already.
+isolate() {
+    mount -t tmpfs tmpfs /run &&
+        mkdir -p /run/systemd/system &&
+        mount -t tmpfs tmpfs /sys/fs/cgroup &&
+        mount -t cgroup2 cgroup2 /sys/fs/cgroup &&
+        exec "$@"
+}
+
+"$@"

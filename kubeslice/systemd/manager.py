@@ -1,0 +1,130 @@
+"""systemd's methods, in the model's terms."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from kubeslice.errors import ApplyError, UnitExistsError
+from kubeslice.findings import error
+from kubeslice.model.changes import MEMORY_NODES, Unit
+from kubeslice.model.limits import ACCOUNTING, LIMITS, Value
+from kubeslice.model.scalars import parse_cpu_list, show_cpu_list
+from kubeslice.systemd.bus import Bus, CallError
+from kubeslice.systemd.connection import MANAGER, MANAGER_PATH, SYSTEMD, Call
+from kubeslice.systemd.library import Variant
+
+_PROPERTIES = "org.freedesktop.DBus.Properties"
+_BIT_MASKS = (MEMORY_NODES, "AllowedCPUs")
+
+
+class Manager:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def own_property(self, name: str) -> Any:
+        (variant,) = await self._bus.call(Call("Get", "ss", [MANAGER, name], MANAGER_PATH, _PROPERTIES))
+        return variant.value
+
+    async def unit_property(self, unit: str, name: str, interface: str = "Unit") -> Any:
+        body = [f"{SYSTEMD}.{interface}", name]
+        (variant,) = await self._bus.call(Call("Get", "ss", body, _object_path(unit), _PROPERTIES))
+        return variant.value
+
+    async def slice_properties(self, unit: str) -> dict[str, Value]:
+        """Accounting, limits and cpuset, as far as this systemd has them."""
+        (found,) = await self._bus.call(
+            Call("GetAll", "s", [f"{SYSTEMD}.Slice"], _object_path(unit), _PROPERTIES)
+        )
+        names = (*ACCOUNTING, *LIMITS, *_BIT_MASKS)
+        return {name: _decode(name, found[name].value) for name in names if name in found}
+
+    async def units(self, names: Iterable[str]) -> dict[str, Unit]:
+        """These units, whether or not they exist."""
+        asked = list(names)
+        (rows,) = await self._bus.call(Call("ListUnitsByNames", "as", [asked]))
+        return {**{name: Unit(name) for name in asked}, **_units(rows)}
+
+    async def units_matching(self, patterns: Sequence[str]) -> dict[str, Unit]:
+        (rows,) = await self._bus.call(Call("ListUnitsByPatterns", "asas", [[], list(patterns)]))
+        return _units(rows)
+
+    async def has_own_files(self, unit: str) -> bool:
+        """Whether it has a unit file, or drop-ins that would override the values given at creation."""
+        if await self.unit_property(unit, "FragmentPath"):
+            return True
+        return any(f"/{unit}.d/" in path for path in await self.unit_property(unit, "DropInPaths"))
+
+    async def processes(self, unit: str) -> dict[int, str]:
+        """The command of each process in the slice or below it."""
+        try:
+            (rows,) = await self._bus.call(Call("GetUnitProcesses", "s", [unit]))
+        except CallError as refusal:
+            if refusal.name != "NoSuchUnit":
+                raise
+            return {}
+        return {pid: command for _, pid, command in rows}
+
+    async def create(self, unit: str, properties: Mapping[str, Value]) -> None:
+        # Like the kubelet's, the slice has no default dependencies, so a shutdown does not stop it early.
+        body = [unit, "replace", _encode({**properties, "DefaultDependencies": False}), []]
+        try:
+            await self._job(Call("StartTransientUnit", "ssa(sv)a(sa(sv))", body), ends_active=True)
+        except CallError as refusal:
+            if refusal.name == "UnitExists":
+                raise UnitExistsError(*refusal.findings) from refusal
+            raise
+
+    async def update(self, unit: str, properties: Mapping[str, Value]) -> None:
+        """Set properties until the next boot."""
+        await self._bus.call(Call("SetUnitProperties", "sba(sv)", [unit, True, _encode(properties)]))
+
+    async def start(self, unit: str) -> None:
+        await self._job(Call("StartUnit", "ss", [unit, "replace"]), ends_active=True)
+
+    async def stop(self, unit: str) -> None:
+        """Stop the slice and every unit below it. It fails rather than cancel a start that is under way."""
+        await self._job(Call("StopUnit", "ss", [unit, "fail"]), ends_active=False)
+
+    async def kill(self, unit: str, signal_number: int) -> None:
+        await self._bus.call(Call("KillUnit", "ssi", [unit, "all", int(signal_number)]))
+
+    async def _job(self, call: Call, *, ends_active: bool) -> None:
+        unit = call.body[0]
+        result = await self._bus.run_job(call)
+        if result != "done" and (await self.units([unit]))[unit].active != ends_active:
+            cause = f"{call.member} of {unit} ended as {result or 'lost'}"
+            raise ApplyError(error("job-failed", cause, f"see `journalctl -b -u {unit}`", unit))
+
+
+def _units(rows: Iterable[Sequence[Any]]) -> dict[str, Unit]:
+    return {row[0]: Unit(row[0], row[1], row[2], row[3], row[4], row[7] != 0) for row in rows}
+
+
+def _object_path(unit: str) -> str:
+    label = re.sub(r"^[0-9]|[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):02x}", unit)
+    return f"{MANAGER_PATH}/unit/{label}"
+
+
+def _encode(properties: Mapping[str, Value]) -> list[list[Any]]:
+    return [_property(name, value) for name, value in properties.items()]
+
+
+@functools.lru_cache(maxsize=256)
+def _property(name: str, value: Value) -> list[Any]:
+    if name in _BIT_MASKS:
+        mask = sum(1 << number for number in parse_cpu_list(str(value or "")))
+        return [name, Variant("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))]
+    if name not in LIMITS:
+        return [name, Variant("s" if isinstance(value, str) else "b", value)]
+    # Beyond 64 bits a limit is as good as none, and systemd could not be sent it.
+    return [name, Variant("t", LIMITS[name].unset if value is None else min(int(value), 2**64 - 1))]
+
+
+def _decode(name: str, value: Any) -> Value:
+    if name in _BIT_MASKS:
+        mask = int.from_bytes(value, "little")
+        return show_cpu_list(number for number in range(mask.bit_length()) if mask >> number & 1) or None
+    return None if name in LIMITS and value == LIMITS[name].unset else value
