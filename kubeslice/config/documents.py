@@ -50,6 +50,12 @@ class Block(dict[str, Any]):
         return f"{file}:{self.lines[key]}" if key in self.lines else file
 
 
+def text_at(block: object, key: str) -> str:
+    """The string under `key`, or an empty one if `block` has none."""
+    value = block.get(key) if isinstance(block, Block) else None
+    return value if isinstance(value, str) else ""
+
+
 def parse_documents(text: str, file: str, *, want_lines: bool = True) -> list[Any]:
     """The documents in `text` that are not empty. Without lines, JSON is read many times faster."""
     looks_like_json = text.lstrip().startswith(("{", "["))
@@ -57,7 +63,7 @@ def parse_documents(text: str, file: str, *, want_lines: bool = True) -> list[An
         return documents
     try:
         return _Builder(text, file).documents()
-    except yaml.YAMLError as fault:
+    except (yaml.YAMLError, ValueError, OverflowError) as fault:
         # Some JSON is not YAML to this parser: escaped surrogate pairs, or one object after another.
         if looks_like_json and (documents := _parse_json(text, file)):
             return documents
@@ -118,6 +124,7 @@ class _Builder:
         self._written += 1
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
+            self._written += len(event.value) // 16  # a long string weighs as much as many values
         elif depth > MAX_DEPTH:
             raise _too_deep(self._place(event))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -182,7 +189,7 @@ class _Builder:
         return "{{ ... }}" if is_template else block
 
 
-def _syntax_error(fault: yaml.YAMLError, text: str, file: str) -> InputError:
+def _syntax_error(fault: Exception, text: str, file: str) -> InputError:
     mark = getattr(fault, "problem_mark", None)
     if mark is None:
         return not_understood(file, "it holds a control character", "remove it, or save the file as UTF-8")
@@ -193,6 +200,11 @@ def _syntax_error(fault: yaml.YAMLError, text: str, file: str) -> InputError:
         return not_understood(
             place, f"{quoted(line.strip())} is an unfilled template", "render the file first"
         )
+    if line.startswith("```"):
+        return not_understood(place, "this is a Markdown code fence", "remove the lines of backticks")
+    if comment := re.search(r"(?m)^[ \t]*(//|/\*)", text):
+        place = f"{file}:{text.count(chr(10), 0, comment.start()) + 1}"
+        return not_understood(place, f"YAML and JSON have no {comment[1]} comments", "remove the comment")
     if "\t" in line:
         return not_understood(place, "YAML does not allow a tab here", "indent with spaces")
     cause = f"not valid YAML or JSON at {quoted(line.strip())}: {getattr(fault, 'problem', '')}"

@@ -13,6 +13,7 @@ import attrs
 
 from kubeslice.config.flags import Flag
 from kubeslice.config.merging import merge
+from kubeslice.config.sources import Source
 from kubeslice.config.text import STDIN, read_text
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, info, quoted
@@ -51,14 +52,14 @@ class Inputs:
             return self
         record = _under(root, RECORDED_INPUT)
         if not _exists(record):
-            return attrs.evolve(self, files=_usual_files(root))
+            return self._with_usual_files(root)
         recorded = Inputs.from_json(read_text(record), record)
         files = [_under(root, path) for path in recorded.files]
         directory = _under(root, recorded.config_dir) if recorded.config_dir and not self.config_dir else None
         absent = [path for path in (*files, directory) if path and not _exists(path)]
         overridden = {name for name, _ in self.flags} - {"feature-gates"}
-        return Inputs(
-            files=tuple(path for path in files if path not in absent) if files else _usual_files(root),
+        found = Inputs(
+            files=tuple(path for path in files if path not in absent),
             config_dir=self.config_dir or (None if directory in absent else directory),
             flags=(*(flag for flag in recorded.flags if flag[0] not in overridden), *self.flags),
             capacity={**recorded.capacity, **self.capacity},
@@ -69,6 +70,18 @@ class Inputs:
                 info("input-absent", f"{path}, which {record} names, does not exist yet") for path in absent
             ),
         )
+        return found if files else found._with_usual_files(root)
+
+    def _with_usual_files(self, root: Path) -> Inputs:
+        if own := _present(root, OWN_CONFIG):
+            return attrs.evolve(self, files=own)
+        files = _present(root, *KUBEADM_FILES)
+        # Packages ship these with nothing but a comment or an empty variable.
+        extra = _present(root, *KUBEADM_EXTRA_ARGS) if files else ()
+        files += tuple(path for path in extra if re.search(r"(?m)^[^#\n]*--", read_text(path)))
+        flags = (flag for path in files if not path.endswith(".yaml") for flag in Source(path).flags)
+        named = [_under(root, flag.value) for flag in flags if flag.name == "config-dir" and flag.value]
+        return attrs.evolve(self, files=files, config_dir=self.config_dir or (named[-1] if named else None))
 
     def read(self, capacity: Capacity) -> Settings:
         """Unchecked settings: the readers' faults are in `provenance.findings`, for `interpret` to list."""
@@ -155,12 +168,5 @@ def _exists(path: str) -> bool:
     return True
 
 
-def _usual_files(root: Path) -> tuple[str, ...]:
-    def present(*paths: str) -> list[str]:
-        return [located for path in paths if _exists(located := _under(root, path))]
-
-    if own := present(OWN_CONFIG):
-        return tuple(own)
-    kubeadm = present(*KUBEADM_FILES)
-    extra = present(*KUBEADM_EXTRA_ARGS) if kubeadm else []
-    return (*kubeadm, *(path for path in extra if re.search(r"(?m)^[^#\n]*--", read_text(path))))
+def _present(root: Path, *paths: str) -> tuple[str, ...]:
+    return tuple(filter(_exists, (_under(root, path) for path in paths)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from kubeslice.config.documents import Block
@@ -10,7 +10,7 @@ from kubeslice.config.flags import BY_FLAG, Flag
 from kubeslice.findings import Finding, error, quoted
 from kubeslice.model.reservations import RESOURCES
 from kubeslice.model.scalars import closest
-from kubeslice.model.settings import SETTINGS
+from kubeslice.model.settings import SETTINGS, Provenance
 from kubeslice.model.thresholds import SIGNALS
 
 MERGE_DEFAULTS = "mergeDefaultEvictionSettings"
@@ -25,10 +25,11 @@ _LOOKALIKE_KEYS = frozenset({"cpuManagerPolicyOptions", "topologyManagerPolicy",
 _LOOKALIKE_FLAGS = frozenset(
     {"cpu-manager-policy-options", "topology-manager-policy", "eviction-max-pod-grace-period"}
 )
+_GATES = ("MemoryQoS", "QOSReserved")
 _PARENTS = {
     **dict.fromkeys(RESOURCES, "kubeReserved or systemReserved"),
     **dict.fromkeys(SIGNALS, "evictionHard or evictionSoft"),
-    **dict.fromkeys(("MemoryQoS", "QOSReserved"), "featureGates"),
+    **dict.fromkeys(_GATES, "featureGates"),
 }
 
 
@@ -73,6 +74,15 @@ def buried_keys(value: object, parent: str, file: str) -> Iterator[Finding]:
                     f"{inner.place(file, key)}: {key} is indented under {quoted(parent)}, so it has no effect"
                 )
                 yield error("key-misplaced", cause, f"give it the same indentation as {quoted(parent)}")
+
+
+def stray_gates(gates: Iterable[str], provenance: Provenance) -> Iterator[Finding]:
+    for gate in islice(gates, MOST_COMPARED):
+        if gate not in _GATES and (meant := closest(gate, _GATES, 0.88)):
+            cause = (
+                f"{provenance.place('featureGates', gate)}: the kubelet refuses a gate that it does not know"
+            )
+            yield error("key-misspelt", cause, f"write {meant}")
 
 
 def stray_flags(flags: list[Flag]) -> Iterator[Finding]:

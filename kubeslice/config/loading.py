@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from kubeslice.config.flags import Word, parse_arguments
+from kubeslice.config.flags import parse_arguments
 from kubeslice.config.merging import merge
+from kubeslice.config.words import Word
 from kubeslice.errors import InputError
 from kubeslice.findings import error
 from kubeslice.model.policy import NodeConfig

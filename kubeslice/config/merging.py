@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kubeslice.config.documents import Block, Number
 from kubeslice.config.flags import BY_FLAG, Flag
-from kubeslice.config.keys import BY_KEY, MERGE_DEFAULTS, OUR_KEYS, buried_keys, stray_flags, stray_keys
+from kubeslice.config.keys import (
+    BY_KEY,
+    MERGE_DEFAULTS,
+    OUR_KEYS,
+    buried_keys,
+    stray_flags,
+    stray_gates,
+    stray_keys,
+)
 from kubeslice.config.sources import API_VERSION, KIND, Document, Source
 from kubeslice.config.text import files_below, not_understood
 from kubeslice.config.values import MAP_KINDS, has_kubelet_type, parse_text, parse_value, shown
 from kubeslice.errors import BadValueError
-from kubeslice.findings import Finding, error, info, warning
+from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.model.settings import DEFAULT_EVICTION_HARD, Kind, Provenance, Setting, Settings
 
 _HARD = "evictionHard"
 _FLAG_ONLY = ("runtimeCgroups", "experimentalAllocatableIgnoreEviction")
 # In a file, the kubelet cannot tell these from an absent key.
 _MEANS_DEFAULT = {"maxPods": (0,), "evictionPressureTransitionPeriod": ("0", "0s", "0m", "0m0s", "0h")}
+_NO_THRESHOLDS = info(
+    "no-eviction-defaults",
+    "without a config file the kubelet has no default thresholds, so no memory eviction threshold is set",
+    "give the config file too, or --eviction-hard",
+)
 
 
 def merge(
@@ -45,16 +58,8 @@ def merge(
     merged.set_flags(file_flags)
     merged.set_flags(list(flags))
     if not documents and _HARD not in merged.values:
-        cause = (
-            "with no config file, the kubelet has no default thresholds: no memory eviction threshold is set"
-        )
-        merged.findings.append(
-            info("no-eviction-defaults", cause, "give the config file too, or --eviction-hard")
-        )
-
-    values = {BY_KEY[key].attribute: value for key, value in {_HARD: {}, **merged.values}.items()}
-    read = tuple(source.file for source in sources + drop_ins)
-    return Settings(**values, provenance=Provenance(read, merged.origins(), tuple(merged.findings)))
+        merged.findings.append(_NO_THRESHOLDS)
+    return merged.settings(tuple(source.file for source in sources + drop_ins))
 
 
 def _drop_in(path: str) -> Source:
@@ -65,23 +70,20 @@ def _drop_in(path: str) -> Source:
     return source
 
 
-def _unread(sources: list[Source], flags: list[Flag], has_config: bool, has_dir: bool) -> list[Finding]:
-    """Warnings of input that the kubelet would read, and that kubeslice was not given."""
+def _unread(sources: list[Source], flags: list[Flag], has_config: bool, has_dir: bool) -> Iterator[Finding]:
+    """Input that the kubelet would read, and that kubeslice was not given."""
+    # With no setting at all to go by, the result would be nothing but defaults.
+    report = warning if has_config or any(flag.name in BY_FLAG for flag in flags) else error
     defined = {name for source in sources for name in source.defined_variables}
-    missing = [
-        (place, f"the flags in ${name}", "give the file that sets it with --config")
-        for source in sources
-        for name, place in source.wanted_variables.items()
-        if name not in defined
-    ]
-    missing += [
-        (flag.origin, flag.value, f"add --{flag.name} {flag.value}")
-        for flag in flags
-        if not {"config": has_config, "config-dir": has_dir}.get(flag.name, True)
-    ]
-    return [
-        warning("part-not-read", f"{at}: the kubelet also reads {what}", fix) for at, what, fix in missing
-    ]
+    for source in sources:
+        for name, place in source.wanted_variables.items():
+            if name not in defined:
+                cause = f"{place}: the kubelet also takes flags from ${name}"
+                yield report("part-not-read", cause, "give the file that sets it with --config")
+    for flag in flags:
+        if (flag.name == "config" and not has_config) or (flag.name == "config-dir" and not has_dir):
+            cause = f"{flag.origin}: the kubelet also reads {quoted(flag.value)}"
+            yield report("part-not-read", cause, f"give that too, with --{flag.name}")
 
 
 class _Merged:
@@ -90,8 +92,11 @@ class _Merged:
         self.findings: list[Finding] = []
         self._places: dict[str, dict[str, str]] = {}
 
-    def origins(self) -> dict[str, str]:
-        return {name: place for places in self._places.values() for name, place in places.items()}
+    def settings(self, files: tuple[str, ...]) -> Settings:
+        origins = {name: place for places in self._places.values() for name, place in places.items()}
+        gate_faults = stray_gates(self.values.get("featureGates", ()), Provenance(files, origins))
+        values = {BY_KEY[key].attribute: value for key, value in {_HARD: {}, **self.values}.items()}
+        return Settings(**values, provenance=Provenance(files, origins, (*self.findings, *gate_faults)))
 
     def forget(self, key: str) -> None:
         self.values.pop(key, None)
@@ -160,13 +165,12 @@ class _Merged:
             place = f"{origin}: {entry}"
             if name in OUR_KEYS:
                 continue
-            if written is None and not is_main:
+            if written is not None or not is_main:
                 self._check_key(block, name, place)
+            if written is None and not is_main:
                 entries.pop(name, None)
                 places.pop(entry, None)
                 continue
-            if written is not None:
-                self._check_key(block, name, place)
             if setting.kind == "gates":
                 value = self._read("bool", written, place, document)
             elif written is None or type(written) is str:

@@ -68,6 +68,10 @@ def parse_text(kind: Kind, text: str) -> Any:
 
 def parse_value(kind: Kind, value: Any) -> Any:
     """A value from YAML or JSON, other than a map, whose entries are read one by one."""
+    if kind in MAP_KINDS and isinstance(value, str) and re.match(r"[\w.-]+:\S", value):
+        raise BadValueError(
+            f"{quoted(value)} lacks a blank after the colon", "write each entry as name: value"
+        )
     if isinstance(value, str):
         return parse_text(kind, value)
     if kind == "bool" and isinstance(value, bool):

@@ -65,10 +65,10 @@ def pod_defaults(written: Resources, containers: Sequence[Resources]) -> Resourc
     return Resources(requests, limits)
 
 
-def qos_class(parts: Sequence[Resources]) -> QosClass:
+def qos_class(containers: Sequence[Resources], pod_level: Resources | None) -> QosClass:
     """The class that follows from every container, or from the pod-level resources alone."""
     asks, guaranteed = False, True
-    for requests, limits, _ in parts:
+    for requests, limits, _ in [pod_level] if pod_level else containers:
         for resource in COMPUTE:
             request, limit = requests.get(resource), limits.get(resource)
             if request or limit:

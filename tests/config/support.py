@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+from pathlib import Path
+from textwrap import dedent
+
+from kubeslice.config.inputs import Inputs
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.policy import interpret
+from kubeslice.model.settings import Settings
+
+HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+CAPACITY = Capacity(cpu_millis=8000, memory_bytes=16 * 2**30, pids=100_000)
+
+
+def write(path: Path, content: str | bytes) -> str:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+    return str(path)
+
+
+def read(folder: Path, *contents: str | bytes, **inputs) -> Settings:
+    """The settings in files that are named 1, 2 and so on."""
+    files = tuple(write(folder / str(number), content) for number, content in enumerate(contents, 1))
+    return Inputs(files, **inputs).read(CAPACITY)
+
+
+def findings(folder: Path, *contents: str | bytes, **inputs) -> list[Finding]:
+    """The errors and warnings of the readers and the model, whether raised or returned."""
+    try:
+        found = interpret(read(folder, *contents, **inputs)).findings
+    except InputError as refusal:
+        found = refusal.findings
+    return [finding for finding in found if finding.severity != "info"]
+
+
+def container(requests=None, limits=None, **fields):
+    return {"name": "app", "resources": {"requests": requests, "limits": limits}, **fields}
+
+
+def manifest(*containers, uid="1-a", status=None, annotations=None, **spec):
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "web", "namespace": "shop", "uid": uid, "annotations": annotations},
+        "spec": {"containers": list(containers) or [container()], **spec},
+        "status": status,
+    }
