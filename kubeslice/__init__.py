@@ -13,7 +13,10 @@ from kubeslice.findings import Finding
 from kubeslice.model.plan import Plan
 from kubeslice.model.pods import PodSlice
 from kubeslice.model.policy import NodeConfig
+from kubeslice.model.pressure import PressureEvent
 from kubeslice.model.report import Change, Report
+from kubeslice.model.usage import Summary
+from kubeslice.node.meter import eviction_order
 from kubeslice.node.node import Node, apply_sync, connect
 from kubeslice.node.planning import plan
 
@@ -29,11 +32,14 @@ __all__ = [
     "NodeConfig",
     "Plan",
     "PodSlice",
+    "PressureEvent",
     "RefusedError",
     "Report",
+    "Summary",
     "UnavailableError",
     "apply_sync",
     "connect",
+    "eviction_order",
     "load_config",
     "plan",
 ]

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from kubeslice.config.manifests import PodList, parse_pod, parse_pods
@@ -16,15 +16,19 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.names import parse_pod_uid
 from kubeslice.model.plan import require_sound
 from kubeslice.model.pods import PodSlice
+from kubeslice.model.pressure import PressureEvent
 from kubeslice.model.report import Report
 from kubeslice.model.settings import Settings
 from kubeslice.model.slices import Demand, Layout
+from kubeslice.model.usage import Summary
 from kubeslice.node import removal
 from kubeslice.node.concurrency import end
 from kubeslice.node.host import Host
+from kubeslice.node.meter import Meter
 from kubeslice.node.planning import lay_out
 from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, PodTree, Pruning, Request
 from kubeslice.node.provisioning import provision
+from kubeslice.node.watching import watch
 from kubeslice.node.writer import Writer
 from kubeslice.systemd.address import default_address
 
@@ -41,6 +45,7 @@ class Node:
         self._host = host
         self._layout = layout
         self._configured = configured
+        self._meter = Meter(layout, host.machine, host.cgroups, host.manager)
         self._pod_tree: PodTree | None = None
         self._reconcilers: list[asyncio.Future[None]] = []
 
@@ -116,6 +121,17 @@ class Node:
     async def list_pods(self) -> list[PodSlice]:
         """The pods that have a slice, as systemd knows them."""
         return await self._pods.list_pods()
+
+    async def summary(self) -> Summary:
+        """What the node, its daemons and its pods use now. CPU rates are since the previous call."""
+        return await self._meter.summary()
+
+    def watch_pressure(self) -> AsyncGenerator[PressureEvent, None]:
+        """Eviction thresholds as they are crossed and cleared, and OOM kills, until closed or cancelled.
+
+        It looks only while it is awaited, so an `evict` event never predates the handling of the last one.
+        """
+        return watch(self._meter)
 
     def start_reconciling(
         self,

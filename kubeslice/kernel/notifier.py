@@ -1,0 +1,59 @@
+"""Waiting until the kernel says that one of a cgroup's event files has changed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import select
+
+
+class Notifier:
+    """Where the file is missing or cannot notify, as on cgroup v1, a wait simply lasts its full time."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._descriptor: int | None = None
+        # The file is always readable, and asyncio cannot wait for POLLPRI. It can wait for an epoll that does.
+        self._epoll = select.epoll()
+
+    def arm(self) -> None:
+        """Forget the changes so far. If the cgroup has been made anew, follow the new one."""
+        if not self._acknowledge():
+            self._release()
+            with contextlib.suppress(OSError):
+                self._descriptor = os.open(self._file, os.O_RDONLY)
+                self._epoll.register(self._descriptor, select.EPOLLPRI)
+            self._acknowledge()
+
+    async def wait(self, seconds: float, *, at_least: float) -> None:
+        """Until a change since `arm`. `at_least` bounds the cost of a cgroup that changes without pause."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        earliest = loop.time() + at_least
+        timer = loop.call_later(seconds, woken.set)
+        loop.add_reader(self._epoll.fileno(), woken.set)
+        try:
+            await woken.wait()
+        finally:
+            timer.cancel()
+            loop.remove_reader(self._epoll.fileno())
+        if (rest := earliest - loop.time()) > 0:
+            await asyncio.sleep(rest)
+
+    def close(self) -> None:
+        self._release()
+        self._epoll.close()
+
+    def _acknowledge(self) -> bool:
+        try:
+            return self._descriptor is not None and bool(os.pread(self._descriptor, 4096, 0))
+        except OSError:  # ENODEV, once the cgroup is gone
+            return False
+
+    def _release(self) -> None:
+        if self._descriptor is not None:
+            # Closing is not enough while a forked child holds a copy.
+            with contextlib.suppress(OSError):
+                self._epoll.unregister(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = None

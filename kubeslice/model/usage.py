@@ -1,0 +1,143 @@
+"""What the node and its cgroups use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import attrs
+
+from kubeslice.model.pods import QosClass
+
+Psi = Mapping[str, Mapping[str, float]]
+"""For `some` and `full`: `avg10`, `avg60` and `avg300` in percent, and `total` in microseconds."""
+
+
+class Usage(NamedTuple):
+    """One cgroup, with all that is below it. None where the kernel gives no figure, or has no limit."""
+
+    path: str
+    cpu_nanoseconds: int | None = None
+    cpu_nanocores: int | None = None
+    """The mean since the previous summary."""
+    cpu_limit_millis: int | None = None
+    cpu_periods: int | None = None
+    cpu_throttled_periods: int | None = None
+    cpu_throttled_nanoseconds: int | None = None
+    memory_bytes: int | None = None
+    working_set_bytes: int | None = None
+    rss_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    peak_bytes: int | None = None
+    page_faults: int | None = None
+    major_page_faults: int | None = None
+    oom_kills: int | None = None
+    swap_bytes: int | None = None
+    swap_limit_bytes: int | None = None
+    tasks: int | None = None
+    tasks_limit: int | None = None
+    cpu_psi: Psi | None = None
+    memory_psi: Psi | None = None
+    io_psi: Psi | None = None
+
+    @property
+    def available_bytes(self) -> int | None:
+        return _left(self.memory_limit_bytes, self.working_set_bytes)
+
+    @property
+    def swap_available_bytes(self) -> int | None:
+        return _left(self.swap_limit_bytes, self.swap_bytes)
+
+
+class PodUsage(NamedTuple):
+    uid: str
+    namespace: str | None
+    name: str | None
+    qos_class: QosClass
+    processes: int
+    usage: Usage
+
+
+class Reading(NamedTuple):
+    """An eviction signal, in bytes or PIDs."""
+
+    available: int
+    capacity: int
+
+
+@attrs.frozen(kw_only=True)
+class Summary:
+    """The use of a node at one moment. A cgroup that does not exist is left out."""
+
+    node_name: str
+    time: str
+    """In UTC, as RFC 3339."""
+    node: Usage
+    system_containers: Mapping[str, Usage]
+    """By the kubelet's names: `pods`, `kubelet`, `runtime` and `misc`."""
+    slices: Mapping[str, Usage]
+    """The reserved slices and the QoS tiers, by unit."""
+    pods: Mapping[str, PodUsage]
+    """By UID."""
+    signals: Mapping[str, Reading]
+
+    def as_dict(self) -> dict[str, Any]:
+        """A subset of the kubelet's Summary API. What that has no field for is under `kubeslice`."""
+        containers = [{"name": name, **self._stats(usage)} for name, usage in self.system_containers.items()]
+        node = {
+            "nodeName": self.node_name,
+            "systemContainers": containers,
+            **self._stats(self.node),
+            **self._sections(rlimit=_given(maxpid=self.node.tasks_limit, curproc=self.node.tasks)),
+        }
+        pods = [
+            {
+                "podRef": _given(name=pod.name, namespace=pod.namespace, uid=pod.uid),
+                **self._stats(pod.usage),
+                "process_stats": {"process_count": pod.processes},
+            }
+            for pod in self.pods.values()
+        ]
+        additions = {
+            "signals": {name: reading._asdict() for name, reading in self.signals.items()},
+            "node": _given(**self.node._asdict()),
+            "system_containers": _figures(self.system_containers),
+            "slices": _figures(self.slices),
+            "pods": _figures({uid: pod.usage for uid, pod in self.pods.items()}),
+        }
+        return {"node": node, "pods": pods, "kubeslice": additions}
+
+    def _stats(self, usage: Usage) -> dict[str, Any]:
+        return self._sections(
+            cpu=_given(
+                usageNanoCores=usage.cpu_nanocores,
+                usageCoreNanoSeconds=usage.cpu_nanoseconds,
+                psi=usage.cpu_psi,
+            ),
+            memory=_given(
+                availableBytes=usage.available_bytes,
+                usageBytes=usage.memory_bytes,
+                workingSetBytes=usage.working_set_bytes,
+                rssBytes=usage.rss_bytes,
+                pageFaults=usage.page_faults,
+                majorPageFaults=usage.major_page_faults,
+                psi=usage.memory_psi,
+            ),
+            io=_given(psi=usage.io_psi),
+            swap=_given(swapAvailableBytes=usage.swap_available_bytes, swapUsageBytes=usage.swap_bytes),
+        )
+
+    def _sections(self, **sections: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: {"time": self.time, **fields} for name, fields in sections.items() if fields}
+
+
+def _left(limit: int | None, used: int | None) -> int | None:
+    return None if limit is None or used is None else max(0, limit - used)
+
+
+def _given(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _figures(usages: Mapping[str, Usage]) -> dict[str, Any]:
+    return {name: _given(**usage._asdict()) for name, usage in usages.items()}

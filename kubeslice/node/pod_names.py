@@ -1,0 +1,67 @@
+"""Whose each pod slice is. cgroupfs has only the UID."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import attrs
+
+from kubeslice.errors import KubesliceError
+from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.usage import children
+from kubeslice.model.pods import PodSlice, read_pod_slice
+
+if TYPE_CHECKING:
+    from kubeslice.systemd.manager import Manager
+
+log = logging.getLogger(__name__)
+
+# An agent asks for a summary when memory is short, which is when systemd is slowest.
+_PATIENCE_SECONDS = 2.0
+
+
+class PodNames:
+    def __init__(self, machine: Machine, manager: Manager | None) -> None:
+        self._log_directory = f"{machine.root}/var/log/pods"
+        self._manager = manager
+        self.known: dict[str, PodSlice] = {}
+        """By unit. The requests are those of when the slice was first seen."""
+
+    async def look_up(self, units: list[str]) -> list[PodSlice]:
+        """systemd is asked only about slices that are new."""
+        known = self.known
+        new = [unit for unit in units if unit not in known]
+        descriptions = await self._descriptions(new)
+        found = (
+            known.get(unit) or read_pod_slice(unit, (descriptions or {}).get(unit, "")) for unit in units
+        )
+        pods = [pod for pod in found if pod]
+        if not all(pod.name for pod in pods):
+            pods = self._named_by_kubelet(pods)
+        self.known = {pod.unit: pod for pod in pods if descriptions is not None or pod.unit in known}
+        return pods
+
+    async def _descriptions(self, units: list[str]) -> Mapping[str, str] | None:
+        """None if systemd does not answer."""
+        if not units or not self._manager:
+            return {}
+        try:
+            found = await asyncio.wait_for(self._manager.units(units), _PATIENCE_SECONDS)
+        except (KubesliceError, asyncio.TimeoutError) as failure:
+            log.warning("new pods go without names in this summary: %s", str(failure) or "systemd is slow")
+            return None
+        return {name: unit.description for name, unit in found.items()}
+
+    def _named_by_kubelet(self, pods: list[PodSlice]) -> list[PodSlice]:
+        """A kubelet keeps each pod's logs in NAMESPACE_NAME_UID."""
+        folders = (name.split("_") for name in children(self._log_directory))
+        names = {parts[2]: parts for parts in folders if len(parts) == 3}
+        return [
+            attrs.evolve(pod, namespace=names[pod.uid][0], name=names[pod.uid][1])
+            if not pod.name and pod.uid in names
+            else pod
+            for pod in pods
+        ]
