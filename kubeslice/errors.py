@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kubeslice.findings import Finding, errors_in
+from kubeslice.findings import Finding
 
 
 class KubesliceError(Exception):
@@ -13,7 +13,7 @@ class KubesliceError(Exception):
         self.findings = findings
 
     def __str__(self) -> str:
-        return "\n".join(str(finding) for finding in errors_in(self.findings))
+        return "\n".join(str(finding) for finding in self.findings if finding.severity != "warning")
 
 
 class InputError(KubesliceError):

@@ -19,6 +19,8 @@ def printable(text: str) -> str:
 
 def quoted(value: object, most: int = 80) -> str:
     """A user's value as it is shown inside a message."""
+    if isinstance(value, int) and value.bit_length() > 4 * most:
+        return "a huge number"  # Python refuses to print the longest
     text = repr(value) if isinstance(value, (str, int, float, type(None))) else f"a {type(value).__name__}"
     return text if len(text) <= most else f"{text[:most]}..."
 

@@ -38,7 +38,7 @@ _BUS_CONFIG = """<busconfig>
 _UNITS = {
     "default.target": "Wants=dbus.service system.slice",
     "system.slice": "Description=System Slice",
-    "dbus.socket": "[Socket]\nListenStream=%t/bus",
+    "dbus.socket": "[Socket]\nSlice=-.slice\nListenStream=%t/bus",
     "dbus.service": "Requires=dbus.socket\nAfter=dbus.socket\nStartLimitIntervalSec=0\n"
     "[Service]\nSlice=-.slice\n"
     "ExecStart={dbus_daemon} --config-file=%t/bus.conf --address=systemd: --nofork --nopidfile",

@@ -1,6 +1,7 @@
 import pytest
 
 pytest_plugins = ["kubeslice.testing"]
+pytest.register_assert_rewrite("tests.helpers", "tests.private_systemd")
 
 
 def pytest_addoption(parser):

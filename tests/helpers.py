@@ -7,6 +7,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+import kubeslice
 from kubeslice import NodeConfig
 from kubeslice.cli import main
 
@@ -86,3 +87,19 @@ async def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never came true"
         await asyncio.sleep(0.01)
     return result
+
+
+def planned(config=None, pods=()):
+    return kubeslice.plan(config or NodeConfig(), pods=pods, capacity=CAPACITY, cgroup_version=2)
+
+
+def apply(config, **how):
+    return kubeslice.apply_sync(config, capacity=CAPACITY, **how)
+
+
+def remove(**how):
+    async def connected():
+        async with kubeslice.connect() as node:
+            return await node.remove(**how)
+
+    return asyncio.run(connected())

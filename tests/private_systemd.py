@@ -68,8 +68,8 @@ class PrivateSystemd:
                     found[unit]["CPUQuotaPeriodUSec"] = _property(bus, unit, "CPUQuotaPeriodUSec")
         return found
 
-    def assert_matches(self, plan, *, besides=()):
-        wanted = {each.unit: each.properties for each in plan.slices}
+    def assert_matches(self, plan, *, besides=(), without=()):
+        wanted = {each.unit: each.properties for each in plan.slices if each.unit not in without}
         assert self.slices() - set(besides) == set(wanted)
         assert self.properties(wanted) == wanted
 
@@ -79,6 +79,17 @@ class PrivateSystemd:
         inside = ["nsenter", "--mount", "--target", str(self.sandbox.pid)] if os.geteuid() == 0 else []
         command = [*inside, "systemctl", "--user", *arguments]
         return subprocess.run(command, env=environment, check=check, capture_output=True, text=True).stdout
+
+    def busctl(self, *call):
+        """Call a method of the manager, whatever it answers."""
+        manager = [
+            "org.freedesktop.systemd1",
+            "/org/freedesktop/systemd1",
+            "org.freedesktop.systemd1.Manager",
+        ]
+        subprocess.run(
+            ["busctl", f"--address={self.sandbox.address}", "call", *manager, *call], capture_output=True
+        )
 
     def add_file(self, name, text):
         """Add a unit file or a drop-in."""

@@ -51,7 +51,8 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
     With no input at all, it makes what is missing and changes no limit.
     """
     inputs, settings = read_inputs(inputs)
-    require_sound(lay_out(settings, Machine(), inputs.capacity, None))  # bad input is bad with no bus too
+    if not how["keep_going"]:
+        require_sound(lay_out(settings, Machine(), inputs.capacity, None))  # said even where there is no bus
     listed: Any = read_pods(pods) if pods is not None else None
 
     async def work(node: Node) -> tuple[Report, Layout]:

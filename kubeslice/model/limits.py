@@ -74,18 +74,13 @@ def quota_per_second(quota_usec: int, period_usec: int) -> int:
 def in_force(name: str, wanted: int | None, found: int | None, page_size: int) -> bool:
     """Whether the kernel's value is the wanted one, allowing for how it rounds."""
     limit = LIMITS[name]
-    if wanted is None or found is None:
-        return (limit.default if wanted is None else wanted) == (
-            limit.default if found is None else found
-        ) or (
-            # The kernel shows a cap within a page of 2^63 as no cap.
-            limit.controller == "memory" and found is None and (wanted or 0) >= 2**63 - page_size
-        )
-    if limit.controller == "memory":
-        return found == wanted - wanted % page_size
-    if name in (QUOTA, PERIOD):
-        # The file holds whole microseconds of a period of at least 1 ms.
-        return abs(found - wanted) <= wanted // 1000 + 1
+    if limit.controller == "memory" and wanted is not None:
+        # The kernel rounds down to a page, and shows the last page below 2^63 as no cap.
+        wanted = wanted - wanted % page_size if wanted < 2**63 - page_size else None
+    wanted, found = (limit.default if value is None else value for value in (wanted, found))
+    if name in (QUOTA, PERIOD) and wanted and found:
+        # The file holds whole microseconds, of a period that may be as short as 1 ms.
+        return abs(found - wanted) <= (1000 if name == QUOTA else wanted // 1000)
     return found == wanted
 
 

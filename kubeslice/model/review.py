@@ -63,10 +63,18 @@ class Review:
         return values
 
 
+def _is_printable(value: object) -> bool:
+    """Python refuses to print a number with thousands of digits."""
+    return not isinstance(value, int) or value.bit_length() < 256
+
+
 def _map_of(*types: type) -> Callable[[object], bool]:
     return lambda value: (
         isinstance(value, Mapping)
-        and all(isinstance(name, str) and type(entry) in types for name, entry in value.items())
+        and all(
+            isinstance(name, str) and type(entry) in types and _is_printable(entry)
+            for name, entry in value.items()
+        )
     )
 
 
@@ -79,7 +87,7 @@ _SHAPES: Mapping[Kind, tuple[Callable[[Any], bool], str]] = {
     "text": (lambda value: isinstance(value, str), "a string"),
     "bool": (lambda value: isinstance(value, bool), "true or false"),
     "int": (lambda value: type(value) is int and abs(value) < 2**63, "a whole number"),
-    "float": (lambda value: type(value) in (int, float), "a number"),
+    "float": (lambda value: type(value) in (int, float) and _is_printable(value), "a number"),
     "list": (_list_of(lambda item: isinstance(item, str)), "a list of strings"),
     "map": (_is_amounts, 'a map of strings, such as {"memory": "1Gi"}'),
     "thresholds": (_is_amounts, 'a map of strings, such as {"memory.available": "100Mi"}'),

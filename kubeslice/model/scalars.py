@@ -36,15 +36,19 @@ def parse_duration(text: str) -> int:
 
 def parse_cpu_list(text: str) -> frozenset[int]:
     """CPU or memory node numbers from a list such as `0-1,4`."""
-    numbers: set[int] = set()
+    mask = 0
     for item in {item.strip() for item in text.split(",")} - {""}:
         match = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", item)
         if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_CPU_NUMBER:
             raise BadValueError(
                 f"{quoted(item)} is not a CPU number or a rising range", "write it like 0-1,4"
             )
-        numbers.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return frozenset(numbers)
+        mask |= (2 << int(match[2] or match[1])) - (1 << int(match[1]))
+    return numbers_in(mask)
+
+
+def numbers_in(mask: int) -> frozenset[int]:
+    return frozenset(number for number in range(mask.bit_length()) if mask >> number & 1)
 
 
 def show_cpu_list(numbers: Iterable[int]) -> str:

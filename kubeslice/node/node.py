@@ -11,10 +11,10 @@ from typing import Any
 
 from kubeslice.config.manifests import PodList, parse_pod, parse_pods
 from kubeslice.errors import InputError
-from kubeslice.findings import error, warning
+from kubeslice.findings import error, errors_in, warning
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.names import parse_pod_uid
-from kubeslice.model.plan import require_sound
+from kubeslice.model.plan import require_sound, review
 from kubeslice.model.pods import PodSlice
 from kubeslice.model.pressure import PressureEvent
 from kubeslice.model.report import Report
@@ -27,7 +27,7 @@ from kubeslice.node.host import Host
 from kubeslice.node.meter import Meter
 from kubeslice.node.planning import lay_out
 from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, PodTree, Pruning, Request
-from kubeslice.node.provisioning import provision
+from kubeslice.node.provisioning import provision, provision_bare
 from kubeslice.node.watching import watch
 from kubeslice.node.writer import Writer
 from kubeslice.systemd.address import default_address
@@ -69,6 +69,10 @@ class Node:
             raise InputError(
                 error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
             )
+        faults = errors_in(review(self._layout))
+        if keep_going and faults and "cgroupfs-driver" not in (fault.code for fault in faults):
+            async with self._writing(dry_run=dry_run) as writer:
+                raise InputError(*faults, *await provision_bare(writer, self._layout))
         given = None if pods is None else parse_pods(pods)
         return await self._apply(given, pruning, dry_run=dry_run, force=force, keep_going=keep_going)
 
@@ -194,7 +198,7 @@ class Node:
             findings = await provision(
                 writer,
                 self._layout,
-                Demand.of(given.pods if given else ()),
+                self._layout.node_slices(Demand.of(given.pods if given else ())),
                 configured=self._configured,
                 kubelet_pid=kubelet_pid,
                 keep_going=keep_going,
@@ -266,11 +270,10 @@ def apply_sync(
         async with connect(config, **target) as node:
             return await node.apply(pods=pods, dry_run=dry_run, force=force, keep_going=keep_going)
 
-    try:
+    with contextlib.suppress(RuntimeError):
         asyncio.get_running_loop()
-    except RuntimeError:
-        return asyncio.run(apply())
-    cause = "apply_sync was called inside a running event loop"
-    raise InputError(
-        error("bad-value", cause, "use `async with connect(config) as node: await node.apply()`")
-    )
+        cause = "apply_sync was called inside a running event loop"
+        raise InputError(
+            error("bad-value", cause, "use `async with connect(config) as node: await node.apply()`")
+        )
+    return asyncio.run(apply())

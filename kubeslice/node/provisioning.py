@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+
+import attrs
 
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
@@ -33,7 +35,7 @@ def goal_for(wanted: Slice, unit: Unit, layout: Layout, *, configured: bool, kub
 async def provision(
     writer: Writer,
     layout: Layout,
-    demand: Demand,
+    slices: Sequence[Slice],
     *,
     configured: bool,
     kubelet_pid: int | None,
@@ -41,7 +43,6 @@ async def provision(
 ) -> list[Finding]:
     """Bring the slices to the plan. Without `keep_going`, all of them or none."""
     host = writer.host
-    slices = layout.node_slices(demand)
     units = await host.manager.units_matching(["*.slice"])
     units.update(await host.manager.units(each.unit for each in slices))
     findings = [*host.unenforceable(slices), *writer.state.findings()]
@@ -68,6 +69,20 @@ async def provision(
         planned = {each.unit for each in slices}
         findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
     return findings
+
+
+async def provision_bare(writer: Writer, layout: Layout) -> list[Finding]:
+    """Make the slices and their controllers, with no limit: a faulty config is trusted no further."""
+    slices = [
+        attrs.evolve(each, limits={}, follows_pods=frozenset()) for each in layout.node_slices(Demand())
+    ]
+    kubelet_pid = await writer.host.kubelet_pid()
+    findings = await provision(
+        writer, layout, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True
+    )
+    verb = "would be" if writer.dry_run else "are"
+    cause = f"the slices {verb} there in spite of this, so that a kubelet can start, but no limit is changed"
+    return [*findings, info("limits-skipped", cause)]
 
 
 async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:

@@ -22,7 +22,7 @@ async def remove(writer: Writer, policy: Policy) -> list[Finding]:
     host, state = writer.host, writer.state
     units = await host.manager.units_matching(["*.slice"])
     kubelet_pid = await host.kubelet_pid()
-    findings = await _unaccounted(writer, units, policy) if state.damaged else []
+    findings: list[Finding] = []
 
     async def take_away(name: str) -> None:
         unit = units.get(name, Unit(name))
@@ -42,9 +42,11 @@ async def remove(writer: Writer, policy: Policy) -> list[Finding]:
     deepest_first = sorted(names, key=lambda name: (-name.count("-"), name))
     for _, level in itertools.groupby(deepest_first, key=lambda name: name.count("-")):
         await for_each(list(level), take_away)
-    if state.damaged and not writer.dry_run:
-        state.damaged = False
-        state.save()
+    if state.damaged:
+        findings += await _unaccounted(writer, units, policy)
+        if not writer.dry_run:
+            state.damaged = False
+            state.save()
     return findings
 
 
@@ -58,9 +60,9 @@ def _is_ours(name: str, units: Mapping[str, Unit]) -> bool:
 
 async def _unaccounted(writer: Writer, units: Mapping[str, Unit], policy: Policy) -> list[Finding]:
     """Limits on slices that kubeslice may have adopted, of which the damaged state file no longer tells."""
-    findings = writer.state.findings()
+    findings = []
     candidates = {"system.slice", policy.kubepods.unit, *(each.slice.unit for each in policy.reservations)}
-    for name in sorted(candidates.intersection(units).difference(writer.state.earlier)):
+    for name in sorted(candidates.intersection(units)):
         if units[name].ours:
             continue
         properties = await writer.host.manager.slice_properties(name)

@@ -62,15 +62,15 @@ class State:
     def _load(self) -> None:
         try:
             document = json.loads(self.path.read_bytes())
-            version, records = document["version"], document["adopted"].items()
+            if document["version"] > VERSION:
+                cause = f"{self.path} has format {document['version']}, which a newer kubeslice wrote"
+                raise RefusedError(error("state-too-new", cause, "use that kubeslice, or reboot"))
+            records = document["adopted"].items()
         except FileNotFoundError:
             return
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             self.damaged = True
             return
-        if isinstance(version, int) and version > VERSION:
-            cause = f"{self.path} has format {version}, which a newer kubeslice wrote"
-            raise RefusedError(error("state-too-new", cause, "use that kubeslice, or reboot"))
         self.earlier = {unit: record for unit, record in records if _is_whole(unit, record)}
         self.damaged = bool(document.get("damaged")) or len(self.earlier) < len(records)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import error
 from kubeslice.model.changes import MEMORY_NODES, Unit
-from kubeslice.model.limits import ACCOUNTING, LIMITS, Value
-from kubeslice.model.scalars import parse_cpu_list, show_cpu_list
+from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, Value
+from kubeslice.model.scalars import numbers_in, parse_cpu_list, show_cpu_list
 from kubeslice.systemd.bus import Bus, CallError
 from kubeslice.systemd.connection import MANAGER, MANAGER_PATH, SYSTEMD, Call
 from kubeslice.systemd.library import Variant
@@ -109,22 +108,20 @@ def _object_path(unit: str) -> str:
 
 
 def _encode(properties: Mapping[str, Value]) -> list[list[Any]]:
-    return [_property(name, value) for name, value in properties.items()]
+    return [[name, _variant(name, value)] for name, value in properties.items()]
 
 
-@functools.lru_cache(maxsize=256)
-def _property(name: str, value: Value) -> list[Any]:
+def _variant(name: str, value: Value) -> Variant:
     if name in _BIT_MASKS:
         mask = sum(1 << number for number in parse_cpu_list(str(value or "")))
-        return [name, Variant("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))]
+        return Variant("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))
     if name not in LIMITS:
-        return [name, Variant("s" if isinstance(value, str) else "b", value)]
+        return Variant("s" if isinstance(value, str) else "b", value)
     # Beyond 64 bits a limit is as good as none, and systemd could not be sent it.
-    return [name, Variant("t", LIMITS[name].unset if value is None else min(int(value), 2**64 - 1))]
+    return Variant("t", LIMITS[name].unset if value is None else min(int(value), INFINITY))
 
 
 def _decode(name: str, value: Any) -> Value:
     if name in _BIT_MASKS:
-        mask = int.from_bytes(value, "little")
-        return show_cpu_list(number for number in range(mask.bit_length()) if mask >> number & 1) or None
+        return show_cpu_list(numbers_in(int.from_bytes(value, "little"))) or None
     return None if name in LIMITS and value == LIMITS[name].unset else value

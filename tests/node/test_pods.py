@@ -1,0 +1,270 @@
+import asyncio
+
+import pytest
+
+import kubeslice
+from kubeslice import NodeConfig
+
+from ..helpers import CAPACITY, MI, burstable, codes, eventually, guaranteed, is_running, manifest, planned
+
+TIER = "kubepods-burstable.slice"
+
+
+def unit(uid):
+    return f"kubepods-burstable-pod{uid}.slice"
+
+
+def connect(config=None):
+    return kubeslice.connect(config or NodeConfig(), capacity=CAPACITY)
+
+
+async def test_ensure_pod_returns_the_kubelets_cgroup_parent(systemd, node):
+    pod = await node.ensure_pod(burstable("a-1", cpu="300m"))
+    assert pod.cgroup_parent == "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_1.slice"
+    assert str(systemd.cgroup(pod.unit)).endswith(pod.cgroup_parent)
+    assert (
+        systemd.get_unit(pod.unit, "Description")
+        == b"kubeslice v1 pod default/pod-a-1 cpu=300m memory=67108864"
+    )
+    assert await node.list_pods() == [pod]
+    systemd.assert_matches(planned(pods=[burstable("a-1", cpu="300m")]))
+
+
+async def test_ensure_pod_makes_the_tree_that_it_needs(systemd):
+    config = NodeConfig(cgroup_root="/agent")
+    async with connect(config) as node:
+        await node.ensure_pod(guaranteed("g"))
+    systemd.assert_matches(planned(config, [guaranteed("g")]), without=["podruntime.slice"])
+
+
+async def test_the_tier_grows_before_the_pod_and_shrinks_after_it(node, traffic):
+    for _ in range(2):
+        await node.ensure_pod(burstable("a", cpu="1"))
+    for _ in range(2):
+        await node.remove_pod("a")
+    assert traffic.writes == [
+        ("SetUnitProperties", TIER),
+        ("StartTransientUnit", unit("a")),
+        ("StopUnit", unit("a")),
+        ("SetUnitProperties", TIER),
+    ]
+
+
+async def test_a_burst_costs_one_tier_update(systemd, node, traffic):
+    pods = [burstable(str(number)) for number in range(50)]
+    await asyncio.gather(*map(node.ensure_pod, pods + pods))
+    assert traffic.writes.count(("SetUnitProperties", TIER)) == 1
+    assert len(traffic.writes) == 51
+    systemd.assert_matches(planned(pods=pods))
+
+
+async def test_calls_for_one_pod_keep_their_order(systemd, node):
+    last = burstable("a", cpu="3")
+    await asyncio.gather(node.ensure_pod(guaranteed("a")), node.remove_pod("a"), node.ensure_pod(last))
+    systemd.assert_matches(planned(pods=[last]))
+
+
+async def test_a_cancelled_caller_does_not_fail_the_others(systemd, node, traffic):
+    pods = [burstable(uid) for uid in "abc"]
+    first, *others = (asyncio.ensure_future(node.ensure_pod(pod)) for pod in pods)
+    traffic.before_write(2, first.cancel)
+    await asyncio.gather(*others)
+    assert first.cancelled()
+    systemd.assert_matches(planned(pods=pods))
+
+
+async def test_a_resize_raises_first_and_lowers_later(systemd, node):
+    before, after = burstable("a", "2", "64Mi", "128Mi"), burstable("a", "500m", "64Mi", "256Mi")
+    await node.ensure_pod(before)
+    await node.ensure_pod(after, raise_only=True)
+    await node.apply(pods=[after])  # a reconcile in between must not lower it either
+    assert systemd.limits(unit("a")) == {"CPUWeight": 79, "MemoryMax": 256 * MI}
+    assert systemd.limits(TIER) == {"CPUWeight": 79}
+    await node.ensure_pod(after)
+    systemd.assert_matches(planned(pods=[after]))
+
+
+async def test_the_first_half_of_a_resize_adds_no_limit_where_there_was_none(systemd, node):
+    await node.ensure_pod(manifest("a", {"cpu": "1"}))
+    await node.ensure_pod(manifest("a", {"cpu": "1"}, {"cpu": "2", "memory": "1Gi"}), raise_only=True)
+    assert systemd.limits(unit("a")) == {"CPUWeight": 39}
+
+
+async def test_a_change_of_class_is_refused(systemd, node):
+    await node.ensure_pod(burstable("a"))
+    with pytest.raises(
+        kubeslice.RefusedError, match="it is Burstable, and a resize cannot make it Guaranteed"
+    ):
+        await node.ensure_pod(guaranteed("a"))
+    systemd.assert_matches(planned(pods=[burstable("a")]))
+
+
+async def test_qos_reserved_and_tiered_reservation_follow_the_pods(systemd):
+    gates = {"QOSReserved": True, "MemoryQoS": True}
+    config = NodeConfig(
+        qos_reserved={"memory": "50%"}, memory_reservation_policy="TieredReservation", feature_gates=gates
+    )
+    async with connect(config) as node:
+        await node.ensure_pod(guaranteed("g", memory="2Gi"))
+        await node.ensure_pod(burstable("b", memory="1Gi", memory_limit="2Gi"))
+        assert systemd.limits("kubepods-besteffort.slice")["MemoryMax"] == 14848 * MI
+        assert systemd.limits("kubepods.slice")["MemoryMin"] == 3072 * MI
+        await node.remove_pod("g")
+        assert systemd.limits(TIER) == {"CPUWeight": 4, "MemoryLow": 1024 * MI, "MemoryMax": 16384 * MI}
+
+
+async def test_orphans_are_reported_and_pruned_only_on_request(systemd, node):
+    await node.sync_pods([burstable(uid, cpu="1") for uid in ("kept", "idle", "busy")])
+    process = systemd.attach(unit("busy"))
+    pods = [burstable("kept", cpu="1")]
+
+    report = await node.sync_pods(pods)
+    assert {pod.uid for pod in report.orphans} == {"idle", "busy"}
+    systemd.assert_matches(planned(pods=pods), besides=[unit("idle"), unit("busy")])
+
+    report = await node.sync_pods(pods, prune=True)
+    assert [pod.uid for pod in report.orphans] == [failure.subject for failure in report.failures] == ["busy"]
+    assert f"{process.pid} (sleep 600)" in report.failures[0].message
+
+    assert not (await node.sync_pods(pods, prune=True, stop=True)).orphans
+    assert process.wait() == -15
+    systemd.assert_matches(planned(pods=pods))
+
+
+async def test_pruning_against_an_empty_list_needs_consent(systemd, node):
+    await node.ensure_pod(burstable("a"))
+    with pytest.raises(kubeslice.InputError, match="allow_empty"):
+        await node.sync_pods([], prune=True)
+    assert unit("a") in systemd.slices()
+    await node.sync_pods([], prune=True, allow_empty=True)
+    systemd.assert_matches(planned())
+
+
+async def test_a_pod_whose_manifest_went_bad_is_not_pruned(systemd, node):
+    await node.sync_pods([burstable("a"), burstable("b")])
+    assert not (await node.sync_pods([burstable("a", memory="1GB"), burstable("b")], prune=True)).orphans
+    assert "prune-skipped" in codes((await node.sync_pods(["junk", burstable("b")], prune=True)).findings)
+    assert unit("a") in systemd.slices()
+
+
+async def test_an_occupied_slice_is_removed_only_when_told_to_stop_it(systemd, node):
+    await node.ensure_pod(burstable("a"))
+    stubborn = systemd.attach(unit("a"), "trap '' TERM; exec sleep 600")
+    service = systemd.run_service("app.service", unit("a"))
+    with pytest.raises(kubeslice.RefusedError, match=str(stubborn.pid)):
+        await node.remove_pod("a")
+    await node.remove_pod("a", stop=True, grace_seconds=0.1)
+    assert stubborn.wait() == -9
+    assert not is_running(service)
+    systemd.assert_matches(planned())
+
+
+async def test_bad_pods_do_not_fail_the_others(systemd, node):
+    systemd.add_file(unit("refused"), "[Unit]\nRefuseManualStart=yes\n")
+    good = [burstable(str(number)) for number in range(20)]
+    report = await node.sync_pods(
+        [burstable("typo", memory="100mb"), *good, burstable("refused"), burstable("a_b")]
+    )
+    assert {failure.subject for failure in report.failures} >= {"typo", "refused"}
+    assert len(report.failures) == 3
+    systemd.assert_matches(planned(pods=good))
+
+
+async def test_a_restarted_agent_rebuilds_its_view_from_the_units(systemd, node, traffic):
+    pods = [burstable("a", cpu="1001m"), burstable("b", cpu="333m")]
+    await node.sync_pods(pods)
+    systemd.systemctl("daemon-reload")
+    traffic.calls.clear()
+    async with connect() as restarted:
+        assert not (await restarted.sync_pods(pods)).changed
+    assert traffic.writes == []
+    async with connect() as restarted:
+        await restarted.ensure_pod(burstable("c", cpu="2"))
+    await node.ensure_pod(burstable("d", cpu="1"))  # the first agent notices that another has written
+    systemd.assert_matches(planned(pods=[*pods, burstable("c", cpu="2"), burstable("d", cpu="1")]))
+
+
+async def test_tiers_wait_for_a_full_sync_while_a_slice_is_undescribed(systemd, node):
+    systemd.systemctl("start", unit("foreign"))
+    pods = [burstable("a", cpu="1"), burstable("foreign", cpu="1")]
+    await node.ensure_pod(pods[0])
+    assert systemd.limits(TIER) == {"CPUWeight": 1}
+    await node.sync_pods(pods)
+    systemd.assert_matches(planned(pods=pods))
+    assert [pod.name for pod in await node.list_pods()] == ["pod-a", "pod-foreign"]
+
+
+@pytest.mark.parametrize("name", ["100%n", "a\nMemoryMax=1", "ends\\", 'q"uote d', "ünï/+2B"])
+async def test_a_name_stays_text_in_the_unit_file(systemd, node, name):
+    pod = burstable("a")
+    pod["metadata"]["name"] = name
+    await node.ensure_pod(pod)
+    systemd.systemctl("daemon-reload")
+    assert [each.name for each in await node.list_pods()] == [name]
+    systemd.assert_matches(planned(pods=[pod]))
+
+
+async def test_the_pod_api_refuses_without_a_pod_tree_and_beside_a_kubelet(systemd, traffic):
+    async with connect(NodeConfig(cgroups_per_qos=False, enforce_node_allocatable=[])) as node:
+        with pytest.raises(kubeslice.InputError, match="cgroupsPerQOS is false"):
+            await node.ensure_pod(burstable("a"))
+    systemd.run_service("kubelet.service", "system.slice")
+    async with connect() as node:
+        for call in (node.ensure_pod(burstable("a")), node.sync_pods([]), node.remove_pod("a", stop=True)):
+            with pytest.raises(kubeslice.RefusedError, match="a kubelet is running"):
+                await call
+    assert traffic.writes == []
+
+
+async def test_reconciling_repairs_what_was_done_behind_the_agents_back(systemd, node, caplog):
+    pods = [burstable("a"), burstable("b")]
+    await node.sync_pods(pods)
+    systemd.systemctl("stop", unit("a"))
+    systemd.systemctl("set-property", "--runtime", unit("b"), "MemoryMax=1G", "TasksMax=9")
+    systemd.systemctl("set-property", "--runtime", "kubepods.slice", "CPUWeight=3")
+    rounds = []
+
+    async def active_pods():
+        rounds.append(None)
+        if len(rounds) == 1:
+            raise OSError("the source is down")
+        return pods
+
+    node.start_reconciling(active_pods, interval=0.01)
+    await eventually(lambda: len(rounds) > 2)
+    systemd.assert_matches(planned(pods=pods))
+    assert "the source is down" in caplog.text
+
+
+async def test_reconciling_does_not_undo_calls_made_while_it_fetched_its_list(systemd, node):
+    await node.sync_pods([burstable("stays"), burstable("goes")])
+    rounds = []
+
+    async def active_pods():
+        rounds.append(None)
+        if len(rounds) > 1:
+            await asyncio.Event().wait()
+        await asyncio.gather(node.ensure_pod(burstable("new")), node.remove_pod("goes"))
+        return [burstable("stays"), burstable("goes")]
+
+    node.start_reconciling(active_pods, interval=0.01, prune=True)
+    await eventually(lambda: len(rounds) > 1)
+    systemd.assert_matches(planned(pods=[burstable("stays"), burstable("new")]))
+
+
+async def test_a_thousand_pods_sync_and_then_cost_nothing_more(systemd, node, traffic):
+    async def calls_of_one_more(uid):
+        traffic.calls.clear()
+        await node.ensure_pod(burstable(uid, cpu="1"))
+        await node.remove_pod(uid)
+        return [call.member for call in traffic.calls]
+
+    pods = [burstable(str(number), cpu="5m") for number in range(1000)]
+    await node.sync_pods(pods[:10])
+    at_ten = await calls_of_one_more("x")
+    assert not (await node.sync_pods(pods)).failures
+    assert len(systemd.slices()) == 1005
+    assert await calls_of_one_more("y") == at_ten
+    traffic.calls.clear()
+    assert not (await node.sync_pods(pods)).changed
+    assert [call.member for call in traffic.calls] == ["ListUnitsByPatterns"]

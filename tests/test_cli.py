@@ -1,0 +1,202 @@
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kubeslice
+
+from .helpers import CAPACITY_FLAG, GI, MI, burstable, cli, cli_json, planned
+
+EXAMPLE = Path(__file__).parent.parent / "examples/kubelet.yaml"
+KOPS = Path(__file__).parent / "recordings/kops/kubelet.yaml"
+SHAPE = (CAPACITY_FLAG, "--cgroup-version=2")
+KUBESLICE = [sys.executable, "-m", "kubeslice"]
+
+
+def test_plan_as_json():
+    result = cli_json("plan", "--config", EXAMPLE, *SHAPE)
+    assert (result["version"], result["files"]) == (1, [str(EXAMPLE)])
+    assert result["slices"][2] == {
+        "unit": "kubepods.slice",
+        "path": "/kubepods.slice",
+        "properties": {
+            **dict.fromkeys(("CPUAccounting", "MemoryAccounting", "TasksAccounting"), True),
+            "CPUWeight": 301,
+            "MemoryMax": 15616 * MI,
+            "TasksMax": 59000,
+        },
+    }
+    assert result["allocatable"] == {
+        "cpu_millis": 7700,
+        "memory_bytes": 15516 * MI,
+        "pids": 59000,
+        "pods": 110,
+        "hugepages": {},
+    }
+
+
+def test_plan_as_text():
+    result = cli("plan", "--config", KOPS, *SHAPE)
+    lines = [line.split() for line in result.stdout.splitlines()]
+    assert ["-", "kube-reserved", "750m", "1.3Gi"] in lines
+    assert ["=", "allocatable", "7", "13.24Gi", "60000"] in lines
+    assert ["├─", "kubepods.slice", "274", "66%", "13.97Gi", "60000"] in lines
+    assert "warning: enforcing system-reserved gives system.slice a CPUWeight of 10" in result.stderr
+
+
+def test_flags_beat_the_file_and_explain_says_so():
+    flags = ("--kube_reserved", "memory=2Gi", "--cpu-cfs-quota=false", "--cgroups-per-qos")
+    result = cli_json("plan", "--config", EXAMPLE, *flags, "--explain", *SHAPE)
+    settings = {row["key"]: (row["value"], row["origin"]) for row in result["settings"]}
+    assert settings["kubeReserved.memory"] == ("2Gi", "--kube-reserved")
+    assert settings["systemReserved.cpu"] == ("100m", f"{EXAMPLE}:10")
+    assert (settings["cpuCFSQuota"][0], settings["maxPods"]) == ("false", ("110", "default"))
+    assert "kubeReserved.cpu" not in settings
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("--config", KOPS),
+        ("--config", KOPS, "--protect"),
+        ("--preset=eks", "--reserved-cpus=0-1", "--enforce-node-allocatable=", "--cgroup-root=/a"),
+    ],
+)
+def test_the_kubelet_drop_in_gives_the_same_plan(arguments):
+    dropin = cli("plan", *arguments, *SHAPE, "--kubelet-config").stdout
+    protect = [each for each in arguments if each == "--protect"]
+    again = json.loads(cli("plan", "--config=-", *protect, *SHAPE, "--output=json", stdin=dropin).stdout)
+    first = cli_json("plan", *arguments, *SHAPE)
+    assert (again["slices"], again["allocatable"]) == (first["slices"], first["allocatable"])
+    assert "protect-overridden" not in [finding["code"] for finding in again["findings"]]
+
+
+def test_every_fault_comes_in_one_message_and_nothing_changes(systemd, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text('kubeReserved:\n  cpu: "500"\n  memory: 1GB\nenforceNodeAllocatable: [pod]\n')
+    result = cli("apply", "--config", config, CAPACITY_FLAG)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert f"{config}:3: kubeReserved.memory: '1GB' has the unknown unit GB. Fix: write 1Gi" in result.stderr
+    assert "Fix: write pods" in result.stderr
+    assert "write 500m" in result.stderr
+    assert systemd.slices() == {"system.slice"}
+
+
+def test_keep_going_makes_the_slices_of_a_faulty_config_but_sets_no_limit(systemd):
+    flags = (f"--config={KOPS}", CAPACITY_FLAG, "--keep-going", "--kube-reserved=memory=256m")
+    assert cli("apply", *flags, "--cgroup-driver=cgroupfs").exit_code == 2
+    assert systemd.slices() == {"system.slice"}
+    result = cli("apply", *flags)
+    assert result.exit_code == 2
+    assert "write 256Mi" in result.stderr
+    assert {unit: systemd.limits(unit) for unit in systemd.slices()} == {
+        each.unit: {} for each in planned().slices
+    }
+
+
+def test_apply_and_remove(systemd, tmp_path):
+    pods = [burstable("a"), burstable("b")]
+    (tmp_path / "pods.json").write_text(json.dumps({"kind": "List", "items": pods}))
+    arguments = ("--config", KOPS, CAPACITY_FLAG, "--pods", tmp_path)
+    assert cli("apply", *arguments, "--dry-run").stdout.endswith("Would change 7 slices.\n")
+    result = cli_json("apply", *arguments, "--user")
+    assert {"unit": "system.slice", "property": "MemoryMax", "old": None, "new": 750 * MI} in result[
+        "changes"
+    ]
+    systemd.assert_matches(planned(kubeslice.load_config(KOPS), pods))
+    assert cli_json("apply", *arguments)["changed"] is False
+
+    assert "update   system.slice: CPUWeight 10 -> unset, MemoryMax 750Mi -> 1Gi" in (
+        cli("apply", *arguments, "--system-reserved=memory=1Gi").stdout
+    )
+    assert systemd.limits("system.slice") == {"MemoryMax": GI}
+    process = systemd.attach("kubepods-burstable-poda.slice")
+    assert cli("remove").exit_code == 1
+    process.kill()
+    process.wait()
+    assert cli("remove").exit_code == 0
+    assert systemd.slices() == {"system.slice"}
+
+
+def test_a_bad_pod_fails_the_run_but_not_the_other_pods(systemd):
+    pods = json.dumps([burstable("good"), burstable("bad", memory="1GB")])
+    result = cli("apply", "--config", EXAMPLE, "--pods=-", stdin=pods)
+    assert result.exit_code == 1
+    assert "pod-bad" in result.stderr
+    assert "kubepods-burstable-podgood.slice" in systemd.slices()
+
+
+def test_a_pods_name_cannot_steer_the_terminal():
+    pod = burstable("a")
+    pod["metadata"]["name"] = "x\x1b]0;y\x07\nz"
+    result = cli("plan", "--config", EXAMPLE, "--pods=-", *SHAPE, stdin=json.dumps(pod))
+    assert r"default/x\x1b]0;y\x07\nz" in result.stdout
+
+
+def one_error_line(monkeypatch, address):
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", address)
+    result = cli("apply", "--config", EXAMPLE)
+    assert (result.exit_code, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def test_no_bus(monkeypatch, tmp_path):
+    line = one_error_line(monkeypatch, f"unix:path={tmp_path}/bus")
+    assert f"cannot reach the bus at unix:path={tmp_path}/bus" in line
+    assert "--sandbox" in line
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(f"{tmp_path}/bus")
+        monkeypatch.setattr("kubeslice.systemd.bus._FIRST_CONTACT_SECONDS", 0.1)
+        assert "Connection refused" in one_error_line(monkeypatch, f"unix:path={tmp_path}/bus")
+    assert "names no Unix socket" in one_error_line(monkeypatch, "nonsense")
+
+
+def test_no_systemd_on_the_bus(monkeypatch, tmp_path):
+    rules = '<policy context="default"><allow send_destination="*"/><allow receive_sender="*"/></policy>'
+    (tmp_path / "conf").write_text(f"<busconfig><listen>unix:path={tmp_path}/bus</listen>{rules}</busconfig>")
+    command = ["dbus-daemon", f"--config-file={tmp_path}/conf", "--print-address"]
+    monkeypatch.setattr("kubeslice.systemd.bus._FIRST_CONTACT_SECONDS", 0.1)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as daemon:
+        try:
+            assert "systemd is not on the bus" in one_error_line(
+                monkeypatch, daemon.stdout.readline().strip()
+            )
+        finally:
+            daemon.kill()
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["plan", "--config", str(EXAMPLE)]])
+def test_offline_commands_do_not_load_a_dbus_library(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "kubeslice", *arguments]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "kubeslice.model.plan" in imported
+    assert "dbus_" not in imported
+
+
+def test_version_and_shell_completion():
+    assert cli("--version").stdout == f"kubeslice, version {kubeslice.__version__}\n"
+    words = {"_KUBESLICE_COMPLETE": "bash_complete", "COMP_WORDS": "kubeslice apply --dry", "COMP_CWORD": "2"}
+    completed = subprocess.run(KUBESLICE, env={**os.environ, **words}, capture_output=True, text=True)
+    assert completed.stdout == "plain,--dry-run\n"
+
+
+def test_slow_work_shows_progress_on_a_terminal(systemd):
+    screen, terminal = pty.openpty()
+    os.kill(systemd.sandbox.pid, signal.SIGSTOP)
+    with subprocess.Popen(
+        [*KUBESLICE, "apply", "--config", EXAMPLE], stdout=subprocess.DEVNULL, stderr=terminal
+    ) as run:
+        os.close(terminal)
+        try:
+            assert b"working with systemd" in os.read(screen, 100)
+        finally:
+            os.kill(systemd.sandbox.pid, signal.SIGCONT)
+    os.close(screen)
+    assert run.returncode == 0
