@@ -16,6 +16,7 @@ from kubeslice.model.policy import NodeConfig
 from kubeslice.model.pressure import PressureEvent
 from kubeslice.model.report import Change, Report
 from kubeslice.model.usage import Summary
+from kubeslice.node.checks import check
 from kubeslice.node.meter import eviction_order
 from kubeslice.node.node import Node, apply_sync, connect
 from kubeslice.node.planning import plan
@@ -38,6 +39,7 @@ __all__ = [
     "Summary",
     "UnavailableError",
     "apply_sync",
+    "check",
     "connect",
     "eviction_order",
     "load_config",
