@@ -29,11 +29,8 @@ async def reload(outcome: Outcome, address: str, *, dry_run: bool) -> list[str]:
         if not dry_run:
             if timer_runs and FileChange(f"{units.UNIT_DIR}/{units.TIMER}", "delete") in outcome.changes:
                 await manager.stop(units.TIMER)  # it would fail once its service is gone
-            # With no change, an earlier run may still have been cut short before its reload.
-            if outcome.changes or any(
-                [await manager.unit_property(name, "NeedDaemonReload") for name in loaded]
-            ):
-                await bus.call(Call("Reload", "", []))
+            if outcome.changes or any([await _is_behind(manager, name, outcome) for name in loaded]):
+                await bus.call(Call("Reload"))
         own = (await manager.own_property("ControlGroup")).rstrip("/")
         due = []
         for name in sorted(name for name, unit in loaded.items() if unit.active):
@@ -44,6 +41,16 @@ async def reload(outcome: Outcome, address: str, *, dry_run: bool) -> list[str]:
         return [*due, units.TIMER] if outcome.has_timer and not timer_runs else due
     finally:
         bus.close()
+
+
+async def _is_behind(manager: Manager, service: str, outcome: Outcome) -> bool:
+    """An earlier run may have been cut short before its reload."""
+    # NeedDaemonReload overlooks a drop-in whose folder is new.
+    has_ours = any(
+        path.endswith(units.DROP_IN) for path in await manager.unit_property(service, "DropInPaths")
+    )
+    is_placed = _slice_for(service, outcome.placed) is not None
+    return (is_placed and not has_ours) or await manager.unit_property(service, "NeedDaemonReload")
 
 
 def _slice_for(unit: str, slices: Mapping[str, SliceName | None]) -> SliceName | None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator
 
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.files import read
+from kubeslice.kernel.usage import read_oom_kills
 from kubeslice.model.limits import MEMORY_CAP, show_value
 from kubeslice.model.quantity import ceil_div
 from kubeslice.model.reservations import Reservation
@@ -46,7 +44,7 @@ def _check_reserved(scene: Scene, reservation: Reservation) -> Iterator[Finding]
             yield warning(
                 "reservation-too-small", f"{cause}, so pods are promised what is not there", fix, unit
             )
-    if kills := _oom_kills(cgroups, path):
+    if kills := sum(read_oom_kills(cgroups, path).values()):
         yield warning(
             "oom-killed",
             f"the kernel has killed {kills} process{'es' * (kills != 1)} in {unit} for lack of memory",
@@ -71,14 +69,3 @@ def _measures(cgroups: Cgroups, path: str) -> Iterator[tuple[str, str, int, int 
 def _near_cap(unit: str, name: str, use: int, cap: int) -> str:
     harm = "nothing there can fork" if name == "TasksMax" else "the kernel kills processes there"
     return f"{unit} uses {show_value(name, use)} of its {name} of {show_value(name, cap)}, at which {harm}"
-
-
-def _oom_kills(cgroups: Cgroups, path: str) -> int:
-    top = cgroups.directory("memory", path)
-    if cgroups.version == 2:
-        files = [f"{top}/memory.events"]
-    else:
-        # v1 counts a kill only in the victim's own cgroup.
-        files = [f"{directory}/memory.oom_control" for directory, _, _ in os.walk(top)]
-    counts = (re.search(r"^oom_kill (\d+)", read(file) or "", re.MULTILINE) for file in files)
-    return sum(int(count[1]) for count in counts if count)

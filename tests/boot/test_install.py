@@ -1,0 +1,306 @@
+"""`install` and `uninstall` on an image's folder."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kubeslice.config.inputs import Inputs
+
+from ..helpers import cli, cli_json
+
+CONFIG = "/var/lib/kubelet/config.yaml"
+UNITS = "etc/systemd/system"
+NESTED = "kubeReserved: {memory: 1Gi}\nkubeReservedCgroup: /kube.slice/kube-reserved.slice\n"
+DAEMONS = ["containerd", "crio", "docker", "kubelet"]
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = tmp_path / "image"
+    put(root, CONFIG, NESTED)
+    put(root, "/usr/bin/kubeslice", "")
+    return root
+
+
+def put(root, path, text):
+    place = root / path.lstrip("/")
+    place.parent.mkdir(parents=True, exist_ok=True)
+    place.write_text(text)
+    return place
+
+
+def install(root, *arguments):
+    return cli_json("install", "--root", root, "--executable=/usr/bin/kubeslice", *arguments)
+
+
+def snapshot(root):
+    return {
+        str(path.relative_to(root)): (path.lstat().st_ino, path.lstat().st_mtime_ns)
+        for path in root.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def record(root):
+    return json.loads((root / "etc/kubeslice/input.json").read_text())
+
+
+def drop_in(root, service):
+    return root / UNITS / f"{service}.service.d/50-kubeslice.conf"
+
+
+def codes(report):
+    return [finding["code"] for finding in report["findings"]]
+
+
+def test_it_writes_and_enables_the_units_for_the_configs_slice(root):
+    report = install(root, "--config", CONFIG, "--service=iscsid")
+
+    assert (report["changed"], report["findings"], report["restarts_due"]) == (True, [], [])
+    assert (
+        "\nExecStart=/usr/bin/kubeslice apply --keep-going\n"
+        in (root / UNITS / "kubeslice.service").read_text()
+    )
+    assert (
+        os.readlink(root / UNITS / "multi-user.target.wants/kubeslice.service")
+        == f"/{UNITS}/kubeslice.service"
+    )
+    for service in [*DAEMONS, "iscsid"]:
+        assert "\nSlice=kube-reserved.slice\n" in drop_in(root, service).read_text()
+    assert not list(root.rglob("*.timer"))
+
+
+def test_a_second_run_and_a_dry_run_touch_nothing(root):
+    before = snapshot(root)
+    planned = install(root, "--timer", "--dry-run")
+    assert snapshot(root) == before
+    assert install(root, "--timer")["changes"] == planned["changes"]
+
+    installed = snapshot(root)
+    assert install(root, "--timer")["changed"] is False
+    assert cli_json("uninstall", "--root", root, "--dry-run")["changed"] is True
+    assert snapshot(root) == installed
+
+
+def test_uninstall_leaves_the_image_as_it_was(root):
+    put(root, f"{UNITS}/kubelet.service.d/10-kubeadm.conf", "[Service]\n")
+    before = snapshot(root)
+    install(root, "--timer", "--service=ceph-osd@")
+
+    assert cli_json("uninstall", "--root", root)["changed"] is True
+    assert snapshot(root) == before
+    assert os.listdir(root / UNITS) == ["kubelet.service.d"]
+    assert cli_json("uninstall", "--root", root)["changed"] is False
+
+
+@pytest.mark.parametrize("typed", [CONFIG, "{root}" + CONFIG, "image" + CONFIG])
+def test_the_root_is_in_nothing_that_it_writes(root, typed, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    executable = f"--executable={root}/usr/bin/kubeslice"
+    report = cli_json("install", "--root=image", "--config", typed.format(root=root), executable)
+
+    assert report["files"] == [f"{root}{CONFIG}"]
+    assert record(root)["files"] == [CONFIG]
+    assert not [path for path in root.rglob("*") if path.is_file() and str(root) in path.read_text()]
+
+
+def test_boot_reads_the_files_anew_with_the_flags_given(root):
+    flags = ["--eviction-hard=memory.available<5%", "--protect", "--capacity=cpu=2"]
+    install(root, "--config", CONFIG, "--config-dir=/etc/kubelet.d", *flags)
+    (root / "etc/kubelet.d").mkdir()
+
+    assert Inputs().discovered(root) == Inputs(
+        files=(f"{root}{CONFIG}",),
+        config_dir=f"{root}/etc/kubelet.d",
+        flags=(("eviction-hard", "memory.available<5%"),),
+        capacity={"cpu": "2"},
+        protect=True,
+    )
+
+
+def test_a_config_that_does_not_exist_yet_is_recorded(root):
+    report = install(root, "--config=/var/lib/kubelet/later.yaml")
+    assert codes(report) == ["input-absent"]
+    assert record(root)["files"] == ["/var/lib/kubelet/later.yaml"]
+    assert "\nSlice=podruntime.slice\n" in drop_in(root, "kubelet").read_text()
+
+
+def test_a_config_outside_the_image_is_read_with_a_warning(root, tmp_path):
+    outside = put(tmp_path, "kubelet.yaml", "kubeReservedCgroup: /other.slice\n")
+    assert codes(install(root, "--config", outside)) == ["input-outside-root"]
+    assert "\nSlice=other.slice\n" in drop_in(root, "kubelet").read_text()
+
+    put(root, str(outside), outside.read_text())
+    assert codes(install(root, "--config", outside)) == []
+
+
+def test_an_image_is_not_held_against_the_build_machines_capacity(root):
+    put(root, CONFIG, 'kubeReserved: {cpu: "9000", memory: 900Ti}\nreservedSystemCPUs: "5000"\n')
+    assert install(root, "--config", CONFIG, "--preset=gke")["changed"] is True
+
+
+def test_without_config_it_adds_to_the_installation_and_with_it_starts_afresh(root):
+    install(root, "--config", CONFIG, "--config=/later.env", "--max-pods=50", "--service=iscsid", "--timer")
+    put(root, CONFIG, "kubeReservedCgroup: /moved.slice\n")
+
+    report = install(root, "--pod-max-pids=9")
+    assert {change["action"] for change in report["changes"]} == {"update"}
+    assert record(root)["files"] == [CONFIG, "/later.env"]
+    assert record(root)["flags"] == [["max-pods", "50"], ["pod-max-pids", "9"]]
+    assert "\nSlice=moved.slice\n" in drop_in(root, "iscsid").read_text()
+
+    install(root, "--config", CONFIG)
+    assert record(root)["flags"] == []
+    assert not drop_in(root, "iscsid").parent.exists()
+    assert not list(root.rglob("kubeslice-check*"))
+
+
+def test_it_warns_of_a_kubelet_cgroup_that_the_move_makes_wrong(root):
+    assert "daemon-moved" in codes(install(root, "--kubelet-cgroups=/system.slice/kubelet.service"))
+
+
+def test_the_default_executable_is_this_kubeslice(root):
+    report = cli_json("install", "--root", root)
+    (start,) = (
+        line for line in (root / UNITS / "kubeslice.service").read_text().split("\n") if "Exec" in line
+    )
+    command = start.removeprefix("ExecStart=").replace("apply --keep-going", "--version")
+    assert subprocess.check_output(command, shell=True, text=True).startswith("kubeslice")
+    assert codes(report) == ["executable-missing"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "said"),
+    [
+        ("--kube-reserved=memory=1GB", "kubeReserved.memory"),
+        ("--capacity=memory=lots", "capacity memory"),
+        ("--config=-", "standard input"),
+        ("--service=../../passwd", "--service"),
+        ("--service=a\nExecStart=/bin/b", "--service"),
+        ("--service=docker.socket", "--service"),
+        ("--service=kubeslice", "--service"),
+        ("--service=", "--service"),
+        ("--executable=/opt/a\nb/kubeslice", "systemd cannot run"),
+        ('--executable=/opt/"$a/kubeslice', "systemd cannot run"),
+    ],
+)
+def test_bad_input_writes_nothing(root, argument, said):
+    result = cli("install", "--root", root, argument)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert said in result.stderr
+    assert not (root / "etc").exists()
+
+
+def test_an_empty_root_is_not_taken_for_this_machine():
+    result = cli("install", "--dry-run", "--root=")
+    assert result.exit_code == 2
+    assert "--root" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        f"{UNITS}/kubeslice.service",
+        f"{UNITS}/kubelet.service.d/50-kubeslice.conf",
+        "etc/kubeslice/input.json",
+    ],
+)
+def test_someone_elses_file_is_neither_replaced_nor_deleted(root, path):
+    put(root, path, "# mine\n")
+    before = snapshot(root)
+
+    result = cli("install", "--root", root, "--config", CONFIG)
+    assert result.exit_code == 1
+    assert f"{root}/{path} is in the way" in result.stderr
+    assert codes(cli_json("uninstall", "--root", root)) == ["foreign-file"]
+    assert snapshot(root) == before
+
+
+def test_a_masked_unit_and_its_link_stay(root):
+    install(root)
+    unit = root / UNITS / "kubeslice.service"
+    unit.unlink()
+    unit.symlink_to(os.devnull)
+
+    assert cli("install", "--root", root).exit_code == 1
+    cli_json("uninstall", "--root", root)
+    assert os.readlink(unit) == os.devnull
+    assert (root / UNITS / "multi-user.target.wants/kubeslice.service").is_symlink()
+
+
+def test_no_link_leads_it_out_of_the_image(root, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (root / "etc").symlink_to(tmp_path / "outside")
+    result = cli("install", "--root", root)
+    assert result.exit_code == 1
+    assert "a symbolic link leads" in result.stderr
+    assert os.listdir(tmp_path / "outside") == []
+
+
+def test_a_write_that_fails_changes_no_file(root):
+    install(root)
+    before = snapshot(root)
+
+    def only_the_record_fits():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))
+
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "kubeslice",
+        "install",
+        f"--root={root}",
+        "--max-pods=5",
+        "--timer",
+    ]
+    result = subprocess.run(command, preexec_fn=only_the_record_fits, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert f"cannot write {root}/{UNITS}/kubeslice.service" in result.stderr
+    assert snapshot(root) == before
+
+
+def test_anyone_may_read_what_it_writes_whatever_the_umask(root):
+    earlier = os.umask(0o077)
+    try:
+        install(root)
+    finally:
+        os.umask(earlier)
+    modes = {path.stat().st_mode & 0o777 for path in (root / "etc").rglob("*") if not path.is_symlink()}
+    assert modes == {0o755, 0o644}
+
+
+def test_systemd_accepts_every_unit_and_finds_no_cycle(tmp_path):
+    program = put(tmp_path, "100% odd/kubeslice", "")
+    program.chmod(0o755)
+    cli_json("install", "--root", tmp_path / "image", "--timer", "--service=early", "--executable", program)
+    folder = tmp_path / "image" / UNITS
+    for name in DAEMONS:
+        put(folder, f"{name}.service", "[Service]\nExecStart=/bin/true\n")
+    early = "[Unit]\nDefaultDependencies=no\nBefore=sysinit.target\n[Service]\nExecStart=/bin/true\n"
+    put(folder, "early.service", early)
+    (folder / "sysinit.target.wants").mkdir()
+    (folder / "sysinit.target.wants/early.service").symlink_to("../early.service")
+
+    files = [path for path in folder.iterdir() if path.is_file()]
+    result = subprocess.run(["systemd-analyze", "verify", *files], capture_output=True, text=True)
+    assert (result.returncode, result.stdout + result.stderr, len(files)) == (0, "", 8)
+
+
+def test_the_shipped_files_are_what_it_writes(root):
+    install(root, "--timer", "--kube-reserved-cgroup=/podruntime.slice")
+    shipped = list((Path(__file__).parents[2] / "units").iterdir())
+    assert len(shipped) == 4
+    for source in shipped:
+        written = next(path for path in (root / UNITS).rglob(source.name) if not path.is_symlink())
+        assert written.read_text().partition("\n")[2].replace("/usr/bin/", "") == source.read_text()
+
+
+def test_help_loads_no_bus_library():
+    script = "import sys, kubeslice.cli.check, kubeslice.cli.install; print(*sys.modules)"
+    assert "dbus" not in subprocess.check_output([sys.executable, "-c", script], text=True)

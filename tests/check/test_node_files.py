@@ -1,0 +1,134 @@
+"""The next boot and the runtime's driver, on a node in a folder."""
+
+import pytest
+
+from kubeslice import NodeConfig
+from kubeslice.node.checks import runtime_configs
+
+from .node import CONFIG, ENFORCED
+
+RUNC = '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]\n'
+CONTAINERD = "/etc/containerd/config.toml"
+ONESHOT = "[Unit]\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart={}\n"
+
+
+def test_each_gap_in_the_installation_is_closed_by_installing(node):
+    def assert_install_clears(code, said):
+        (finding,) = node.found(code)
+        assert said in finding.message
+        assert "`kubeslice install`" in finding.fix
+        node.install()
+        assert not node.found(code)
+
+    assert_install_clears("boot-not-installed", "nothing starts kubeslice.service")
+    (node.root / "etc/systemd/system/kubelet.service.d/50-kubeslice.conf").unlink()
+    assert_install_clears("boot-not-installed", "is gone for kubelet.service")
+    node.put(CONFIG, ENFORCED.replace("podruntime", "other"))
+    assert_install_clears(
+        "boot-slice-stale", "name podruntime.slice, but the kube-reserved slice is now other"
+    )
+    node.install("--executable=/old venv/kubeslice")
+    assert_install_clears("executable-missing", "runs /old venv/kubeslice")
+
+
+def test_boot_reads_another_config_than_the_one_checked(node):
+    node.install()
+    config = NodeConfig(kube_reserved={"memory": "2Gi"})
+    (finding,) = node.found("boot-input-differs", config)
+    assert "other values for podruntime.slice, kubepods.slice" in finding.message
+    node.put("/other.yaml", "kubeReserved: {memory: 2Gi}\n")
+    node.install("--config=/other.yaml")
+    assert not node.found("boot-input-differs", config)
+
+
+def test_a_boot_unit_that_failed(node):
+    node.install()
+    node.systemd.add_file("kubeslice.service", ONESHOT.format("/bin/false"))
+    node.systemd.systemctl("start", "kubeslice", check=False)
+    (finding,) = node.found("boot-unit-failed")
+    assert "systemctl start kubeslice.service" in finding.fix
+    node.systemd.add_file("kubeslice.service", ONESHOT.format("/bin/true"))
+    node.systemd.systemctl("start", "kubeslice")
+    assert not node.found("boot-unit-failed")
+
+
+def test_a_drop_in_that_takes_a_daemon_elsewhere_is_named(node):
+    node.install()
+    rival = node.systemd.add_file("kubelet.service.d/override.conf", "[Service]\nSlice=other.slice\n")
+    node.systemd.run_service("kubelet.service", "podruntime.slice")
+    (finding,) = node.found("daemon-outside-slice")
+    assert f"{rival}:2 sets Slice=other.slice: delete that line" in finding.fix
+
+
+def test_containerd_on_cgroupfs_by_its_config_and_by_its_containers(node):
+    node.systemd.add_file("containerd.service", ONESHOT.format("/bin/true --config=/etc/own.toml"))
+    assert [each.severity for each in node.found("runtime-cgroupfs")] == ["warning"]
+    file = node.put("/etc/own.toml", f"{RUNC}SystemdCgroup = false\n")
+    (finding,) = node.found("runtime-cgroupfs")
+    assert (finding.severity, finding.message.partition(": ")[0]) == ("error", f"{file}:2")
+    file.write_text(f"{RUNC}SystemdCgroup = true\n")
+    assert not node.found("runtime-cgroupfs")
+
+    node.put("/sys/fs/cgroup/init.scope/cgroup.procs", str(node.systemd.sandbox.pid))
+    stray = node.root / "sys/fs/cgroup/kubepods-podabc.slice:cri-containerd:123"
+    stray.mkdir()
+    assert stray.name in node.found("runtime-cgroupfs")[0].message
+    stray.rmdir()
+    assert not node.found("runtime-cgroupfs")
+
+    file.write_bytes(b"\0" * 9)
+    assert any("the driver of containerd" in each.message for each in node.found("checks-left-out"))
+
+
+def put(root, files):
+    for path, text in files.items():
+        (root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+        (root / path.lstrip("/")).write_bytes(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (f"{RUNC}  SystemdCgroup=true # not false\r\n", None),
+        (f"{RUNC}# SystemdCgroup = true\n", "unset"),
+        (
+            "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]\nSystemdCgroup=true",
+            None,
+        ),
+        ('[x.runtimes.runc]\noptions = { BinaryName = "a#]", SystemdCgroup = true }\n', None),
+        ("[x.runtimes]\nrunc.options.SystemdCgroup = false\n", "off"),
+        ("[x.runtimes.runc]\nSystemdCgroup = true\n", "unset"),
+        (f"{RUNC}SystemdCgroup = false\n[x.runtimes.nvidia.options]\nSystemdCgroup = true\n", "off"),
+        (
+            f'[x.containerd]\ndefault_runtime_name = "crun"\n{RUNC}SystemdCgroup = false\n'
+            "[x.runtimes.crun.options]\nSystemdCgroup = true\n",
+            None,
+        ),
+        (
+            f'a = [\n  ["b"],\n  {{c = 1}},\n]\nd = """\n[e]\n"""\n[[f]]\n{RUNC}SystemdCgroup = true\n',
+            None,
+        ),
+        (f'imports = [\n  "conf.d/*.toml",\n]\n{RUNC}SystemdCgroup = false\n', None),
+        ('disabled_plugins = ["zfs", "io.containerd.grpc.v1.cri"]\n', None),
+        ("]]} = = {[,\n", "unset"),
+    ],
+)
+def test_containerds_config(tmp_path, text, verdict):
+    put(tmp_path, {CONTAINERD: text, "/etc/containerd/conf.d/on.toml": f"{RUNC}SystemdCgroup = true\n"})
+    fault = runtime_configs.containerd(str(tmp_path))
+    assert (fault and ("off" if fault.is_explicit else "unset")) == verdict
+
+
+def test_crio_and_docker(tmp_path):
+    root, manager = str(tmp_path), '[crio.runtime]\ncgroup_manager = "{}"\n'
+    options = '{{"exec-opts": ["native.cgroupdriver={}"]}}'
+    assert (runtime_configs.crio(root), runtime_configs.docker(root)) == (None, None)
+
+    put(tmp_path, {"/etc/crio/crio.conf": manager.format("cgroupfs")})
+    put(tmp_path, {"/etc/docker/daemon.json": options.format("cgroupfs")})
+    assert "crio.conf:2" in runtime_configs.crio(root).cause
+    assert "daemon.json" in runtime_configs.docker(root).cause
+
+    put(tmp_path, {"/etc/crio/crio.conf.d/10-driver.conf": manager.format("systemd")})
+    put(tmp_path, {"/etc/docker/daemon.json": options.format("systemd")})
+    assert (runtime_configs.crio(root), runtime_configs.docker(root)) == (None, None)

@@ -1,0 +1,177 @@
+"""Faults in a private systemd's slices and services, each cleared by pasting its fix."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from kubeslice.config.inputs import Inputs
+from kubeslice.node.boot.installing import install, uninstall
+from kubeslice.node.boot.reloading import reload
+
+from ..helpers import CAPACITY_FLAG, cli, cli_json
+from .node import ENFORCED, follow
+
+
+@pytest.fixture
+def config(tmp_path):
+    file = tmp_path / "my config.yaml"
+    file.write_text(ENFORCED)
+    return ["--config", file, CAPACITY_FLAG]
+
+
+def faults(config, exit_code=0):
+    findings = cli_json("check", *config, exit_code=exit_code)["findings"]
+    return [each for each in findings if each["severity"] != "info"]
+
+
+def test_missing_slices_are_errors_only_where_the_kubelet_needs_them(systemd, config):
+    config.append("--cgroup-root=/node")
+    findings = faults(config, 3)
+    assert [(each["code"], each["severity"], each["subject"]) for each in findings] == [
+        ("slice-missing", "error", "podruntime.slice"),
+        ("slice-missing", "error", "node.slice"),
+        ("slice-missing", "warning", "node-kubepods.slice"),
+    ]
+    assert systemd.slices() == {"system.slice"}
+    assert not systemd.state_file.parent.exists()
+
+    follow(findings[0]["fix"], systemd)
+    assert faults(config) == []
+
+
+def test_a_directory_with_no_unit_behind_it(systemd, config):
+    (systemd.cgroup("-.slice") / "podruntime.slice").mkdir()
+    finding = faults(config, 3)[0]
+    assert finding["code"] == "slice-inactive"
+    follow(finding["fix"], systemd)
+    assert faults(config) == []
+
+
+def test_a_masked_slice_does_not_hide_the_other_findings(systemd, config):
+    mask = systemd.sandbox.unit_dir / "podruntime.slice"
+    mask.symlink_to("/dev/null")
+    systemd.systemctl("daemon-reload")
+    assert [each["code"] for each in faults(config, 3)] == ["unit-not-loaded", "slice-missing"]
+    mask.unlink()
+    systemd.systemctl("daemon-reload")
+    assert "unit-not-loaded" not in [each["code"] for each in faults(config, 3)]
+
+
+def test_drift_and_accounting(systemd, config):
+    cli("apply", *config)
+    systemd.systemctl("set-property", "--runtime", "podruntime.slice", "MemoryMax=2G", "TasksAccounting=no")
+    drift, accounting = faults(config, 3)
+    assert (drift["code"], accounting["code"]) == ("drift", "accounting-off")
+    assert drift["message"] == "podruntime.slice: MemoryMax should be 1Gi, systemd has 2Gi"
+    follow(drift["fix"], systemd)
+    assert faults(config) == []
+
+
+def test_a_faulty_config_is_not_compared_with_systemd(systemd, config):
+    cli("apply", *config)
+    findings = cli_json("check", *config, "--system-reserved=cpu=99", exit_code=3)["findings"]
+    assert "drift" not in [each["code"] for each in findings]
+    assert "not checked: drift, until the config's errors are corrected" in [
+        each["message"] for each in findings
+    ]
+
+
+def test_what_a_running_kubelet_owns_is_not_drift(systemd, config):
+    cli("apply", *config)
+    systemd.run_service(
+        "kubelet.service", "podruntime.slice", settings="CPUAccounting=yes\nMemoryAccounting=yes"
+    )
+    systemd.systemctl("set-property", "--runtime", "kubepods.slice", "MemoryMax=2G")
+    systemd.systemctl("set-property", "--runtime", "kubepods-burstable.slice", "CPUWeight=50")
+    assert faults(config) == []
+    assert "[kubelet-owns] kubepods.slice" in cli("check", *config).stdout
+
+    systemd.systemctl("stop", "kubelet")
+    assert [(each["code"], each["subject"]) for each in faults(config, 3)] == [("drift", "kubepods.slice")]
+
+
+def test_a_drop_in_is_named_before_the_reload_at_which_it_wins(systemd, config):
+    cli("apply", *config)
+    systemd.systemctl("set-property", "--runtime", "podruntime.slice", "MemoryMax=1G")
+    folder = systemd.sandbox.unit_dir / "podruntime.slice.d"
+    folder.mkdir()
+    (folder / "10-loses.conf").write_text("[Slice]\nMemoryMax=3G\n")
+    (folder / "60-agrees.conf").write_text("[Slice]\nCPUWeight=118\n# MemoryMax=4G\nTasksMax=infinity\n")
+    assert faults(config) == []
+
+    (folder / "override.conf").write_text("[Slice]\nMemoryMax = 2G\n")
+    (finding,) = faults(config)
+    assert finding["code"] == "drop-in-overrides"
+    assert finding["message"].startswith(f"{folder}/override.conf:2 sets MemoryMax=2G")
+    systemd.systemctl("daemon-reload")
+    assert systemd.limits("podruntime.slice")["MemoryMax"] == 2 * 2**30
+
+    (folder / "override.conf").write_text("[Slice]\n")
+    follow(finding["fix"], systemd)
+    assert faults(config) == []
+
+
+def test_drop_ins_for_a_prefix_and_for_all_slices_count_too(systemd, config):
+    cli("apply", *config)
+    for name in ("kubepods-.slice.d/a.conf", "slice.d/b.conf"):
+        (systemd.sandbox.unit_dir / name).parent.mkdir()
+    (systemd.sandbox.unit_dir / "kubepods-.slice.d/a.conf").write_text("[Slice]\nMemoryMax=50%\n")
+    (systemd.sandbox.unit_dir / "slice.d/b.conf").write_text("[Slice]\nTasksMax=60000\n")
+    assert sorted(each["subject"] for each in faults(config)) == [
+        "kubepods-besteffort.slice",
+        "kubepods-burstable.slice",
+        "podruntime.slice",
+    ]
+
+
+def test_a_daemon_outside_its_slice_and_without_accounting(systemd, config):
+    cli("apply", *config)
+    systemd.run_service("containerd.service", "system.slice", settings="MemoryAccounting=no")
+    outside, accounting = faults(config)
+    assert (outside["code"], accounting["code"]) == ("daemon-outside-slice", "accounting-off")
+    assert "runs in /system.slice/containerd.service" in outside["message"]
+
+    shipped = Path(__file__).parents[2] / "units/50-kubeslice.conf"
+    systemd.add_file(f"containerd.service.d/{shipped.name}", shipped.read_text())
+    (outside,) = faults(config)
+    follow(outside["fix"], systemd)
+    assert faults(config) == []
+
+
+def test_a_sandbox_says_which_checks_it_left_out(config):
+    findings = cli_json("check", "--sandbox", *config, exit_code=3)["findings"]
+    assert "the next boot" in " ".join(
+        each["message"] for each in findings if each["code"] == "checks-left-out"
+    )
+
+
+def test_install_reloads_and_lists_the_restarts_without_making_them(systemd, tmp_path):
+    systemd.add_file("store.service", "[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=/bin/sleep 600\n")
+    systemd.systemctl("start", "store")
+    pid = systemd.systemctl("show", "-p", "MainPID", "store")
+    (systemd.sandbox.unit_dir / "store.service.d").symlink_to(tmp_path / "etc/systemd/system/store.service.d")
+
+    def due(outcome):
+        return asyncio.run(reload(outcome, systemd.sandbox.address, dry_run=False))
+
+    def installed():
+        return install(Inputs(), tmp_path, is_image=True, services=["store"])
+
+    installed()  # cut short before its reload
+    assert due(installed()) == ["store.service"]
+    assert (
+        systemd.systemctl("show", "-p", "MainPID", "-p", "Slice", "store") == f"{pid}Slice=podruntime.slice\n"
+    )
+    systemd.systemctl("restart", "store")
+    assert due(installed()) == []
+    assert due(uninstall(tmp_path)) == ["store.service"]
+
+
+def test_no_start_limit_stops_the_boot_unit(systemd, tmp_path):
+    shipped = (Path(__file__).parents[2] / "units/kubeslice.service").read_text()
+    counting = shipped.replace("kubeslice apply --keep-going", f"mktemp {tmp_path}/run.XXXXXX")
+    systemd.add_file("kubeslice.service", counting.replace("[Unit]", "[Unit]\nDefaultDependencies=no"))
+    for _ in range(8):
+        systemd.systemctl("start", "kubeslice")
+    assert len(list(tmp_path.glob("run.*"))) == 8

@@ -1,0 +1,74 @@
+"""Steps that the boot tests share."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from .guest import Guest
+
+CONFIG = "/var/lib/kubelet/config.yaml"
+KOPS = """\
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+kubeReserved: {cpu: 750m, memory: 1.3Gi}
+kubeReservedCgroup: /podruntime.slice
+systemReserved: {cpu: 250m, memory: 750Mi}
+systemReservedCgroup: /system.slice
+evictionHard: {memory.available: 750Mi, nodefs.available: 10%, nodefs.inodesFree: 5%}
+enforceNodeAllocatable: [pods, system-reserved, kube-reserved]
+"""
+POD = """\
+apiVersion: v1
+kind: Pod
+metadata: {name: sleeper, namespace: default, uid: abc}
+spec:
+  hostNetwork: true
+  containers:
+  - name: main
+    image: localhost/busybox:test
+    imagePullPolicy: Never
+    command: [/bin/busybox, sleep, "98765"]
+    resources: {requests: {cpu: 100m, memory: 32Mi}}
+"""
+POD_SLICE = "kubepods-burstable-podabc.slice"
+
+
+def check(guest: Guest, user: str = "root") -> tuple[int, list[dict[str, str]]]:
+    result = guest.run("kubeslice check --output json", user=user, check=False)
+    assert result.returncode in (0, 3), result.stderr
+    return result.returncode, json.loads(result.stdout)["findings"]
+
+
+def show(guest: Guest, unit: str, name: str) -> str:
+    return guest.run(f"systemctl show --value --property {name} {unit}").stdout.strip()
+
+
+def cgroup_of(guest: Guest, service: str) -> str:
+    """Where the kernel counts the memory of the service's main process."""
+    text = guest.run(f"cat /proc/$(systemctl show --value --property MainPID {service})/cgroup").stdout
+    return re.findall(r"^(?:\d+:memory|0:):(.*)", text, re.MULTILINE)[0]
+
+
+def memory_cap(guest: Guest, path: str) -> int:
+    v1 = guest.kind.endswith("hybrid")
+    file = f"memory{path}/memory.limit_in_bytes" if v1 else f"{path}/memory.max"
+    return int(guest.run(f"cat /sys/fs/cgroup/{file}").stdout)
+
+
+def assert_kubelet_exits_as_check_says(guest: Guest, path: str) -> None:
+    status, findings = check(guest, user="alice")
+    (missing,) = (each for each in findings if (each["code"], each["severity"]) == ("slice-missing", "error"))
+    assert status == 3
+    assert f"{path} does not exist" in missing["message"]
+    assert "boot-not-installed" in [each["code"] for each in findings]
+
+    guest.run("systemctl enable --now kubelet")
+    last_words = guest.wait_until("journalctl -u kubelet | grep 'Failed to start ContainerManager'").stdout
+    assert "Failed to enforce" in last_words
+
+
+def wait_for_kubelet(guest: Guest) -> None:
+    """Until this run of the kubelet watches for evictions, which it does once it has enforced its limits."""
+    run = "_SYSTEMD_INVOCATION_ID=$(systemctl show --value --property InvocationID kubelet)"
+    guest.wait_until(f"sleep 2; journalctl {run} | grep -q 'Eviction manager: starting'", timeout=300)

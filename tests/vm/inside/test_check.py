@@ -1,0 +1,136 @@
+"""Each fault is brought about for real, and then cleared by the fix that `check` gives."""
+
+import asyncio
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kubeslice import NodeConfig, apply_sync, check
+
+from ...helpers import MI, cli, cli_json, wait_until
+from .machine import V2, hold_memory, kernel_file, start
+
+
+def sh(command):
+    return subprocess.run(command, shell=True, check=True, text=True, stdout=subprocess.PIPE).stdout.strip()
+
+
+def reserving(cgroup, memory="256Mi", enforce=("pods", "kube-reserved")):
+    return NodeConfig(
+        kube_reserved={"memory": memory}, kube_reserved_cgroup=cgroup, enforce_node_allocatable=enforce
+    )
+
+
+def found(code, config=None):
+    return [each for each in asyncio.run(check(config)) if each.code == code]
+
+
+def advised_memory(finding):
+    return re.search(r'kubeReserved.memory: "(\w+)"', finding.fix)[1]
+
+
+def test_a_top_level_slice_without_controllers_is_fatal_only_on_v1():
+    config = reserving("/top.slice")
+    sh("systemctl start top.slice")
+    (finding,) = found("controllers-missing", config)
+    assert finding.severity == ("warning" if V2 else "error")
+    assert "hugetlb" in finding.message
+    apply_sync(config)
+    assert not found("controllers-missing", config)
+
+
+def test_a_nested_slice_lacks_controllers_by_name():
+    config = reserving("/outer.slice/outer-inner.slice")
+    sh("systemctl start outer-inner.slice")
+    (finding,) = found("controllers-missing", config)
+    assert finding.severity == "error"
+    assert re.search("cpuset, hugetlb.*the kubelet will exit", finding.message)
+    apply_sync(config)
+    assert not found("controllers-missing", config)
+
+
+def test_a_write_behind_systemds_back_is_kernel_drift():
+    config = reserving("/drifting.slice")
+    apply_sync(config)
+    kernel_file("/drifting.slice", "memory.max").write_text(str(300 * MI))
+    (finding,) = found("kernel-drift", config)
+    assert "should be 256Mi, systemd has 256Mi, the kernel has 300Mi" in finding.message
+    apply_sync(config)
+    assert not found("kernel-drift", config)
+
+
+@pytest.mark.parametrize(
+    ("code", "memory", "enforce"),
+    [("near-cap", "45Mi", ["pods", "kube-reserved"]), ("reservation-too-small", "20Mi", ["pods"])],
+)
+def test_use_against_the_reservation(code, memory, enforce):
+    unit = f"{code.replace('-', '')}.slice"
+    config = reserving(f"/{unit}", memory, enforce)
+    apply_sync(config)
+    service = hold_memory(code, unit, f"/{unit}", 42)
+    (finding,) = found(code, config)
+
+    config = reserving(f"/{unit}", advised_memory(finding), enforce)
+    apply_sync(config)
+    assert not found(code, config)
+    sh(f"systemctl stop {service}")
+
+
+def test_an_oom_kill_is_reported_for_as_long_as_the_slice_lasts():
+    config = reserving("/killing.slice", "16Mi")
+    apply_sync(config)
+    start("victim", "killing.slice", "dd if=/dev/zero bs=40M count=1 | sleep 600")
+    (finding,) = wait_until(lambda: found("oom-killed", config))
+    assert "in killing.slice" in finding.message
+
+    sh("systemctl stop killing.slice")  # as a reboot would
+    config = reserving("/killing.slice", "64Mi")
+    apply_sync(config)
+    assert not found("oom-killed", config)
+
+
+def test_cgroup_v1_is_held_against_fail_cgroup_v1():
+    severities = [
+        [each.severity for each in found("cgroup-v1", NodeConfig(fail_cgroup_v1=fail))]
+        for fail in (True, None, False)
+    ]
+    assert severities == ([[], [], []] if V2 else [["error"], ["warning"], []])
+
+
+def test_install_on_a_live_node_and_uninstall():
+    service = Path("/etc/systemd/system/store@.service")
+    service.write_text("[Service]\nExecStart=/bin/sleep 600\n")
+    program = Path("/opt/100% odd/kubeslice")
+    program.parent.mkdir()
+    program.symlink_to("/usr/local/bin/kubeslice")
+    sh("systemctl start store@1")
+    pid = sh("systemctl show --value -p MainPID store@1")
+    install = [
+        "install",
+        "--kube-reserved=memory=1Gi",
+        "--service=store@",
+        "--timer",
+        "--executable",
+        program,
+    ]
+
+    first, second = cli_json(*install), cli_json(*install)
+    assert (first["changed"], second["changed"]) == (True, False)
+    assert first["restarts_due"] == second["restarts_due"] == ["store@1.service", "kubeslice-check.timer"]
+    assert sh("systemctl show --value -p MainPID -p Slice store@1").split() == [pid, "podruntime.slice"]
+    assert sh("systemctl is-enabled kubeslice.service kubeslice-check.timer").split() == ["enabled"] * 2
+    assert sh("systemd-analyze verify /etc/systemd/system/kubeslice* kubelet.service 2>&1") == ""
+    (finding,) = found("daemon-outside-slice")
+    assert finding.fix.endswith("systemctl restart store@1.service`")
+
+    sh(f"systemctl restart {' '.join(first['restarts_due'])} && systemctl start kubeslice kubeslice-check")
+    assert not found("daemon-outside-slice")
+    assert cli_json(*install)["restarts_due"] == []
+    assert cli("check").exit_code == 0
+
+    assert cli_json("uninstall")["restarts_due"] == ["store@1.service"]
+    assert sh("systemctl show --value -p LoadState kubeslice") == "not-found"
+    assert sh("systemctl show --value -p ActiveState kubeslice-check.timer") == "inactive"
+    sh("systemctl stop store@1")
