@@ -7,7 +7,7 @@ import re
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read, read_number
 from kubeslice.kernel.machine import Machine
-from kubeslice.kernel.usage import read_memory, read_psi, read_usage
+from kubeslice.kernel.usage import number, read_memory, read_psi, read_table, read_usage
 from kubeslice.model.usage import Usage
 
 
@@ -48,8 +48,7 @@ class NodeGauges:
 
     def oom_kills(self) -> int | None:
         """Since boot, those for a cgroup's limit among them."""
-        count = re.search(r"\noom_kill (\d+)", self._read("vmstat"))
-        return int(count[1]) if count else None
+        return number(read_table(f"{self._proc}/vmstat"), "oom_kill")
 
     def _read(self, name: str) -> str:
         return read(f"{self._proc}/{name}") or ""

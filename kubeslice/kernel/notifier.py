@@ -14,7 +14,7 @@ class Notifier:
     def __init__(self, file: str) -> None:
         self._file = file
         self._descriptor: int | None = None
-        # The file is always readable, and asyncio cannot wait for POLLPRI. It can wait for an epoll that does.
+        # The file is always readable. asyncio cannot wait for POLLPRI, but can for an epoll that does.
         self._epoll = select.epoll()
 
     def arm(self) -> None:

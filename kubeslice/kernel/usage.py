@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read, read_number
@@ -11,8 +11,6 @@ from kubeslice.model.usage import Psi, Usage
 
 _UNLIMITED = 2**62
 _LONGEST_PATH = 4000  # with a file's name, just within PATH_MAX
-
-Table = Mapping[str, str]
 
 
 def read_usage(cgroups: Cgroups, path: str) -> Usage:
@@ -56,13 +54,14 @@ def children(directory: str) -> list[str]:
         return []
 
 
-def read_table(file: str) -> Table:
-    words = iter((read(file) or "").split())
-    return dict(zip(words, words))
+def read_table(file: str) -> str:
+    """Lines of a key and a number, for `number` to search: of the 60 in memory.stat, few are wanted."""
+    return f"\n{read(file) or ''}\n"
 
 
-def number(table: Table, key: str, scale: int = 1) -> int | None:
-    return int(table[key]) * scale if key in table else None
+def number(table: str, key: str, scale: int = 1) -> int | None:
+    _, found, rest = table.partition(f"\n{key} ")
+    return int(rest[: rest.index("\n")]) * scale if found else None
 
 
 def read_psi(file: str) -> Psi | None:
@@ -139,10 +138,10 @@ def _read_v1(cgroups: Cgroups, path: str) -> Usage:
     )
 
 
-def _v2_memory_bytes(directory: str, stat: Table) -> int | None:
+def _v2_memory_bytes(directory: str, stat: str) -> int | None:
     used = read_number(f"{directory}/memory.current")
-    if used is None and "anon" in stat:  # the root has no memory.current
-        return int(stat["anon"]) + int(stat["file"])
+    if used is None and (anon := number(stat, "anon")) is not None:  # the root has no memory.current
+        return anon + (number(stat, "file") or 0)
     return used
 
 
@@ -151,7 +150,7 @@ def _v1_memory_limit(directory: str) -> int | None:
     return None if limit is None or limit > _UNLIMITED else limit
 
 
-def _working_set(used: int | None, stat: Table, inactive_key: str) -> int | None:
+def _working_set(used: int | None, stat: str, inactive_key: str) -> int | None:
     inactive = number(stat, inactive_key)
     return None if used is None or inactive is None else max(0, used - inactive)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from kubeslice.model.pods import QosClass
+from kubeslice.model.thresholds import MEMORY
 
 Psi = Mapping[str, Mapping[str, float]]
 """For `some` and `full`: `avg10`, `avg60` and `avg300` in percent, and `total` in microseconds."""
@@ -84,12 +85,14 @@ class Summary:
     def as_dict(self) -> dict[str, Any]:
         """A subset of the kubelet's Summary API. What that has no field for is under `kubeslice`."""
         containers = [{"name": name, **self._stats(usage)} for name, usage in self.system_containers.items()]
-        node = {
+        node: dict[str, Any] = {
             "nodeName": self.node_name,
             "systemContainers": containers,
             **self._stats(self.node),
             **self._sections(rlimit=_given(maxpid=self.node.tasks_limit, curproc=self.node.tasks)),
         }
+        if MEMORY in self.signals:  # which, as in the kubelet, counts huge pages as taken
+            node["memory"]["availableBytes"] = self.signals[MEMORY].available
         pods = [
             {
                 "podRef": _given(name=pod.name, namespace=pod.namespace, uid=pod.uid),

@@ -1,0 +1,79 @@
+"""examples/agent.py, as a real process on a private systemd."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+
+import kubeslice
+
+from .helpers import burstable, is_running, manifest, wait_until
+from .usage.agent_process import EXAMPLES, AgentProcess, put_pod
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "pods").mkdir()
+    return tmp_path / "pods"
+
+
+def main_pid(systemd, uid):
+    return systemd.get(f"pod-{uid}-0.service", "MainPID", "org.freedesktop.systemd1.Service")
+
+
+def test_after_sigkill_it_takes_its_pods_back_and_changes_nothing(systemd, folder):
+    pods = [burstable("a"), manifest("b")]
+    for pod in pods:
+        put_pod(folder, pod)
+    with AgentProcess(folder, "--user") as agent:
+        agent.wait_for("in sync: 2 pods")
+    pids = [main_pid(systemd, uid) for uid in "ab"]
+    assert "/kubepods-burstable-poda.slice/" in Path(f"/proc/{pids[0]}/cgroup").read_text()
+
+    with AgentProcess(folder, "--user") as agent:
+        agent.wait_for("in sync: 2 pods, 0 changes")
+        assert "node ready: 0 changes" in agent.log
+        assert agent.log.count("taken back") == 2
+        assert [main_pid(systemd, uid) for uid in "ab"] == pids
+
+        pods.append(burstable("c", cpu="1"))
+        put_pod(folder, pods[-1])
+        agent.wait_for("in sync: 3 pods")
+    systemd.assert_matches(kubeslice.plan(kubeslice.NodeConfig(), pods=pods, cgroup_version=2))
+
+
+def test_a_broken_file_spares_its_pod_and_a_deleted_one_ends_it(systemd, folder):
+    put_pod(folder, burstable("a"))
+    with AgentProcess(folder, "--user") as agent:
+        agent.wait_for("in sync: 1 pods")
+        pid = main_pid(systemd, "a")
+        (folder / "a.yaml").write_text("{ broken")
+        agent.wait_for("in sync: 0 pods")
+        assert is_running(pid)
+        (folder / "a.yaml").unlink()
+        wait_until(lambda: "kubepods-burstable-poda.slice" not in systemd.slices())
+        assert not is_running(pid)
+
+
+def test_under_pressure_it_evicts_by_rank_and_spares_a_critical_pod(systemd, folder, tmp_path):
+    config = tmp_path / "config.yaml"
+    thresholds = {"evictionHard": {"pid.available": "99.9999%"}}  # met on any machine
+    config.write_text(yaml.safe_dump({"kind": "KubeletConfiguration", **thresholds}))
+    for uid, priority in (("high", 10), ("low", -10), ("critical", 2_000_000_000)):
+        put_pod(folder, manifest(uid, priority=priority))
+    with AgentProcess(folder, "--user", "--config", config) as agent:
+        agent.wait_for("high.yaml: evicted")
+        assert agent.log.index("low.yaml: evicted") < agent.log.index("high.yaml: evicted")
+    assert {path.name for path in folder.iterdir()} == {"critical.yaml", "high.evicted", "low.evicted"}
+    assert [unit for unit in systemd.slices() if "-pod" in unit] == ["kubepods-besteffort-podcritical.slice"]
+
+
+def test_the_sample_pods_run_in_a_sandbox_of_its_own(tmp_path):
+    with AgentProcess(shutil.copytree(EXAMPLES / "pods", tmp_path / "pods"), "--sandbox") as agent:
+        agent.wait_for("in sync: 3 pods")
+        assert agent.log.count(": started") == 3
+        agent.process.send_signal(signal.SIGINT)
+        assert agent.process.wait(60) == 130
+    assert "Traceback" not in agent.log

@@ -1,0 +1,44 @@
+"""Runs the example agent as a process of its own, on the host and in guests."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from ..helpers import wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class AgentProcess:
+    def __init__(self, folder, *options):
+        self.folder = folder
+        self._log = folder.with_suffix(".log")
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, EXAMPLES / "agent.py", folder, *options], stderr=log
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        print(self.log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.log or self.process.poll() is not None, 120)
+        assert text in self.log
+
+
+def put_pod(folder, manifest, *command):
+    """Add or replace a manifest in one step, so that the agent never sees half of it."""
+    manifest["spec"]["containers"][0]["command"] = list(command or ("sleep", "infinity"))
+    draft = folder / f"{manifest['metadata']['uid']}.draft"
+    draft.write_text(json.dumps(manifest))
+    draft.rename(draft.with_suffix(".yaml"))
