@@ -10,6 +10,7 @@ import attrs
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import (
     ACCOUNTING,
+    LIMITS,
     MEMORY_CAP,
     PERIOD,
     QUOTA,
@@ -185,6 +186,9 @@ class Layout:
         amounts = reservation.amounts
         if reservation.enforcement != "none" and "cpu" in amounts:
             limits.update(cpu_share(amounts["cpu"].millis, self.version))
+        elif reservation.enforcement != "none" and self.version == 2 and reservation.slice.parent.stem:
+            # The kubelet demands the cpu controller, which a nested slice gets only by having a weight.
+            limits["CPUWeight"] = LIMITS["CPUWeight"].default
         if reservation.enforcement == "full" and not self.protects:
             limits[MEMORY_CAP[self.version]] = reservation.amount("memory").value or None
             limits["TasksMax"] = max(amounts["pid"].value, 1) if "pid" in amounts else None

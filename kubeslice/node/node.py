@@ -79,7 +79,7 @@ class Node:
     async def remove(self, *, dry_run: bool = False) -> Report:
         """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
         async with self._writing(dry_run=dry_run) as writer:
-            self._host.turn.interruptions += 1
+            self._host.turn.outdate_caches()
             findings = await removal.remove(writer, self._layout.policy)
         return Report(writer.changes, tuple(findings))
 
@@ -119,7 +119,7 @@ class Node:
         pruning.require_consent(given)
         pod_tree = self._pods
         async with self._writing() as writer:
-            report = await pod_tree.sync(writer, given, pruning, read_back=False)
+            report = await pod_tree.sync(writer, given, pruning)
         return Report(writer.changes) + report
 
     async def list_pods(self) -> list[PodSlice]:
@@ -194,6 +194,7 @@ class Node:
         if given:
             pruning.require_consent(given)
         async with self._writing(dry_run=dry_run, force=force) as writer:
+            self._host.turn.outdate_caches()  # so that the pods are read back too
             kubelet_pid = None if force else await self._host.kubelet_pid()
             findings = await provision(
                 writer,
@@ -208,17 +209,14 @@ class Node:
                 cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
                 report += Report((), (warning("kubelet-owns", cause, "stop the kubelet, or pass --force"),))
             elif given and pod_tree:
-                report += await pod_tree.sync(writer, given, pruning, read_back=True, spare=spare)
+                report += await pod_tree.sync(writer, given, pruning, spare=spare)
         return Report(writer.changes) + report
 
     @contextlib.asynccontextmanager
     async def _writing(self, *, dry_run: bool = False, force: bool = False) -> AsyncIterator[Writer]:
         async with self._host.turn.take(dry_run=dry_run):
-            writer = Writer(self._host, self._layout.capacity.hugepages, force=force, dry_run=dry_run)
-            try:
+            with Writer(self._host, self._layout.capacity.hugepages, force=force, dry_run=dry_run) as writer:
                 yield writer
-            finally:
-                writer.publish()
 
     async def _close(self) -> None:
         await end(*self._reconcilers)

@@ -56,7 +56,7 @@ class PodTree:
         self.layout = layout
         self._ledger = Ledger(layout.policy.kubepods)
         self._frame = [each.unit for each in frame(layout, Demand())]
-        self._trusted_since = -1
+        self._epoch = -1
         self._onlookers: list[set[str]] = []
         self.requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
 
@@ -79,20 +79,13 @@ class PodTree:
         writer: Writer,
         given: PodList,
         pruning: Pruning,
-        *,
-        read_back: bool,
         spare: Collection[str] = (),
     ) -> Report:
         """The caller holds the turn, and adds the writer's changes to the report."""
         ledger = Ledger(self._ledger.kubepods) if writer.dry_run else self._ledger
         if not writer.force and (pruning.prune or self._is_stale()):
             await self._refuse_beside_kubelet()
-        if read_back or self._is_stale():
-            ledger.written.clear()
-        units = await self._list_all()
-        ledger.learn(units, complete=True)
-        if not writer.dry_run:
-            self._trusted_since = self._host.turn.interruptions
+        units = await self._relearn(ledger, forget_writes=self._is_stale())
 
         # A pod whose manifest is bad may well be running, and must not be taken for gone.
         faults = errors_in(given.findings)
@@ -112,11 +105,11 @@ class PodTree:
         stopping = {pod.uid for pod in leaving if pruning.stop}
         if stopping and not writer.dry_run:
             await for_each(leaving, lambda pod: end_processes(self._host, pod.unit, pruning.grace_seconds))
-        changing = PodRound(writer, self.layout, ledger, units)
-        await changing.run(pods, leaving, stopping=stopping)
+        outcome = PodRound(writer, self.layout, ledger, units)
+        await outcome.run(pods, leaving, stopping=stopping)
         findings += [
-            *changing.findings,
-            *(each for failure in changing.failures.values() for each in failure.findings),
+            *outcome.findings,
+            *(each for failure in outcome.failures.values() for each in failure.findings),
         ]
         return Report(
             (), tuple(dict.fromkeys(findings)), tuple(pod for pod in orphans if pod.unit in ledger.slices)
@@ -129,46 +122,50 @@ class PodTree:
         for name in self._ledger.read(units.values()):
             await end_processes(self._host, name, grace_seconds)
 
-    async def _serve(self, requests: Mapping[str, Request]) -> Mapping[str, PodSlice | Exception | None]:
-        host, ledger = self._host, self._ledger
-        async with host.turn.take():
+    async def _serve(self, requests: Mapping[str, Request]) -> dict[str, PodSlice | Exception | None]:
+        ledger = self._ledger
+        pods = [request.pod for request in requests.values() if request.pod]
+        self._unenforceable(pods)
+        async with self._host.turn.take():
             for touched in self._onlookers:
                 touched.update(requests)
-            if self._is_stale():
-                await self._refuse_beside_kubelet()
-                ledger.written.clear()
-                ledger.learn(await self._list_all(), complete=True)
-                self._trusted_since = host.turn.interruptions
-            # Looked up each time: setting a property on a slice that has gone would half revive it.
             theirs = [unit for uid in requests for unit in ledger.units_for(uid)]
-            units = await host.manager.units_matching([*self._frame, *theirs])
-            ledger.learn({**{name: Unit(name) for name in theirs}, **units}, complete=False)
-
-            pods = [request.pod for request in requests.values() if request.pod]
-            for uid, request in requests.items():
-                (ledger.raising.add if request.raise_only else ledger.raising.discard)(uid)
+            units = await self._look_up(theirs)
             found = (ledger.slices[unit] for unit in theirs if unit in ledger.slices)
             leaving = [pod for pod in found if not requests[pod.uid].pod]
-            self._unenforceable(pods)
-            writer = Writer(host, self.layout.capacity.hugepages)
-            changing = PodRound(writer, self.layout, ledger, units)
-            try:
-                await changing.run(
-                    pods, leaving, stopping={uid for uid, request in requests.items() if request.stop}
-                )
-            finally:
-                writer.publish()
-            ledger.raising.difference_update(changing.failures)
-            for finding in changing.findings:
-                log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
-            return {
-                uid: changing.failures.get(uid)
-                or (ledger.slices[ledger.unit_of(request.pod)] if request.pod else None)
-                for uid, request in requests.items()
-            }
+            ledger.raising.difference_update(requests)
+            ledger.raising.update(uid for uid, request in requests.items() if request.raise_only)
+            with Writer(self._host, self.layout.capacity.hugepages) as writer:
+                outcome = PodRound(writer, self.layout, ledger, units)
+                await outcome.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
+            ledger.raising.difference_update(outcome.failures)
+        for finding in outcome.findings:
+            log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
+        made = {pod.uid: ledger.slices.get(ledger.unit_of(pod)) for pod in pods}
+        return {uid: outcome.failures.get(uid) or made.get(uid) for uid in requests}
+
+    async def _look_up(self, names: list[str]) -> dict[str, Unit]:
+        """These pods' units and the frame. Asked each time: a set would half revive a lost slice."""
+        ledger = self._ledger
+        units = await self._host.manager.units_matching([*self._frame, *names])
+        # Stopping any slice of the frame stops the pods in it.
+        if self._is_stale() or not all(name in units and units[name].active for name in self._frame):
+            await self._refuse_beside_kubelet()
+            units = await self._relearn(ledger, forget_writes=True)
+        ledger.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
+        return units
+
+    async def _relearn(self, ledger: Ledger, *, forget_writes: bool) -> dict[str, Unit]:
+        if forget_writes:
+            ledger.written.clear()
+        units = await self._list_all()
+        ledger.learn(units, complete=True)
+        if ledger is self._ledger:
+            self._epoch = self._host.turn.epoch
+        return units
 
     def _is_stale(self) -> bool:
-        return self._trusted_since != self._host.turn.interruptions
+        return self._epoch != self._host.turn.epoch
 
     def _unenforceable(self, pods: list[Pod]) -> list[Finding]:
         """Judged on one pod with every kind of limit that these have, which is cheaper than on each."""

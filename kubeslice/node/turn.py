@@ -21,8 +21,8 @@ class Turn:
         self._timeout = timeout
         self._among_tasks = asyncio.Lock()
         self._signature = os.urandom(8).hex().encode()
-        self.interruptions = 0
-        """Rises when another process had a turn or one of ours broke off: what was cached is then stale."""
+        self.epoch = 0
+        """What was cached in an earlier epoch is stale: another process had a turn, or one broke off."""
 
     @contextlib.asynccontextmanager
     async def take(self, *, dry_run: bool = False) -> AsyncIterator[None]:
@@ -34,19 +34,22 @@ class Turn:
             try:
                 await self._lock(descriptor)
                 if os.pread(descriptor, len(self._signature), 0) != self._signature:
-                    self.interruptions += 1
+                    self.outdate_caches()
                     with contextlib.suppress(
                         OSError
                     ):  # on a full disk, every turn just counts as interrupted
                         os.pwrite(descriptor, self._signature, 0)
                 yield
             except BaseException:
-                self.interruptions += 1
+                self.outdate_caches()
                 raise
             finally:
                 # Closing alone would leave the lock with a child that was forked meanwhile.
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
                 os.close(descriptor)
+
+    def outdate_caches(self) -> None:
+        self.epoch += 1
 
     def _open(self) -> int:
         try:

@@ -46,6 +46,19 @@ class Writer:
         self._changes: dict[str, dict[str, Change]] = {}
         self._stopped: set[str] = set()
 
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Log the turn's changes and send them to the journal, however it ends."""
+        if self.dry_run or not self._changes:
+            return
+        if log.isEnabledFor(logging.INFO):
+            for change in self.changes:
+                log.info("%s", change)
+        if self.host.is_system:
+            self.host.journal.record(self.changes)
+
     @property
     def changes(self) -> tuple[Change, ...]:
         """Each property's first old value and last new one, including those of a step that then failed."""
@@ -138,16 +151,6 @@ class Writer:
     def take_changes(self, unit: str) -> list[Change]:
         """Remove a unit's changes from the account, in order to undo them."""
         return list(self._changes.pop(unit, {}).values())
-
-    def publish(self) -> None:
-        """Log the turn's changes, and send them to the journal."""
-        if self.dry_run or not self._changes:
-            return
-        if log.isEnabledFor(logging.INFO):
-            for change in self.changes:
-                log.info("%s", change)
-        if self.host.is_system:
-            self.host.journal.record(self.changes)
 
     async def _send(self, wanted: Slice, step: Step) -> None:
         manager, observed = self.host.manager, step.observed

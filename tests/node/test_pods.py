@@ -184,6 +184,13 @@ async def test_a_restarted_agent_rebuilds_its_view_from_the_units(systemd, node,
     systemd.assert_matches(planned(pods=[*pods, burstable("c", cpu="2"), burstable("d", cpu="1")]))
 
 
+async def test_pods_that_went_with_their_tier_no_longer_count(systemd, node):
+    await node.sync_pods([burstable("a", cpu="1"), burstable("b", cpu="2")])
+    systemd.systemctl("stop", TIER)
+    await node.ensure_pod(burstable("a", cpu="1"))
+    systemd.assert_matches(planned(pods=[burstable("a", cpu="1")]))
+
+
 async def test_tiers_wait_for_a_full_sync_while_a_slice_is_undescribed(systemd, node):
     systemd.systemctl("start", unit("foreign"))
     pods = [burstable("a", cpu="1"), burstable("foreign", cpu="1")]

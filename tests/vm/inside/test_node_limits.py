@@ -60,7 +60,9 @@ def test_limits_are_in_the_kernel_and_outlive_reload_and_reexec():
 
 
 def test_nested_names_get_every_controller_that_the_kubelet_demands():
-    config = enforced(kube_reserved_cgroup="/kube-reserved", cgroup_root="/a/b")
+    config = enforced(
+        kube_reserved_cgroup="/kube-reserved", kube_reserved={"memory": "1Gi"}, cgroup_root="/a/b"
+    )
     apply_sync(config, capacity=SHAPE)
     run("systemctl", "daemon-reload")
     for path in ("/kube.slice/kube-reserved.slice", "/system.slice", "/a.slice/a-b.slice"):
