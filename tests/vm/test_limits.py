@@ -4,6 +4,7 @@ import json
 
 
 def test_an_ordinary_user_can_use_the_sandbox_and_their_own_systemd_but_not_the_node(guest):
+    guest.run("python -m compileall -q kubeslice")  # she cannot, and would compile it anew for each command
     script = """
         kubeslice apply --sandbox --output json > /tmp/sandbox.json
         kubeslice apply --user --capacity memory=1Gi --output json > /tmp/user.json

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.helpers", "tests.vm.inside.machine")
+
 GUEST = re.search(r"\bkubeslice_guest=(\S+)", Path("/proc/cmdline").read_text())
 if GUEST is None:
     raise pytest.UsageError("tests/vm/inside changes the machine's cgroups, so it runs only in a test guest")

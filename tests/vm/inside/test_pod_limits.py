@@ -99,15 +99,14 @@ async def test_under_contention_burstable_gets_far_more_cpu_than_besteffort():
     async with kubeslice.connect(NodeConfig()) as node:
         pods = [await node.ensure_pod(burstable("b", cpu="1")), await node.ensure_pod(manifest("e"))]
     for pod in pods:
-        start(pod.uid, pod.unit, "exec taskset 1 sh -c 'while :; do :; done'")
-    wait_until(
-        lambda: all("taskset" not in run("ps", "-o", "args", *processes(f"test-{pod.uid}")) for pod in pods)
-    )
+        service = start(pod.uid, pod.unit, "exec taskset 1 yes > /dev/null")
+        wait_until(
+            lambda service=service: run("ps", "-o", "comm=", *processes(service), check=False) == "yes"
+        )
     before = [used(pod) for pod in pods]
     time.sleep(3)
     favoured, other = (used(pod) - earlier for pod, earlier in zip(pods, before))
     assert favoured > 10 * other
-    run("systemctl", "kill", "--signal=KILL", "test-b", "test-e")
 
 
 async def test_a_resize_below_use_is_refused_in_either_half():
