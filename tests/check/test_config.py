@@ -108,6 +108,11 @@ def test_runtime_cgroups_must_name_the_runtimes_unit(run, code, path):
     )
 
 
+def test_a_file_that_only_the_kubelet_refuses_is_an_error(run):
+    assert '"3"' in run({**SOUND, "kubeReserved": {"cpu": 3}}, exit_code=3)["unquoted-number"]["fix"]
+    assert run({**SOUND, "kubeReserved": {"cpu": "3"}}) == {}
+
+
 def test_one_run_reports_every_fault_with_errors_first(run):
     faults = {"cgroupRoot": "/a.slice", "cgroupDriver": "cgroupfs", "systemReserved": {"cpu": "lots"}}
     findings = run({**SOUND, **faults}, exit_code=3)

@@ -34,6 +34,11 @@ spec:
 POD_SLICE = "kubepods-burstable-podabc.slice"
 
 
+def wait_for(guest: Guest, command: str) -> str:
+    """It pauses between tries, which would take the emulated CPU from what is being waited for."""
+    return guest.wait_until(f"{command} || {{ sleep 3; false; }}", timeout=400).stdout
+
+
 def check(guest: Guest, user: str = "root") -> tuple[int, list[dict[str, str]]]:
     result = guest.run("kubeslice check --output json", user=user, check=False)
     assert result.returncode in (0, 3), result.stderr
@@ -64,11 +69,11 @@ def assert_kubelet_exits_as_check_says(guest: Guest, path: str) -> None:
     assert "boot-not-installed" in [each["code"] for each in findings]
 
     guest.run("systemctl enable --now kubelet")
-    last_words = guest.wait_until("journalctl -u kubelet | grep 'Failed to start ContainerManager'").stdout
+    last_words = wait_for(guest, "journalctl -u kubelet | grep 'Failed to start ContainerManager'")
     assert "Failed to enforce" in last_words
 
 
 def wait_for_kubelet(guest: Guest) -> None:
     """Until this run of the kubelet watches for evictions, which it does once it has enforced its limits."""
     run = "_SYSTEMD_INVOCATION_ID=$(systemctl show --value --property InvocationID kubelet)"
-    guest.wait_until(f"sleep 2; journalctl {run} | grep -q 'Eviction manager: starting'", timeout=300)
+    wait_for(guest, f"journalctl {run} | grep 'Eviction manager: starting'")

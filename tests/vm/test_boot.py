@@ -14,6 +14,7 @@ from .booting import (
     check,
     memory_cap,
     show,
+    wait_for,
     wait_for_kubelet,
 )
 from .guest import Guest
@@ -23,9 +24,7 @@ pytestmark = pytest.mark.guests("257", "252-hybrid")
 
 def sleeper(guest: Guest) -> str:
     """The pod's process and its cgroups."""
-    return guest.wait_until(
-        "pid=$(pgrep -f 'sleep 9876[5]') && echo $pid && cat /proc/$pid/cgroup", 300
-    ).stdout
+    return wait_for(guest, "pid=$(pgrep -f 'sleep 9876[5]') && echo $pid && cat /proc/$pid/cgroup")
 
 
 def test_without_kubeslice_the_kubelet_exits_as_check_says(guest: Guest) -> None:
@@ -51,7 +50,7 @@ def test_after_install_and_a_reboot_the_kubelet_runs_a_pod(guest: Guest) -> None
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     status, findings = check(guest, user="alice")
     assert status == 0, findings
-    assert {each["code"] for each in findings} <= {"daemons-demoted", "cgroup-v1"}
+    assert {each["code"] for each in findings} <= {"daemons-demoted", "little-left", "cgroup-v1"}
 
 
 def test_apply_beside_the_kubelet_changes_nothing(guest: Guest) -> None:

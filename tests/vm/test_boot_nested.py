@@ -12,6 +12,7 @@ from .booting import (
     check,
     memory_cap,
     show,
+    wait_for,
     wait_for_kubelet,
 )
 from .guest import Guest
@@ -24,6 +25,7 @@ PATH = "/kube.slice/kube-reserved.slice"
 
 def test_without_kubeslice_the_kubelet_exits_as_check_says(guest: Guest) -> None:
     guest.write(CONFIG, NESTED)
+    guest.run("touch /opt/busybox/imported")  # a pod gets its slice without an image, and sooner
     assert_kubelet_exits_as_check_says(guest, PATH)
 
 
@@ -32,7 +34,7 @@ def test_a_config_that_appears_while_the_kubelet_crash_loops_is_applied(guest: G
         f"systemctl stop kubelet && kubeslice install --config {CONFIG} && mv {CONFIG} /root/later.yaml"
     )
     guest.run("systemctl start kubelet")
-    guest.wait_until("journalctl -u kubelet | grep -q 'failed to load.* config file'")
+    wait_for(guest, "journalctl -u kubelet | grep 'failed to load.* config file'")
     assert "Failed" not in guest.run("journalctl -u kubeslice").stdout
 
     guest.run(f"mv /root/later.yaml {CONFIG}")
@@ -46,7 +48,7 @@ def test_after_a_reboot_the_kubelet_gives_a_pod_its_slice(guest: Guest) -> None:
     guest.write("/etc/kubernetes/manifests/sleeper.yaml", POD)
     guest.reboot()
 
-    guest.wait_until(f"sleep 2; systemctl is-active {POD_SLICE}", timeout=300)
+    wait_for(guest, f"systemctl is-active {POD_SLICE}")
     assert show(guest, "kubelet", "NRestarts") == "0"
     for daemon in ("kubelet", "containerd"):
         assert cgroup_of(guest, daemon) == f"{PATH}/{daemon}.service"

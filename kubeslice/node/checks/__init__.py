@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+import attrs
+
 from kubeslice.config.inputs import Inputs
 from kubeslice.errors import UnavailableError
 from kubeslice.findings import Finding, error, errors_in, info, warning
@@ -25,6 +27,8 @@ from kubeslice.node.planning import lay_out
 from kubeslice.systemd.address import default_address
 
 _ORDER = ("error", "warning", "info")
+# Elsewhere these are warnings, because kubeslice itself can still read the file.
+_FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
 
 
 async def check(
@@ -68,7 +72,10 @@ async def examine(case: Case, address: str, timeout: float) -> tuple[Finding, ..
 
 
 def _check_config(case: Case, layout: Layout) -> list[Finding]:
-    findings = [*review(layout), *review_daemon_cgroups(layout.policy)]
+    findings = [
+        attrs.evolve(each, severity="error") if each.code in _FATAL_TO_THE_KUBELET else each
+        for each in (*review(layout), *review_daemon_cgroups(layout.policy))
+    ]
     if not case.configured:
         findings.append(info("no-input", "there is no config, so no limit was compared", "give --config"))
     settings = layout.policy.settings
