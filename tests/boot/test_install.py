@@ -196,7 +196,8 @@ def test_bad_input_writes_nothing(root, argument, said):
     assert not (root / "etc").exists()
 
 
-def test_an_empty_root_is_not_taken_for_this_machine():
+def test_an_empty_root_is_not_taken_for_this_machine(monkeypatch, tmp_path):
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
     result = cli("install", "--dry-run", "--root=")
     assert result.exit_code == 2
     assert "--root" in result.stderr

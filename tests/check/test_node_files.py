@@ -31,6 +31,22 @@ def test_each_gap_in_the_installation_is_closed_by_installing(node):
     assert_install_clears("executable-missing", "runs /old venv/kubeslice")
 
 
+def test_the_installed_slice_is_not_stale_while_the_config_is_absent(node):
+    config = node.put(CONFIG, ENFORCED.replace("podruntime", "other"))
+    node.install("--config", CONFIG)
+    config.unlink()
+    assert node.found("input-absent")
+    assert not node.found("boot-slice-stale")
+
+
+def test_a_masked_boot_unit(node):
+    node.install()
+    (node.systemd.sandbox.unit_dir / "kubeslice.service").symlink_to("/dev/null")
+    node.systemd.systemctl("daemon-reload")
+    (finding,) = node.found("boot-not-installed")
+    assert "systemctl unmask kubeslice.service" in finding.fix
+
+
 def test_boot_reads_another_config_than_the_one_checked(node):
     node.install()
     config = NodeConfig(kube_reserved={"memory": "2Gi"})

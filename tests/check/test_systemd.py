@@ -98,6 +98,8 @@ def test_a_drop_in_is_named_before_the_reload_at_which_it_wins(systemd, config):
     folder.mkdir()
     (folder / "10-loses.conf").write_text("[Slice]\nMemoryMax=3G\n")
     (folder / "60-agrees.conf").write_text("[Slice]\nCPUWeight=118\n# MemoryMax=4G\nTasksMax=infinity\n")
+    (folder / "70-ignored.conf").write_text('[Slice]\nMemoryMax="5G"\nMemoryMax=6G # why\n')
+    systemd.systemctl("daemon-reload")
     assert faults(config) == []
 
     (folder / "override.conf").write_text("[Slice]\nMemoryMax = 2G\n")

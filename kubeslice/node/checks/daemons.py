@@ -6,14 +6,14 @@ import re
 
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.files import read
-from kubeslice.node.boot.units import DAEMONS, patterns_of
+from kubeslice.node.boot.units import DAEMONS, KUBELET, patterns_of
 from kubeslice.node.checks.scene import Scene
 
 _ACCOUNTING = ("CPUAccounting", "MemoryAccounting")
 
 
 async def check_daemons(scene: Scene) -> list[Finding]:
-    manager, home = scene.host.manager, scene.layout.policy.kube.slice
+    manager, home = scene.host.manager, scene.daemons_slice
     services = [*DAEMONS, *(scene.installed.services if scene.is_node else ())]
     findings = []
     for name, unit in sorted((await manager.units_matching(patterns_of(services))).items()):
@@ -48,7 +48,7 @@ def _fix(scene: Scene, service: str, **wanted: str) -> str:
     restart = f"{scene.systemctl('daemon-reload')} && {scene.systemctl('restart', service)}"
     wrong = [key for key, value in wanted.items() if key not in winners or winners[key].value != value]
     if not wrong:
-        moved = service == "kubelet.service" and scene.layout.policy.settings.kubelet_cgroups
+        moved = service == KUBELET and scene.layout.policy.settings.kubelet_cgroups
         return f"{'remove kubeletCgroups, then ' if moved else ''}run `{restart}`"
     if not scene.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)

@@ -13,6 +13,8 @@ from kubeslice.errors import InputError
 from kubeslice.model.limits import LIMITS
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([KMGTPE]?)B?")
+# systemd ignores a limit that it cannot parse, such as one in quotes or with a comment after it.
+_LIMIT = re.compile(r"|infinity|idle|[0-9][0-9. KMGTPEB]*%?")
 
 
 class Assignment(NamedTuple):
@@ -72,9 +74,9 @@ def _assignments(path: str, section: str) -> Iterator[Assignment]:
     for number, line in enumerate(map(str.strip, lines), 1):
         if line.startswith(("#", ";")):
             continue
-        key, equals, value = line.partition("=")
+        key, equals, value = map(str.strip, line.partition("="))
         if not continued and line.startswith("["):
             inside = line == f"[{section}]"
-        elif not continued and inside and equals:
-            yield Assignment(key.strip(), value.strip(), path, number)
+        elif not continued and inside and equals and (key not in LIMITS or _LIMIT.fullmatch(value)):
+            yield Assignment(key, value, path, number)
         continued = line.endswith("\\")

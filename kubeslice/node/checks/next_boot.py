@@ -41,7 +41,7 @@ async def _is_wanted(scene: Scene) -> bool:
 
 
 def _check_files(scene: Scene, install: str) -> Iterator[Finding]:
-    installed, home = scene.installed, scene.layout.policy.kube.slice
+    installed, home = scene.installed, scene.daemons_slice
     program = units.executable_of(str(installed.files[_UNIT_FILE]))
     if program and os.path.isabs(program) and is_absent(installed.locate(program)):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"

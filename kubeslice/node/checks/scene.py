@@ -9,10 +9,11 @@ from pathlib import Path
 import attrs
 
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.names import SliceName
 from kubeslice.model.settings import Settings
 from kubeslice.model.slices import Layout
 from kubeslice.node.boot.files import Installation
-from kubeslice.node.boot.units import DAEMONS
+from kubeslice.node.boot.units import DAEMONS, KUBELET
 from kubeslice.node.checks.drop_ins import DropIns
 from kubeslice.node.host import Host
 
@@ -49,6 +50,12 @@ class Scene:
     def is_node(self) -> bool:
         """Whether the files in /etc are this systemd's concern."""
         return self.host.is_system or bool(self.case.machine.root)
+
+    @property
+    def daemons_slice(self) -> SliceName:
+        """The kube-reserved slice. Until there is a config, it is the one that was installed."""
+        installed = self.installed.services.get(KUBELET) if self.is_node else None
+        return installed if installed and not self.case.configured else self.layout.policy.kube.slice
 
     @property
     def apply_command(self) -> str:

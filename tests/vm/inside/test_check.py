@@ -134,3 +134,11 @@ def test_install_on_a_live_node_and_uninstall():
     assert sh("systemctl show --value -p LoadState kubeslice") == "not-found"
     assert sh("systemctl show --value -p ActiveState kubeslice-check.timer") == "inactive"
     sh("systemctl stop store@1")
+
+
+def test_with_no_bus_install_writes_its_files_and_says_what_is_left(monkeypatch, tmp_path):
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
+    assert cli("install", "--kube-reserved=memory=900Ti").exit_code == 2
+    for command in ("install", "uninstall"):
+        report = cli_json(command)
+        assert (report["changed"], [each["code"] for each in report["findings"]]) == (True, ["not-reloaded"])
