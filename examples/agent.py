@@ -108,7 +108,7 @@ def parse(text: bytes) -> Any:
     """None for a broken file. `sync_pods` then prunes nothing, since the file may be any pod's."""
     try:
         return yaml.safe_load(text)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):  # the latter for an impossible date
         return None
 
 

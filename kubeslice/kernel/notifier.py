@@ -16,6 +16,9 @@ class Notifier:
         self._descriptor: int | None = None
         # The file is always readable. asyncio cannot wait for POLLPRI, but can for an epoll that does.
         self._epoll = select.epoll()
+        self._loop = asyncio.get_running_loop()
+        self._listening = False
+        self._woken: asyncio.Future[None] | None = None
 
     def arm(self) -> None:
         """Forget the changes so far. If the cgroup has been made anew, follow the new one."""
@@ -28,21 +31,33 @@ class Notifier:
 
     async def wait(self, seconds: float, *, at_least: float) -> None:
         """Until a change since `arm`. `at_least` bounds the cost of a cgroup that changes without pause."""
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        earliest = loop.time() + at_least
-        timer = loop.call_later(seconds, woken.set)
-        loop.add_reader(self._epoll.fileno(), woken.set)
+        loop = self._loop
+        if not self._listening:
+            loop.add_reader(self._epoll.fileno(), self._on_change)
+            self._listening = True
+        earliest, self._woken = loop.time() + at_least, loop.create_future()
+        timer = loop.call_later(seconds, self._wake)
         try:
-            await woken.wait()
+            await self._woken
         finally:
             timer.cancel()
-            loop.remove_reader(self._epoll.fileno())
         if (rest := earliest - loop.time()) > 0:
             await asyncio.sleep(rest)
 
     def close(self) -> None:
+        self._loop.remove_reader(self._epoll.fileno())
         self._release()
         self._epoll.close()
+
+    def _on_change(self) -> None:
+        # The epoll stays ready until the next `arm`, and would keep the loop spinning.
+        self._loop.remove_reader(self._epoll.fileno())
+        self._listening = False
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
 
     def _acknowledge(self) -> bool:
         try:

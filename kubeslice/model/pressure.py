@@ -63,6 +63,8 @@ class _Tracked:
         self.threshold = threshold
         self.met_since: float | None = None
         self.past_grace = False
+        self.level = self._reclaimed = 0
+        self._capacity: int | None = None
         self.margin: int | None = None
         """How far the signal is above the level at which the threshold is met."""
 
@@ -70,10 +72,16 @@ class _Tracked:
         threshold, was_met = self.threshold, self.met_since is not None
         self.margin = None
         if reading:
-            level = threshold.level.of(reading.capacity)
-            if self.past_grace:
-                level += threshold.minimum_reclaim.of(reading.capacity)
-            self.margin = reading.available - level.value
+            if reading.capacity != self._capacity:
+                level, reclaim = (
+                    each.of(reading.capacity) for each in (threshold.level, threshold.minimum_reclaim)
+                )
+                self._capacity, self.level, self._reclaimed = (
+                    reading.capacity,
+                    level.value,
+                    (level + reclaim).value,
+                )
+            self.margin = reading.available - (self._reclaimed if self.past_grace else self.level)
         if self.margin is None or self.margin >= 0:
             self.met_since, self.past_grace = None, False
             return "cleared" if was_met else None
@@ -103,7 +111,7 @@ class Pressure:
         held = (name for name, last in self._last_met.items() if now - last < self._transition_seconds)
         earlier, self.conditions = self.conditions, frozenset(met.union(held))
 
-        events = [self._event(kind, each.threshold, readings) for each, kind in news if kind]
+        events = [self._event(kind, each, readings) for each, kind in news if kind]
         if earlier - self.conditions:
             events.append(PressureEvent("eased", self.conditions))
         due = next((each for each in self._tracked if each.past_grace), None)
@@ -111,7 +119,7 @@ class Pressure:
             self._last_evict = -math.inf
         elif now - self._last_evict >= EVICT_AGAIN_SECONDS:
             self._last_evict = now
-            events.append(self._event("evict", due.threshold, readings))
+            events.append(self._event("evict", due, readings))
         return events
 
     @property
@@ -124,13 +132,14 @@ class Pressure:
             if each.margin is not None and each.margin >= 0:
                 yield each.margin / _FASTEST_FALL[each.threshold.signal]
 
-    def _event(self, kind: Kind, threshold: Threshold, readings: Mapping[str, Reading]) -> PressureEvent:
+    def _event(self, kind: Kind, tracked: _Tracked, readings: Mapping[str, Reading]) -> PressureEvent:
+        threshold = tracked.threshold
         reading = readings.get(threshold.signal)
         return PressureEvent(
             kind,
             self.conditions,
             threshold.signal,
             available=reading.available if reading else None,
-            threshold=threshold.level.of(reading.capacity).value if reading else None,
+            threshold=tracked.level if reading else None,
             hard=not threshold.grace_seconds,
         )

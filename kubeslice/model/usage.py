@@ -56,6 +56,7 @@ class PodUsage(NamedTuple):
     name: str | None
     qos_class: QosClass
     processes: int
+    """With the sandbox's, which the kubelet leaves out."""
     usage: Usage
 
 

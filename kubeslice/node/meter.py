@@ -6,13 +6,13 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Optional
 
 from kubeslice.config.manifests import parse_pods
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.node_usage import NodeGauges
-from kubeslice.kernel.usage import children, count_processes, read_memory, read_usage
+from kubeslice.kernel.usage import children, count_processes, read_memory_limit, read_usage, read_working_set
 from kubeslice.model.names import SliceName
 from kubeslice.model.pods import QOS_CLASSES, read_pod_slice, tier_name
 from kubeslice.model.ranking import rank
@@ -27,8 +27,11 @@ if TYPE_CHECKING:
 _KUBELET_UNITS = ("kubelet.service",)
 _RUNTIME_UNITS = ("containerd.service", "crio.service", "docker.service")
 _PODS_BETWEEN_PAUSES = 16
-_UNREAD = Usage("")
+_CAPACITIES_SECONDS = 5.0  # they change only by hotplug or sysctl
 
+Gauge = tuple[Optional[int], Optional[int]]
+"""A limit, and the use against it."""
+_UNREAD: Gauge = (None, None)
 Samples = dict[str, tuple[int, int]]
 """By cgroup: when it was read, and its CPU time then, both in nanoseconds."""
 
@@ -54,6 +57,8 @@ class Meter:
         counts_hugepages = policy.settings.feature_gates.get("HugepageAwareEviction", True)
         self._hugepage_bytes = sum(layout.capacity.hugepages.values()) if counts_hugepages else 0
         self._samples: Samples = {}
+        self._capacities: tuple[int | None, int | None] = (None, None)
+        self._capacities_expire = 0.0
 
     async def summary(self) -> Summary:
         paths = self.pod_paths()
@@ -81,6 +86,7 @@ class Meter:
             if count % _PODS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         self._samples = samples
+        kubepods = system_containers.get("pods")
         return Summary(
             node_name=os.uname().nodename.lower(),
             time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -88,16 +94,29 @@ class Meter:
             system_containers=system_containers,
             slices=slices,
             pods=pods,
-            signals=self._signals(node, system_containers.get("pods", _UNREAD), node.tasks, node.tasks_limit),
+            signals=self._signals(
+                (node.memory_limit_bytes, node.working_set_bytes),
+                (kubepods.memory_limit_bytes, kubepods.working_set_bytes) if kubepods else _UNREAD,
+                (node.tasks_limit, node.tasks),
+            ),
         )
 
     def signals(self, wanted: Collection[str]) -> dict[str, Reading]:
-        """At least those of `wanted` that can be read, from as few files as it takes."""
-        node = self.node.memory() if MEMORY in wanted else _UNREAD
-        pods = _UNREAD
-        if ALLOCATABLE_MEMORY in wanted:
-            pods = read_memory(self.cgroups, self.pods_path) if self._pod_parents else self.node.memory()
-        return self._signals(node, pods, *(self.node.tasks() if PIDS in wanted else (None, None)))
+        """Those of `wanted` that can be read, from as few files as it takes: the watcher calls it often."""
+        if time.monotonic() >= self._capacities_expire:
+            self._capacities = self.node.capacities()
+            self._capacities_expire = time.monotonic() + _CAPACITIES_SECONDS
+        memory_total, most_tasks = self._capacities
+        node = pods = _UNREAD
+        if MEMORY in wanted or not self._pod_parents:
+            node = pods = memory_total, self.node.working_set()
+        if ALLOCATABLE_MEMORY in wanted and self._pod_parents:
+            pods = (
+                read_memory_limit(self.cgroups, self.pods_path),
+                read_working_set(self.cgroups, self.pods_path),
+            )
+        signals = self._signals(node, pods, (most_tasks, self.node.tasks()) if PIDS in wanted else _UNREAD)
+        return {name: reading for name, reading in signals.items() if name in wanted}
 
     def pod_paths(self) -> dict[str, str]:
         """The cgroup of each pod's slice, by unit."""
@@ -109,15 +128,13 @@ class Meter:
                     paths[unit] = f"{path}/{unit}"
         return paths
 
-    def _signals(self, node: Usage, pods: Usage, tasks: int | None, most: int | None) -> dict[str, Reading]:
-        signals = {}
-        for signal, usage, set_aside in ((MEMORY, node, self._hugepage_bytes), (ALLOCATABLE_MEMORY, pods, 0)):
-            if usage.available_bytes is not None and usage.working_set_bytes is not None:
-                available = max(0, usage.available_bytes - set_aside)
-                signals[signal] = Reading(available, available + usage.working_set_bytes)
-        if tasks is not None and most is not None:
-            signals[PIDS] = Reading(most - tasks, most)
-        return signals
+    def _signals(self, node: Gauge, pods: Gauge, tasks: Gauge) -> dict[str, Reading]:
+        gauges = ((MEMORY, node, self._hugepage_bytes), (ALLOCATABLE_MEMORY, pods, 0), (PIDS, tasks, 0))
+        return {
+            signal: Reading(max(0, limit - set_aside - used), max(limit - set_aside, used))
+            for signal, (limit, used), set_aside in gauges
+            if limit is not None and used is not None
+        }
 
     def _with_rate(self, usage: Usage, samples: Samples) -> Usage:
         if usage.cpu_nanoseconds is None:

@@ -3,9 +3,8 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
-
-from ..helpers import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -32,7 +31,9 @@ class AgentProcess:
         return self._log.read_text()
 
     def wait_for(self, text):
-        wait_until(lambda: text in self.log or self.process.poll() is not None, 120)
+        deadline = time.monotonic() + 120
+        while text not in self.log and self.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.1)  # any faster, and this starves the agent in an emulated guest
         assert text in self.log
 
 

@@ -1,0 +1,25 @@
+import pytest
+
+from benchmarks.recorded import RecordedNode
+from kubeslice import NodeConfig
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.machine import Machine
+from kubeslice.node.meter import Meter
+from kubeslice.node.planning import lay_out
+
+
+@pytest.fixture(params=[2, 1], ids=["v2", "v1"])
+def recorded(request, tmp_path):
+    return RecordedNode(tmp_path, request.param)
+
+
+@pytest.fixture
+def meter(recorded):
+    """Makes a meter of the recorded node, with these settings and no bus."""
+
+    def make(manager=None, capacity=None, **settings):
+        machine = Machine(str(recorded.root))
+        layout = lay_out(NodeConfig(**settings), machine, capacity, None)
+        return Meter(layout, machine, Cgroups.of(machine), manager)
+
+    return make

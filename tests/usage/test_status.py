@@ -1,0 +1,94 @@
+"""`kubeslice status` in its three outputs."""
+
+import re
+import subprocess
+
+import click
+import pytest
+
+import kubeslice
+from benchmarks.recorded import KUBEPODS
+from kubeslice.cli.status_text import _bar
+from kubeslice.kernel.machine import Machine
+
+from ..helpers import GI, MI, burstable, cli, cli_json
+from .promtool import promtool
+
+HOSTILE = 'a"b\\c\nd\x1b[31mé'
+STATUS = ("status", "--interval=0", "--kube-reserved=cpu=500m,memory=512Mi")
+
+
+@pytest.fixture
+def node(recorded, monkeypatch):
+    """The recorded node, with no bus and one pod of a hostile name."""
+    monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={recorded.root}/no-bus")
+    monkeypatch.setattr("kubeslice.cli.status.Machine", lambda: Machine(str(recorded.root)))
+    recorded.use_memory(KUBEPODS, 512 * MI, limit=GI)
+    recorded.use_memory(recorded.add_pod("a"), 64 * MI)
+    recorded.add("/podruntime.slice/kubelet.service")
+    (recorded.root / f"var/log/pods/shop_{HOSTILE}_a").mkdir(parents=True)
+    return recorded
+
+
+def line_with(text, word):
+    (line,) = (line for line in text.splitlines() if word in line)
+    return " ".join(line.split())
+
+
+def test_text_is_a_plain_tree_with_use_against_limit_or_reservation(node):
+    node.use_memory("/podruntime.slice", 768 * MI, limit="max" if node.version == 2 else 2**63 - 4096)
+    result = cli(*STATUS, "--eviction-hard=memory.available<100Mi")
+    assert (result.exit_code, "\x1b" in result.stdout) == (0, False)
+    assert "cannot reach the bus" in result.stderr
+    assert "512Mi 1Gi ████░░░░ 50%" in line_with(result.stdout, "─ kubepods.slice")
+    assert "768Mi 512Mi* ████████ 150%" in line_with(result.stdout, "podruntime.slice (kube-reserved)")
+    assert line_with(result.stdout, "kubelet.service").startswith("│ └─ kubelet.service ")
+    assert '└─ shop/a"b\\c\\nd\\x1b[31mé ' in result.stdout
+    assert line_with(result.stdout, "allocatableMemory") == "allocatableMemory.available 512Mi 1Gi 100Mi"
+
+
+def test_a_threshold_that_is_met_is_marked(node):
+    text = cli(*STATUS, "--eviction-hard=memory.available<600Mi").stdout
+    assert line_with(text, "under pressure").startswith("allocatableMemory.available")
+
+
+def test_no_color_leaves_the_bars_plain(monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    coloured = _bar(0.95)
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert coloured != _bar(0.95) == click.unstyle(coloured)
+
+
+def test_json_keeps_its_additions_apart(node):
+    document = cli_json(*STATUS, "--interval=0.001")
+    assert list(document) == ["node", "pods", "kubeslice"]
+    (pod,) = document["pods"]
+    assert pod["podRef"] == {"name": HOSTILE, "namespace": "shop", "uid": "a"}
+    assert set(pod) <= {"podRef", "cpu", "memory", "io", "swap", "process_stats"}
+    assert (pod["memory"]["workingSetBytes"], pod["cpu"]["usageNanoCores"]) == (64 * MI, 0)
+    assert document["kubeslice"]["slices"]["podruntime.slice"]["tasks_limit"] == 1024
+
+
+def test_prometheus_output_is_clean_under_promtool(node):
+    text = cli(*STATUS, "--runtime-cgroups=/podruntime.slice", "--output=prometheus").stdout
+    checked = subprocess.run([promtool(), "check", "metrics"], input=text.encode(), capture_output=True)
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
+    series = re.findall(r"(?m)^(kubeslice_.*) \S+$", text)
+    assert len(set(series)) == len(series)  # promtool lets a repeat pass, and the collector does not
+    assert f'kubeslice_memory_working_set_bytes{{role="pods",cgroup="{KUBEPODS}"}} {512 * MI}\n' in text
+    assert 'kubeslice_cpu_reserved_cores{role="kube-reserved",cgroup="/podruntime.slice"} 0.5\n' in text
+    assert r'pod="a\"b\\c\\nd\\x1b[31mé"' in text
+
+
+def test_on_a_live_systemd_a_pod_has_its_name_and_request(systemd):
+    missing = cli(*STATUS)
+    assert (missing.exit_code, "kubepods.slice does not exist" in missing.stderr) == (0, True)
+    kubeslice.apply_sync(kubeslice.NodeConfig(), pods=[burstable("a", cpu="300m")])
+    result = cli(*STATUS)
+    assert ("300m*" in line_with(result.stdout, "default/pod-a"), result.stderr) == (True, "")
+
+
+def test_a_users_systemd_that_is_not_there_is_not_replaced_by_the_nodes(monkeypatch, tmp_path):
+    monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
+    result = cli(*STATUS, "--user")
+    assert (result.exit_code, result.stdout) == (1, "")

@@ -1,0 +1,75 @@
+"""The stream of events, on a recorded cgroup tree. The guest tests have the kernel's notifications."""
+
+import asyncio
+import os
+import shutil
+
+import pytest
+
+from benchmarks.recorded import KUBEPODS, set_figures
+from kubeslice.node.watching import OomKills, watch
+
+from ..helpers import GI, MI
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr("kubeslice.model.pressure.LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("kubeslice.model.pressure.EVICT_AGAIN_SECONDS", 3600)
+
+
+async def next_line(events):
+    return str(await asyncio.wait_for(events.__anext__(), 60))
+
+
+def set_kills(recorded, on_node, in_pods):
+    set_figures(recorded.root / "proc/vmstat", oom_kill=on_node)
+    for path, count in in_pods.items():
+        if recorded.version == 2:
+            set_figures(recorded.file(path, "memory.events"), oom_kill=count)
+        else:
+            recorded.write(
+                f"{path}/main.scope", "memory/memory.oom_control", f"under_oom 0\noom_kill {count}\n"
+            )
+
+
+async def test_a_threshold_is_followed_through_the_slice_being_made_anew(recorded, meter):
+    events = watch(meter())
+    news = "allocatableMemory.available is 40Mi, against a hard threshold of 100Mi"
+    for _ in range(2):
+        recorded.add(KUBEPODS)
+        recorded.use_memory(KUBEPODS, GI - 40 * MI, limit=GI)
+        assert [await next_line(events), await next_line(events)] == [f"crossed: {news}", f"evict: {news}"]
+        shutil.rmtree(recorded.file(KUBEPODS, "memory/x" if recorded.version == 1 else "x").parent)
+        assert await next_line(events) == "cleared: allocatableMemory.available cannot be read"
+    await events.aclose()
+
+
+async def test_a_kill_is_an_event_and_cancelling_closes_every_descriptor(recorded, meter):
+    pod, before = recorded.add_pod("a"), os.listdir("/proc/self/fd")
+    events = watch(meter())
+    first = asyncio.ensure_future(events.__anext__())
+    await asyncio.sleep(0)
+    set_kills(recorded, 1, {pod: 1})
+    assert str(await asyncio.wait_for(first, 60)) == "oom-kill: 1 in pod a"
+
+    second = asyncio.ensure_future(events.__anext__())
+    await asyncio.sleep(0)
+    assert os.listdir("/proc/self/fd") != before
+    second.cancel()
+    await asyncio.wait([second])
+    assert os.listdir("/proc/self/fd") == before
+
+
+def test_each_kill_is_told_once_and_earlier_ones_never(recorded, meter):
+    a, b = recorded.add_pod("a"), recorded.add_pod("b")
+    set_kills(recorded, 5, {a: 3})
+    kills = OomKills(meter())
+    assert kills.news() == {}
+    set_kills(recorded, 9, {a: 4, b: 2})
+    assert kills.news() == {"a": 1, "b": 2, None: 1}
+    # A kill can come between the reading of the machine's counter and of the pod's.
+    set_kills(recorded, 10, {b: 4})
+    assert kills.news() == {"b": 2}
+    set_kills(recorded, 11, {})
+    assert kills.news() == {}

@@ -1,0 +1,83 @@
+"""The example agent on a node's own systemd, with limits in force."""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kubeslice
+
+from ...helpers import MI, burstable, cli, cli_json, manifest, wait_until
+from ...usage.agent_process import AgentProcess, put_pod
+
+HOLD = "dd if=/dev/zero bs=250M count=1 | sleep infinity"
+LEAK = "import time\nheld = []\nwhile True: held.append(b'x' * (4 << 20)); time.sleep(0.1)"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "pods").mkdir()
+    return tmp_path / "pods"
+
+
+@pytest.fixture
+def config(tmp_path):
+    """It leaves the pods 700Mi, and evicts when they use 400Mi."""
+    capacity = kubeslice.plan(kubeslice.NodeConfig()).capacity.memory_bytes
+    settings = {
+        "kind": "KubeletConfiguration",
+        "kubeReserved": {"memory": str(capacity - 700 * MI)},
+        "evictionHard": {"memory.available": "300Mi"},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    yield tmp_path / "config.json"
+
+    async def clear():
+        async with kubeslice.connect() as node:
+            await node.sync_pods([], prune=True, stop=True, allow_empty=True)
+            assert not (await node.remove()).failures
+
+    asyncio.run(clear())
+
+
+def oom_kills():
+    return re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text())[1]
+
+
+def main_pid(uid):
+    return int(subprocess.check_output(["systemctl", "show", "--value", "-pMainPID", f"pod-{uid}-0.service"]))
+
+
+def working_set(uid):
+    return cli_json("status", "--interval=0")["kubeslice"]["pods"][uid]["working_set_bytes"]
+
+
+def test_it_survives_sigkill_and_then_evicts_a_leak_before_the_kernel_kills(folder, config):
+    # The largest pod, and the lowest in priority, but within its request.
+    put_pod(folder, manifest("steady", {"cpu": "300m", "memory": "300Mi"}, priority=-10), "sh", "-c", HOLD)
+    with AgentProcess(folder, "--config", config) as agent:
+        agent.wait_for("in sync: 1 pods")
+    pid, kills = main_pid("steady"), oom_kills()
+    wait_until(lambda: working_set("steady") > 250 * MI, 120)
+
+    with AgentProcess(folder, "--config", config) as agent:
+        agent.wait_for("in sync: 1 pods, 0 changes")
+        assert "node ready: 0 changes" in agent.log
+        assert "steady.yaml: main: taken back" in agent.log
+
+        put_pod(folder, burstable("late", cpu="700m"))
+        agent.wait_for("in sync: 2 pods")
+        assert not cli_json("apply", "--dry-run", "--config", config, "--pods", folder)["changed"]
+
+        put_pod(folder, manifest("leaky"), sys.executable, "-Sc", LEAK)
+        agent.wait_for("leaky.yaml: evicted")
+        agent.wait_for("cleared: allocatableMemory.available")
+    assert "crossed: allocatableMemory.available" in agent.log
+    assert {path.name for path in folder.iterdir()} == {"steady.yaml", "late.yaml", "leaky.evicted"}
+    assert (main_pid("steady"), oom_kills()) == (pid, kills)
+    text = cli("status", "--config", config).stdout
+    assert ("default/pod-steady" in text, "default/pod-leaky" in text) == (True, False)
