@@ -9,7 +9,7 @@ import pytest
 from benchmarks.recorded import KUBEPODS, set_figures
 from kubeslice.node.watching import OomKills, watch
 
-from ..helpers import GI, MI
+from ..helpers import GI, MI, eventually
 
 
 @pytest.fixture(autouse=True)
@@ -73,3 +73,19 @@ def test_each_kill_is_told_once_and_earlier_ones_never(recorded, meter):
     assert kills.news() == {"b": 2}
     set_kills(recorded, 11, {})
     assert kills.news() == {}
+
+
+async def test_cancelling_a_caller_that_is_handling_an_event_closes_them_too(recorded, meter):
+    recorded.use_memory(KUBEPODS, GI, limit=GI)
+    before, handling = os.listdir("/proc/self/fd"), asyncio.Event()
+
+    async def handle_events():
+        async for _ in watch(meter()):
+            handling.set()
+            await asyncio.Event().wait()
+
+    caller = asyncio.ensure_future(handle_events())
+    await asyncio.wait_for(handling.wait(), 60)
+    assert os.listdir("/proc/self/fd") != before
+    caller.cancel()
+    await eventually(lambda: os.listdir("/proc/self/fd") == before)

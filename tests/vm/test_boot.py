@@ -73,3 +73,16 @@ def test_restarting_the_daemons_applies_an_edit_and_disturbs_no_pod(guest: Guest
     wait_for_kubelet(guest)
     assert check(guest)[0] == 0
     assert sleeper(guest) == before
+
+
+def test_moving_the_daemons_to_another_slice_disturbs_no_pod(guest: Guest) -> None:
+    before = sleeper(guest)
+    guest.write(CONFIG, KOPS.replace("podruntime", "moved"))
+    due = json.loads(guest.run("kubeslice install --output json").stdout)["restarts_due"]
+    assert due == ["containerd.service", "kubelet.service"]
+    guest.run(f"systemctl restart {' '.join(due)}")
+
+    wait_for_kubelet(guest)
+    for daemon in due:
+        assert cgroup_of(guest, daemon) == f"/moved.slice/{daemon}"
+    assert sleeper(guest) == before
