@@ -49,3 +49,7 @@ class BadValueError(InputError):
     def at(self, place: str, subject: str = "") -> Finding:
         (finding,) = self.findings
         return Finding(finding.code, "error", f"{place}: {finding.message}", finding.fix, subject)
+
+
+def closed_error() -> UnavailableError:
+    return UnavailableError(Finding("no-bus", "error", "this node is closed", "call it inside `async with`"))

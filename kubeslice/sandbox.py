@@ -62,7 +62,7 @@ class Sandbox:
         launcher = _launcher(name, hierarchy)
         systemd = _program("systemd", "/usr/lib/systemd:/lib/systemd")
         dbus_daemon = _program("dbus-daemon")
-        self._home = Path(tempfile.mkdtemp(prefix="kubeslice-"))
+        self._home = Path(tempfile.mkdtemp(prefix="kubeslice-", dir=_temporary_folder()))
         command = [
             *launcher,
             "env",
@@ -170,6 +170,12 @@ def _launcher(name: str, hierarchy: str) -> list[str]:
         )
     own = (read("/proc/self/cgroup") or "").rpartition("0::")[2].partition("\n")[0].rstrip("/")
     return [*_SCRIPT, "enter", f"{hierarchy}{own}/{name}", *isolate]
+
+
+def _temporary_folder() -> str:
+    """The path goes into a bus address and a search path, so it must be short and plain."""
+    folder = tempfile.gettempdir()
+    return folder if re.fullmatch(r"/[\w/.-]{1,60}", folder, re.ASCII) else "/tmp"
 
 
 def _cgroup2_mount() -> str:

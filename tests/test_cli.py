@@ -92,12 +92,22 @@ def test_keep_going_makes_the_slices_of_a_faulty_config_but_sets_no_limit(system
     flags = (f"--config={KOPS}", CAPACITY_FLAG, "--keep-going", "--kube-reserved=memory=256m")
     assert cli("apply", *flags, "--cgroup-driver=cgroupfs").exit_code == 2
     assert systemd.slices() == {"system.slice"}
+    assert cli_json("apply", *flags, "--dry-run", exit_code=2)["changed"]
     result = cli("apply", *flags)
     assert result.exit_code == 2
     assert "write 256Mi" in result.stderr
     assert {unit: systemd.limits(unit) for unit in systemd.slices()} == {
         each.unit: {} for each in planned().slices
     }
+
+
+def test_keep_going_makes_the_default_slices_when_the_config_cannot_be_read(systemd, tmp_path):
+    (tmp_path / "config.yaml").write_text("kubeReserved: {cpu: [\n")
+    flags = ("apply", f"--config={tmp_path}/config.yaml", CAPACITY_FLAG)
+    assert cli(*flags).exit_code == 2
+    assert systemd.slices() == {"system.slice"}
+    assert cli_json(*flags, "--keep-going", exit_code=2)["changed"]
+    systemd.assert_matches(planned())
 
 
 def test_apply_and_remove(systemd, tmp_path):

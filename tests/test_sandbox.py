@@ -49,6 +49,13 @@ def test_it_leaves_nothing_however_its_owner_ends(ending):
     assert not is_running(pid)
 
 
+@pytest.mark.parametrize("name", ["a b:c,%d", "long" * 30])
+def test_it_starts_whatever_the_temporary_folder_is_called(tmp_path, monkeypatch, name):
+    (tmp_path / name).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
+    assert cli_json("apply", "--sandbox")["changed"]
+
+
 def test_the_sandbox_flag_ignores_the_bus_in_the_environment(systemd):
     assert cli_json("apply", "--sandbox", "--kube-reserved=cpu=100m")["changed"]
     assert systemd.slices() == {"system.slice"}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import click
 
@@ -22,10 +21,10 @@ from kubeslice.cli.target import Target
 from kubeslice.config.inputs import Inputs
 from kubeslice.config.manifests import read_pods
 from kubeslice.errors import InputError
-from kubeslice.findings import info, printable
+from kubeslice.findings import errors_in, info, printable
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import ACCOUNTING, show_value
-from kubeslice.model.plan import make_plan, require_sound
+from kubeslice.model.plan import make_plan, require_sound, review
 from kubeslice.model.report import ACTIVE_STATE, Change, Report
 from kubeslice.model.settings import Settings
 from kubeslice.model.slices import Layout
@@ -50,22 +49,38 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
 
     With no input at all, it makes what is missing and changes no limit.
     """
-    inputs, settings = read_inputs(inputs)
+    try:
+        inputs, settings = read_inputs(inputs)
+    except InputError as unreadable:
+        if not how["keep_going"]:
+            raise
+        note = info(
+            "limits-skipped", "the config is passed over: missing slices are made, and no limit is changed"
+        )
+        report = Report(findings=(*unreadable.findings, note))
+        report += target.run(
+            None, inputs.capacity, lambda node: node.apply(dry_run=how["dry_run"], keep_going=True)
+        )
+        _print(report, [], Settings(), target, output, dry_run=how["dry_run"])
+        raise SystemExit(2) from None
     if not how["keep_going"]:
         require_sound(lay_out(settings, Machine(), inputs.capacity, None))  # said even where there is no bus
-    listed: Any = read_pods(pods) if pods is not None else None
+    listed = None if pods is None else read_pods(pods)
 
     async def work(node: Node) -> tuple[Report, Layout]:
         return await node.apply(pods=listed, **how), node._layout
 
     report, layout = target.run(None if inputs.is_empty else settings, inputs.capacity, work)
+    is_faulty = bool(errors_in(review(layout)))
     lines = [files_line(settings.provenance.files), ""]
     if inputs.is_empty:
         note = info("no-input", "there is no config, so missing slices are made and no limit is changed")
-        report = Report((), (*inputs.findings, note)) + report
-    elif output == "text":
+        report = Report(findings=(*inputs.findings, note)) + report
+    elif output == "text" and not is_faulty:
         lines += [*plan_lines(make_plan(layout, listed.pods if listed else ()), layout), ""]
-    _finish(report, lines, settings, target, output, dry_run=how["dry_run"])
+    _print(report, lines, settings, target, output, dry_run=how["dry_run"])
+    if report.failures:
+        raise SystemExit(2 if is_faulty else 1)
 
 
 @click.command()
@@ -82,10 +97,12 @@ def remove(inputs: Inputs, target: Target, dry_run: bool, output: str) -> None:
             raise
         settings = Settings()  # a broken config that nobody named must not stand in the way of cleaning up
     report = target.run(settings, inputs.capacity, lambda node: node.remove(dry_run=dry_run))
-    _finish(report, [files_line(settings.provenance.files), ""], settings, target, output, dry_run=dry_run)
+    _print(report, [files_line(settings.provenance.files), ""], settings, target, output, dry_run=dry_run)
+    if report.failures:
+        raise SystemExit(1)
 
 
-def _finish(
+def _print(
     report: Report, lines: Sequence[str], settings: Settings, target: Target, output: str, *, dry_run: bool
 ) -> None:
     if output == "json":
@@ -103,8 +120,6 @@ def _finish(
         )
         print_lines([*lines, *_change_lines(report), *orphans, _verdict(report, target, dry_run=dry_run)])
     say(report.findings)
-    if report.failures:
-        raise SystemExit(1)
 
 
 def _change_lines(report: Report) -> Iterator[str]:

@@ -37,6 +37,9 @@ class PodList:
     given: int
     """How many manifests there were, with the finished and the bad ones."""
 
+    def __iter__(self) -> Iterator[Pod]:
+        return iter(self.pods)
+
 
 def parse_pod(manifest: object) -> Pod:
     """Raises `InputError` with every fault."""

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import attrs
 
 from kubeslice.findings import Finding, error, info
 from kubeslice.model.limits import ACCOUNTING, LIMITS, MEMORY_CAP, PERIOD, Limits, Value, in_force, show_value
+from kubeslice.model.names import OWNER_MARK
+from kubeslice.model.pods import describe
 from kubeslice.model.report import ACTIVE_STATE, Change
-from kubeslice.model.slices import OWNER_MARK, Slice
+from kubeslice.model.slices import Slice
 
 MEMORY_NODES = "AllowedMemoryNodes"
+_SETS = " sets "
 
 
 class Unit(NamedTuple):
@@ -32,6 +35,12 @@ class Unit(NamedTuple):
     @property
     def ours(self) -> bool:
         return self.description.startswith(OWNER_MARK)
+
+    @property
+    def limits_claimed(self) -> list[str]:
+        """On a reserved or parent slice of kubeslice's, the limits that it set. Others are someone else's."""
+        listed = self.description.partition(_SETS)[2].partition(" ")[0] if self.ours else ""
+        return [name for name in listed.split(",") if name in LIMITS]
 
 
 class Use(NamedTuple):
@@ -98,25 +107,34 @@ def decide(
     force: bool = False,
 ) -> Step:
     """`earlier` is what was overwritten on an adopted slice. Limits in `keep` are set only at creation."""
-    adopted = is_adopted(wanted, observed)
+    adopted, claimed = is_adopted(wanted, observed), observed.unit.limits_claimed
+    kept = keep if observed.exists else ()
     target: dict[str, Value] = dict.fromkeys(ACCOUNTING, True)
-    if not adopted:
-        target["Description"] = wanted.description
     for name, value in wanted.limits.items():
-        if observed.exists and name in keep:
+        if name in kept:
             continue
-        if value is not None or not adopted:
+        if value is not None or (not adopted and (wanted.in_pod_tree or name in claimed)):
             target[name] = value
-        elif name in earlier:
+        elif adopted and name in earlier:
             target[name] = earlier[name]
+    if wanted.pod:
+        target["Description"] = describe(wanted.pod)
+    elif not adopted:
+        still_claimed = [name for name in claimed if name not in target]
+        claims = [name for name in LIMITS if target.get(name) is not None or name in still_claimed]
+        target["Description"] = describe_role(wanted.role, () if wanted.in_pod_tree else claims)
     if wanted.role not in ("tier", "pod") and wanted.unit != "system.slice":
         target.update(_cpuset_request(observed, abilities))
     findings = list(_hold_at_use(wanted, target, observed))
-    step = towards(target, observed, abilities, force=force)
+    step = step_to(target, observed, abilities, force=force)
     if not observed.unit.active:
         step.changes.insert(0, Change(wanted.unit, ACTIVE_STATE, observed.unit.active_state, "active"))
     step.findings.extend(findings)
     return step
+
+
+def describe_role(role: str, claims: Collection[str] = ()) -> str:
+    return OWNER_MARK + role + (_SETS + ",".join(claims) if claims else "")
 
 
 def is_adopted(wanted: Slice, observed: Observed) -> bool:
@@ -124,10 +142,10 @@ def is_adopted(wanted: Slice, observed: Observed) -> bool:
     return observed.exists and not observed.unit.ours and wanted.role != "pod"
 
 
-def towards(target: Mapping[str, Value], observed: Observed, abilities: Abilities, *, force: bool) -> Step:
+def step_to(target: Mapping[str, Value], observed: Observed, abilities: Abilities, *, force: bool) -> Step:
     """The step to these very values, less those that this systemd lacks and those that would do harm."""
     unit = observed.unit
-    refusals = {} if force else dict(_harms(target, observed))
+    refusals = {} if force else limits_below_use(target, observed)
     target = {
         name: value for name, value in target.items() if name in abilities.properties and name not in refusals
     }
@@ -143,7 +161,7 @@ def towards(target: Mapping[str, Value], observed: Observed, abilities: Abilitie
     return Step(observed, target, changes, list(refusals.values()))
 
 
-def raised(wanted: Slice, present: Mapping[str, Value]) -> Slice:
+def without_lowering(wanted: Slice, present: Mapping[str, Value]) -> Slice:
     """`wanted`, with no limit lower than it is now: the first half of a resize."""
     limits = dict(wanted.limits)
     for name, value in wanted.limits.items():
@@ -154,11 +172,9 @@ def raised(wanted: Slice, present: Mapping[str, Value]) -> Slice:
     return attrs.evolve(wanted, limits=limits)
 
 
-def harms(limits: Limits, observed: Observed) -> list[Finding]:
-    return [finding for _, finding in _harms(limits, observed)]
-
-
-def _harms(target: Mapping[str, Value], observed: Observed) -> Iterator[tuple[str, Finding]]:
+def limits_below_use(target: Mapping[str, Value], observed: Observed) -> dict[str, Finding]:
+    """A refusal for each limit that would be lowered below what the slice uses."""
+    refusals = {}
     uses = dict.fromkeys(MEMORY_CAP.values(), observed.use.working_set_bytes)
     for name, use in {**uses, "TasksMax": observed.use.tasks}.items():
         value, now = target.get(name), observed.kernel.get(name)
@@ -167,7 +183,8 @@ def _harms(target: Mapping[str, Value], observed: Observed) -> Iterator[tuple[st
             used, limit = show_value(name, use), show_value(name, value)
             cause = f"{observed.unit.name} uses {used}: with {name} at {limit}, {harm}"
             fix = "raise the limit, or lower the use first (`apply --force` sets it regardless)"
-            yield name, error("limit-below-use", cause, fix, observed.unit.name)
+            refusals[name] = error("limit-below-use", cause, fix, observed.unit.name)
+    return refusals
 
 
 def _hold_at_use(wanted: Slice, target: dict[str, Value], observed: Observed) -> Iterable[Finding]:

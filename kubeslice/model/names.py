@@ -12,6 +12,8 @@ from kubeslice.findings import quoted
 # Leaves room for "-kubepods-besteffort-pod" and the longest UID within systemd's 255 bytes.
 MAX_NAME_LENGTH = 90
 MAX_UID_LENGTH = 128
+OWNER_MARK = "kubeslice v1 "
+"""A unit whose Description starts with this was made by kubeslice."""
 
 _STEM = re.compile(r"[A-Za-z0-9][\w:.\\]*(-[\w:.\\]+)*", re.ASCII)
 _UID = re.compile(rf"[A-Za-z0-9:.-]{{1,{MAX_UID_LENGTH}}}")
@@ -49,6 +51,11 @@ class SliceName:
         parts = self.stem.split("-") if self.stem else []
         return "/" + "/".join("-".join(parts[: depth + 1]) + ".slice" for depth in range(len(parts)))
 
+    @property
+    def in_pod_tree(self) -> bool:
+        """Whether this is a kubepods or lies in one, under whichever cgroupRoot."""
+        return "kubepods" in self.stem.split("-")
+
     def child(self, component: str) -> SliceName:
         escaped = component.replace("-", "_")
         return SliceName(f"{self.stem}-{escaped}" if self.stem else escaped)
@@ -64,6 +71,7 @@ class SliceName:
 ROOT = SliceName("")
 SYSTEM_SLICE = SliceName("system")
 RUNTIME_SLICE = SliceName("podruntime")
+KUBELET = "kubelet.service"
 
 
 def parse_reserved_cgroup(text: str) -> SliceName:

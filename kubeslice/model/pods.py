@@ -9,13 +9,13 @@ from urllib.parse import quote, unquote
 
 import attrs
 
-from kubeslice.model.names import SliceName
+from kubeslice.model.names import OWNER_MARK, SliceName
 
 QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
 QOS_CLASSES: tuple[QosClass, ...] = ("Guaranteed", "Burstable", "BestEffort")
 
 _DESCRIPTION = re.compile(
-    r"kubeslice v1 pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})(?: .*)?"
+    OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})(?: .*)?"
 )
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
 _TIERS: Mapping[str | None, QosClass] = {
@@ -93,7 +93,7 @@ def slice_of(pod: Pod, unit: str) -> PodSlice:
 def describe(pod: Pod | PodSlice) -> str:
     """The unit's Description, which is where a pod's name and requests are stored: weights lose them."""
     return (
-        f"kubeslice v1 pod {_encode(pod.namespace or '')}/{_encode(pod.name or '')} "
+        f"{OWNER_MARK}pod {_encode(pod.namespace or '')}/{_encode(pod.name or '')} "
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"
     )
 

@@ -74,7 +74,9 @@ class Quantity:
     def __str__(self) -> str:
         """The shortest spelling that loses nothing."""
         scales = {suffix: 10 ** (power + 9) for suffix, power in _DECIMAL.items()}
-        scales.update((suffix, factor * NANO) for suffix, factor in _BINARY.items() if abs(self.value) < INT64_MAX)
+        scales.update(
+            (suffix, factor * NANO) for suffix, factor in _BINARY.items() if abs(self.value) < INT64_MAX
+        )
         exact = (
             f"{self.nano // scale}{suffix}" for suffix, scale in scales.items() if self.nano % scale == 0
         )

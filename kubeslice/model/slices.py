@@ -21,15 +21,12 @@ from kubeslice.model.limits import (
     quota_per_second,
 )
 from kubeslice.model.names import SliceName
-from kubeslice.model.pods import Pod, PodSlice, QosClass, describe, pod_slice_name, tier_name
+from kubeslice.model.pods import Pod, PodSlice, QosClass, pod_slice_name, tier_name
 from kubeslice.model.policy import Policy
 from kubeslice.model.quantity import ZERO, Quantity
 from kubeslice.model.reservations import Reservation
 
 Role = Literal["parent", "kube-reserved", "system-reserved", "kubepods", "tier", "pod"]
-
-OWNER_MARK = "kubeslice v1 "
-"""A unit whose Description starts with this was made by kubeslice."""
 
 
 @attrs.frozen
@@ -55,10 +52,6 @@ class Slice:
         """Accounting and limits under systemd's D-Bus names, without what is unlimited."""
         limits = {name: value for name, value in self.limits.items() if value is not None}
         return {**dict.fromkeys(ACCOUNTING, True), **limits}
-
-    @property
-    def description(self) -> str:
-        return describe(self.pod) if self.pod else OWNER_MARK + self.role
 
     @property
     def in_pod_tree(self) -> bool:
@@ -122,7 +115,7 @@ class Layout:
             limits[QUOTA] = quota_per_second(cpu_quota_usec(pod.cpu_limit_millis, period), period)
             limits[PERIOD] = period
         else:
-            limits[QUOTA] = None
+            limits[QUOTA] = limits[PERIOD] = None
         limits[MEMORY_CAP[self.version]] = pod.memory_limit_bytes if limited else None
         limits["TasksMax"] = settings.pod_pids_limit if settings.pod_pids_limit > 0 else None
         if self.version == 2:

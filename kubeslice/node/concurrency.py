@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from kubeslice.errors import closed_error
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORKERS = 32
 
-
-async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]]) -> None:
+async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, workers: int = 32) -> None:
     """Work on several items at once. The first exception ends all of the work before it is raised."""
     remaining = iter(items)
 
@@ -20,11 +21,11 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]]) -> 
         for item in remaining:
             await work(item)
 
-    workers = [asyncio.ensure_future(worker()) for _ in range(min(WORKERS, len(items)))]
+    pool = [asyncio.ensure_future(worker()) for _ in range(min(workers, len(items)))]
     try:
-        await asyncio.gather(*workers)
+        await asyncio.gather(*pool)
     except BaseException:
-        await end(*workers)
+        await end(*pool)
         raise
 
 
@@ -43,48 +44,48 @@ class Batcher(Generic[T, R]):
 
     def __init__(self, serve: Callable[[Mapping[str, T]], Awaitable[Mapping[str, R | Exception]]]) -> None:
         self._serve = serve
-        self._waiting: list[tuple[str, T, asyncio.Future[R]]] = []
+        self._orders: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._waiting: dict[str, tuple[T, asyncio.Future[R]]] = {}
         self._task: asyncio.Future[None] | None = None
+        self._closed = False
+
+    def in_order(self, key: str) -> asyncio.Lock:
+        """To be held around `submit`, and around any work that has to go before it."""
+        return self._orders.setdefault(key, asyncio.Lock())
 
     async def submit(self, key: str, request: T) -> R:
+        if self._closed:
+            raise closed_error()
         answer: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-        self._waiting.append((key, request, answer))
+        self._waiting[key] = request, answer
         if not self._task or self._task.done():
             self._task = asyncio.ensure_future(self._run())
         return await answer
 
     async def close(self) -> None:
+        self._closed = True
         if self._task:
             await end(self._task)
-        for _, _, answer in self._waiting:
-            answer.cancel()
+        for _, answer in self._waiting.values():
+            _settle(answer, closed_error())
 
     async def _run(self) -> None:
-        while self._waiting:
-            batch = self._next_batch()
+        while batch := {key: each for key, each in self._waiting.items() if not each[1].cancelled()}:
+            self._waiting = {}
+            results: Mapping[str, R | Exception] = {}
             try:
-                results = (
-                    await self._serve({key: request for key, (request, _) in batch.items()}) if batch else {}
-                )
+                results = await self._serve({key: request for key, (request, _) in batch.items()})
             except Exception as failure:
                 results = dict.fromkeys(batch, failure)
-            except BaseException:
-                for _, answer in batch.values():
-                    answer.cancel()
-                raise
-            for key, (_, answer) in batch.items():
-                if not answer.done():
-                    result = results[key]
-                    answer.set_exception(result) if isinstance(result, Exception) else answer.set_result(
-                        result
-                    )
+            finally:
+                for key, (_, answer) in batch.items():
+                    _settle(answer, results[key] if results else closed_error())
 
-    def _next_batch(self) -> dict[str, tuple[T, asyncio.Future[R]]]:
-        batch: dict[str, tuple[T, asyncio.Future[R]]] = {}
-        waiting, self._waiting = self._waiting, []
-        for key, request, answer in waiting:
-            if key in batch:
-                self._waiting.append((key, request, answer))
-            elif not answer.cancelled():
-                batch[key] = request, answer
-        return batch
+
+def _settle(answer: asyncio.Future[R], result: R | Exception) -> None:
+    if answer.done():
+        return
+    if isinstance(result, Exception):
+        answer.set_exception(result)
+    else:
+        answer.set_result(result)

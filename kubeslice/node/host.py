@@ -17,6 +17,7 @@ from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.changes import MEMORY_NODES, Abilities
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, PERIOD
+from kubeslice.model.names import KUBELET
 from kubeslice.model.slices import Slice
 from kubeslice.node.turn import Turn
 from kubeslice.systemd.journal import Journal
@@ -76,7 +77,7 @@ class Host:
         """A running kubelet of this systemd's, unless it is the very program that embeds this library."""
         if self.is_system and (pid := self.machine.kubelet_pid()):
             return pid
-        service = (await self.manager.units_matching(["kubelet.service"])).get("kubelet.service")
+        service = (await self.manager.units_matching([KUBELET])).get(KUBELET)
         if not service or service.sub_state != "running":
             return None
         pids = await self.manager.processes(service.name)

@@ -17,8 +17,10 @@ class Ledger:
         self.kubepods = kubepods
         self.slices: dict[str, PodSlice] = {}
         """Each pod's slice, by unit."""
-        self.written: dict[str, Pod | Slice] = {}
-        """What each unit was last seen to match, by unit."""
+        self.written: dict[str, tuple[Pod | Slice, bool]] = {}
+        """What each unit was last seen to match, and whether it bore kubeslice's mark then."""
+        self.stopped: set[str] = set()
+        """Units that were stopped, and are still there because of a process. The tiers do not count them."""
         self.orphans: set[str] = set()
         """Units whose pods were missing from the last list. The tiers do not count them."""
         self.raising: set[str] = set()
@@ -48,19 +50,25 @@ class Ledger:
             if name not in found:
                 self.forget(name)
         self.slices.update(found)
+        self.stopped.difference_update(found)
+        self.stopped.update(name for name in found if not units[name].active)
+
+    def is_current(self, unit: Unit | None, wanted: Pod | Slice) -> bool:
+        """A slice that was stopped, and started again by a unit inside it, is bare, and has lost its mark."""
+        return unit is not None and unit.active and self.written.get(unit.name) == (wanted, unit.ours)
 
     def forget(self, unit: str) -> None:
         if gone := self.slices.pop(unit, None):
             self.raising.discard(gone.uid)
         self.written.pop(unit, None)
         self.orphans.discard(unit)
+        self.stopped.discard(unit)
 
     def demand(self, arriving: Mapping[str, Pod] | None = None) -> Demand | None:
         """What the tiers must allow for, with `arriving` pods by unit. None if a pod's is unknown."""
         arriving = arriving or {}
-        others = [
-            pod for unit, pod in self.slices.items() if unit not in arriving and unit not in self.orphans
-        ]
+        uncounted = {*arriving, *self.orphans, *self.stopped}
+        others = [pod for unit, pod in self.slices.items() if unit not in uncounted]
         if any(pod.name is None for pod in others):
             return None
         return Demand.of([*others, *(self.at_its_largest(unit, pod) for unit, pod in arriving.items())])

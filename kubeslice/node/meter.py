@@ -24,7 +24,7 @@ from kubeslice.node.pod_names import PodNames
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager
 
-_KUBELET_UNITS = ("kubelet.service",)
+_KUBELETS = ("kubelet.service",)
 _RUNTIME_UNITS = ("containerd.service", "crio.service", "docker.service")
 _PODS_BETWEEN_PAUSES = 16
 _CAPACITIES_SECONDS = 5.0  # they change only by hotplug or sysctl
@@ -153,7 +153,7 @@ class Meter:
         services = {} if settings.kubelet_cgroups and settings.runtime_cgroups else dict(self._services("/"))
         yield "pods", self.pods_path
         for name, written, units in (
-            ("kubelet", settings.kubelet_cgroups, _KUBELET_UNITS),
+            ("kubelet", settings.kubelet_cgroups, _KUBELETS),
             ("runtime", settings.runtime_cgroups, _RUNTIME_UNITS),
             ("misc", settings.system_cgroups, ()),
         ):

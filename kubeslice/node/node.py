@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import inspect
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from kubeslice.config.manifests import PodList, parse_pod, parse_pods
@@ -26,7 +26,7 @@ from kubeslice.node.concurrency import end
 from kubeslice.node.host import Host
 from kubeslice.node.meter import Meter
 from kubeslice.node.planning import lay_out
-from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, PodTree, Pruning, Request
+from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, Meanwhile, PodTree, require_consent
 from kubeslice.node.provisioning import provision, provision_bare
 from kubeslice.node.watching import watch
 from kubeslice.node.writer import Writer
@@ -64,17 +64,14 @@ class Node:
         A limit below present use, and the pod tree of a running kubelet, are touched only with `force`. If a
         step fails, the node's own slices are put back and the error is raised, unless `keep_going`.
         """
-        pruning = Pruning(prune=prune, allow_empty=allow_empty)
-        if prune and pods is None:
-            raise InputError(
-                error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
-            )
         faults = errors_in(review(self._layout))
         if keep_going and faults and "cgroupfs-driver" not in (fault.code for fault in faults):
             async with self._writing(dry_run=dry_run) as writer:
-                raise InputError(*faults, *await provision_bare(writer, self._layout))
+                findings = await provision_bare(writer, self._layout)
+            return Report(writer.changes, (*faults, *findings))
         given = None if pods is None else parse_pods(pods)
-        return await self._apply(given, pruning, dry_run=dry_run, force=force, keep_going=keep_going)
+        require_consent(given, prune=prune, allow_empty=allow_empty)
+        return await self._apply(given, prune=prune, dry_run=dry_run, force=force, keep_going=keep_going)
 
     async def remove(self, *, dry_run: bool = False) -> Report:
         """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
@@ -88,19 +85,13 @@ class Node:
 
         To resize, call it with `raise_only` before changing the containers, and without it afterwards.
         """
-        pod = parse_pod(manifest)
-        pod_slice = await self._pods.requests.submit(pod.uid, Request(pod, raise_only=raise_only))
-        assert pod_slice is not None
-        return pod_slice
+        return await self._pods.ensure(parse_pod(manifest), raise_only=raise_only)
 
     async def remove_pod(
         self, uid: str, *, stop: bool = False, grace_seconds: float = DEFAULT_GRACE_SECONDS
     ) -> None:
         """Remove a pod's slice, if it has one. An occupied one is refused, unless `stop` empties it."""
-        uid = parse_pod_uid(str(uid))
-        if stop:
-            await self._pods.evacuate(uid, grace_seconds)
-        await self._pods.requests.submit(uid, Request(None, stop=stop))
+        await self._pods.remove(parse_pod_uid(str(uid)), stop=stop, grace_seconds=grace_seconds)
 
     async def sync_pods(
         self,
@@ -115,11 +106,18 @@ class Node:
 
         Other pods' slices are `orphans`: `prune` removes the empty ones, and with `stop` all of them.
         """
-        given, pruning = parse_pods(manifests), Pruning(prune, stop, allow_empty, grace_seconds)
-        pruning.require_consent(given)
-        pod_tree = self._pods
-        async with self._writing() as writer:
-            report = await pod_tree.sync(writer, given, pruning)
+        given, pod_tree = parse_pods(manifests), self._pods
+        require_consent(given, prune=prune, allow_empty=allow_empty)
+        evacuated: set[str] = set()
+        overtaken: set[str] = set()
+        with contextlib.ExitStack() as during:
+            if prune and stop:
+                overtaken = during.enter_context(pod_tree.noting_changes()).uids
+                evacuated = await pod_tree.evacuate_orphans(given, grace_seconds, overtaken)
+            async with self._writing() as writer:
+                report = await pod_tree.sync(
+                    writer, given, prune=prune, evacuated=evacuated, overtaken=overtaken
+                )
         return Report(writer.changes) + report
 
     async def list_pods(self) -> list[PodSlice]:
@@ -151,12 +149,13 @@ class Node:
         pod_tree = self._pods
 
         async def reconcile() -> None:
-            with pod_tree.noting_requests() as overtaken:
+            with pod_tree.noting_changes() as meanwhile:
                 listed = active_pods()
                 pods = parse_pods(await listed if inspect.isawaitable(listed) else listed)
-                # An empty list is what a source that has lost its data gives too.
+                if not pods.given:  # which is also what a source gives that has lost its data
+                    meanwhile.uids.update(pod.uid for pod in await pod_tree.list_pods())
                 report = await self._apply(
-                    pods, Pruning(prune and pods.given > 0), keep_going=True, spare=overtaken
+                    pods, prune=prune and pods.given > 0, keep_going=True, meanwhile=meanwhile
                 )
             for failure in report.failures:
                 log.warning("%s", failure)
@@ -176,40 +175,40 @@ class Node:
     @property
     def _pods(self) -> PodTree:
         # Made on first use, since it refuses a config that has no pod tree.
-        self._pod_tree = self._pod_tree or PodTree(self._host, self._layout)
+        self._pod_tree = self._pod_tree or PodTree(self._host, self._layout, configured=self._configured)
         return self._pod_tree
 
     async def _apply(
         self,
         given: PodList | None,
-        pruning: Pruning,
         *,
+        prune: bool,
         dry_run: bool = False,
         force: bool = False,
         keep_going: bool = False,
-        spare: Collection[str] = (),
+        meanwhile: Meanwhile | None = None,
     ) -> Report:
-        report = Report((), require_sound(self._layout))
-        pod_tree = self._pods if given else None
-        if given:
-            pruning.require_consent(given)
+        report = Report(findings=require_sound(self._layout))
+        pod_tree = None if given is None else self._pods
         async with self._writing(dry_run=dry_run, force=force) as writer:
             self._host.turn.outdate_caches()  # so that the pods are read back too
+            meanwhile = meanwhile or Meanwhile()
+            if meanwhile.listed:
+                given, prune = meanwhile.listed, False
             kubelet_pid = None if force else await self._host.kubelet_pid()
             findings = await provision(
                 writer,
-                self._layout,
                 self._layout.node_slices(Demand.of(given.pods if given else ())),
                 configured=self._configured,
                 kubelet_pid=kubelet_pid,
                 keep_going=keep_going,
             )
-            report += Report((), tuple(findings))
-            if given and kubelet_pid:
+            if pod_tree and kubelet_pid:
                 cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
-                report += Report((), (warning("kubelet-owns", cause, "stop the kubelet, or pass --force"),))
-            elif given and pod_tree:
-                report += await pod_tree.sync(writer, given, pruning, spare=spare)
+                findings.append(warning("kubelet-owns", cause, "stop the kubelet, or pass --force"))
+            report += Report(findings=tuple(findings))
+            if pod_tree and given and not kubelet_pid:
+                report += await pod_tree.sync(writer, given, prune=prune, overtaken=meanwhile.uids)
         return Report(writer.changes) + report
 
     @contextlib.asynccontextmanager
@@ -221,7 +220,7 @@ class Node:
     async def _close(self) -> None:
         await end(*self._reconcilers)
         if self._pod_tree:
-            await self._pod_tree.requests.close()
+            await self._pod_tree.close()
 
 
 @contextlib.asynccontextmanager
@@ -260,13 +259,22 @@ def apply_sync(
     dry_run: bool = False,
     force: bool = False,
     keep_going: bool = False,
+    prune: bool = False,
+    allow_empty: bool = False,
     **target: Any,
 ) -> Report:
     """`Node.apply` for scripts with no event loop. `target` is any of `connect`'s keyword arguments."""
 
     async def apply() -> Report:
         async with connect(config, **target) as node:
-            return await node.apply(pods=pods, dry_run=dry_run, force=force, keep_going=keep_going)
+            return await node.apply(
+                pods=pods,
+                dry_run=dry_run,
+                force=force,
+                keep_going=keep_going,
+                prune=prune,
+                allow_empty=allow_empty,
+            )
 
     with contextlib.suppress(RuntimeError):
         asyncio.get_running_loop()

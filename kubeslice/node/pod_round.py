@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info
-from kubeslice.model.changes import Unit, harms
+from kubeslice.model.changes import Unit, is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.pods import Pod, PodSlice, slice_of
 from kubeslice.model.quantity import show_bytes
@@ -17,16 +17,20 @@ from kubeslice.node.undoing import undo
 from kubeslice.node.writer import Goal, Writer
 
 
-def frame(layout: Layout, demand: Demand) -> list[Slice]:
+def enclosing_slices(layout: Layout, demand: Demand) -> list[Slice]:
     """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
     kubepods = layout.policy.kubepods
     return [each for each in layout.node_slices(demand) if each.in_pod_tree or each.name.contains(kubepods)]
 
 
 class PodRound:
-    """`units` holds the frame, and every slice that these pods have."""
+    """`units` holds the enclosing slices, and every slice that these pods have."""
 
-    def __init__(self, writer: Writer, layout: Layout, ledger: Ledger, units: Mapping[str, Unit]) -> None:
+    def __init__(
+        self, writer: Writer, layout: Layout, ledger: Ledger, units: Mapping[str, Unit], *, configured: bool
+    ) -> None:
+        self._configured = configured
+        self._unenforceable: dict[object, list[Finding]] = {}
         self._writer = writer
         self._layout = layout
         self._ledger = ledger
@@ -43,7 +47,9 @@ class PodRound:
         by_unit = {ledger.unit_of(pod): pod for pod in pods}
         ledger.orphans.difference_update(by_unit)
         stale = {
-            unit: pod for unit, pod in by_unit.items() if not self._is_current(unit, pod) and self._admit(pod)
+            unit: pod
+            for unit, pod in by_unit.items()
+            if not ledger.is_current(self._units.get(unit), pod) and self._admit(pod)
         }
         await self._update_tiers(ledger.demand(stale), create=bool(stale))
         await for_each(list(stale.items()), self._ensure)
@@ -53,9 +59,6 @@ class PodRound:
         if demand is None:
             cause = "the tiers are left as they are, because the requests of some pod's slice are unknown"
             self.findings.append(info("tiers-unknown", cause, "call sync_pods with every pod"))
-
-    def _is_current(self, unit: str, wanted: Pod | Slice) -> bool:
-        return self._ledger.written.get(unit) == wanted and unit in self._units and self._units[unit].active
 
     def _admit(self, pod: Pod) -> bool:
         if objections := list(self._objections(pod)):
@@ -69,6 +72,12 @@ class PodRound:
             if present and present.qos_class != pod.qos_class and self._units[unit].active:
                 cause = f"it is {present.qos_class}, and a resize cannot make it {pod.qos_class}"
                 yield error("qos-class-changed", cause, "keep its class, or remove the pod and make it anew")
+        # Pods with the same kinds of limit get the same answer.
+        kind = (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes))
+        if kind not in self._unenforceable:
+            self._unenforceable[kind] = host.unenforceable([self._layout.pod_slice(pod)])
+            self.findings += [each for each in self._unenforceable[kind] if each.severity != "error"]
+        yield from errors_in(self._unenforceable[kind])
         sizes = self._layout.capacity.hugepages if "hugetlb" in host.cgroups.controllers else ()
         for size, amount in pod.hugepages.items():
             if amount and size not in sizes and host.is_system:
@@ -85,9 +94,9 @@ class PodRound:
         try:
             step = await writer.prepare(goal, self._units.get(name) or Unit(name))
             # Say so now if the second half of a resize would be refused, before any container is changed.
-            refusals = errors_in(step.findings) or (
-                harms(goal.wanted.limits, step.observed) if raise_only else ()
-            )
+            refusals = errors_in(step.findings)
+            if raise_only:
+                refusals += tuple(limits_below_use(goal.wanted.limits, step.observed).values())
             if not refusals:
                 refusals = errors_in((await writer.reach(goal, step)).findings)
             if refusals:
@@ -97,8 +106,9 @@ class PodRound:
             self._fail(pod, type(failure)(*failure.findings, *aftermath))
             return
         ledger.slices[name] = slice_of(interim, name)
+        ledger.stopped.discard(name)
         if not raise_only:
-            ledger.written[name] = pod
+            ledger.written[name] = pod, True
 
     async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
         try:
@@ -112,33 +122,32 @@ class PodRound:
             self._ledger.forget(pod.unit)
 
     async def _update_tiers(self, demand: Demand | None, *, create: bool) -> None:
-        """Set only what follows from the pods. With `create`, a slice that is missing is made whole."""
-        writer, ledger = self._writer, self._ledger
-        for wanted in frame(self._layout, demand or Demand()):
+        """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
+        for wanted in enclosing_slices(self._layout, demand or Demand()):
             unit = self._units.get(wanted.unit) or Unit(wanted.unit)
-            if not unit.active:
-                if create:
-                    await self._make(wanted, unit)
-            elif demand is not None and wanted.follows_pods and not self._is_current(unit.name, wanted):
-                goal = Goal(wanted, keep=LIMITS.keys() - wanted.follows_pods)
-                ledger.written.pop(unit.name, None)
-                try:
-                    findings = (await writer.reach(goal, await writer.prepare(goal, unit))).findings
-                except (ApplyError, RefusedError) as failure:
-                    findings = list(failure.findings)  # as in the kubelet, this does not hold the pods up
-                self.findings += findings
-                if not findings:
-                    ledger.written[unit.name] = wanted
+            if (unit.active or create) and not self._ledger.is_current(unit, wanted):
+                await self._update_tier(wanted, unit, knows_demand=demand is not None)
 
-    async def _make(self, wanted: Slice, unit: Unit) -> None:
-        writer, goal = self._writer, Goal(wanted)
-        step = await writer.prepare(goal, unit)
-        if errors_in(step.findings):
-            raise RefusedError(*step.findings)
-        await writer.reach(goal, step)
-        if not writer.dry_run:
+    async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_demand: bool) -> None:
+        writer = self._writer
+        keep = set() if self._configured else LIMITS.keys() - wanted.follows_pods
+        goal = Goal(wanted, keep if knows_demand or not unit.active else keep | wanted.follows_pods)
+        self._ledger.written.pop(unit.name, None)
+        try:
+            step = await writer.prepare(goal, unit)
+            if errors_in(step.findings) and not unit.active:
+                raise RefusedError(*step.findings)
+            step = await writer.reach(goal, step)
+        except (ApplyError, RefusedError) as failure:
+            if not unit.active:
+                raise
+            self.findings += failure.findings  # as in the kubelet, this does not hold the pods up
+            return
+        self.findings += step.findings
+        if not unit.active and not writer.dry_run:
             self._units.update(await writer.host.manager.units([unit.name]))
-            self._ledger.written[unit.name] = wanted
+        if knows_demand and not step.findings:
+            self._ledger.written[unit.name] = wanted, not is_adopted(wanted, step.observed)
 
     def _fail(self, pod: Pod | PodSlice, failure: KubesliceError) -> None:
         who = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"

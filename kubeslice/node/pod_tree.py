@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+import attrs
 
 from kubeslice.config.manifests import PodList
 from kubeslice.errors import InputError, RefusedError
-from kubeslice.findings import Finding, error, errors_in, warning
+from kubeslice.findings import error, errors_in, warning
 from kubeslice.model.changes import Unit
+from kubeslice.model.names import KUBELET
 from kubeslice.model.plan import require_pod_tree, require_sound, review_pods
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.report import Report
@@ -18,7 +21,7 @@ from kubeslice.model.slices import Demand, Layout
 from kubeslice.node.concurrency import Batcher, for_each
 from kubeslice.node.host import Host
 from kubeslice.node.ledger import Ledger
-from kubeslice.node.pod_round import PodRound, frame
+from kubeslice.node.pod_round import PodRound, enclosing_slices
 from kubeslice.node.signalling import end_processes
 from kubeslice.node.writer import Writer
 
@@ -34,153 +37,169 @@ class Request(NamedTuple):
     stop: bool = False
 
 
-class Pruning(NamedTuple):
-    prune: bool = False
-    stop: bool = False
-    allow_empty: bool = False
-    grace_seconds: float = DEFAULT_GRACE_SECONDS
+@attrs.define(eq=False)
+class Meanwhile:
+    """What other calls did while a list was being fetched or acted on. It is newer than that list."""
 
-    def require_consent(self, pods: PodList) -> None:
-        if self.prune and not pods.given and not self.allow_empty:
-            cause = "pruning against an empty list would remove every pod's slice"
-            raise InputError(
-                error("prune-all", cause, "if that is meant, pass allow_empty=True (--allow-empty)")
-            )
+    uids: set[str] = attrs.field(factory=set)
+    """The pods that were ensured or removed."""
+    listed: PodList | None = None
+    """The last list that was synced."""
+
+
+def require_consent(pods: PodList | None, *, prune: bool, allow_empty: bool) -> None:
+    if prune and pods is None:
+        raise InputError(
+            error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
+        )
+    if prune and pods and not pods.given and not allow_empty:
+        cause = "pruning against an empty list would remove every pod's slice"
+        raise InputError(error("prune-all", cause, "if that is meant, pass allow_empty=True (--allow-empty)"))
 
 
 class PodTree:
-    def __init__(self, host: Host, layout: Layout) -> None:
+    def __init__(self, host: Host, layout: Layout, *, configured: bool) -> None:
         require_sound(layout)
         require_pod_tree(layout)
         self._host = host
-        self.layout = layout
+        self._layout = layout
+        self._configured = configured
         self._ledger = Ledger(layout.policy.kubepods)
-        self._frame = [each.unit for each in frame(layout, Demand())]
+        self._enclosing = [each.unit for each in enclosing_slices(layout, Demand())]
         self._epoch = -1
-        self._onlookers: list[set[str]] = []
-        self.requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
+        self._onlookers: list[Meanwhile] = []
+        self._requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
+
+    async def close(self) -> None:
+        await self._requests.close()
+
+    async def ensure(self, pod: Pod, *, raise_only: bool) -> PodSlice:
+        async with self._requests.in_order(pod.uid):
+            pod_slice = await self._requests.submit(pod.uid, Request(pod, raise_only=raise_only))
+        assert pod_slice is not None
+        return pod_slice
+
+    async def remove(self, uid: str, *, stop: bool, grace_seconds: float) -> None:
+        async with self._requests.in_order(uid):
+            if stop:
+                # Outside any turn, so that other pods need not wait out the grace period.
+                await self._refuse_beside_kubelet()
+                units = await self._host.manager.units(self._ledger.units_for(uid))
+                for name in self._ledger.read(units.values()):
+                    await end_processes(self._host, name, grace_seconds)
+            await self._requests.submit(uid, Request(None, stop=stop))
 
     async def list_pods(self) -> list[PodSlice]:
         units = (unit for unit in (await self._list_all()).values() if unit.active)
         return sorted(self._ledger.read(units).values(), key=lambda pod: pod.unit)
 
     @contextlib.contextmanager
-    def noting_requests(self) -> Iterator[set[str]]:
-        """The UIDs ensured or removed meanwhile, for which a list fetched earlier is out of date."""
-        touched: set[str] = set()
-        self._onlookers.append(touched)
+    def noting_changes(self) -> Iterator[Meanwhile]:
+        meanwhile = Meanwhile()
+        self._onlookers.append(meanwhile)
         try:
-            yield touched
+            yield meanwhile
         finally:
-            self._onlookers = [each for each in self._onlookers if each is not touched]
+            self._onlookers.remove(meanwhile)
+
+    async def evacuate_orphans(
+        self, given: PodList, grace_seconds: float, overtaken: Collection[str]
+    ) -> set[str]:
+        """End the processes of the pods that are not in the list, all at once. Returns their UIDs."""
+
+        async def evacuate(pod: PodSlice) -> None:
+            async with self._requests.in_order(pod.uid):
+                if pod.uid not in overtaken:
+                    await end_processes(self._host, pod.unit, grace_seconds)
+
+        await self._refuse_beside_kubelet()
+        orphans = _not_in(given, self._ledger.read((await self._list_all()).values()).values())
+        await for_each(orphans, evacuate, workers=len(orphans))
+        return {pod.uid for pod in orphans}
 
     async def sync(
         self,
         writer: Writer,
         given: PodList,
-        pruning: Pruning,
-        spare: Collection[str] = (),
+        *,
+        prune: bool,
+        evacuated: Collection[str] = (),
+        overtaken: Collection[str] = (),
     ) -> Report:
-        """The caller holds the turn, and adds the writer's changes to the report."""
+        """The caller holds the turn, and adds the writer's changes. `overtaken` UIDs are left as they are."""
         ledger = Ledger(self._ledger.kubepods) if writer.dry_run else self._ledger
-        if not writer.force and (pruning.prune or self._is_stale()):
+        units = await self._list_all()
+        if not writer.force and (prune or self._may_have_kubelet(units)):
             await self._refuse_beside_kubelet()
-        units = await self._relearn(ledger, forget_writes=self._is_stale())
+        self._relearn(ledger, units, forget_writes=self._is_stale())
 
-        # A pod whose manifest is bad may well be running, and must not be taken for gone.
-        faults = errors_in(given.findings)
-        present = {pod.uid for pod in given.pods}.union(fault.subject for fault in faults)
-        considered = (pod for pod in ledger.slices.values() if pod.uid not in spare)
-        orphans = [pod for pod in considered if pod.uid not in present]
-        ledger.orphans = {pod.unit for pod in orphans}
-        findings = [*given.findings, *review_pods(self.layout, given.pods)]
-        leaving = orphans if pruning.prune else []
-        if leaving and "" in present:
+        pods = [pod for pod in given.pods if pod.uid not in overtaken]
+        orphans = [pod for pod in _not_in(given, ledger.slices.values()) if pod.uid not in overtaken]
+        ledger.orphans = {unit for unit in ledger.orphans if ledger.slices[unit].uid in overtaken}
+        ledger.orphans.update(pod.unit for pod in orphans)
+        for meanwhile in () if writer.dry_run else self._onlookers:
+            meanwhile.listed = given
+
+        work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
+        await work.run(pods, orphans if prune else [], stopping=evacuated)
+        findings = [*given.findings, *review_pods(self._layout, given.pods), *work.findings]
+        findings += (each for failure in work.failures.values() for each in failure.findings)
+        if prune and _has_nameless_fault(given):
             cause = "nothing is pruned, because a manifest that cannot be read may be that of any pod"
             findings.append(warning("prune-skipped", cause, "correct or remove that manifest"))
-            leaving = []
-
-        pods = [pod for pod in given.pods if pod.uid not in spare]
-        findings += self._unenforceable(pods)
-        stopping = {pod.uid for pod in leaving if pruning.stop}
-        if stopping and not writer.dry_run:
-            await for_each(leaving, lambda pod: end_processes(self._host, pod.unit, pruning.grace_seconds))
-        outcome = PodRound(writer, self.layout, ledger, units)
-        await outcome.run(pods, leaving, stopping=stopping)
-        findings += [
-            *outcome.findings,
-            *(each for failure in outcome.failures.values() for each in failure.findings),
-        ]
-        return Report(
-            (), tuple(dict.fromkeys(findings)), tuple(pod for pod in orphans if pod.unit in ledger.slices)
-        )
-
-    async def evacuate(self, uid: str, grace_seconds: float) -> None:
-        """End a pod's processes, outside any turn, so that other pods need not wait for it."""
-        await self._refuse_beside_kubelet()
-        units = await self._host.manager.units(self._ledger.units_for(uid))
-        for name in self._ledger.read(units.values()):
-            await end_processes(self._host, name, grace_seconds)
+        left = tuple(pod for pod in orphans if pod.unit in ledger.slices)
+        return Report(findings=tuple(dict.fromkeys(findings)), orphans=left)
 
     async def _serve(self, requests: Mapping[str, Request]) -> dict[str, PodSlice | Exception | None]:
         ledger = self._ledger
         pods = [request.pod for request in requests.values() if request.pod]
-        self._unenforceable(pods)
         async with self._host.turn.take():
-            for touched in self._onlookers:
-                touched.update(requests)
+            for meanwhile in self._onlookers:
+                meanwhile.uids.update(requests)
             theirs = [unit for uid in requests for unit in ledger.units_for(uid)]
             units = await self._look_up(theirs)
             found = (ledger.slices[unit] for unit in theirs if unit in ledger.slices)
             leaving = [pod for pod in found if not requests[pod.uid].pod]
             ledger.raising.difference_update(requests)
             ledger.raising.update(uid for uid, request in requests.items() if request.raise_only)
-            with Writer(self._host, self.layout.capacity.hugepages) as writer:
-                outcome = PodRound(writer, self.layout, ledger, units)
-                await outcome.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
-            ledger.raising.difference_update(outcome.failures)
-        for finding in outcome.findings:
+            with Writer(self._host, self._layout.capacity.hugepages) as writer:
+                work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
+                await work.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
+            ledger.raising.difference_update(work.failures)
+        for finding in dict.fromkeys(work.findings):
             log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
         made = {pod.uid: ledger.slices.get(ledger.unit_of(pod)) for pod in pods}
-        return {uid: outcome.failures.get(uid) or made.get(uid) for uid in requests}
+        return {uid: work.failures.get(uid) or made.get(uid) for uid in requests}
 
     async def _look_up(self, names: list[str]) -> dict[str, Unit]:
-        """These pods' units and the frame. Asked each time: a set would half revive a lost slice."""
-        ledger = self._ledger
-        units = await self._host.manager.units_matching([*self._frame, *names])
-        # Stopping any slice of the frame stops the pods in it.
-        if self._is_stale() or not all(name in units and units[name].active for name in self._frame):
+        """These pods' units and those around them. Asked each time: a set would half revive a lost slice."""
+        units = await self._host.manager.units_matching([KUBELET, *self._enclosing, *names])
+        if self._may_have_kubelet(units):
             await self._refuse_beside_kubelet()
-            units = await self._relearn(ledger, forget_writes=True)
-        ledger.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
+        # Stopping an enclosing slice stops the pods in it.
+        if self._is_stale() or not all(name in units and units[name].active for name in self._enclosing):
+            units = await self._list_all()
+            self._relearn(self._ledger, units, forget_writes=True)
+        self._ledger.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
         return units
 
-    async def _relearn(self, ledger: Ledger, *, forget_writes: bool) -> dict[str, Unit]:
+    async def _list_all(self) -> dict[str, Unit]:
+        pods = f"{self._ledger.kubepods.stem}-*.slice"
+        return await self._host.manager.units_matching([pods, KUBELET, *self._enclosing])
+
+    def _relearn(self, ledger: Ledger, units: Mapping[str, Unit], *, forget_writes: bool) -> None:
         if forget_writes:
             ledger.written.clear()
-        units = await self._list_all()
         ledger.learn(units, complete=True)
         if ledger is self._ledger:
             self._epoch = self._host.turn.epoch
-        return units
 
     def _is_stale(self) -> bool:
         return self._epoch != self._host.turn.epoch
 
-    def _unenforceable(self, pods: list[Pod]) -> list[Finding]:
-        """Judged on one pod with every kind of limit that these have, which is cheaper than on each."""
-        kinds = {
-            (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes)): pod for pod in pods
-        }
-        findings = self._host.unenforceable(map(self.layout.pod_slice, kinds.values()))
-        if errors_in(findings):
-            raise RefusedError(*findings)
-        return findings
-
-    async def _list_all(self) -> dict[str, Unit]:
-        return await self._host.manager.units_matching(
-            [*self._frame, f"{self._ledger.kubepods.stem}-*.slice"]
-        )
+    def _may_have_kubelet(self, units: Mapping[str, Unit]) -> bool:
+        """Whether it is worth a search of the processes, which is too slow for every call."""
+        return self._is_stale() or (KUBELET in units and units[KUBELET].active)
 
     async def _refuse_beside_kubelet(self) -> None:
         if pid := await self._host.kubelet_pid():
@@ -188,3 +207,13 @@ class PodTree:
                 f"a kubelet is running (pid {pid}); the pods' slices are its own, and it removes any others"
             )
             raise RefusedError(error("kubelet-owns", cause, "stop the kubelet"))
+
+
+def _has_nameless_fault(given: PodList) -> bool:
+    return any(not fault.subject for fault in errors_in(given.findings))
+
+
+def _not_in(given: PodList, slices: Iterable[PodSlice]) -> list[PodSlice]:
+    """The orphans. A pod whose manifest is bad may well be running, and must not be taken for gone."""
+    present = {pod.uid for pod in given.pods}.union(fault.subject for fault in errors_in(given.findings))
+    return [] if _has_nameless_fault(given) else [pod for pod in slices if pod.uid not in present]

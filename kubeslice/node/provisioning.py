@@ -9,32 +9,25 @@ import attrs
 
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
-from kubeslice.model.changes import Step, Unit
-from kubeslice.model.limits import LIMITS, MEMORY_CAP
-from kubeslice.model.names import SliceName
+from kubeslice.model.changes import Step, Unit, describe_role
+from kubeslice.model.limits import LIMITS
+from kubeslice.model.names import OWNER_MARK, SliceName
 from kubeslice.model.pods import read_pod_slice
-from kubeslice.model.slices import OWNER_MARK, Demand, Layout, Slice
+from kubeslice.model.slices import Demand, Layout, Slice
+from kubeslice.node.observing import processes_in
 from kubeslice.node.undoing import give_back, undo
 from kubeslice.node.writer import Goal, Writer
 
 
-def goal_for(wanted: Slice, unit: Unit, layout: Layout, *, configured: bool, kubelet_runs: bool) -> Goal:
-    """The slice, less the limits that this caller has no say in."""
+def goal_for(wanted: Slice, unit: Unit, *, configured: bool) -> Goal:
+    """The slice, less the limits that a caller without a pod list, or without a config, has no say in."""
     if not configured:
         return Goal(wanted, keep=LIMITS)
-    keep = set(wanted.follows_pods if unit.active else ())
-    enforced = (each.slice for each in layout.policy.reservations if each.enforcement == "full")
-    if kubelet_runs and wanted.name in enforced:
-        # The kubelet caps this slice in spite of --protect, and by default newer ones give it a floor.
-        keep.update(
-            name for name in (*MEMORY_CAP.values(), "MemoryMin", "TasksMax") if not wanted.limits.get(name)
-        )
-    return Goal(wanted, keep)
+    return Goal(wanted, keep=wanted.follows_pods if unit.active else ())
 
 
 async def provision(
     writer: Writer,
-    layout: Layout,
     slices: Sequence[Slice],
     *,
     configured: bool,
@@ -49,7 +42,7 @@ async def provision(
 
     async def prepare(wanted: Slice) -> tuple[Goal, Step] | None:
         unit = units[wanted.unit]
-        goal = goal_for(wanted, unit, layout, configured=configured, kubelet_runs=bool(kubelet_pid))
+        goal = goal_for(wanted, unit, configured=configured)
         try:
             step = await writer.prepare(goal, unit)
         except RefusedError as refusal:
@@ -77,9 +70,7 @@ async def provision_bare(writer: Writer, layout: Layout) -> list[Finding]:
         attrs.evolve(each, limits={}, follows_pods=frozenset()) for each in layout.node_slices(Demand())
     ]
     kubelet_pid = await writer.host.kubelet_pid()
-    findings = await provision(
-        writer, layout, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True
-    )
+    findings = await provision(writer, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True)
     verb = "would be" if writer.dry_run else "are"
     cause = f"the slices {verb} there in spite of this, so that a kubelet can start, but no limit is changed"
     return [*findings, info("limits-skipped", cause)]
@@ -129,18 +120,24 @@ async def _release_dropped(
     findings = []
     ours = (name for name, unit in units.items() if unit.ours and unit.active and not read_pod_slice(name))
     for name in sorted({*ours, *writer.state.earlier}.difference(planned), reverse=True):
-        if kubelet_runs and "kubepods" in SliceName.of_unit(name).stem.split("-"):
+        if kubelet_runs and SliceName.of_unit(name).in_pod_tree:
             continue
         unit = units.get(name, Unit(name))
         try:
-            if not unit.ours:
-                findings += await give_back(writer, unit)
-                continue
-            findings += await writer.restore(unit, dict.fromkeys(LIMITS))
-            cause = f"{name} ({unit.description.removeprefix(OWNER_MARK)}) is no longer in the config"
-            findings.append(
-                info("slice-dropped", f"{cause}: it has no limits now, and runs on", subject=name)
-            )
+            findings += await (_lift(writer, unit) if unit.ours else give_back(writer, unit, may_stop=False))
         except (ApplyError, RefusedError) as failure:
             findings += failure.findings
     return findings
+
+
+async def _lift(writer: Writer, unit: Unit) -> list[Finding]:
+    role = unit.description.removeprefix(OWNER_MARK).partition(" ")[0]
+    dropped = f"{unit.name} ({role}) is no longer in the config"
+    in_pod_tree = SliceName.of_unit(unit.name).in_pod_tree
+    if in_pod_tree and await processes_in(writer.host, unit.name):
+        cause = f"{dropped}, but keeps its limits, because pods still run in it"
+        return [warning("slice-dropped", cause, "drain the node, then apply again", unit.name)]
+    lifted = dict.fromkeys(LIMITS if in_pod_tree else unit.limits_claimed)
+    findings = await writer.restore(unit, {**lifted, "Description": describe_role(role)})
+    cause = f"{dropped}: it runs on, without kubeslice's limits"
+    return [*findings, info("slice-dropped", cause, subject=unit.name)]

@@ -27,12 +27,12 @@ async def remove(writer: Writer, policy: Policy) -> list[Finding]:
     async def take_away(name: str) -> None:
         unit = units.get(name, Unit(name))
         try:
-            if kubelet_pid and "kubepods" in SliceName.of_unit(name).stem.split("-"):
+            if kubelet_pid and SliceName.of_unit(name).in_pod_tree:
                 if not read_pod_slice(name):
                     cause = f"{name} is left to the running kubelet (pid {kubelet_pid})"
                     findings.append(error("kubelet-owns", cause, "stop the kubelet first", name))
             elif name in state.earlier and not unit.ours:
-                findings.extend(await give_back(writer, unit))
+                findings.extend(await give_back(writer, unit, may_stop=True))
             elif left := await writer.stop(unit):
                 findings.append(left)
         except (ApplyError, RefusedError) as failure:

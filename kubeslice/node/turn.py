@@ -17,7 +17,7 @@ _RETRY_SECONDS = 0.02
 
 class Turn:
     def __init__(self, directory: Path, timeout: float) -> None:
-        self._path = directory / "lock"
+        self._directory = directory
         self._timeout = timeout
         self._among_tasks = asyncio.Lock()
         self._signature = os.urandom(8).hex().encode()
@@ -26,50 +26,60 @@ class Turn:
 
     @contextlib.asynccontextmanager
     async def take(self, *, dry_run: bool = False) -> AsyncIterator[None]:
-        async with self._among_tasks:
-            if dry_run:
-                yield
-                return
-            descriptor = self._open()
+        async with self._among_tasks, contextlib.AsyncExitStack() as held:
             try:
-                await self._lock(descriptor)
-                if os.pread(descriptor, len(self._signature), 0) != self._signature:
-                    self.outdate_caches()
-                    with contextlib.suppress(
-                        OSError
-                    ):  # on a full disk, every turn just counts as interrupted
-                        os.pwrite(descriptor, self._signature, 0)
+                if not dry_run:
+                    deadline = asyncio.get_running_loop().time() + self._timeout
+                    # Whoever waits holds the queue, so a busy agent cannot take turn after turn ahead of it.
+                    async with self._locked("queue", deadline):
+                        self._sign(await held.enter_async_context(self._locked("lock", deadline)))
                 yield
             except BaseException:
                 self.outdate_caches()
                 raise
-            finally:
-                # Closing alone would leave the lock with a child that was forked meanwhile.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-                os.close(descriptor)
 
     def outdate_caches(self) -> None:
         self.epoch += 1
 
-    def _open(self) -> int:
+    def _sign(self, descriptor: int) -> None:
+        if os.pread(descriptor, len(self._signature), 0) != self._signature:
+            self.outdate_caches()
+            # On a full disk, every turn just counts as following another's.
+            with contextlib.suppress(OSError):
+                os.pwrite(descriptor, self._signature, 0)
+
+    @contextlib.asynccontextmanager
+    async def _locked(self, name: str, deadline: float) -> AsyncIterator[int]:
+        descriptor = self._open(name)
+        try:
+            while not _try_lock(descriptor):
+                if asyncio.get_running_loop().time() >= deadline:
+                    cause = f"another kubeslice has held {self._directory / name} for {self._timeout:g} s"
+                    fix = "let it finish (`lslocks` names it), then try again"
+                    raise DeadlineError(error("lock-busy", f"{cause}; this one changed nothing", fix))
+                await asyncio.sleep(_RETRY_SECONDS)
+            yield descriptor
+        finally:
+            # Closing alone would leave the lock with a child that was forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def _open(self, name: str) -> int:
         try:
             with contextlib.suppress(FileExistsError):
-                self._path.parent.mkdir()
-                self._path.parent.chmod(0o755)
+                self._directory.mkdir()
+                self._directory.chmod(0o755)
             # Whoever can open the file can hold the lock, so only its owner may.
-            return os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            return os.open(f"{self._directory}/{name}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as failure:
-            cause = f"cannot write to {self._path.parent}: {failure.strerror}"
+            cause = f"cannot write to {self._directory}: {failure.strerror}"
             fix = "run it as root, or try it with --dry-run, --user or --sandbox"
             raise UnavailableError(error("no-permission", cause, fix)) from failure
 
-    async def _lock(self, descriptor: int) -> None:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + self._timeout
-        while loop.time() < deadline:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            await asyncio.sleep(_RETRY_SECONDS)
-        cause = f"another kubeslice has held {self._path} for {self._timeout:g} s; this one changed nothing"
-        raise DeadlineError(error("lock-busy", cause, "let it finish (`lslocks` names it), then try again"))
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -32,11 +32,13 @@ async def put_back(writer: Writer, unit: Unit, earlier: Mapping[str, Value]) -> 
     return findings
 
 
-async def give_back(writer: Writer, unit: Unit) -> list[Finding]:
-    """Return an adopted slice to its owner, and forget it."""
-    findings = [] if unit.ours else await put_back(writer, unit, writer.state.earlier[unit.name])
+async def give_back(writer: Writer, unit: Unit, *, may_stop: bool) -> list[Finding]:
+    """Return an adopted slice to its owner. That kubeslice started it stays on record until it is stopped."""
+    earlier = dict(writer.state.earlier[unit.name])
+    remaining = {ACTIVE_STATE: earlier.pop(ACTIVE_STATE)} if ACTIVE_STATE in earlier and not may_stop else {}
+    findings = await put_back(writer, unit, earlier)
     if not findings and not writer.dry_run:
-        writer.state.put(unit.name, {})
+        writer.state.put(unit.name, remaining)
     return findings
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import Finding, error, errors_in
 from kubeslice.kernel import unmanaged
-from kubeslice.model.changes import Observed, Step, Unit, decide, is_adopted, raised, towards
-from kubeslice.model.limits import LIMITS, Value, show_value
+from kubeslice.model.changes import Observed, Step, Unit, decide, is_adopted, step_to, without_lowering
+from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.model.slices import Slice
@@ -68,7 +68,7 @@ class Writer:
         wanted = goal.wanted
         observed = await observe(self.host, unit, exists=exists, probably_new=wanted.role == "pod")
         if goal.raise_only and observed.exists:
-            wanted = raised(wanted, observed.properties)
+            wanted = without_lowering(wanted, observed.properties)
         earlier = self.state.earlier.get(unit.name, {})
         return decide(
             wanted, observed, self.host.abilities, earlier=earlier, keep=goal.keep, force=self.force
@@ -89,8 +89,8 @@ class Writer:
                 await self._send(wanted, step)
                 self._write_cgroupfs(wanted, step.observed)
                 fault = self._read_back(wanted.name, step.target)
-                # A drop-in for all slices wins over the values given at creation.
-                overridden = not step.observed.exists and not wanted.pod
+                # Starting a slice loads its drop-ins, which win over the values that were just sent.
+                overridden = not step.observed.unit.active and not wanted.pod
                 if not fault and not (overridden and await manager.unit_property(wanted.unit, "DropInPaths")):
                     self._release(wanted, step)
                     return step
@@ -106,12 +106,12 @@ class Writer:
 
     async def restore(self, unit: Unit, values: Mapping[str, Value]) -> list[Finding]:
         """Set a slice that exists to these values, leaving out and reporting any that would do harm."""
-        step = towards(
+        step = step_to(
             values, await observe(self.host, unit, exists=True), self.host.abilities, force=self.force
         )
         self.note(step.changes)
         if step.changes and not self.dry_run:
-            await self.host.manager.update(unit.name, step.send)
+            await self._update(unit.name, step.send)
             if unit.active and (fault := self._read_back(SliceName.of_unit(unit.name), step.target)):
                 return [*step.findings, fault]
         return step.findings
@@ -161,9 +161,16 @@ class Writer:
             await manager.create(wanted.unit, step.send)
             return
         if step.send:
-            await manager.update(wanted.unit, step.send)
+            await self._update(wanted.unit, step.send)
         if not observed.unit.active:
             await manager.start(wanted.unit)
+
+    async def _update(self, unit: str, properties: Mapping[str, Value]) -> None:
+        # Once nothing asks for the cpu controller, systemd leaves its files alone, with the old share.
+        lifted = [name for name in CPU_SHARE.values() if properties.get(name, 0) is None]
+        if lifted:
+            await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
+        await self.host.manager.update(unit, properties)
 
     def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
         changes = self.pending(wanted)

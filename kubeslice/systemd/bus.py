@@ -8,10 +8,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import math
 from typing import Any, TypeVar
 
-from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, UnavailableError
-from kubeslice.findings import error
+from kubeslice.errors import (
+    ApplyError,
+    DeadlineError,
+    InputError,
+    KubesliceError,
+    UnavailableError,
+    closed_error,
+)
+from kubeslice.findings import error, quoted
 from kubeslice.systemd.address import listener_pid, local_address
 from kubeslice.systemd.connection import SYSTEMD, Call, Connection, Reply
 
@@ -42,6 +50,8 @@ class CallError(ApplyError):
 
 class Bus:
     def __init__(self, address: str, timeout: float) -> None:
+        if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
+            raise InputError(error("bad-value", f"timeout is {quoted(timeout)}", "give seconds, above 0"))
         self.address = local_address(address)
         self.timeout = timeout
         self.listener_pid = 0
@@ -116,7 +126,7 @@ class Bus:
             return self._connection
         async with self._connecting:
             if self._closed:
-                raise UnavailableError(error("no-bus", "this node is closed", "call it inside `async with`"))
+                raise closed_error()
             if not self._connection or self._connection.closed:
                 self.listener_pid = listener_pid(self.address)
                 try:

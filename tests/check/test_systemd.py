@@ -123,8 +123,9 @@ def test_drop_ins_for_a_prefix_and_for_all_slices_count_too(systemd, config):
     assert sorted(each["subject"] for each in faults(config)) == [
         "kubepods-besteffort.slice",
         "kubepods-burstable.slice",
-        "podruntime.slice",
     ]
+    (systemd.sandbox.unit_dir / "slice.d/b.conf").write_text("[Slice]\nTasksMax=50000\n")
+    assert "kubepods.slice" in [each["subject"] for each in faults(config)]
 
 
 def test_a_daemon_outside_its_slice_and_without_accounting(systemd, config):

@@ -81,6 +81,48 @@ def test_a_slice_that_the_config_no_longer_names_loses_its_limits(systemd):
     assert is_running(pid)
 
 
+def test_an_administrators_limit_on_a_reserved_slice_of_ours_stays(systemd):
+    apply(enforced())
+    assert (
+        systemd.get_unit("podruntime.slice", "Description")
+        == b"kubeslice v1 kube-reserved sets CPUWeight,MemoryMax"
+    )
+    systemd.systemctl("set-property", "--runtime", "podruntime.slice", "TasksMax=5000")
+    systemd.systemctl("daemon-reload")
+    assert not apply(enforced()).changed
+    assert not apply(None).changed
+    apply(NodeConfig())
+    assert systemd.limits("podruntime.slice") == {"TasksMax": 5000}
+    systemd.systemctl("set-property", "--runtime", "podruntime.slice", "MemoryMax=2G")
+    assert not apply(NodeConfig()).changed
+    apply(NodeConfig(kube_reserved_cgroup="/elsewhere"))
+    assert systemd.limits("podruntime.slice") == {"MemoryMax": 2 * GI, "TasksMax": 5000}
+
+
+def test_a_dropped_pod_tree_keeps_its_limits_while_pods_run_in_it(systemd):
+    apply(NodeConfig(), pods=[burstable("a")])
+    before, moved = systemd.limits("kubepods.slice"), NodeConfig(cgroup_root="/moved")
+    process = systemd.attach("kubepods-burstable-poda.slice")
+    assert any("keeps its limits" in each.message for each in apply(moved).findings)
+    assert systemd.limits("kubepods.slice") == before
+    process.kill()
+    process.wait()
+    apply(moved)
+    assert systemd.limits("kubepods.slice") == {}
+
+
+def test_a_dropped_slice_that_kubeslice_started_is_stopped_only_by_remove(systemd):
+    systemd.add_file("old.slice", "[Slice]\n")
+    apply(enforced(kube_reserved_cgroup="/old"))
+    systemd.run_service("daemon.service", "old.slice")
+    assert not apply(enforced()).failures
+    assert systemd.limits("old.slice") == {}
+    systemd.systemctl("stop", "daemon.service")
+    assert not apply(enforced()).changed
+    remove()
+    assert systemd.slices() == {"system.slice"}
+
+
 def test_no_config_makes_what_is_missing_and_changes_no_limit(systemd):
     apply(enforced())
     systemd.systemctl("stop", "kubepods-besteffort.slice")
@@ -103,6 +145,12 @@ def test_a_slice_that_a_service_started_is_adopted_and_given_back(systemd):
     assert systemd.limits("podruntime.slice") == {}
     assert is_running(pid)
     assert not systemd.state_file.exists()
+
+
+def test_a_drop_in_that_wins_when_the_slice_is_started_does_not_beat_the_plan(systemd):
+    systemd.add_file("podruntime.slice.d/override.conf", "[Slice]\nMemoryMax=3G\n")
+    apply(enforced())
+    systemd.assert_matches(planned(enforced()))
 
 
 @pytest.mark.parametrize("file", ["podruntime.slice", "podruntime.slice.d/10-admin.conf"])
@@ -237,3 +285,9 @@ def test_limits_without_a_controller_are_said_to_be_not_enforced(systemd):
 async def test_apply_sync_inside_an_event_loop_says_what_to_use():
     with pytest.raises(kubeslice.InputError, match="async with connect"):
         kubeslice.apply_sync(NodeConfig(), bus_address="unix:path=/nonexistent")
+
+
+@pytest.mark.parametrize("timeout", [None, 0, float("nan"), float("inf"), "30"])
+def test_a_deadline_that_is_none_is_refused(timeout):
+    with pytest.raises(kubeslice.InputError, match="timeout is"):
+        kubeslice.apply_sync(NodeConfig(), bus_address="unix:path=/nonexistent", timeout=timeout)

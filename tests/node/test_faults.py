@@ -229,6 +229,16 @@ def test_processes_that_apply_at_once_take_turns(systemd):
     assert systemd.limits("system.slice") == {}
 
 
+async def test_a_busy_agent_lets_a_waiting_process_have_its_turn(systemd, node):
+    async with kubeslice.connect(NodeConfig(), capacity=CAPACITY) as other:
+        async with node._host.turn.take():
+            waiting = asyncio.ensure_future(other.ensure_pod(PODS[0]))
+            await asyncio.sleep(0.01)
+        async with node._host.turn.take():
+            assert "kubepods-burstable-pod0.slice" in systemd.slices()
+        await waiting
+
+
 def test_waiting_for_a_turn_has_a_deadline(systemd):
     apply(NodeConfig())
     with systemd.state_file.with_name("lock").open() as lock:

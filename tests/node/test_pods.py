@@ -4,6 +4,7 @@ import pytest
 
 import kubeslice
 from kubeslice import NodeConfig
+from kubeslice.node.host import Host
 
 from ..helpers import CAPACITY, MI, burstable, codes, eventually, guaranteed, is_running, manifest, planned
 
@@ -144,7 +145,7 @@ async def test_a_pod_whose_manifest_went_bad_is_not_pruned(systemd, node):
     await node.sync_pods([burstable("a"), burstable("b")])
     assert not (await node.sync_pods([burstable("a", memory="1GB"), burstable("b")], prune=True)).orphans
     assert "prune-skipped" in codes((await node.sync_pods(["junk", burstable("b")], prune=True)).findings)
-    assert unit("a") in systemd.slices()
+    systemd.assert_matches(planned(pods=[burstable("a"), burstable("b")]))
 
 
 async def test_an_occupied_slice_is_removed_only_when_told_to_stop_it(systemd, node):
@@ -157,6 +158,67 @@ async def test_an_occupied_slice_is_removed_only_when_told_to_stop_it(systemd, n
     assert stubborn.wait() == -9
     assert not is_running(service)
     systemd.assert_matches(planned())
+
+
+async def test_a_pod_that_is_ensured_while_it_is_being_stopped_comes_back(systemd, node):
+    await node.ensure_pod(burstable("a"))
+    systemd.attach(unit("a"), "trap '' TERM; exec sleep 600")
+    await asyncio.gather(node.remove_pod("a", stop=True, grace_seconds=0.1), node.ensure_pod(burstable("a")))
+    systemd.assert_matches(planned(pods=[burstable("a")]))
+
+
+async def test_stopping_orphans_holds_up_no_other_pod_and_spares_new_ones(systemd, node, traffic):
+    await node.sync_pods([burstable("kept"), burstable("stubborn")])
+    process = systemd.attach(unit("stubborn"), "trap '' TERM; exec sleep 600")
+    pruning = asyncio.ensure_future(
+        node.sync_pods([burstable("kept")], prune=True, stop=True, grace_seconds=600)
+    )
+    await eventually(lambda: ("KillUnit", unit("stubborn")) in traffic.writes)
+    await asyncio.wait_for(node.ensure_pod(burstable("new")), 60)
+    process.kill()
+    assert not (await pruning).failures
+    systemd.assert_matches(planned(pods=[burstable("kept"), burstable("new")]))
+
+
+async def test_slices_that_a_container_brought_back_bare_get_their_limits_again(systemd, node):
+    pods = [burstable("a")]
+    await node.sync_pods(pods)
+    systemd.systemctl("stop", "kubepods.slice")
+    systemd.systemctl("start", unit("a"), "kubepods-besteffort.slice")
+    assert systemd.limits("kubepods.slice") == systemd.limits(unit("a")) == {}
+    await node.ensure_pod(pods[0])
+    systemd.assert_matches(planned(pods=pods))
+
+
+async def test_a_stopped_pod_that_a_process_holds_no_longer_counts(systemd, node):
+    await node.sync_pods([burstable("a", cpu="2")])
+    systemd.attach(unit("a"))
+    systemd.systemctl("stop", unit("a"))
+    async with connect() as restarted:
+        await restarted.ensure_pod(burstable("b"))
+    systemd.assert_matches(planned(pods=[burstable("b")]))
+
+
+async def test_a_limit_that_cannot_be_enforced_fails_only_the_pod_that_has_it(systemd, node, monkeypatch):
+    def without_quotas(_, slices):
+        asks = any(each.limits.get("CPUQuotaPerSecUSec") for each in slices)
+        return [kubeslice.Finding("not-enforced", "error", "no quotas here", "")] if asks else []
+
+    monkeypatch.setattr(Host, "unenforceable", without_quotas)
+    report = await node.sync_pods([guaranteed("g"), burstable("b")])
+    assert [failure.subject for failure in report.failures] == ["g"]
+    systemd.assert_matches(planned(pods=[burstable("b")]))
+
+
+async def test_calls_that_outlive_the_node_get_an_error(systemd, traffic):
+    async with connect() as node:
+        under_way = asyncio.ensure_future(node.ensure_pod(burstable("a")))
+        traffic.calls.clear()
+        while not traffic.calls:
+            await asyncio.sleep(0)
+    for call in (under_way, node.ensure_pod(burstable("b"))):
+        with pytest.raises(kubeslice.UnavailableError, match="this node is closed"):
+            await call
 
 
 async def test_bad_pods_do_not_fail_the_others(systemd, node):
@@ -223,6 +285,14 @@ async def test_the_pod_api_refuses_without_a_pod_tree_and_beside_a_kubelet(syste
     assert traffic.writes == []
 
 
+async def test_a_kubelet_that_starts_later_is_noticed(systemd, node):
+    await node.ensure_pod(burstable("a"))
+    systemd.run_service("kubelet.service", "system.slice")
+    for call in (node.ensure_pod(burstable("b")), node.sync_pods([burstable("b")])):
+        with pytest.raises(kubeslice.RefusedError, match="a kubelet is running"):
+            await call
+
+
 async def test_reconciling_repairs_what_was_done_behind_the_agents_back(systemd, node, caplog):
     pods = [burstable("a"), burstable("b")]
     await node.sync_pods(pods)
@@ -243,20 +313,37 @@ async def test_reconciling_repairs_what_was_done_behind_the_agents_back(systemd,
     assert "the source is down" in caplog.text
 
 
-async def test_reconciling_does_not_undo_calls_made_while_it_fetched_its_list(systemd, node):
-    await node.sync_pods([burstable("stays"), burstable("goes")])
+async def reconcile_once(node, fetch):
     rounds = []
 
     async def active_pods():
         rounds.append(None)
-        if len(rounds) > 1:
-            await asyncio.Event().wait()
-        await asyncio.gather(node.ensure_pod(burstable("new")), node.remove_pod("goes"))
-        return [burstable("stays"), burstable("goes")]
+        return await (fetch() if len(rounds) == 1 else asyncio.Event().wait())
 
     node.start_reconciling(active_pods, interval=0.01, prune=True)
     await eventually(lambda: len(rounds) > 1)
-    systemd.assert_matches(planned(pods=[burstable("stays"), burstable("new")]))
+
+
+@pytest.mark.parametrize("how", ["one by one", "as a list"])
+async def test_reconciling_does_not_undo_calls_made_while_it_fetched_its_list(systemd, node, how):
+    before, after = [burstable("stays"), burstable("goes")], [burstable("stays"), burstable("new")]
+    await node.sync_pods(before)
+
+    async def fetch():
+        if how == "one by one":
+            await asyncio.gather(node.ensure_pod(burstable("new")), node.remove_pod("goes"))
+        else:
+            await node.sync_pods(after, prune=True)
+        return before
+
+    await reconcile_once(node, fetch)
+    systemd.assert_matches(planned(pods=after))
+
+
+async def test_reconciling_takes_nothing_away_on_an_empty_list(systemd, node):
+    await node.ensure_pod(burstable("a", cpu="2"))
+    await reconcile_once(node, lambda: asyncio.sleep(0, []))
+    systemd.assert_matches(planned(pods=[burstable("a", cpu="2")]))
 
 
 async def test_a_thousand_pods_sync_and_then_cost_nothing_more(systemd, node, traffic):

@@ -35,7 +35,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "guests(*kinds): run only in these kinds of guest")
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if kind := kind_of(item):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{kind}"))
     # Deselected, not skipped, so that a skip always means something is wrong.
     unwanted = [item for item in items if not suits_its_guest(item)]
     if unwanted:
@@ -43,7 +47,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items[:] = [item for item in items if item not in unwanted]
 
 
+def kind_of(item: pytest.Item) -> str | None:
+    return item.callspec.params.get("guest") if hasattr(item, "callspec") else None
+
+
 def suits_its_guest(item: pytest.Item) -> bool:
-    marker = item.get_closest_marker("guests")
-    kind = item.callspec.params.get("guest") if hasattr(item, "callspec") else None
+    marker, kind = item.get_closest_marker("guests"), kind_of(item)
     return marker is None or kind is None or kind in known_kinds(marker.args)

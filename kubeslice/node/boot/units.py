@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
-from kubeslice.model.names import SliceName
+from kubeslice.model.names import KUBELET, SliceName
 
 UNIT_DIR = "/etc/systemd/system"
 BOOT_UNIT = "kubeslice.service"
@@ -18,7 +18,6 @@ CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
 DROP_IN = "50-kubeslice.conf"
 RUNTIMES = ("containerd.service", "crio.service", "docker.service")
-KUBELET = "kubelet.service"
 DAEMONS = (*RUNTIMES, KUBELET)
 LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",

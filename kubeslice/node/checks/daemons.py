@@ -6,7 +6,8 @@ import re
 
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.files import read
-from kubeslice.node.boot.units import DAEMONS, KUBELET, patterns_of
+from kubeslice.model.names import KUBELET
+from kubeslice.node.boot.units import DAEMONS, patterns_of
 from kubeslice.node.checks.scene import Scene
 
 _ACCOUNTING = ("CPUAccounting", "MemoryAccounting")

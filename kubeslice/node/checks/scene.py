@@ -9,11 +9,11 @@ from pathlib import Path
 import attrs
 
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.names import SliceName
+from kubeslice.model.names import KUBELET, SliceName
 from kubeslice.model.settings import Settings
 from kubeslice.model.slices import Layout
 from kubeslice.node.boot.files import Installation
-from kubeslice.node.boot.units import DAEMONS, KUBELET
+from kubeslice.node.boot.units import DAEMONS
 from kubeslice.node.checks.drop_ins import DropIns
 from kubeslice.node.host import Host
 

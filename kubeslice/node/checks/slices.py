@@ -32,9 +32,7 @@ async def check_slices(scene: Scene) -> list[Finding]:
     findings = [*host.unenforceable(slices), *writer.state.findings()]
     for wanted in slices:
         unit = units[wanted.unit]
-        goal = goal_for(
-            wanted, unit, layout, configured=scene.compares_limits, kubelet_runs=bool(kubelet_pid)
-        )
+        goal = goal_for(wanted, unit, configured=scene.compares_limits)
         try:
             step = await writer.prepare(goal, unit)
         except RefusedError as refusal:

@@ -28,6 +28,7 @@ from .machine import (
 )
 
 KUBELET_NEEDS = {"cpu", "cpuset", "memory", "hugetlb", "pids"}
+BEST_EFFORT = "/kubepods.slice/kubepods-besteffort.slice"
 SHAPE = {"cpu": "4", "memory": "3Gi", "pid": "5000"}
 
 
@@ -143,15 +144,13 @@ def test_a_task_limit_below_use_is_refused():
 def test_drift_in_the_kernel_alone_is_repaired():
     apply_with_pod_memory(1000)
     kernel_file("/kubepods.slice", "memory.max").write_text(str(GI))
-    kernel_file("/podruntime.slice", "memory.max").write_text(str(GI))
+    kernel_file(BEST_EFFORT, "memory.max").write_text(str(GI))
     assert set(apply_with_pod_memory(1000).changes) == {
         ("kubepods.slice", MEMORY_CAP, GI, 1000 * MI),
-        ("podruntime.slice", MEMORY_CAP, GI, None),
+        ("kubepods-besteffort.slice", MEMORY_CAP, GI, None),
     }
-    assert (kernel("/kubepods.slice", "memory.max"), kernel("/podruntime.slice", "memory.max")) == (
-        1000 * MI,
-        None,
-    )
+    assert kernel("/kubepods.slice", "memory.max") == 1000 * MI
+    assert kernel(BEST_EFFORT, "memory.max") is None
 
 
 def test_protect_is_a_floor_on_v2_and_says_so_on_v1():
