@@ -107,13 +107,15 @@ class PrivateSystemd:
         return self.get(name, "MainPID", "org.freedesktop.systemd1.Service")
 
     def cgroup(self, unit):
-        path = self.get(unit, "ControlGroup").decode()
+        path = self.get(
+            unit, "ControlGroup", f"org.freedesktop.systemd1.{unit.rpartition('.')[2].title()}"
+        ).decode()
         if os.geteuid() == 0:
             return Path(f"/proc/{self.sandbox.pid}/root/sys/fs/cgroup{path}")
         return Path(f"/sys/fs/cgroup{path}")
 
     def attach(self, unit, script="exec sleep 600"):
-        """Put a process of ours straight into a slice's cgroup, behind systemd's back."""
+        """Put a process of ours straight into a unit's cgroup, behind systemd's back."""
         process = subprocess.Popen(["sh", "-c", script])
         self._processes.append(process)
         wait_until(lambda: Path(f"/proc/{process.pid}/comm").read_text() == "sleep\n")

@@ -83,8 +83,8 @@ def uninstall(root: Path | None, dry_run: bool, output: str) -> None:
 def _finish(
     outcome: installing.Outcome, heading: list[str], root: Path | None, output: str, *, dry_run: bool
 ) -> None:
-    due, failures = ([], []) if root else _tell_systemd(outcome, dry_run=dry_run)
-    findings = [*outcome.findings, *failures]
+    due, cautions = ([], []) if root else _tell_systemd(outcome, dry_run=dry_run)
+    findings = [*outcome.findings, *cautions]
     if output == "json":
         print_json(
             changed=bool(outcome.changes),
@@ -110,7 +110,7 @@ def _tell_systemd(outcome: installing.Outcome, *, dry_run: bool) -> tuple[list[s
     from kubeslice.node.boot.reloading import reload  # loads the D-Bus library
 
     try:
-        return asyncio.run(with_progress(reload(outcome, default_address(user=False), dry_run=dry_run))), []
+        return asyncio.run(with_progress(reload(outcome, default_address(user=False), dry_run=dry_run)))
     except KubesliceError as failure:
         # With no systemd running, as in a chroot, the next boot reads the files anyway.
         is_away = failure.findings[0].code in ("no-bus", "no-systemd")

@@ -72,6 +72,7 @@ ROOT = SliceName("")
 SYSTEM_SLICE = SliceName("system")
 RUNTIME_SLICE = SliceName("podruntime")
 KUBELET = "kubelet.service"
+RUNTIMES = ("containerd.service", "crio.service", "docker.service")
 
 
 def parse_reserved_cgroup(text: str) -> SliceName:

@@ -13,7 +13,7 @@ from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.node_usage import NodeGauges
 from kubeslice.kernel.usage import children, count_processes, read_memory_limit, read_usage, read_working_set
-from kubeslice.model.names import SliceName
+from kubeslice.model.names import KUBELET, RUNTIMES, SliceName
 from kubeslice.model.pods import QOS_CLASSES, read_pod_slice, tier_name
 from kubeslice.model.ranking import rank
 from kubeslice.model.slices import Layout
@@ -24,8 +24,6 @@ from kubeslice.node.pod_names import PodNames
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager
 
-_KUBELETS = ("kubelet.service",)
-_RUNTIME_UNITS = ("containerd.service", "crio.service", "docker.service")
 _PODS_BETWEEN_PAUSES = 16
 _CAPACITIES_SECONDS = 5.0  # they change only by hotplug or sysctl
 
@@ -153,8 +151,8 @@ class Meter:
         services = {} if settings.kubelet_cgroups and settings.runtime_cgroups else dict(self._services("/"))
         yield "pods", self.pods_path
         for name, written, units in (
-            ("kubelet", settings.kubelet_cgroups, _KUBELETS),
-            ("runtime", settings.runtime_cgroups, _RUNTIME_UNITS),
+            ("kubelet", settings.kubelet_cgroups, (KUBELET,)),
+            ("runtime", settings.runtime_cgroups, RUNTIMES),
             ("misc", settings.system_cgroups, ()),
         ):
             if path := written or next((services[unit] for unit in units if unit in services), ""):

@@ -66,6 +66,16 @@ class Manager:
             return {}
         return {pid: command for _, pid, command in rows}
 
+    async def outlives_restart(self, service: str) -> bool:
+        """Whether a restart leaves processes in its cgroup, as containerd's does with its shims.
+
+        systemd then starts the service in that same cgroup again, whatever its `Slice=` says.
+        """
+        if await self.unit_property(service, "KillMode", "Service") not in ("process", "none"):
+            return False
+        main_pid = await self.unit_property(service, "MainPID", "Service")
+        return any(pid != main_pid for pid in await self.processes(service))
+
     async def create(self, unit: str, properties: Mapping[str, Value]) -> None:
         # Like the kubelet's, the slice has no default dependencies, so a shutdown does not stop it early.
         body = [unit, "replace", _encode({**properties, "DefaultDependencies": False}), []]

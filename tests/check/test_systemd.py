@@ -142,6 +142,25 @@ def test_a_daemon_outside_its_slice_and_without_accounting(systemd, config):
     assert faults(config) == []
 
 
+def test_a_daemon_that_its_shims_hold_outside_its_slice(systemd, config, tmp_path):
+    cli("apply", *config)
+    systemd.run_service("containerd.service", "system.slice", settings="KillMode=process")
+    shim = systemd.attach("containerd.service")
+    drop_ins = "etc/systemd/system/containerd.service.d"
+    (systemd.sandbox.unit_dir / "containerd.service.d").symlink_to(tmp_path / drop_ins)
+    outcome = install(Inputs(), tmp_path, is_image=True)
+    _, (caution,) = asyncio.run(reload(outcome, systemd.sandbox.address, dry_run=False))
+    assert caution.code == "restart-not-enough"
+
+    systemd.systemctl("restart", "containerd")
+    (outside,) = faults(config)
+    assert outside["fix"].startswith("drain the node")
+    shim.kill()
+    shim.wait()
+    follow(outside["fix"], systemd)
+    assert faults(config) == []
+
+
 def test_a_sandbox_says_which_checks_it_left_out(config):
     findings = cli_json("check", "--sandbox", *config, exit_code=3)["findings"]
     assert "the next boot" in " ".join(
@@ -156,7 +175,9 @@ def test_install_reloads_and_lists_the_restarts_without_making_them(systemd, tmp
     (systemd.sandbox.unit_dir / "store.service.d").symlink_to(tmp_path / "etc/systemd/system/store.service.d")
 
     def due(outcome):
-        return asyncio.run(reload(outcome, systemd.sandbox.address, dry_run=False))
+        restarts, cautions = asyncio.run(reload(outcome, systemd.sandbox.address, dry_run=False))
+        assert cautions == []
+        return restarts
 
     def installed():
         return install(Inputs(), tmp_path, is_image=True, services=["store"])

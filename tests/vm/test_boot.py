@@ -78,11 +78,16 @@ def test_restarting_the_daemons_applies_an_edit_and_disturbs_no_pod(guest: Guest
 def test_moving_the_daemons_to_another_slice_disturbs_no_pod(guest: Guest) -> None:
     before = sleeper(guest)
     guest.write(CONFIG, KOPS.replace("podruntime", "moved"))
-    due = json.loads(guest.run("kubeslice install --output json").stdout)["restarts_due"]
-    assert due == ["containerd.service", "kubelet.service"]
-    guest.run(f"systemctl restart {' '.join(due)}")
+    installed = json.loads(guest.run("kubeslice install --output json").stdout)
+    assert installed["restarts_due"] == ["containerd.service", "kubelet.service"]
+    held = [each["subject"] for each in installed["findings"] if each["code"] == "restart-not-enough"]
+    assert held == ["containerd.service"]
+    guest.run("systemctl restart containerd kubelet")
 
     wait_for_kubelet(guest)
-    for daemon in due:
-        assert cgroup_of(guest, daemon) == f"/moved.slice/{daemon}"
+    assert cgroup_of(guest, "kubelet") == "/moved.slice/kubelet.service"
+    outside = [each for each in check(guest)[1] if each["code"] == "daemon-outside-slice"]
+    assert [(each["subject"], each["fix"][:14]) for each in outside] == [
+        ("containerd.service", "drain the node")
+    ]
     assert sleeper(guest) == before

@@ -8,4 +8,6 @@ def test_guest_is_the_expected_machine(guest: Guest) -> None:
 
 
 def test_alice_has_a_user_manager_on_her_bus(guest: Guest) -> None:
-    guest.run("busctl --user status org.freedesktop.systemd1", user="alice")
+    # The first client starts her bus, which her systemd joins a moment later.
+    ask = "busctl --user status org.freedesktop.systemd1"
+    guest.run(f"for _ in $(seq 60); do {ask} && exit; sleep 1; done; false", user="alice")

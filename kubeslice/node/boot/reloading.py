@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Mapping
 
+from kubeslice.findings import Finding, warning
 from kubeslice.model.names import SliceName
 from kubeslice.node.boot import units
 from kubeslice.node.boot.files import FileChange
@@ -17,8 +18,8 @@ from kubeslice.systemd.manager import Manager
 _TIMEOUT_SECONDS = 120
 
 
-async def reload(outcome: Outcome, address: str, *, dry_run: bool) -> list[str]:
-    """Returns the units that have to be restarted for the files to take effect."""
+async def reload(outcome: Outcome, address: str, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
+    """Returns the units that have to be restarted for the files to take effect, and where that won't do."""
     bus = Bus(address, _TIMEOUT_SECONDS)
     try:
         manager = Manager(bus)
@@ -38,9 +39,15 @@ async def reload(outcome: Outcome, address: str, *, dry_run: bool) -> list[str]:
             wanted, former = _slice_for(name, outcome.placed), _slice_for(name, outcome.released)
             if cgroup and (not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, former)):
                 due.append(name)
-        return [*due, units.TIMER] if outcome.has_timer and not timer_runs else due
+        held = [_held(name) for name in due if await manager.outlives_restart(name)]
+        return [*due, units.TIMER] if outcome.has_timer and not timer_runs else due, held
     finally:
         bus.close()
+
+
+def _held(service: str) -> Finding:
+    cause = f"a restart will not move {service} while its other processes, such as shims, hold its cgroup"
+    return warning("restart-not-enough", cause, "drain the node before that restart, or reboot", service)
 
 
 async def _is_behind(manager: Manager, service: str, outcome: Outcome) -> bool:

@@ -23,7 +23,10 @@ async def check_daemons(scene: Scene) -> list[Finding]:
         cgroup = await _cgroup_of(scene, name)
         if cgroup and not cgroup.startswith(f"{home.path}/"):
             cause = f"{name} runs in {cgroup}, so the kube-reserved slice {home.path} does not cover it"
-            findings.append(warning("daemon-outside-slice", cause, _fix(scene, name, Slice=home.unit), name))
+            fix = _fix(scene, name, Slice=home.unit)
+            if await manager.outlives_restart(name):
+                fix = f"drain the node, since its other processes hold it there across a restart; {fix}"
+            findings.append(warning("daemon-outside-slice", cause, fix, name))
         if off := [key for key in _ACCOUNTING if not await manager.unit_property(name, key, "Service")]:
             cause = f"{name} runs without {', '.join(off)}, so the kubelet may have no figures for it"
             fix = _fix(scene, name, **dict.fromkeys(off, "yes"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
-from kubeslice.node.boot.units import RUNTIMES
+from kubeslice.model.names import RUNTIMES
 from kubeslice.node.checks import runtime_configs
 from kubeslice.node.checks.runtime_configs import CONTAINERD_CONFIG
 from kubeslice.node.checks.scene import Scene
