@@ -74,7 +74,7 @@ def compare(count: int, rounds: int, go_peer: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", type=int, nargs="*", default=[110, 250, 1000])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--only-sync", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only_sync:

@@ -1,6 +1,6 @@
 """How soon `watch_pressure` sees a threshold crossed, and what it costs while nothing happens.
 
-    sudo python benchmarks/pressure.py
+    scripts/benchmark pressure
 
 The cgroup tree is a recorded one in plain files. Those never notify, so this measures polling alone, and
 without the kernel's own work of writing out memory.stat.
@@ -15,9 +15,8 @@ import tempfile
 import time
 from unittest import mock
 
-from recorded import KUBEPODS, RecordedNode
-
 import kubeslice
+from benchmarks.recorded import KUBEPODS, RecordedNode
 from kubeslice.model.pressure import LONGEST_WAIT_SECONDS
 from kubeslice.sandbox import Sandbox
 

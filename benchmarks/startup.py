@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.common import CHECKOUT, LIBRARIES, environment_for
 from kubeslice.sandbox import Sandbox
 
-ROUNDS = 21
+ROUNDS = 41
 APPLY = [
     str(Path(sys.executable).with_name("kubeslice")),
     "apply",

@@ -1,6 +1,6 @@
 """A summary of 250 pods, beside a bare loop that reads the same files and parses their numbers.
 
-    sudo python benchmarks/summary.py
+    scripts/benchmark summary
 
 The cgroup tree is a recorded one in plain files, so neither side pays for the kernel's own work.
 """
@@ -12,9 +12,8 @@ import tempfile
 import time
 from unittest import mock
 
-from recorded import RecordedNode
-
 import kubeslice
+from benchmarks.recorded import RecordedNode
 from kubeslice.sandbox import Sandbox
 
 PODS = 250

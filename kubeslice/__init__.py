@@ -1,25 +1,29 @@
 """Provision a Kubernetes node's cgroup tree as transient systemd slices, with the kubelet's numbers."""
 
-from kubeslice.config.loading import load_config
-from kubeslice.errors import (
-    ApplyError,
-    DeadlineError,
-    InputError,
-    KubesliceError,
-    RefusedError,
-    UnavailableError,
-)
-from kubeslice.findings import Finding
-from kubeslice.model.plan import Plan
-from kubeslice.model.pods import PodSlice
-from kubeslice.model.policy import NodeConfig
-from kubeslice.model.pressure import PressureEvent
-from kubeslice.model.report import Change, Report
-from kubeslice.model.usage import Summary
-from kubeslice.node.checks import check
-from kubeslice.node.meter import eviction_order
-from kubeslice.node.node import Node, apply_sync, connect
-from kubeslice.node.planning import plan
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kubeslice.config.loading import load_config
+    from kubeslice.errors import (
+        ApplyError,
+        DeadlineError,
+        InputError,
+        KubesliceError,
+        RefusedError,
+        UnavailableError,
+    )
+    from kubeslice.findings import Finding
+    from kubeslice.model.plan import Plan
+    from kubeslice.model.pods import PodSlice
+    from kubeslice.model.policy import NodeConfig
+    from kubeslice.model.pressure import PressureEvent
+    from kubeslice.model.report import Change, Report
+    from kubeslice.model.usage import Summary
+    from kubeslice.node.checks import check
+    from kubeslice.node.meter import eviction_order
+    from kubeslice.node.node import Node, apply_sync, connect
+    from kubeslice.node.planning import plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,3 +49,39 @@ __all__ = [
     "load_config",
     "plan",
 ]
+
+_HOMES = {
+    "config.loading": ["load_config"],
+    "errors": [
+        "ApplyError",
+        "DeadlineError",
+        "InputError",
+        "KubesliceError",
+        "RefusedError",
+        "UnavailableError",
+    ],
+    "findings": ["Finding"],
+    "model.plan": ["Plan"],
+    "model.pods": ["PodSlice"],
+    "model.policy": ["NodeConfig"],
+    "model.pressure": ["PressureEvent"],
+    "model.report": ["Change", "Report"],
+    "model.usage": ["Summary"],
+    "node.checks": ["check"],
+    "node.meter": ["eviction_order"],
+    "node.node": ["Node", "apply_sync", "connect"],
+    "node.planning": ["plan"],
+}
+
+if not TYPE_CHECKING:  # or type checkers would let any name pass
+
+    def __getattr__(name: str) -> object:
+        """Each name is loaded on first use, so that a command pays only for its own part."""
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,3 +1,18 @@
-from kubeslice.cli import main
+"""The `kubeslice` program."""
 
-main(prog_name="kubeslice")
+import gc
+
+
+def run() -> None:
+    # A short-lived process makes little garbage, and looking for it would take a tenth of its time.
+    gc.set_threshold(200_000)
+    from kubeslice.cli import main
+
+    try:
+        main(prog_name="kubeslice")
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    run()

@@ -26,6 +26,10 @@ need_sandbox() {
     need_packages systemd dbus util-linux
 }
 
+need_guests() {
+    need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
+}
+
 # need_venv [EXTRA...]: a virtual environment with this checkout in it, first on PATH.
 need_venv() {
     command -v "$PYTHON" >/dev/null || need_packages python3

@@ -7,7 +7,8 @@ import contextlib
 import inspect
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from kubeslice.config.manifests import PodList, parse_pod, parse_pods
 from kubeslice.errors import InputError
@@ -16,21 +17,22 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.names import parse_pod_uid
 from kubeslice.model.plan import require_sound, review
 from kubeslice.model.pods import PodSlice
-from kubeslice.model.pressure import PressureEvent
 from kubeslice.model.report import Report
 from kubeslice.model.settings import Settings
 from kubeslice.model.slices import Demand, Layout
-from kubeslice.model.usage import Summary
 from kubeslice.node import removal
 from kubeslice.node.concurrency import end
 from kubeslice.node.host import Host
-from kubeslice.node.meter import Meter
 from kubeslice.node.planning import lay_out
 from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, Meanwhile, PodTree, require_consent
 from kubeslice.node.provisioning import provision, provision_bare
-from kubeslice.node.watching import watch
 from kubeslice.node.writer import Writer
 from kubeslice.systemd.address import default_address
+
+if TYPE_CHECKING:
+    from kubeslice.model.pressure import PressureEvent
+    from kubeslice.model.usage import Summary
+    from kubeslice.node.meter import Meter
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,6 @@ class Node:
         self._host = host
         self._layout = layout
         self._configured = configured
-        self._meter = Meter(layout, host.machine, host.cgroups, host.manager)
         self._pod_tree: PodTree | None = None
         self._reconcilers: list[asyncio.Future[None]] = []
 
@@ -133,6 +134,8 @@ class Node:
 
         It looks only while it is awaited, so an `evict` event never predates the handling of the last one.
         """
+        from kubeslice.node.watching import watch
+
         return watch(self._meter)
 
     def start_reconciling(
@@ -171,6 +174,12 @@ class Node:
         self._reconcilers = [task for task in self._reconcilers if not task.done()]
         self._reconcilers.append(asyncio.ensure_future(keep_reconciling()))
         return self._reconcilers[-1]
+
+    @cached_property
+    def _meter(self) -> Meter:
+        from kubeslice.node.meter import Meter  # here, so that provisioning starts without it
+
+        return Meter(self._layout, self._host.machine, self._host.cgroups, self._host.manager)
 
     @property
     def _pods(self) -> PodTree:
