@@ -40,8 +40,10 @@ isolate() {
     mount -t tmpfs tmpfs /run &&
         mkdir -p /run/systemd/system &&
         mount -t tmpfs tmpfs /sys/fs/cgroup &&
-        mount -t cgroup2 cgroup2 /sys/fs/cgroup &&
-        exec "$@"
+        mount -t cgroup2 cgroup2 /sys/fs/cgroup || return
+    # systemd 247 finds the hierarchy's root by PID 1's cgroup, which is out of sight here.
+    echo 0::/init.scope >/run/cgroup && mount --bind /run/cgroup /proc/1/cgroup
+    exec "$@"
 }
 
 "$@"

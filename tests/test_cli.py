@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import kubeslice
+from kubeslice import NodeConfig
 
 from .helpers import CAPACITY_FLAG, GI, MI, burstable, cli, cli_json, planned
 
@@ -97,17 +98,33 @@ def test_keep_going_makes_the_slices_of_a_faulty_config_but_sets_no_limit(system
     assert result.exit_code == 2
     assert "write 256Mi" in result.stderr
     assert {unit: systemd.limits(unit) for unit in systemd.slices()} == {
-        each.unit: {} for each in planned().slices
+        each.unit: {"CPUWeight": 1} if each.role == "tier" else {} for each in planned().slices
     }
 
 
-def test_keep_going_makes_the_default_slices_when_the_config_cannot_be_read(systemd, tmp_path):
-    (tmp_path / "config.yaml").write_text("kubeReserved: {cpu: [\n")
-    flags = ("apply", f"--config={tmp_path}/config.yaml", CAPACITY_FLAG)
-    assert cli(*flags).exit_code == 2
+@pytest.mark.parametrize("broken", ["--config=broken.yaml", "--config=absent.yaml", "--pods=broken.yaml"])
+def test_keep_going_makes_the_slices_that_the_readable_input_names(systemd, tmp_path, monkeypatch, broken):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "broken.yaml").write_text("kubeReserved: {cpu: [\n")
+    (tmp_path / "good.yaml").write_text("kubeReservedCgroup: /runtime.slice\n")
+    flags = ("apply", "--config=good.yaml", "--system-reserved-cgroup=/daemons.slice", CAPACITY_FLAG)
+    assert cli(*flags, broken).exit_code == 2
     assert systemd.slices() == {"system.slice"}
-    assert cli_json(*flags, "--keep-going", exit_code=2)["changed"]
-    systemd.assert_matches(planned())
+    assert cli_json(*flags, broken, "--keep-going", exit_code=2)["changed"]
+    assert {"runtime.slice", "daemons.slice", "kubepods.slice"} < systemd.slices()
+    cli_json(*flags)
+    config = NodeConfig(kube_reserved_cgroup="/runtime.slice", system_reserved_cgroup="/daemons.slice")
+    systemd.assert_matches(planned(config), besides=["system.slice"])
+
+
+def test_only_an_environment_file_may_be_empty_and_only_beside_another(tmp_path):
+    for name in ("flags.env", "config.yaml"):
+        (tmp_path / name).write_text("# nothing\n")
+    environment, config, kops = (
+        f"--config={each}" for each in (tmp_path / "flags.env", tmp_path / "config.yaml", KOPS)
+    )
+    given = ([kops, environment], [kops, config], [environment])
+    assert [cli("plan", CAPACITY_FLAG, *each).exit_code for each in given] == [0, 2, 2]
 
 
 def test_apply_and_remove(systemd, tmp_path):

@@ -51,29 +51,23 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
     """
     try:
         inputs, settings = read_inputs(inputs)
+        listed = None if pods is None else read_pods(pods)
+        configured = not inputs.is_empty
     except InputError as unreadable:
         if not how["keep_going"]:
             raise
-        note = info(
-            "limits-skipped", "the config is passed over: missing slices are made, and no limit is changed"
-        )
-        report = Report(findings=(*unreadable.findings, note))
-        report += target.run(
-            None, inputs.capacity, lambda node: node.apply(dry_run=how["dry_run"], keep_going=True)
-        )
-        _print(report, [], Settings(), target, output, dry_run=how["dry_run"])
-        raise SystemExit(2) from None
+        settings = inputs.salvaged(Machine().capacity(inputs.capacity), unreadable.findings)
+        listed, configured = None, True
     if not how["keep_going"]:
         require_sound(lay_out(settings, Machine(), inputs.capacity, None))  # said even where there is no bus
-    listed = None if pods is None else read_pods(pods)
 
     async def work(node: Node) -> tuple[Report, Layout]:
         return await node.apply(pods=listed, **how), node._layout
 
-    report, layout = target.run(None if inputs.is_empty else settings, inputs.capacity, work)
+    report, layout = target.run(settings if configured else None, inputs.capacity, work)
     is_faulty = bool(errors_in(review(layout)))
     lines = [files_line(settings.provenance.files), ""]
-    if inputs.is_empty:
+    if not configured:
         note = info("no-input", "there is no config, so missing slices are made and no limit is changed")
         report = Report(findings=(*inputs.findings, note)) + report
     elif output == "text" and not is_faulty:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -103,9 +104,30 @@ class Inputs:
             else settings
         )
 
+    def salvaged(self, capacity: Capacity, faults: Sequence[Finding]) -> Settings:
+        """The settings in those files and flags that can be read, with the `faults` of the others."""
+        found = self
+        with contextlib.suppress(InputError):
+            found = self.discovered()
+
+        def is_readable(part: Inputs) -> bool:
+            try:
+                part.read(capacity)
+            except InputError:
+                return False
+            return True
+
+        settings = Inputs(
+            files=tuple(path for path in found.files if is_readable(Inputs(files=(path,)))),
+            config_dir=found.config_dir if is_readable(Inputs(config_dir=found.config_dir)) else None,
+            flags=tuple(flag for flag in found.flags if is_readable(Inputs(flags=(flag,)))),
+        ).read(capacity)
+        findings = (*faults, *settings.provenance.findings)
+        return attrs.evolve(settings, provenance=attrs.evolve(settings.provenance, findings=findings))
+
     def to_json(self) -> str:
-        if STDIN in self.files:
-            cause = "standard input cannot be read again at boot"
+        if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in self.files):
+            cause = "standard input or a pipe cannot be read again at boot"
             raise InputError(error("bad-value", cause, f"save it as {OWN_CONFIG}, and give that"))
         record = {
             "version": RECORD_VERSION,

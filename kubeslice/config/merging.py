@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.model.settings import DEFAULT_EVICTION_HARD, Kind, Provenance, Setting, Settings
 
 _HARD = "evictionHard"
+# Packages ship these with only a comment. Any other file that is empty was probably cut short.
+_ENVIRONMENT_FILE = re.compile(r"\.env$|/(default|sysconfig)/kubelet$")
 _FLAG_ONLY = ("runtimeCgroups", "experimentalAllocatableIgnoreEviction")
 # In a file, the kubelet cannot tell these from an absent key.
 _MEANS_DEFAULT = {"maxPods": (0,), "evictionPressureTransitionPeriod": ("0", "0s", "0m", "0m0s", "0h")}
@@ -39,7 +42,9 @@ def merge(
     files: Sequence[str], config_dir: str | None, flags: Sequence[Flag], *, assume_config: bool = False
 ) -> Settings:
     """`assume_config` keeps the eviction defaults, which the kubelet has only when it loads a config file."""
-    sources = [Source(path) for path in files]
+    sources = [
+        Source(path, may_be_empty=len(files) > 1 and bool(_ENVIRONMENT_FILE.search(path))) for path in files
+    ]
     drop_ins = [_drop_in(path) for path in files_below(config_dir, ".conf")] if config_dir else []
     documents = [document for source in sources for document in source.documents]
     file_flags = [flag for source in sources for flag in source.flags]

@@ -33,7 +33,7 @@ class Document(NamedTuple):
 class Source:
     """What one file contributes."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, may_be_empty: bool = False) -> None:
         self.file = name_of(path)
         self.documents: list[Document] = []
         self.flags: list[Flag] = []
@@ -43,8 +43,8 @@ class Source:
         text = read_text(path)
         if is_flag_file(text):
             self.flags, self.defined_variables, self.wanted_variables = parse_flag_file(text, self.file)
-        else:
-            self._recognise(parse_documents(text, self.file))
+        elif (values := parse_documents(text, self.file)) or not may_be_empty:
+            self._recognise(values)
 
     def _recognise(self, values: list[Any]) -> None:
         if not values:

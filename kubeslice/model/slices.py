@@ -99,7 +99,9 @@ class Layout:
         if policy.settings.cgroups_per_qos:
             named.update((each.name, each) for each in self.pod_tree(demand))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
-        return [self._with_floor(named.get(name) or Slice(name, "parent", {})) for name in names]
+        return [
+            self._with_floor(named.get(name) or Slice(name, "parent", self._unlimited())) for name in names
+        ]
 
     def pod_tree(self, demand: Demand) -> list[Slice]:
         """kubepods and the two tiers."""
@@ -174,8 +176,12 @@ class Layout:
         high = int((request + factor * (limit - request)) // self.page_size) * self.page_size
         return high if high > request else None
 
+    def _unlimited(self) -> dict[str, int | None]:
+        """A parent has these too, so that it loses the limits that it had as a reserved slice."""
+        return dict.fromkeys([*cpu_share(0, self.version), MEMORY_CAP[self.version], "TasksMax"])
+
     def _reserved(self, reservation: Reservation) -> Slice:
-        limits = dict.fromkeys([*cpu_share(0, self.version), MEMORY_CAP[self.version], "TasksMax"])
+        limits = self._unlimited()
         amounts = reservation.amounts
         if reservation.enforcement != "none" and "cpu" in amounts:
             limits.update(cpu_share(amounts["cpu"].millis, self.version))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Generic, TypeVar
-from weakref import WeakValueDictionary
 
 from kubeslice.errors import closed_error
 
@@ -37,21 +36,16 @@ async def end(*tasks: asyncio.Future[None]) -> None:
 
 
 class Batcher(Generic[T, R]):
-    """Requests that arrive while a batch is served form the next one. Those with one key keep their order.
+    """Requests that arrive while a batch is served form the next one. A key has one request at a time.
 
     A batch runs in a task of its own, so a caller who is cancelled does not cut the others short.
     """
 
     def __init__(self, serve: Callable[[Mapping[str, T]], Awaitable[Mapping[str, R | Exception]]]) -> None:
         self._serve = serve
-        self._orders: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._waiting: dict[str, tuple[T, asyncio.Future[R]]] = {}
         self._task: asyncio.Future[None] | None = None
         self._closed = False
-
-    def in_order(self, key: str) -> asyncio.Lock:
-        """To be held around `submit`, and around any work that has to go before it."""
-        return self._orders.setdefault(key, asyncio.Lock())
 
     async def submit(self, key: str, request: T) -> R:
         if self._closed:

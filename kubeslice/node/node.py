@@ -23,8 +23,9 @@ from kubeslice.model.slices import Demand, Layout
 from kubeslice.node import removal
 from kubeslice.node.concurrency import end
 from kubeslice.node.host import Host
+from kubeslice.node.ordering import Meanwhile
 from kubeslice.node.planning import lay_out
-from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, Meanwhile, PodTree, require_consent
+from kubeslice.node.pod_tree import DEFAULT_GRACE_SECONDS, PodTree, require_consent
 from kubeslice.node.provisioning import provision, provision_bare
 from kubeslice.node.writer import Writer
 from kubeslice.systemd.address import default_address
@@ -72,7 +73,11 @@ class Node:
             return Report(writer.changes, (*faults, *findings))
         given = None if pods is None else parse_pods(pods)
         require_consent(given, prune=prune, allow_empty=allow_empty)
-        return await self._apply(given, prune=prune, dry_run=dry_run, force=force, keep_going=keep_going)
+        how = {"prune": prune, "dry_run": dry_run, "force": force, "keep_going": keep_going}
+        if given is None:
+            return await self._apply(None, **how)
+        async with self._pods.order.for_list(given, dry_run=dry_run) as meanwhile:
+            return await self._apply((given, meanwhile), **how)
 
     async def remove(self, *, dry_run: bool = False) -> Report:
         """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
@@ -109,16 +114,12 @@ class Node:
         """
         given, pod_tree = parse_pods(manifests), self._pods
         require_consent(given, prune=prune, allow_empty=allow_empty)
-        evacuated: set[str] = set()
-        overtaken: set[str] = set()
-        with contextlib.ExitStack() as during:
-            if prune and stop:
-                overtaken = during.enter_context(pod_tree.noting_changes()).uids
-                evacuated = await pod_tree.evacuate_orphans(given, grace_seconds, overtaken)
+        async with pod_tree.order.for_list(given) as meanwhile:
+            evacuated = (
+                await pod_tree.evacuate_orphans(given, grace_seconds, meanwhile) if prune and stop else ()
+            )
             async with self._writing() as writer:
-                report = await pod_tree.sync(
-                    writer, given, prune=prune, evacuated=evacuated, overtaken=overtaken
-                )
+                report = await pod_tree.sync(writer, given, meanwhile, prune=prune, evacuated=evacuated)
         return Report(writer.changes) + report
 
     async def list_pods(self) -> list[PodSlice]:
@@ -152,14 +153,12 @@ class Node:
         pod_tree = self._pods
 
         async def reconcile() -> None:
-            with pod_tree.noting_changes() as meanwhile:
+            with pod_tree.order.for_fetched_list() as meanwhile:
                 listed = active_pods()
                 pods = parse_pods(await listed if inspect.isawaitable(listed) else listed)
                 if not pods.given:  # which is also what a source gives that has lost its data
                     meanwhile.uids.update(pod.uid for pod in await pod_tree.list_pods())
-                report = await self._apply(
-                    pods, prune=prune and pods.given > 0, keep_going=True, meanwhile=meanwhile
-                )
+                report = await self._apply((pods, meanwhile), prune=prune and pods.given > 0, keep_going=True)
             for failure in report.failures:
                 log.warning("%s", failure)
 
@@ -189,35 +188,30 @@ class Node:
 
     async def _apply(
         self,
-        given: PodList | None,
+        listing: tuple[PodList, Meanwhile] | None,
         *,
         prune: bool,
         dry_run: bool = False,
         force: bool = False,
         keep_going: bool = False,
-        meanwhile: Meanwhile | None = None,
     ) -> Report:
         report = Report(findings=require_sound(self._layout))
-        pod_tree = None if given is None else self._pods
         async with self._writing(dry_run=dry_run, force=force) as writer:
             self._host.turn.outdate_caches()  # so that the pods are read back too
-            meanwhile = meanwhile or Meanwhile()
-            if meanwhile.listed:
-                given, prune = meanwhile.listed, False
             kubelet_pid = None if force else await self._host.kubelet_pid()
             findings = await provision(
                 writer,
-                self._layout.node_slices(Demand.of(given.pods if given else ())),
+                self._layout.node_slices(Demand.of(listing[0] if listing else ())),
                 configured=self._configured,
                 kubelet_pid=kubelet_pid,
                 keep_going=keep_going,
             )
-            if pod_tree and kubelet_pid:
+            if listing and kubelet_pid:
                 cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
                 findings.append(warning("kubelet-owns", cause, "stop the kubelet, or pass --force"))
             report += Report(findings=tuple(findings))
-            if pod_tree and given and not kubelet_pid:
-                report += await pod_tree.sync(writer, given, prune=prune, overtaken=meanwhile.uids)
+            if listing and not kubelet_pid:
+                report += await self._pods.sync(writer, *listing, prune=prune)
         return Report(writer.changes) + report
 
     @contextlib.asynccontextmanager

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
-
-import attrs
 
 from kubeslice.config.manifests import PodList
 from kubeslice.errors import InputError, RefusedError
@@ -21,6 +18,7 @@ from kubeslice.model.slices import Demand, Layout
 from kubeslice.node.concurrency import Batcher, for_each
 from kubeslice.node.host import Host
 from kubeslice.node.ledger import Ledger
+from kubeslice.node.ordering import Meanwhile, Order
 from kubeslice.node.pod_round import PodRound, enclosing_slices
 from kubeslice.node.signalling import end_processes
 from kubeslice.node.writer import Writer
@@ -35,16 +33,6 @@ class Request(NamedTuple):
     """None to remove it."""
     raise_only: bool = False
     stop: bool = False
-
-
-@attrs.define(eq=False)
-class Meanwhile:
-    """What other calls did while a list was being fetched or acted on. It is newer than that list."""
-
-    uids: set[str] = attrs.field(factory=set)
-    """The pods that were ensured or removed."""
-    listed: PodList | None = None
-    """The last list that was synced."""
 
 
 def require_consent(pods: PodList | None, *, prune: bool, allow_empty: bool) -> None:
@@ -67,20 +55,20 @@ class PodTree:
         self._ledger = Ledger(layout.policy.kubepods)
         self._enclosing = [each.unit for each in enclosing_slices(layout, Demand())]
         self._epoch = -1
-        self._onlookers: list[Meanwhile] = []
+        self.order = Order()
         self._requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
 
     async def close(self) -> None:
         await self._requests.close()
 
     async def ensure(self, pod: Pod, *, raise_only: bool) -> PodSlice:
-        async with self._requests.in_order(pod.uid):
+        async with self.order.for_pod(pod.uid):
             pod_slice = await self._requests.submit(pod.uid, Request(pod, raise_only=raise_only))
         assert pod_slice is not None
         return pod_slice
 
     async def remove(self, uid: str, *, stop: bool, grace_seconds: float) -> None:
-        async with self._requests.in_order(uid):
+        async with self.order.for_pod(uid):
             if stop:
                 # Outside any turn, so that other pods need not wait out the grace period.
                 await self._refuse_beside_kubelet()
@@ -93,27 +81,19 @@ class PodTree:
         units = (unit for unit in (await self._list_all()).values() if unit.active)
         return sorted(self._ledger.read(units).values(), key=lambda pod: pod.unit)
 
-    @contextlib.contextmanager
-    def noting_changes(self) -> Iterator[Meanwhile]:
-        meanwhile = Meanwhile()
-        self._onlookers.append(meanwhile)
-        try:
-            yield meanwhile
-        finally:
-            self._onlookers.remove(meanwhile)
-
-    async def evacuate_orphans(
-        self, given: PodList, grace_seconds: float, overtaken: Collection[str]
-    ) -> set[str]:
+    async def evacuate_orphans(self, given: PodList, grace_seconds: float, meanwhile: Meanwhile) -> set[str]:
         """End the processes of the pods that are not in the list, all at once. Returns their UIDs."""
 
         async def evacuate(pod: PodSlice) -> None:
-            async with self._requests.in_order(pod.uid):
-                if pod.uid not in overtaken:
+            async with self.order.lock(pod.uid):
+                if pod.uid not in meanwhile.uids:
                     await end_processes(self._host, pod.unit, grace_seconds)
 
         await self._refuse_beside_kubelet()
-        orphans = _not_in(given, self._ledger.read((await self._list_all()).values()).values())
+        slices = self._ledger.read((await self._list_all()).values()).values()
+        orphans = _not_in(given, slices)
+        if meanwhile.listed:
+            orphans = _not_in(meanwhile.listed, orphans)
         await for_each(orphans, evacuate, workers=len(orphans))
         return {pod.uid for pod in orphans}
 
@@ -121,27 +101,29 @@ class PodTree:
         self,
         writer: Writer,
         given: PodList,
+        meanwhile: Meanwhile,
         *,
         prune: bool,
         evacuated: Collection[str] = (),
-        overtaken: Collection[str] = (),
     ) -> Report:
-        """The caller holds the turn, and adds the writer's changes. `overtaken` UIDs are left as they are."""
+        """The caller holds the turn, and adds the writer's changes to the report."""
         ledger = Ledger(self._ledger.kubepods) if writer.dry_run else self._ledger
         units = await self._list_all()
         if not writer.force and (prune or self._may_have_kubelet(units)):
             await self._refuse_beside_kubelet()
         self._relearn(ledger, units, forget_writes=self._is_stale())
 
+        overtaken = meanwhile.uids
+        if meanwhile.listed:
+            given, prune = meanwhile.listed, False
         pods = [pod for pod in given.pods if pod.uid not in overtaken]
         orphans = [pod for pod in _not_in(given, ledger.slices.values()) if pod.uid not in overtaken]
         ledger.orphans = {unit for unit in ledger.orphans if ledger.slices[unit].uid in overtaken}
         ledger.orphans.update(pod.unit for pod in orphans)
-        for meanwhile in () if writer.dry_run else self._onlookers:
-            meanwhile.listed = given
+        leaving = [pod for pod in orphans if prune or pod.uid in evacuated]
 
         work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
-        await work.run(pods, orphans if prune else [], stopping=evacuated)
+        await work.run(pods, leaving, stopping=evacuated)
         findings = [*given.findings, *review_pods(self._layout, given.pods), *work.findings]
         findings += (each for failure in work.failures.values() for each in failure.findings)
         if prune and _has_nameless_fault(given):
@@ -154,8 +136,6 @@ class PodTree:
         ledger = self._ledger
         pods = [request.pod for request in requests.values() if request.pod]
         async with self._host.turn.take():
-            for meanwhile in self._onlookers:
-                meanwhile.uids.update(requests)
             theirs = [unit for uid in requests for unit in ledger.units_for(uid)]
             units = await self._look_up(theirs)
             found = (ledger.slices[unit] for unit in theirs if unit in ledger.slices)

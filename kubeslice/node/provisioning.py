@@ -10,7 +10,7 @@ import attrs
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.model.changes import Step, Unit, describe_role
-from kubeslice.model.limits import LIMITS
+from kubeslice.model.limits import CPU_SHARE, LIMITS, cpu_share
 from kubeslice.model.names import OWNER_MARK, SliceName
 from kubeslice.model.pods import read_pod_slice
 from kubeslice.model.slices import Demand, Layout, Slice
@@ -66,8 +66,10 @@ async def provision(
 
 async def provision_bare(writer: Writer, layout: Layout) -> list[Finding]:
     """Make the slices and their controllers, with no limit: a faulty config is trusted no further."""
+    lowest = cpu_share(0, layout.version)  # a tier starts with this under any config
     slices = [
-        attrs.evolve(each, limits={}, follows_pods=frozenset()) for each in layout.node_slices(Demand())
+        attrs.evolve(each, limits=lowest if each.role == "tier" else {}, follows_pods=frozenset())
+        for each in layout.node_slices(Demand())
     ]
     kubelet_pid = await writer.host.kubelet_pid()
     findings = await provision(writer, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True)
@@ -138,6 +140,8 @@ async def _lift(writer: Writer, unit: Unit) -> list[Finding]:
         cause = f"{dropped}, but keeps its limits, because pods still run in it"
         return [warning("slice-dropped", cause, "drain the node, then apply again", unit.name)]
     lifted = dict.fromkeys(LIMITS if in_pod_tree else unit.limits_claimed)
+    for name in CPU_SHARE.values() if role == "tier" else ():
+        del lifted[name]  # should the tree return, only a pod list could set it again
     findings = await writer.restore(unit, {**lifted, "Description": describe_role(role)})
     cause = f"{dropped}: it runs on, without kubeslice's limits"
     return [*findings, info("slice-dropped", cause, subject=unit.name)]

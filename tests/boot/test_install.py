@@ -58,6 +58,25 @@ def codes(report):
     return [finding["code"] for finding in report["findings"]]
 
 
+def test_a_later_run_on_an_image_keeps_its_executable(root):
+    install(root, "--config", CONFIG)
+    assert not cli_json("install", "--root", root)["changed"]
+
+
+def test_an_absolute_link_in_an_image_leads_from_the_images_root(root):
+    (root / "etc").mkdir()
+    (root / "etc/kubernetes").symlink_to("/var/lib/../lib/kubelet")
+    (root / "etc/kubelet.yaml").symlink_to("kubernetes/config.yaml")
+    assert codes(install(root, "--config", "/etc/kubelet.yaml")) == []
+    assert "Slice=kube-reserved.slice" in drop_in(root, "kubelet").read_text()
+    assert record(root)["files"] == ["/etc/kubelet.yaml"]
+
+
+def test_a_pipe_is_not_recorded_for_boot(root):
+    result = cli("install", "--root", root, "--config", "/dev/fd/63")
+    assert (result.exit_code, "a pipe cannot be read again" in result.stderr) == (2, True)
+
+
 def test_it_writes_and_enables_the_units_for_the_configs_slice(root):
     report = install(root, "--config", CONFIG, "--service=iscsid")
 
@@ -258,6 +277,7 @@ def test_a_write_that_fails_changes_no_file(root):
         "install",
         f"--root={root}",
         "--max-pods=5",
+        "--executable=/usr/bin/other",
         "--timer",
     ]
     result = subprocess.run(command, preexec_fn=only_the_record_fits, capture_output=True, text=True)

@@ -109,6 +109,16 @@ def test_a_dropped_pod_tree_keeps_its_limits_while_pods_run_in_it(systemd):
     process.wait()
     apply(moved)
     assert systemd.limits("kubepods.slice") == {}
+    apply(NodeConfig())
+    assert systemd.limits("kubepods-burstable.slice") == {"CPUWeight": 4}
+
+
+@pytest.mark.parametrize("kind", ["kube", "system"])
+def test_a_reserved_slice_that_becomes_a_parent_loses_its_limits(systemd, kind):
+    apply(enforced(**{f"{kind}_reserved_cgroup": f"/{kind}"}))
+    nested = enforced(**{f"{kind}_reserved_cgroup": f"/{kind}-reserved"})
+    apply(nested)
+    systemd.assert_matches(planned(nested))
 
 
 def test_a_dropped_slice_that_kubeslice_started_is_stopped_only_by_remove(systemd):

@@ -34,6 +34,9 @@ def uid_of(pod):
     return pod["metadata"]["uid"]
 
 
+LISTS = st.lists(pods(), unique_by=uid_of)
+
+
 def test_any_history_ends_equal_to_the_plan(systemd):
     class Agent(RuleBasedStateMachine):
         def __init__(self):
@@ -68,24 +71,28 @@ def test_any_history_ends_equal_to_the_plan(systemd):
             self.run(self.node.remove_pod(uid_of(pod)))
             self.pods.pop(uid_of(pod), None)
 
-        @rule(calls=st.lists(st.tuples(pods(), st.booleans()), max_size=6))
+        @rule(calls=st.lists(st.one_of(st.tuples(pods(), st.booleans()), LISTS), max_size=6))
         def many_at_once(self, calls):
             async def together():
-                node = self.node
-                await asyncio.gather(
-                    *(node.ensure_pod(pod) if keep else node.remove_pod(uid_of(pod)) for pod, keep in calls)
-                )
+                await asyncio.gather(*map(self.begin, calls))
 
             self.run(together())
-            for pod, keep in calls:
-                self.pods[uid_of(pod)] = pod
-                if not keep:
-                    del self.pods[uid_of(pod)]
 
-        @rule(listed=st.lists(pods(), unique_by=uid_of))
+        def begin(self, call):
+            if isinstance(call, list):
+                self.pods = {uid_of(pod): pod for pod in call}
+                return self.node.sync_pods(call, prune=True, allow_empty=True)
+            pod, keep = call
+            self.pods[uid_of(pod)] = pod
+            return (
+                self.node.ensure_pod(pod)
+                if keep
+                else self.node.remove_pod(uid_of(self.pods.pop(uid_of(pod))))
+            )
+
+        @rule(listed=LISTS)
         def sync(self, listed):
-            assert not self.run(self.node.sync_pods(listed, prune=True, allow_empty=True)).failures
-            self.pods = {uid_of(pod): pod for pod in listed}
+            assert not self.run(self.begin(listed)).failures
 
         @invariant()
         def equals_the_plan(self):

@@ -65,6 +65,31 @@ async def test_calls_for_one_pod_keep_their_order(systemd, node):
     systemd.assert_matches(planned(pods=[last]))
 
 
+async def test_lists_keep_their_place_among_calls_for_one_pod(systemd, node):
+    small, large = burstable("a"), burstable("a", memory_limit="1Gi")
+    await asyncio.gather(node.ensure_pod(small), node.sync_pods([large]))
+    systemd.assert_matches(planned(pods=[large]))
+    await asyncio.gather(node.remove_pod("a"), node.apply(pods=[small]))
+    systemd.assert_matches(planned(pods=[small]))
+    await asyncio.gather(
+        node.ensure_pod(burstable("earlier")),
+        node.sync_pods([small], prune=True),
+        node.ensure_pod(large),
+        node.ensure_pod(burstable("later")),
+    )
+    systemd.assert_matches(planned(pods=[large, burstable("later")]))
+
+
+async def test_a_list_that_waited_for_its_orphans_does_not_undo_a_later_one(systemd, node):
+    await node.sync_pods([burstable("a"), burstable("orphan")])
+    systemd.attach(unit("orphan"), "trap '' TERM; exec sleep 600")
+    later = [burstable("a", memory_limit="1Gi"), burstable("c")]
+    await asyncio.gather(
+        node.sync_pods([burstable("a")], prune=True, stop=True, grace_seconds=0.2), node.sync_pods(later)
+    )
+    systemd.assert_matches(planned(pods=later))
+
+
 async def test_a_cancelled_caller_does_not_fail_the_others(systemd, node, traffic):
     pods = [burstable(uid) for uid in "abc"]
     first, *others = (asyncio.ensure_future(node.ensure_pod(pod)) for pod in pods)
@@ -338,6 +363,19 @@ async def test_reconciling_does_not_undo_calls_made_while_it_fetched_its_list(sy
 
     await reconcile_once(node, fetch)
     systemd.assert_matches(planned(pods=after))
+
+
+@pytest.mark.parametrize("call", ["ensure_pod", "sync_pods"])
+async def test_reconciling_does_not_undo_a_call_that_is_under_way(systemd, node, traffic, call):
+    small, large = burstable("a"), burstable("a", memory_limit="1Gi")
+    await node.ensure_pod(small)
+    traffic.calls.clear()
+    resizing = asyncio.ensure_future(getattr(node, call)(large if call == "ensure_pod" else [large]))
+    while not traffic.writes:
+        await asyncio.sleep(0)
+    await reconcile_once(node, lambda: asyncio.sleep(0, [small]))
+    await resizing
+    systemd.assert_matches(planned(pods=[large]))
 
 
 async def test_reconciling_takes_nothing_away_on_an_empty_list(systemd, node):

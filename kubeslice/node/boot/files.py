@@ -16,6 +16,7 @@ from kubeslice.model.names import SliceName
 from kubeslice.node.boot import units
 from kubeslice.node.boot.units import Link
 
+_MOST_LINKS = 40  # as in the kernel
 _UNITS = [f"{units.UNIT_DIR}/{unit}" for unit in (units.BOOT_UNIT, units.CHECK_UNIT, units.TIMER)]
 
 
@@ -53,8 +54,26 @@ class Installation:
     def has_timer(self) -> bool:
         return f"{units.UNIT_DIR}/{units.TIMER}" in self.files
 
+    @property
+    def program(self) -> str | None:
+        """What the boot unit runs, if that is a kubeslice program and not a Python."""
+        text = str(self.files.get(f"{units.UNIT_DIR}/{units.BOOT_UNIT}", ""))
+        return None if " -m kubeslice " in text else units.executable_of(text)
+
     def locate(self, path: str) -> Path:
         return self.root / path.lstrip("/")
+
+    def follow(self, path: str) -> Path:
+        """Like `locate`, but through symbolic links as the node will see them: from its own root."""
+        reached, parts, links = "/", path.split("/"), 0
+        while parts:
+            step = os.path.normpath(os.path.join(reached, parts.pop(0)))
+            if os.path.islink(self.locate(step)) and (links := links + 1) <= _MOST_LINKS:
+                target = os.readlink(self.locate(step))
+                reached, parts = "/" if target.startswith("/") else reached, target.split("/") + parts
+            else:
+                reached = step
+        return self.locate(reached)
 
     def changes_to(self, wanted: Mapping[str, str | Link]) -> list[FileChange]:
         """Raises `RefusedError` if any of them would touch what is not kubeslice's."""

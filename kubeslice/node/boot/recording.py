@@ -40,7 +40,7 @@ def readable_now(record: Inputs, installed: Installation) -> Inputs:
     findings: list[Finding] = []
 
     def find(path: str) -> str | None:
-        place = installed.locate(path)
+        place = installed.follow(path)
         if not is_absent(place):
             return str(place)
         if not is_absent(Path(path)) and path not in _MACHINES_OWN:
