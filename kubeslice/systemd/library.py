@@ -6,28 +6,26 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dbus_fast import Message, Variant
-    from dbus_fast.aio import MessageBus
+    from dbus_fast import Message, Variant, aio
 else:
     try:
-        from dbus_fast import Message, Variant
-        from dbus_fast.aio import MessageBus
+        from dbus_fast import Message, Variant, aio
     except ImportError:
         from dbus_next import Message, Variant, aio
 
-        class MessageBus(aio.MessageBus):
-            async def _auth_readline(self) -> str:
-                # dbus-next's own spins for ever at end of file, and blocks the event loop while it does.
-                line = b""
-                while not line.endswith(b"\r\n"):
-                    received = await self._loop.sock_recv(self._sock, 256)
-                    if not received or len(line) > 4096:
-                        raise ConnectionResetError("the bus hung up during authentication")
-                    line += received
-                return line[:-2].decode()
-
-
 __all__ = ["Message", "MessageBus", "Variant", "release"]
+
+
+class MessageBus(aio.MessageBus):
+    async def _auth_readline(self: Any) -> str:
+        # At end of file, dbus-next's own spins for ever and blocks the event loop. So does dbus-fast 2's.
+        line = b""
+        while not line.endswith(b"\r\n"):
+            received = await self._loop.sock_recv(self._sock, 256)
+            if not received or len(line) > 4096:
+                raise ConnectionResetError("the bus hung up during authentication")
+            line += received
+        return line[:-2].decode()
 
 
 def release(bus: Any) -> None:
