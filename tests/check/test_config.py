@@ -55,6 +55,8 @@ def run(tmp_path):
             "set",
             "kubeReservedCgroup: /podruntime.slice",
         ),
+        ("parents-dropped", 0, {"kubeReservedCgroup": "/a/b"}, "set", "kubeReservedCgroup: /b.slice"),
+        ("gate-off", 0, {"qosReserved": {"memory": "50%"}}, "set", "featureGates: {QOSReserved: true}"),
         ("cgroupfs-driver", 3, {"cgroupDriver": "cgroupfs"}, "set", "cgroupDriver: systemd"),
         (
             "reserved-memory-mismatch",
@@ -88,6 +90,7 @@ def test_a_fault_whose_fix_is_a_line_to_paste(run, code, exit_code, fault, advic
         ("daemon-moved", 0, "kubeletCgroups", "/systemd/system.slice", "remove kubeletCgroups"),
         ("daemon-moved", 0, "kubeletCgroups", "/system.slice/kubelet.service", "remove kubeletCgroups"),
         ("cgroup-has-children", 0, "systemCgroups", "/system.slice", "remove systemCgroups"),
+        ("system-cgroups-invalid", 3, "systemCgroups", "/", "remove systemCgroups"),
         ("daemon-moved", 0, "systemCgroups", "/misc", "remove systemCgroups"),
     ],
 )
@@ -95,6 +98,46 @@ def test_a_fault_that_goes_with_its_key(run, code, exit_code, key, value, advice
     sound = {**SOUND, "cgroupRoot": "/"}
     assert advice in run({**sound, key: value}, exit_code=exit_code)[code]["fix"]
     assert run(sound) == {}
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "fault", "advice", "cure"),
+    [
+        (
+            "amount-suspect",
+            0,
+            {"kubeReserved": {"memory": "512"}},
+            "write 512Mi",
+            {"kubeReserved": {"memory": "512Mi"}},
+        ),
+        (
+            "reserved-cpus-offline",
+            3,
+            {"reservedSystemCPUs": "8"},
+            "choose among 0-7",
+            {"reservedSystemCPUs": "7"},
+        ),
+        (
+            "static-policy-unreserved",
+            3,
+            {"cpuManagerPolicy": "static"},
+            '{cpu: "500m"}',
+            {"kubeReserved": {"cpu": "500m"}},
+        ),
+    ],
+)
+def test_a_fault_in_what_is_reserved(run, code, exit_code, fault, advice, cure):
+    faulty = {"failCgroupV1": False, **fault}
+    assert advice in run(faulty, exit_code=exit_code)[code]["fix"]
+    assert run({**faulty, **cure}) == {}
+
+
+def test_flags_alone_have_no_eviction_defaults():
+    def codes_with(*flags):
+        return [each["code"] for each in cli_json("check", CAPACITY_FLAG, "--max-pods=9", *flags)["findings"]]
+
+    assert "no-eviction-defaults" in codes_with()
+    assert "no-eviction-defaults" not in codes_with("--eviction-hard=memory.available<100Mi")
 
 
 @pytest.mark.parametrize(
