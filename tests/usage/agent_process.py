@@ -1,6 +1,7 @@
 """Runs the example agent as a process of its own, on the host and in guests."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -9,13 +10,18 @@ from pathlib import Path
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+def _heed_ctrl_c():
+    """A shell has its background jobs, and so their children, ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class AgentProcess:
     def __init__(self, folder, *options):
         self.folder = folder
         self._log = folder.with_suffix(".log")
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, EXAMPLES / "agent.py", folder, *options], stderr=log
+                [sys.executable, EXAMPLES / "agent.py", folder, *options], stderr=log, preexec_fn=_heed_ctrl_c
             )
 
     def __enter__(self):
