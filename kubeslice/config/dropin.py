@@ -6,10 +6,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from kubeslice.config.keys import FLAG_ONLY
+from kubeslice.config.sources import API_VERSION, KIND
 from kubeslice.model.settings import SETTINGS
 from kubeslice.model.slices import Layout
 
-_ONLY_FLAGS = ("runtimeCgroups", "experimentalAllocatableIgnoreEviction")
 # Written even at their defaults, so that the main file cannot say otherwise.
 _ALWAYS = ("cgroupDriver", "cgroupRoot", "cgroupsPerQOS", "enforceNodeAllocatable", "evictionHard")
 
@@ -25,7 +26,7 @@ def kubelet_dropin(layout: Layout) -> str:
             enforced[enforced.index(each.title)] = f"{each.title}-compressible"
     values["enforceNodeAllocatable"] = enforced
 
-    lines = ["apiVersion: kubelet.config.k8s.io/v1beta1", "kind: KubeletConfiguration"]
+    lines = [f"apiVersion: {API_VERSION}", f"kind: {KIND}"]
     for setting in SETTINGS:
         value = values[setting.key]
         if (
@@ -34,7 +35,7 @@ def kubelet_dropin(layout: Layout) -> str:
             and not setting.key.endswith("ReservedCgroup")
         ):
             continue
-        if setting.key in _ONLY_FLAGS:
+        if setting.key in FLAG_ONLY:
             lines.append(f"# The kubelet takes this only as a flag: --{setting.flag}={_scalar(value)}")
         elif isinstance(value, Mapping) and value:
             lines.append(f"{setting.key}:")

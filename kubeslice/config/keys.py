@@ -14,6 +14,7 @@ from kubeslice.model.settings import SETTINGS, Provenance
 from kubeslice.model.thresholds import SIGNALS
 
 MERGE_DEFAULTS = "mergeDefaultEvictionSettings"
+FLAG_ONLY = ("runtimeCgroups", "experimentalAllocatableIgnoreEviction")
 BY_KEY = {setting.key: setting for setting in SETTINGS}
 OUR_KEYS = frozenset({*BY_KEY, MERGE_DEFAULTS})
 

@@ -11,6 +11,7 @@ from kubeslice.config.documents import Block, Number
 from kubeslice.config.flags import BY_FLAG, Flag
 from kubeslice.config.keys import (
     BY_KEY,
+    FLAG_ONLY,
     MERGE_DEFAULTS,
     OUR_KEYS,
     buried_keys,
@@ -28,7 +29,6 @@ from kubeslice.model.settings import DEFAULT_EVICTION_HARD, Kind, Provenance, Se
 _HARD = "evictionHard"
 # Packages ship these with only a comment. Any other file that is empty was probably cut short.
 _ENVIRONMENT_FILE = re.compile(r"\.env$|/(default|sysconfig)/kubelet$")
-_FLAG_ONLY = ("runtimeCgroups", "experimentalAllocatableIgnoreEviction")
 # In a file, the kubelet cannot tell these from an absent key.
 _MEANS_DEFAULT = {"maxPods": (0,), "evictionPressureTransitionPeriod": ("0", "0s", "0m", "0m0s", "0h")}
 _NO_THRESHOLDS = info(
@@ -123,7 +123,7 @@ class _Merged:
         for key in filter(BY_KEY.__contains__, block):
             setting, written, origin = BY_KEY[key], block[key], block.place(file, key)
             self._check_key(block, key, f"{origin}: {key}")
-            if key in _FLAG_ONLY and document.dialect == "kubelet":
+            if key in FLAG_ONLY and document.dialect == "kubelet":
                 cause = f"{origin}: {key} is only a flag, so the kubelet ignores it here"
                 self.findings.append(warning("flag-only", cause, f"pass --{setting.flag}"))
             elif written is None:

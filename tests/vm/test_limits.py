@@ -3,6 +3,10 @@
 import json
 
 
+def test_the_guest_is_the_expected_machine(guest):
+    guest.pytest("tests/vm/inside/test_machine.py")
+
+
 def test_an_ordinary_user_can_use_the_sandbox_and_their_own_systemd_but_not_the_node(guest):
     guest.run("python -m compileall -q kubeslice")  # she cannot, and would compile it anew for each command
     script = """
