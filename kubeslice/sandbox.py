@@ -128,7 +128,7 @@ class Sandbox:
         while self._is_alive() and time.monotonic() < deadline:
             bus = Bus(self.address, _START_SECONDS)
             try:
-                if (await Manager(bus).units(["default.target"]))["default.target"].active:
+                if (await Manager(bus).unit("default.target")).active:
                     return
             except UnavailableError:
                 pass

@@ -65,7 +65,7 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
         return await node.apply(pods=listed, **how), node._layout
 
     report, layout = target.run(settings if configured else None, inputs.capacity, work)
-    is_faulty = bool(errors_in(review(layout)))
+    is_faulty = how["keep_going"] and bool(errors_in(review(layout)))
     lines = [files_line(settings.provenance.files), ""]
     if not configured:
         note = info("no-input", "there is no config, so missing slices are made and no limit is changed")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,6 @@ from typing import Any
 import click
 
 from kubeslice.findings import Finding, printable
-from kubeslice.model.names import ROOT, SliceName
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
@@ -67,20 +67,23 @@ def table(rows: Sequence[Sequence[str]], *, left: Iterable[int] = (0,)) -> list[
     return [styled(heading, bold=True), *body]
 
 
-def tree(names: Iterable[SliceName]) -> Mapping[SliceName, str]:
-    """The branches to draw before each slice, in printing order. Every parent must be among `names`."""
+def tree(paths: Iterable[str]) -> Mapping[str, str]:
+    """The branches to draw before each of these cgroups and their ancestors below /, in printing order."""
     branch, last_branch, trunk = ("├─ ", "└─ ", "│  ") if has_unicode() else ("|- ", "`- ", "|  ")
-    children: dict[SliceName, list[SliceName]] = {}
-    for name in names:
-        children.setdefault(name.parent, []).append(name)
+    children: dict[str, dict[str, None]] = {}
+    for path in paths:
+        while path != "/":
+            parent = posixpath.dirname(path)
+            children.setdefault(parent, {})[path] = None
+            path = parent
     drawn = {}
 
-    def draw(parent: SliceName, indent: str) -> None:
-        siblings = children.get(parent, [])
-        for name in siblings:
-            is_last = name is siblings[-1]
-            drawn[name] = indent + (last_branch if is_last else branch)
-            draw(name, indent + ("   " if is_last else trunk))
+    def draw(parent: str, indent: str) -> None:
+        siblings = list(children.get(parent, ()))
+        for path in siblings:
+            is_last = path == siblings[-1]
+            drawn[path] = indent + (last_branch if is_last else branch)
+            draw(path, indent + ("   " if is_last else trunk))
 
-    draw(ROOT, "")
+    draw("/", "")
     return drawn

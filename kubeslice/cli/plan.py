@@ -11,7 +11,7 @@ from kubeslice.config.dropin import kubelet_dropin
 from kubeslice.config.explain import explain
 from kubeslice.config.inputs import Inputs
 from kubeslice.config.manifests import parse_pods, read_pods
-from kubeslice.findings import errors_in, printable
+from kubeslice.findings import errors_in
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import CgroupVersion
@@ -47,15 +47,14 @@ def plan(
     if kubelet_config:
         print_lines([f"# {files_line(files)}", *kubelet_dropin(layout).splitlines()])
     elif output == "json":
-        origins = (
-            [dict(zip(("key", "value", "origin"), row)) for row in explain(settings)] if explained else None
-        )
-        print_json(**_fields(planned), files=files, **({"settings": origins} if explained else {}))
+        fields = {**_fields(planned), "files": files}
+        if explained:
+            fields["settings"] = [dict(zip(("key", "value", "origin"), row)) for row in explain(settings)]
+        print_json(**fields)
     else:
         lines = [files_line(files), "", *plan_lines(planned, layout)]
         if explained:
-            rows = [[printable(cell) for cell in row] for row in explain(settings)]
-            lines += ["", *table([["Setting", "Value", "From"], *rows], left=(0, 1, 2))]
+            lines += ["", *table([["Setting", "Value", "From"], *explain(settings)], left=(0, 1, 2))]
         print_lines(lines)
     say(planned.findings)
     if errors_in(planned.findings):

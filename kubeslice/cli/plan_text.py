@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from kubeslice.cli.output import table, tree
 from kubeslice.findings import printable
 from kubeslice.model.limits import CPU_SHARE, LIMITS, MEMORY_CAP, QUOTA, show_value
-from kubeslice.model.names import ROOT, SliceName
+from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
 from kubeslice.model.plan import Plan, hard_eviction_memory
 from kubeslice.model.quantity import show_bytes, show_millis
 from kubeslice.model.slices import Layout, Slice
 
 # Every node has these beside the planned slices, and they compete for CPU at the default weight.
-_NEIGHBOURS = (SliceName("system"), SliceName("user"))
+_NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
 
 
 def plan_lines(plan: Plan, layout: Layout) -> list[str]:
@@ -53,7 +53,9 @@ def _tree(plan: Plan) -> list[str]:
     rows: list[Sequence[str]] = [
         [f"-.slice (cgroup v{version})", share, "Busy CPU", "CPUQuota", *columns[1:], ""],
     ]
-    for name, branches in tree(names).items():
+    by_path = {name.path: name for name in names}
+    for path, branches in tree(by_path).items():
+        name = by_path[path]
         wanted = slices.get(name) or Slice(name, "parent", {})
         cells = [
             show_value(key, value) if (value := wanted.limits.get(key)) else "" for key in (share, *columns)

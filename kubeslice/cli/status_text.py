@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from kubeslice.cli.output import has_unicode, styled, table, tree
 from kubeslice.cli.status_rows import Row, thresholds_of
 from kubeslice.findings import printable
-from kubeslice.model.names import SliceName
 from kubeslice.model.pressure import show_signal
 from kubeslice.model.quantity import show_bytes, show_millis
 from kubeslice.model.slices import Layout
@@ -23,7 +22,7 @@ def status_lines(rows: Sequence[Row], summary: Summary, layout: Layout) -> list[
     for row in rows:
         by_path.setdefault(row.usage.path, []).append(row)
     lines = [[f"{printable(summary.node_name)} (cgroup v{layout.version})", *_HEADINGS]]
-    for path, branches in _branches(list(by_path)):
+    for path, branches in {"/": "", **tree(by_path)}.items():
         sharing = by_path.get(path, [])
         cells = _cells(sharing, layout) if sharing else [""] * len(_HEADINGS)
         lines.append([branches + printable(_title(path, sharing)), *cells])
@@ -31,23 +30,6 @@ def status_lines(rows: Sequence[Row], summary: Summary, layout: Layout) -> list[
         "Memory is the working set. Use is set against the limit, or else (*) the reservation or request."
     )
     return [*table(lines, left=(0, 3, 6)), legend, *_signals(summary, layout)]
-
-
-def _branches(paths: list[str]) -> Iterator[tuple[str, str]]:
-    """`tree` draws slices, and not every cgroup here is one, so each gets a stand-in that nests alike."""
-    names = {"/": SliceName("")}
-
-    def name_of(path: str) -> SliceName:
-        if path not in names:
-            parent = name_of(posixpath.dirname(path))
-            names[path] = parent.child(str(len(names)))
-        return names[path]
-
-    for path in paths:
-        name_of(path)
-    path_of = {name: path for path, name in names.items() if path != "/"}
-    yield "/", ""
-    yield from ((path_of[name], branches) for name, branches in tree(path_of).items())
 
 
 def _title(path: str, sharing: Sequence[Row]) -> str:

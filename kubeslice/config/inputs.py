@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import attrs
 from kubeslice.config.flags import Flag
 from kubeslice.config.merging import merge
 from kubeslice.config.sources import Source
-from kubeslice.config.text import STDIN, read_text
+from kubeslice.config.text import STDIN, is_absent, read_text
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, info, quoted
 from kubeslice.model.capacity import Capacity
@@ -52,12 +53,12 @@ class Inputs:
         if self.files:
             return self
         record = _under(root, RECORDED_INPUT)
-        if not _exists(record):
+        if is_absent(record):
             return self._with_usual_files(root)
         recorded = Inputs.from_json(read_text(record), record)
         files = [_under(root, path) for path in recorded.files]
         directory = _under(root, recorded.config_dir) if recorded.config_dir and not self.config_dir else None
-        absent = [path for path in (*files, directory) if path and not _exists(path)]
+        absent = [path for path in (*files, directory) if path and is_absent(path)]
         overridden = {name for name, _ in self.flags} - {"feature-gates"}
         found = Inputs(
             files=tuple(path for path in files if path not in absent),
@@ -181,14 +182,5 @@ def _under(root: Path, path: str) -> str:
     return str(root / path.lstrip("/"))
 
 
-def _exists(path: str) -> bool:
-    """True also where that cannot be told, so that reading reports it, and nothing falls back to defaults."""
-    try:
-        os.stat(path)
-    except (OSError, ValueError) as fault:
-        return not isinstance(fault, (FileNotFoundError, NotADirectoryError))
-    return True
-
-
 def _present(root: Path, *paths: str) -> tuple[str, ...]:
-    return tuple(filter(_exists, (_under(root, path) for path in paths)))
+    return tuple(filterfalse(is_absent, (_under(root, path) for path in paths)))

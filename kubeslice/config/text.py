@@ -47,6 +47,15 @@ def reading(path: str) -> Iterator[None]:
         raise InputError(error("unreadable", cause, _FIXES.get(type(fault), "check the path"))) from fault
 
 
+def is_absent(path: str | os.PathLike[str]) -> bool:
+    """False where that cannot be told, so that reading reports it, and nothing falls back to defaults."""
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as fault:
+        return isinstance(fault, (FileNotFoundError, NotADirectoryError))
+    return False
+
+
 def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES) -> str:
     with reading(path):
         if path == STDIN:

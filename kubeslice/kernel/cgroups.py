@@ -12,8 +12,8 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.changes import Use
 from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, CgroupVersion
 
-V1_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
-_V1_UNLIMITED = 2**62  # v1 has no word for it, and shows a figure just under 2^63
+KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
+V1_UNLIMITED = 2**62  # v1 has no word for it, and shows a figure just under 2^63
 
 
 @attrs.frozen
@@ -33,7 +33,9 @@ class Cgroups:
             controllers = (read(f"{mount}{own}/cgroup.controllers") or "").split()
         else:
             # v1 controllers cannot be delegated, so only PID 1 has any.
-            controllers = [name for name in V1_CONTROLLERS if not own and os.path.isdir(f"{mount}/{name}/")]
+            controllers = [
+                name for name in KUBELET_CONTROLLERS if not own and os.path.isdir(f"{mount}/{name}/")
+            ]
         return cls(version, mount, own, frozenset(controllers))
 
     def directory(self, controller: str, path: str) -> str:
@@ -72,7 +74,7 @@ class Cgroups:
     def _parse_limit(self, path: str, name: str, words: list[str]) -> int | None:
         if name == PERIOD:
             return int(words[-1])
-        if not words[0].isdigit() or (self.version == 1 and int(words[0]) > _V1_UNLIMITED):
+        if not words[0].isdigit() or (self.version == 1 and int(words[0]) > V1_UNLIMITED):
             return None
         if name == QUOTA:
             period = int(words[1]) if self.version == 2 else self.read_limits(path, [PERIOD]).get(PERIOD)

@@ -47,14 +47,10 @@ class Machine:
     def capacity(self, overrides: Mapping[str, object] | None = None) -> Capacity:
         """What the kubelet would count, with `overrides` such as `{"memory": "8Gi"}` in its place."""
         cpus = parse_cpu_list(read(f"{self.root}/sys/devices/system/cpu/online") or "")
-        memory = re.search(r"MemTotal:\s*(\d+) kB", read(f"{self.root}/proc/meminfo") or "")
-        pid_limits = (
-            read_number(f"{self.root}/proc/sys/kernel/{name}") for name in ("pid_max", "threads-max")
-        )
         capacity = Capacity(
             cpu_millis=len(cpus) * 1000,
-            memory_bytes=int(memory[1]) * 1024 if memory else 0,
-            pids=min(filter(None, pid_limits), default=0),
+            memory_bytes=self.meminfo("MemTotal") or 0,
+            pids=self.most_tasks() or 0,
             hugepages=dict(self._hugepages()),
             online_cpus=cpus,
         ).overridden(overrides or {})
@@ -62,6 +58,15 @@ class Machine:
             cause = f"/proc and /sys do not tell this machine's {', '.join(unknown)}"
             raise InputError(error("capacity-unknown", cause, "pass --capacity cpu=4,memory=16Gi,pid=63000"))
         return capacity
+
+    def meminfo(self, key: str) -> int | None:
+        """In bytes."""
+        amount = re.search(rf"{key}:\s*(\d+) kB", read(f"{self.root}/proc/meminfo") or "")
+        return int(amount[1]) * 1024 if amount else None
+
+    def most_tasks(self) -> int | None:
+        limits = (read_number(f"{self.root}/proc/sys/kernel/{name}") for name in ("pid_max", "threads-max"))
+        return min(filter(None, limits), default=None)
 
     def kubelet_pid(self) -> int | None:
         """A running kubelet, other than this process and those of nested nodes such as kind's."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.files import read, read_number
+from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.usage import number, read_psi, read_usage, read_working_set
 from kubeslice.model.usage import Usage
@@ -13,12 +11,13 @@ from kubeslice.model.usage import Usage
 
 class NodeGauges:
     def __init__(self, machine: Machine) -> None:
+        self._machine = machine
         self._proc = f"{machine.root}/proc"
         self._cgroups = Cgroups.of(machine)
 
     def usage(self) -> Usage:
         root = read_usage(self._cgroups, "/")
-        swap_total, swap_free = self._meminfo("SwapTotal"), self._meminfo("SwapFree")
+        swap_total, swap_free = self._machine.meminfo("SwapTotal"), self._machine.meminfo("SwapFree")
         memory_total, most_tasks = self.capacities()
         return root._replace(
             memory_limit_bytes=memory_total,
@@ -34,8 +33,7 @@ class NodeGauges:
 
     def capacities(self) -> tuple[int | None, int | None]:
         """Of memory, and of tasks."""
-        limits = (read_number(f"{self._proc}/sys/kernel/{name}") for name in ("pid_max", "threads-max"))
-        return self._meminfo("MemTotal"), min(filter(None, limits), default=None)
+        return self._machine.meminfo("MemTotal"), self._machine.most_tasks()
 
     def working_set(self) -> int | None:
         return read_working_set(self._cgroups, "/")
@@ -47,7 +45,3 @@ class NodeGauges:
     def oom_kills(self) -> int | None:
         """Since boot, those for a cgroup's limit among them."""
         return number(f"\n{read(f'{self._proc}/vmstat')}\n", "oom_kill")
-
-    def _meminfo(self, key: str) -> int | None:
-        amount = re.search(rf"{key}: *(\d+) kB", read(f"{self._proc}/meminfo") or "")
-        return int(amount[1]) * 1024 if amount else None

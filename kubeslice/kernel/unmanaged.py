@@ -9,7 +9,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 
-from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.cgroups import V1_UNLIMITED, Cgroups
 from kubeslice.kernel.files import read, read_number, write
 from kubeslice.model.names import SliceName
 from kubeslice.model.report import Change
@@ -96,7 +96,7 @@ def _hugepage_limits(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int])
             found = read_number(f"{directory}/{file}")
             if found != amount:
                 yield Change(
-                    wanted.unit, file, found if found is not None and found < 2**62 else None, amount
+                    wanted.unit, file, found if found is not None and found < V1_UNLIMITED else None, amount
                 )
 
 

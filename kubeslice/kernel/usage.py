@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.cgroups import V1_UNLIMITED, Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.model.usage import Psi, Usage
 
-_UNLIMITED = 2**62
 _LONGEST_PATH = 4000  # with a file's name, just within PATH_MAX
 
 
@@ -28,7 +27,7 @@ def read_working_set(cgroups: Cgroups, path: str) -> int | None:
 def read_memory_limit(cgroups: Cgroups, path: str) -> int | None:
     file = "memory.max" if cgroups.version == 2 else "memory.limit_in_bytes"
     limit = _read_figure(f"{cgroups.directory('memory', path)}/{file}")
-    return None if limit is None or limit > _UNLIMITED else limit
+    return None if limit is None or limit > V1_UNLIMITED else limit
 
 
 def read_oom_kills(cgroups: Cgroups, path: str) -> dict[str, int]:

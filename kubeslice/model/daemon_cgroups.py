@@ -6,21 +6,21 @@ import posixpath
 from collections.abc import Iterator
 
 from kubeslice.findings import Finding, quoted, warning
-from kubeslice.model.names import SliceName
+from kubeslice.model.names import SYSTEM_SLICE
 from kubeslice.model.policy import Policy
 
 
 def review_daemon_cgroups(policy: Policy) -> Iterator[Finding]:
     settings, home = policy.settings, policy.kube.slice.path
     place = settings.provenance.place
-    holders = (policy.kube.slice, policy.system.slice, SliceName("system"), policy.kubepods)
+    holders = (policy.kube.slice, policy.system.slice, SYSTEM_SLICE, policy.kubepods)
     with_children = {name.path for holder in holders for name in holder.lineage}
 
     for key, text in (
         ("kubeletCgroups", settings.kubelet_cgroups),
         ("systemCgroups", settings.system_cgroups),
     ):
-        path, is_kubelet = _normal(text), key == "kubeletCgroups"
+        path, is_kubelet = literal_path(text), key == "kubeletCgroups"
         if not text or (path == f"{home}/kubelet.service" if is_kubelet else path == "/"):
             continue
         moves = f"{place(key)}: {quoted(text)} moves {'the kubelet' if is_kubelet else 'stray processes'}"
@@ -36,7 +36,7 @@ def review_daemon_cgroups(policy: Policy) -> Iterator[Finding]:
             yield warning("daemon-moved", f"{moves} out of {out_of}, and so out of the reservation", fix)
 
     # Since dockershim went, the kubelet only measures this one.
-    path = _normal(settings.runtime_cgroups)
+    path = literal_path(settings.runtime_cgroups)
     if settings.runtime_cgroups and not (posixpath.dirname(path) == home and path.endswith(".service")):
         service = posixpath.basename(path) if path.endswith(".service") else "containerd.service"
         yield warning(
@@ -47,5 +47,5 @@ def review_daemon_cgroups(policy: Policy) -> Iterator[Finding]:
         )
 
 
-def _normal(text: str) -> str:
+def literal_path(text: str) -> str:
     return posixpath.normpath("/" + text.lstrip("/"))

@@ -90,10 +90,10 @@ def slice_of(pod: Pod, unit: str) -> PodSlice:
     )
 
 
-def describe(pod: Pod | PodSlice) -> str:
+def describe(pod: Pod) -> str:
     """The unit's Description, which is where a pod's name and requests are stored: weights lose them."""
     return (
-        f"{OWNER_MARK}pod {_encode(pod.namespace or '')}/{_encode(pod.name or '')} "
+        f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)} "
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"
     )
 

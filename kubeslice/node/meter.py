@@ -13,6 +13,7 @@ from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.node_usage import NodeGauges
 from kubeslice.kernel.usage import children, count_processes, read_memory_limit, read_usage, read_working_set
+from kubeslice.model.daemon_cgroups import literal_path
 from kubeslice.model.names import KUBELET, RUNTIMES, SliceName
 from kubeslice.model.pods import QOS_CLASSES, read_pod_slice, tier_name
 from kubeslice.model.ranking import rank
@@ -156,7 +157,7 @@ class Meter:
             ("misc", settings.system_cgroups, ()),
         ):
             if path := written or next((services[unit] for unit in units if unit in services), ""):
-                yield name, os.path.normpath("/" + path.lstrip("/"))
+                yield name, literal_path(path)
 
     def _services(self, path: str) -> Iterator[tuple[str, str]]:
         """Each running service and its cgroup, in whichever slice it has been put."""

@@ -66,8 +66,8 @@ class Node:
         A limit below present use, and the pod tree of a running kubelet, are touched only with `force`. If a
         step fails, the node's own slices are put back and the error is raised, unless `keep_going`.
         """
-        faults = errors_in(review(self._layout))
-        if keep_going and faults and "cgroupfs-driver" not in (fault.code for fault in faults):
+        faults = errors_in(review(self._layout)) if keep_going else ()
+        if faults and "cgroupfs-driver" not in (fault.code for fault in faults):
             async with self._writing(dry_run=dry_run) as writer:
                 findings = await provision_bare(writer, self._layout)
             return Report(writer.changes, (*faults, *findings))

@@ -49,7 +49,7 @@ async def undo(writer: Writer, name: str, record: Mapping[str, Value]) -> list[F
         return []
     earlier = {change.property: change.old for change in changes}
     try:
-        obstacles = await put_back(writer, (await writer.host.manager.units([name]))[name], earlier)
+        obstacles = await put_back(writer, await writer.host.manager.unit(name), earlier)
         if not obstacles:
             writer.state.put(name, record)
     except KubesliceError as failure:

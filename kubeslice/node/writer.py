@@ -97,7 +97,7 @@ class Writer:
             except UnitExistsError as surprise:
                 fault = surprise.findings[0]
             await asyncio.sleep(_SETTLE_SECONDS * attempt)
-            unit = (await manager.units([wanted.unit]))[wanted.unit]
+            unit = await manager.unit(wanted.unit)
             if not step.observed.exists and not unit.ours:
                 self._changes.pop(unit.name, None)  # someone else made it
             step = await self.prepare(goal, unit, exists=True)
@@ -121,7 +121,7 @@ class Writer:
 
         `with_units` is for a caller who has ended its processes: the units in it may then stop too.
         """
-        inside = [] if with_units and self.dry_run else await processes_in(self.host, unit.name)
+        inside = await processes_in(self.host, unit.name)
         if not inside and not with_units:
             inside = await units_in(self.host, unit.name, ignoring=self._stopped)
         if inside:

@@ -46,6 +46,9 @@ class Manager:
         (rows,) = await self._bus.call(Call("ListUnitsByNames", "as", [asked]))
         return {**{name: Unit(name) for name in asked}, **_units(rows)}
 
+    async def unit(self, name: str) -> Unit:
+        return (await self.units([name]))[name]
+
     async def units_matching(self, patterns: Sequence[str]) -> dict[str, Unit]:
         (rows,) = await self._bus.call(Call("ListUnitsByPatterns", "asas", [[], list(patterns)]))
         return _units(rows)
@@ -103,7 +106,7 @@ class Manager:
     async def _job(self, call: Call, *, ends_active: bool) -> None:
         unit = call.body[0]
         result = await self._bus.run_job(call)
-        if result != "done" and (await self.units([unit]))[unit].active != ends_active:
+        if result != "done" and (await self.unit(unit)).active != ends_active:
             cause = f"{call.member} of {unit} ended as {result or 'lost'}"
             raise ApplyError(error("job-failed", cause, f"see `journalctl -b -u {unit}`", unit))
 

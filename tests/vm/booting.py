@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from pathlib import Path
 
 from .guest import Guest
 
 CONFIG = "/var/lib/kubelet/config.yaml"
-KOPS = """\
-apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-kubeReserved: {cpu: 750m, memory: 1.3Gi}
-kubeReservedCgroup: /podruntime.slice
-systemReserved: {cpu: 250m, memory: 750Mi}
-systemReservedCgroup: /system.slice
-evictionHard: {memory.available: 750Mi, nodefs.available: 10%, nodefs.inodesFree: 5%}
-enforceNodeAllocatable: [pods, system-reserved, kube-reserved]
-"""
+KOPS = (Path(__file__).parents[1] / "recordings/kops/kubelet.yaml").read_text()
 POD = """\
 apiVersion: v1
 kind: Pod

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from kubeslice.config.inputs import RECORDED_INPUT, Inputs
+from kubeslice.config.text import is_absent
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, errors_in, warning
 from kubeslice.kernel.machine import Machine
@@ -20,7 +21,7 @@ from kubeslice.model.plan import review
 from kubeslice.model.policy import Policy, interpret
 from kubeslice.node.boot import units
 from kubeslice.node.boot.files import FileChange, Installation
-from kubeslice.node.boot.recording import is_absent, on_node, readable_now, to_record
+from kubeslice.node.boot.recording import on_node, readable_now, to_record
 from kubeslice.node.planning import lay_out
 
 # A preset needs some machine to size for. Nothing is held against it, or kept.

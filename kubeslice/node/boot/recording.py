@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from kubeslice.config.inputs import KUBEADM_EXTRA_ARGS, KUBEADM_FILES, OWN_CONFIG, RECORDED_INPUT, Inputs
-from kubeslice.config.text import STDIN
+from kubeslice.config.text import STDIN, is_absent
 from kubeslice.findings import Finding, info, warning
 from kubeslice.node.boot.files import Installation
 
@@ -43,7 +43,7 @@ def readable_now(record: Inputs, installed: Installation) -> Inputs:
         place = installed.follow(path)
         if not is_absent(place):
             return str(place)
-        if not is_absent(Path(path)) and path not in _MACHINES_OWN:
+        if not is_absent(path) and path not in _MACHINES_OWN:
             cause = f"{path} was read from this machine, but is not in {installed.root}"
             findings.append(warning("input-outside-root", cause, f"copy it to {place}"))
             return path
@@ -57,12 +57,3 @@ def readable_now(record: Inputs, installed: Installation) -> Inputs:
         config_dir=find(record.config_dir) if record.config_dir else None,
         findings=tuple(findings),
     )
-
-
-def is_absent(place: Path) -> bool:
-    """False where this user may not look."""
-    try:
-        place.stat()
-    except OSError as failure:
-        return isinstance(failure, (FileNotFoundError, NotADirectoryError))
-    return False

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 
 from kubeslice.config.inputs import RECORDED_INPUT, Inputs
+from kubeslice.config.text import is_absent
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.model.slices import Demand
 from kubeslice.node.boot import units
-from kubeslice.node.boot.recording import is_absent
 from kubeslice.node.checks.scene import Scene
 from kubeslice.node.planning import lay_out
 
@@ -18,7 +18,7 @@ _UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
 
 
 async def check_next_boot(scene: Scene) -> list[Finding]:
-    unit = (await scene.host.manager.units([units.BOOT_UNIT]))[units.BOOT_UNIT]
+    unit = await scene.host.manager.unit(units.BOOT_UNIT)
     install = f"run `{scene.install_command}`"
     if unit.load_state == "masked":
         fix = f"run `systemctl unmask {unit.name} && {scene.install_command}`"

@@ -6,11 +6,9 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from kubeslice.config.text import read_text
-from kubeslice.node.boot.recording import is_absent
+from kubeslice.config.text import is_absent, read_text
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 
@@ -73,7 +71,7 @@ def _last(entries: list[Entry], *ending: str) -> Entry | None:
 
 
 def _text(file: str) -> str:
-    return "" if is_absent(Path(file)) else read_text(file)
+    return "" if is_absent(file) else read_text(file)
 
 
 def _read_toml(file: str) -> Iterator[Entry]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, Severity, error, errors_in, info, warning
+from kubeslice.kernel.cgroups import KUBELET_CONTROLLERS
 from kubeslice.model.changes import Step
 from kubeslice.model.limits import ACCOUNTING, LIMITS, Value, show_value
 from kubeslice.model.report import Change
@@ -15,7 +16,6 @@ from kubeslice.node.checks.scene import Scene
 from kubeslice.node.provisioning import goal_for
 from kubeslice.node.writer import Writer
 
-_KUBELET_CONTROLLERS = frozenset(("cpu", "cpuacct", "cpuset", "memory", "hugetlb", "pids"))
 # On v1, systemd prefers these newer settings whenever they are set.
 _SUCCESSORS = {"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight"}
 
@@ -78,7 +78,7 @@ def _controllers(scene: Scene, writer: Writer, wanted: Slice) -> Iterator[Findin
     cgroups, key = scene.host.cgroups, _needed_as(scene, wanted)
     if not key:
         return
-    missing = set(_KUBELET_CONTROLLERS & cgroups.controllers - cgroups.controllers_of(wanted.path))
+    missing = set(cgroups.controllers.intersection(KUBELET_CONTROLLERS) - cgroups.controllers_of(wanted.path))
     parent = wanted.name.parent
     # On v1 the kubelet fills the slice's own cpuset, which the kernel refuses below an empty one.
     if parent.stem and any("cpuset" in each.property for each in writer.pending(Slice(parent, "parent", {}))):
