@@ -36,6 +36,8 @@ class PodList:
     """An error for each fault in the other pods, with the pod's UID as its subject if that is known."""
     given: int
     """How many manifests there were, with the finished and the bad ones."""
+    uncertain: tuple[str, ...] = ()
+    """The manifests whose UID is in doubt. Any running pod may be one of them, so none counts as gone."""
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self.pods)
@@ -73,6 +75,7 @@ def _collect(manifests: Iterable[tuple[str, object]]) -> PodList:
     pods: dict[str, Pod] = {}
     findings: list[Finding] = []
     nodes = set()
+    uncertain = []
     given = 0
     for given, (place, manifest) in enumerate(manifests, 1):
         if given > MAX_PODS:
@@ -86,6 +89,8 @@ def _collect(manifests: Iterable[tuple[str, object]]) -> PodList:
             nodes.add(reader.node)
             if reader.is_finished:
                 continue
+            if not reader.is_uid_certain:
+                uncertain.append(f"{place}item {given} ({reader.title})")
             if (parsed := reader.pod()) is None:
                 findings += reader.findings(place if reader.uid else f"{place}item {given}: ")
                 continue
@@ -100,7 +105,7 @@ def _collect(manifests: Iterable[tuple[str, object]]) -> PodList:
         cause = f"the pods are on {len(names)} nodes, among them {quoted(names[0])} and {quoted(names[1])}"
         fix = "select one node's: kubectl get pods -A --field-selector spec.nodeName=NODE -o json"
         raise InputError(error("several-nodes", cause, fix))
-    return PodList(tuple(pods.values()), tuple(findings), given)
+    return PodList(tuple(pods.values()), tuple(findings), given, tuple(uncertain))
 
 
 def _list_items(value: Any) -> list[object] | None:

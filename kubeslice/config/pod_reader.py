@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kubeslice.config import pod_keys
+from kubeslice.config.documents import TEMPLATE
 from kubeslice.config.pod_fields import Fields
 from kubeslice.config.values import shown
 from kubeslice.errors import BadValueError
@@ -42,15 +43,20 @@ class PodReader(Fields):
         top = self.block(manifest, "the manifest", pod_keys.POD)
         metadata = self.block(top.get("metadata"), "metadata", pod_keys.METADATA)
         self._kind = top.get("kind") or "Pod"
-        self._spec = self.block(top.get("spec"), "spec", pod_keys.SPEC)
-        self._status = self.block(top.get("status"), "status")
         self._annotations = self.block(metadata.get("annotations"), "metadata.annotations")
         self.name = self.text(metadata, "name")
         self.namespace = self.text(metadata, "namespace") or "default"
+        self.is_uid_certain = True
+        """False if the manifest has a fault that may have changed its UID. It may then be any pod's."""
+        self.uid = self._uid(metadata) if self._kind == "Pod" else ""
+        self.is_uid_certain &= bool(self.uid) and not self.faults
+        self._spec = self.block(top.get("spec"), "spec", pod_keys.SPEC)
+        self._status = self.block(top.get("status"), "status")
         self.node = self.text(self._spec, "nodeName")
         self.is_finished = self._status.get("phase") in ("Succeeded", "Failed")
         self._is_admitted = bool(metadata.get("resourceVersion") or self._status.get("phase"))
-        self.uid = self._uid(metadata) if self._kind == "Pod" else ""
+        if "namespace" in top or "uid" in top or "namespace" in self._spec or "uid" in self._spec:
+            self.is_uid_certain = False  # They belong under metadata.
 
     @property
     def title(self) -> str:
@@ -111,6 +117,9 @@ class PodReader(Fields):
             except BadValueError as fault:
                 self.reject_value("metadata.uid", fault)
         elif self.name and metadata.get("uid") in (None, ""):
+            # The UID now depends on the namespace, so any unknown key may be a misspelling that changes it.
+            is_template = TEMPLATE.search(self.namespace + self.name)
+            self.is_uid_certain = pod_keys.METADATA.usual.issuperset(metadata) and not is_template
             return _stable_uid(self.namespace, self.name)
         elif not self.faults:
             self.reject("metadata", "there is neither a name nor a uid", "set metadata.name")

@@ -126,9 +126,10 @@ class PodTree:
         await work.run(pods, leaving, stopping=evacuated)
         findings = [*given.findings, *review_pods(self._layout, given.pods), *work.findings]
         findings += (each for failure in work.failures.values() for each in failure.findings)
-        if prune and _has_nameless_fault(given):
-            cause = "nothing is pruned, because a manifest that cannot be read may be that of any pod"
-            findings.append(warning("prune-skipped", cause, "correct or remove that manifest"))
+        if prune and given.uncertain:
+            cause = f"nothing is pruned: the UID of {given.uncertain[0]} is in doubt, so it may be any pod"
+            fix = "correct its name, namespace and uid, and remove unknown keys from its metadata"
+            findings.append(warning("prune-skipped", cause, fix))
         left = tuple(pod for pod in orphans if pod.unit in ledger.slices)
         return Report(findings=tuple(dict.fromkeys(findings)), orphans=left)
 
@@ -189,11 +190,7 @@ class PodTree:
             raise RefusedError(error("kubelet-owns", cause, "stop the kubelet"))
 
 
-def _has_nameless_fault(given: PodList) -> bool:
-    return any(not fault.subject for fault in errors_in(given.findings))
-
-
 def _not_in(given: PodList, slices: Iterable[PodSlice]) -> list[PodSlice]:
     """The orphans. A pod whose manifest is bad may well be running, and must not be taken for gone."""
     present = {pod.uid for pod in given.pods}.union(fault.subject for fault in errors_in(given.findings))
-    return [] if _has_nameless_fault(given) else [pod for pod in slices if pod.uid not in present]
+    return [] if given.uncertain else [pod for pod in slices if pod.uid not in present]

@@ -400,3 +400,33 @@ async def test_a_thousand_pods_sync_and_then_cost_nothing_more(systemd, node, tr
     traffic.calls.clear()
     assert not (await node.sync_pods(pods)).changed
     assert [call.member for call in traffic.calls] == ["ListUnitsByPatterns"]
+
+
+def named(**metadata):
+    return {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}}
+
+
+@pytest.mark.parametrize(
+    ("running", "mistyped"),
+    [
+        (named(name="web", namespace="shop"), named(name="web", namespace="{{ ns }}")),
+        (named(name="web", namespace="shop"), named(name="web", namespace="${NS}")),
+        (named(name="web", namespace="shop"), named(name="web", namespace=["shop"])),
+        (named(name="web", namespace="shop"), named(name="web", namepsace="shop")),
+        (named(name="web", namespace="shop"), named(name="web", ns="shop")),
+        (named(name="web", namespace="shop"), {**named(name="web"), "namespace": "shop"}),
+        (named(name="web", uid="4f-11"), named(name="web", UID="4f-11")),
+        (named(name="web", uid="4f-11"), named(name="web", udi="4f-11")),
+        (
+            named(uid="mirror", annotations={"kubernetes.io/config.hash": "static"}),
+            named(uid="mirror", anotations={"kubernetes.io/config.hash": "static"}),
+        ),
+    ],
+)
+async def test_nothing_is_pruned_while_a_manifests_uid_is_in_doubt(systemd, node, running, mistyped):
+    pod = await node.ensure_pod(running)
+    process = systemd.attach(pod.unit)
+    report = await node.sync_pods([mistyped], prune=True, stop=True, grace_seconds=0)
+    assert process.poll() is None
+    assert pod.unit in systemd.slices()
+    assert ("prune-skipped" in codes(report.findings), report.orphans) == (True, ())
