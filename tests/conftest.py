@@ -1,7 +1,7 @@
 import pytest
 
 pytest_plugins = ["kubeslice.testing"]
-pytest.register_assert_rewrite("tests.helpers", "tests.private_systemd")
+pytest.register_assert_rewrite("tests.helpers", "tests.node_files", "tests.private_systemd")
 
 
 def pytest_addoption(parser):
@@ -22,3 +22,10 @@ def systemd(kubeslice_sandbox):
     private = PrivateSystemd(kubeslice_sandbox)
     yield private
     private.close()
+
+
+@pytest.fixture
+def node_files(tmp_path):
+    from .node_files import NodeFiles
+
+    return NodeFiles(tmp_path / "node")

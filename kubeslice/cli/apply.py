@@ -52,7 +52,7 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
     try:
         inputs, settings = read_inputs(inputs)
         listed = None if pods is None else read_pods(pods)
-        configured = not inputs.is_empty
+        configured = inputs.is_complete
     except InputError as unreadable:
         if not how["keep_going"]:
             raise
@@ -64,12 +64,12 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
     async def work(node: Node) -> tuple[Report, Layout]:
         return await node.apply(pods=listed, **how), node._layout
 
-    report, layout = target.run(settings if configured else None, inputs.capacity, work)
+    report, layout = target.run(settings, inputs.capacity, work, configured=configured)
     is_faulty = how["keep_going"] and bool(errors_in(review(layout)))
     lines = [files_line(settings.provenance.files), ""]
     if not configured:
         note = info("no-input", "there is no config, so missing slices are made and no limit is changed")
-        report = Report(findings=(*inputs.findings, note)) + report
+        report = Report(findings=(note,)) + report
     elif output == "text" and not is_faulty:
         lines += [*plan_lines(make_plan(layout, listed.pods if listed else ()), layout), ""]
     _print(report, lines, settings, target, output, dry_run=how["dry_run"])

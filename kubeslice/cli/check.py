@@ -32,7 +32,7 @@ def check(inputs: Inputs, target: Target, output: str) -> None:
         settings,
         Machine(),
         found.capacity,
-        configured=not found.is_empty,
+        configured=found.is_complete,
         arguments=tuple(_arguments(inputs)),
         user=target.user,
     )

@@ -36,10 +36,16 @@ class Target(NamedTuple):
             yield sandbox.address
 
     def run(
-        self, config: Settings | None, capacity: Mapping[str, str], work: Callable[[Node], Awaitable[T]]
+        self,
+        config: Settings | None,
+        capacity: Mapping[str, str],
+        work: Callable[[Node], Awaitable[T]],
+        *,
+        configured: bool = True,
     ) -> T:
         async def connected(address: str) -> T:
             async with connect(config, bus_address=address, capacity=capacity, timeout=self.timeout) as node:
+                node._configured = configured
                 return await work(node)
 
         with self.address() as address:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
@@ -48,13 +47,18 @@ class Inputs:
     def is_empty(self) -> bool:
         return self == Inputs()
 
+    @property
+    def is_complete(self) -> bool:
+        """False if there is no config, or a recorded file is absent. No existing limit may change then."""
+        return bool(self.files or self.config_dir or self.flags or self.preset) and not self.findings
+
     def discovered(self, root: Path = Path("/")) -> Inputs:
         """These inputs, over those that the node under `root` has, unless these name files of their own."""
         if self.files:
             return self
         record = _under(root, RECORDED_INPUT)
         if is_absent(record):
-            return self._with_usual_files(root)
+            return self.with_usual_files(root)
         recorded = Inputs.from_json(read_text(record), record)
         files = [_under(root, path) for path in recorded.files]
         directory = _under(root, recorded.config_dir) if recorded.config_dir and not self.config_dir else None
@@ -72,16 +76,16 @@ class Inputs:
                 info("input-absent", f"{path}, which {record} names, does not exist yet") for path in absent
             ),
         )
-        return found if files else found._with_usual_files(root)
+        return found if files else found.with_usual_files(root)
 
-    def _with_usual_files(self, root: Path) -> Inputs:
+    def with_usual_files(self, root: Path) -> Inputs:
         if own := _present(root, OWN_CONFIG):
             return attrs.evolve(self, files=own)
         files = _present(root, *KUBEADM_FILES)
         # Packages ship these with nothing but a comment or an empty variable.
         extra = _present(root, *KUBEADM_EXTRA_ARGS) if files else ()
-        files += tuple(path for path in extra if re.search(r"(?m)^[^#\n]*--", read_text(path)))
-        flags = (flag for path in files if not path.endswith(".yaml") for flag in Source(path).flags)
+        files += tuple(filter(_may_hold_flags, extra))
+        flags = (flag for path in files if not path.endswith(".yaml") for flag in _readable_flags(path))
         named = [_under(root, flag.value) for flag in flags if flag.name == "config-dir" and flag.value]
         return attrs.evolve(self, files=files, config_dir=self.config_dir or (named[-1] if named else None))
 
@@ -107,9 +111,10 @@ class Inputs:
 
     def salvaged(self, capacity: Capacity, faults: Sequence[Finding]) -> Settings:
         """The settings in those files and flags that can be read, with the `faults` of the others."""
-        found = self
-        with contextlib.suppress(InputError):
+        try:
             found = self.discovered()
+        except InputError:
+            found = self.with_usual_files(Path("/"))
 
         def is_readable(part: Inputs) -> bool:
             try:
@@ -184,3 +189,17 @@ def _under(root: Path, path: str) -> str:
 
 def _present(root: Path, *paths: str) -> tuple[str, ...]:
     return tuple(filterfalse(is_absent, (_under(root, path) for path in paths)))
+
+
+def _may_hold_flags(path: str) -> bool:
+    try:
+        return bool(re.search(r"(?m)^[^#\n]*--", read_text(path)))
+    except InputError:
+        return True  # Reading it as input reports the fault.
+
+
+def _readable_flags(path: str) -> list[Flag]:
+    try:
+        return Source(path).flags
+    except InputError:
+        return []

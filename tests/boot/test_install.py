@@ -325,3 +325,11 @@ def test_the_shipped_files_are_what_it_writes(root):
 def test_help_loads_no_bus_library():
     script = "import sys, kubeslice.cli.check, kubeslice.cli.install; print(*sys.modules)"
     assert "dbus" not in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_a_bare_install_reads_the_drop_ins_that_it_discovers(root):
+    put(root, "/var/lib/kubelet/kubeadm-flags.env", 'KUBELET_KUBEADM_ARGS="--config-dir=/etc/kubelet.d"')
+    header = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+    put(root, "/etc/kubelet.d/10-slice.conf", f"{header}kubeReservedCgroup: /daemons.slice\n")
+    assert codes(install(root)) == []
+    assert "\nSlice=daemons.slice\n" in drop_in(root, "kubelet").read_text()

@@ -51,9 +51,10 @@ def readable_now(record: Inputs, installed: Installation) -> Inputs:
         return None
 
     files = tuple(filter(None, map(find, record.files)))
+    usual = Inputs() if record.files else Inputs().with_usual_files(installed.root)
     return attrs.evolve(
         record,
-        files=files if record.files else Inputs().discovered(installed.root).files,
-        config_dir=find(record.config_dir) if record.config_dir else None,
+        files=files or usual.files,
+        config_dir=find(record.config_dir) if record.config_dir else usual.config_dir,
         findings=tuple(findings),
     )

@@ -49,7 +49,7 @@ async def check(
     if config is None:
         inputs = Inputs().discovered(Path(machine.root or "/"))
         capacity = {**inputs.capacity, **(capacity or {})}
-        config, configured = inputs.read(machine.capacity(capacity)), not inputs.is_empty
+        config, configured = inputs.read(machine.capacity(capacity)), inputs.is_complete
     case = Case(config, machine, capacity, configured=configured, user=user)
     return await examine(case, bus_address or default_address(user=user), timeout)
 
