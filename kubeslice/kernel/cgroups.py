@@ -75,7 +75,7 @@ class Cgroups:
         if name == PERIOD:
             return int(words[-1])
         if not words[0].isdigit() or (self.version == 1 and int(words[0]) > V1_UNLIMITED):
-            return None
+            return LIMITS[name].infinite
         if name == QUOTA:
             period = int(words[1]) if self.version == 2 else self.read_limits(path, [PERIOD]).get(PERIOD)
             return int(words[0]) * 10**6 // period if period else None

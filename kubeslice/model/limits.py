@@ -31,6 +31,11 @@ class Limit(NamedTuple):
     default: int | None = None
     """What the kernel shows while it is unset, if that is a number."""
 
+    @property
+    def infinite(self) -> int | None:
+        """The value for "infinity". An infinite cap is no cap, but an infinite floor is a setting."""
+        return None if self.unset == INFINITY else INFINITY
+
 
 LIMITS: Mapping[str, Limit] = {
     "CPUWeight": Limit("cpu", "cpu.weight", None, default=100),
@@ -76,7 +81,7 @@ def in_force(name: str, wanted: int | None, found: int | None, page_size: int) -
     limit = LIMITS[name]
     if limit.controller == "memory" and wanted is not None:
         # The kernel rounds down to a page, and shows the last page below 2^63 as no cap.
-        wanted = wanted - wanted % page_size if wanted < 2**63 - page_size else None
+        wanted = wanted - wanted % page_size if wanted < 2**63 - page_size else limit.infinite
     wanted, found = (limit.default if value is None else value for value in (wanted, found))
     if name in (QUOTA, PERIOD) and wanted and found:
         # The file holds whole microseconds, of a period that may be as short as 1 ms.
@@ -91,6 +96,8 @@ def show_value(name: str, value: Value) -> str:
         return "on" if value else "off"
     if isinstance(value, str):
         return value or "unset"
+    if value == INFINITY:
+        return "infinity"
     if name.startswith(("Memory", "hugetlb.")):
         return show_bytes(value)
     if name == QUOTA:

@@ -81,6 +81,11 @@ async def provision_bare(writer: Writer, layout: Layout) -> list[Finding]:
 async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:
     records = dict(writer.state.earlier)
     findings: list[Finding] = []
+
+    async def roll_back_all() -> list[Finding]:
+        units = [goal.wanted.unit for goal, _ in reversed(work)]
+        return [finding for unit in units for finding in await undo(writer, unit, records.get(unit, {}))]
+
     for goal, step in work:
         try:
             outcome = await writer.reach(goal, step)
@@ -93,12 +98,13 @@ async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_goin
             cause = f"nothing was put back; changes were sent for {touched or 'no slice'}"
             raise DeadlineError(*failure.findings, error("not-undone", cause, "apply again")) from failure
         except KubesliceError as failure:
-            if keep_going:
-                findings += failure.findings
-                continue
-            for done, _ in reversed(work):
-                findings += await undo(writer, done.wanted.unit, records.get(done.wanted.unit, {}))
-            raise type(failure)(*failure.findings, *findings) from failure
+            if not keep_going:
+                raise type(failure)(*failure.findings, *findings, *await roll_back_all()) from failure
+            findings += failure.findings
+        except Exception:
+            if not keep_going:
+                await roll_back_all()
+            raise
     return findings
 
 

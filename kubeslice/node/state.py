@@ -83,7 +83,7 @@ def _is_whole(unit: str, record: object) -> bool:
 
 def _fits(name: str, value: object) -> bool:
     if name in LIMITS:
-        return value is None or (type(value) is int and 0 <= value < INFINITY)
+        return value is None or (type(value) is int and 0 <= value <= INFINITY)
     if name == MEMORY_NODES:
         return value is None
     return name in RECORDED and isinstance(value, str if name == ACTIVE_STATE else bool)

@@ -21,7 +21,7 @@ from kubeslice.node.state import RECORDED, State
 
 log = logging.getLogger("kubeslice.changes")
 
-_ATTEMPTS = 4
+_RETRIES = 3
 _SETTLE_SECONDS = 0.05
 
 
@@ -84,25 +84,42 @@ class Writer:
         if self.dry_run:
             self.note(step.changes + self.pending(wanted))
             return step
-        for attempt in range(_ATTEMPTS):
+        attempt = 0
+        while True:
             try:
                 await self._send(wanted, step)
                 self._write_cgroupfs(wanted, step.observed)
-                fault = self._read_back(wanted.name, step.target)
-                # Starting a slice loads its drop-ins, which win over the values that were just sent.
-                overridden = not step.observed.unit.active and not wanted.pod
-                if not fault and not (overridden and await manager.unit_property(wanted.unit, "DropInPaths")):
+                fault = await self._doubt_after_start(wanted, step) or self._read_back(
+                    wanted.name, step.target
+                )
+                if not fault:
                     self._release(wanted, step)
                     return step
             except UnitExistsError as surprise:
                 fault = surprise.findings[0]
+            if attempt == _RETRIES:
+                raise ApplyError(fault)
             await asyncio.sleep(_SETTLE_SECONDS * attempt)
+            attempt += 1
             unit = await manager.unit(wanted.unit)
             if not step.observed.exists and not unit.ours:
                 self._changes.pop(unit.name, None)  # someone else made it
             step = await self.prepare(goal, unit, exists=True)
-        assert fault is not None
-        raise ApplyError(fault)
+
+    async def _doubt_after_start(self, wanted: Slice, step: Step) -> Finding | None:
+        """A slice with files of its own has to be looked at again once it has been started.
+
+        Its drop-ins win over the values that were just sent, and StopWhenUnneeded= stops it again. The
+        finding is raised only if every attempt finds the slice stopped.
+        """
+        observed = step.observed
+        if observed.unit.active or wanted.pod:
+            return None
+        if not observed.exists and not await self.host.manager.unit_property(wanted.unit, "DropInPaths"):
+            return None
+        cause = f"{wanted.unit} stops again each time that it is started"
+        fix = f"remove StopWhenUnneeded= or BindsTo= from the files that `systemctl cat {wanted.unit}` shows"
+        return error("slice-stops", cause, fix, wanted.unit)
 
     async def restore(self, unit: Unit, values: Mapping[str, Value]) -> list[Finding]:
         """Set a slice that exists to these values, leaving out and reporting any that would do harm."""

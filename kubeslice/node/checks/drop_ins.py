@@ -29,7 +29,7 @@ class Assignment(NamedTuple):
     def means(self, name: str, limit: int | None) -> bool:
         """Whether this gives the limit that value. A percentage counts as another value."""
         if self.value in ("", "infinity"):
-            return limit is None
+            return limit == (LIMITS[name].infinite if self.value else None)
         size = _SIZE.fullmatch(self.value)
         number = int(float(size[1]) * 1024 ** " KMGTPE".index(size[2] or " ")) if size else -1
         return number == (LIMITS[name].default if limit is None else limit)
