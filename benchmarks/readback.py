@@ -11,7 +11,7 @@ from typing import Any
 
 import kubeslice
 from benchmarks.common import manifest
-from kubeslice.node.writer import Writer
+from kubeslice.slices.writer import Writer
 
 PODS = 250
 STEPS = {"_read_back": "reading limits back", "_write_cgroupfs": "huge page limits"}

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kubeslice.checks.run import check
     from kubeslice.config.loading import load_config
     from kubeslice.errors import (
         ApplyError,
@@ -20,10 +21,9 @@ if TYPE_CHECKING:
     from kubeslice.model.pressure import PressureEvent
     from kubeslice.model.report import Change, Report
     from kubeslice.model.usage import Summary
-    from kubeslice.node.checks import check
-    from kubeslice.node.meter import eviction_order
-    from kubeslice.node.node import Node, apply_sync, connect
-    from kubeslice.node.planning import plan
+    from kubeslice.node import Node, apply_sync, connect
+    from kubeslice.planning import plan
+    from kubeslice.usage.meter import eviction_order
 
 __version__ = "0.1.0"
 __all__ = [
@@ -67,10 +67,10 @@ _HOMES = {
     "model.pressure": ["PressureEvent"],
     "model.report": ["Change", "Report"],
     "model.usage": ["Summary"],
-    "node.checks": ["check"],
-    "node.meter": ["eviction_order"],
-    "node.node": ["Node", "apply_sync", "connect"],
-    "node.planning": ["plan"],
+    "checks.run": ["check"],
+    "usage.meter": ["eviction_order"],
+    "node": ["Node", "apply_sync", "connect"],
+    "planning": ["plan"],
 }
 
 if not TYPE_CHECKING:  # or type checkers would let any name pass

@@ -22,14 +22,14 @@ from kubeslice.config.inputs import Inputs
 from kubeslice.config.manifests import read_pods
 from kubeslice.errors import InputError
 from kubeslice.findings import errors_in, info, printable
+from kubeslice.host.host import lay_out
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import ACCOUNTING, show_value
 from kubeslice.model.plan import make_plan, require_sound, review
 from kubeslice.model.report import ACTIVE_STATE, Change, Report
 from kubeslice.model.settings import Settings
 from kubeslice.model.slices import Layout
-from kubeslice.node.node import Node
-from kubeslice.node.planning import lay_out
+from kubeslice.node import Node
 
 
 @click.command()

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from kubeslice.checks.context import Case
+from kubeslice.checks.run import examine
 from kubeslice.cli.options import input_options, output_option, read_inputs, target_options
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, severity_label
 from kubeslice.cli.target import Target, with_progress
 from kubeslice.config.inputs import Inputs
 from kubeslice.findings import Finding, errors_in
 from kubeslice.kernel.machine import Machine
-from kubeslice.node.checks import examine
-from kubeslice.node.checks.scene import Case
 
 
 @click.command()

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import click
 
+from kubeslice.boot import install as installing
+from kubeslice.boot.units import restart_command
 from kubeslice.cli.options import dry_run_option, input_options, output_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
 from kubeslice.cli.target import with_progress
 from kubeslice.config.inputs import Inputs
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, errors_in, printable
-from kubeslice.node.boot import installing
-from kubeslice.node.boot.units import restart_command
 from kubeslice.systemd.address import default_address
 
 
@@ -107,7 +107,7 @@ def _finish(
 
 
 def _tell_systemd(outcome: installing.Outcome, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
-    from kubeslice.node.boot.reloading import reload  # loads the D-Bus library
+    from kubeslice.boot.reload import reload
 
     try:
         return asyncio.run(with_progress(reload(outcome, default_address(user=False), dry_run=dry_run)))

@@ -12,10 +12,10 @@ from kubeslice.cli.target import Target
 from kubeslice.config.inputs import Inputs
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
+from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.settings import SETTINGS, Setting, Settings
 from kubeslice.model.sizing import PRESETS
-from kubeslice.node.node import DEFAULT_TIMEOUT_SECONDS
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]

@@ -12,12 +12,12 @@ from kubeslice.config.explain import explain
 from kubeslice.config.inputs import Inputs
 from kubeslice.config.manifests import parse_pods, read_pods
 from kubeslice.findings import errors_in
+from kubeslice.host.host import lay_out
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.plan import Allocatable, Plan, make_plan
 from kubeslice.model.quantity import Quantity
-from kubeslice.node.planning import lay_out
 
 
 @click.command()

@@ -9,19 +9,19 @@ import click
 
 from kubeslice.cli.options import input_options, output_option, read_inputs, target_options
 from kubeslice.cli.output import JSON_VERSION, files_line, print_lines, say
-from kubeslice.cli.status_metrics import metric_lines
-from kubeslice.cli.status_rows import rows_of
+from kubeslice.cli.prometheus import metric_lines
 from kubeslice.cli.status_text import status_lines
 from kubeslice.cli.target import Target
 from kubeslice.config.inputs import Inputs
 from kubeslice.errors import DeadlineError, UnavailableError
 from kubeslice.findings import info, warning
+from kubeslice.host.host import lay_out
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.plan import require_sound
 from kubeslice.model.usage import Summary
-from kubeslice.node.meter import Meter
-from kubeslice.node.planning import lay_out
+from kubeslice.usage.meter import Meter
+from kubeslice.usage.status import rows_of
 
 
 @click.command()

@@ -6,12 +6,12 @@ import posixpath
 from collections.abc import Callable, Sequence
 
 from kubeslice.cli.output import has_unicode, styled, table, tree
-from kubeslice.cli.status_rows import Row, thresholds_of
 from kubeslice.findings import printable
 from kubeslice.model.pressure import show_signal
 from kubeslice.model.quantity import show_bytes, show_millis
 from kubeslice.model.slices import Layout
 from kubeslice.model.usage import Summary
+from kubeslice.usage.status import Row, thresholds_of
 
 _BAR_WIDTH = 8
 _HEADINGS = ("CPU", "of", "", "Memory", "of", "", "Swap", "Tasks", "OOM", "Throttled", "Stalled")

@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeVar
 import click
 
 from kubeslice.model.settings import Settings
-from kubeslice.node.concurrency import end
-from kubeslice.node.node import Node, connect
+from kubeslice.node import Node, connect
 from kubeslice.systemd.address import default_address
+from kubeslice.tasks import end
 
 T = TypeVar("T")
 

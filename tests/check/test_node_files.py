@@ -3,7 +3,7 @@
 import pytest
 
 from kubeslice import NodeConfig
-from kubeslice.node.checks import runtime_configs
+from kubeslice.checks import runtime_configs
 
 from .node import CONFIG, ENFORCED
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from kubeslice.boot.install import install, uninstall
+from kubeslice.boot.reload import reload
 from kubeslice.config.inputs import Inputs
-from kubeslice.node.boot.installing import install, uninstall
-from kubeslice.node.boot.reloading import reload
 
 from ..helpers import CAPACITY_FLAG, cli, cli_json
 from .node import ENFORCED, follow

@@ -4,7 +4,7 @@ import pytest
 
 import kubeslice
 from kubeslice import NodeConfig
-from kubeslice.node.host import Host
+from kubeslice.host.host import Host
 
 from ..helpers import CAPACITY, MI, burstable, codes, eventually, guaranteed, is_running, manifest, planned
 

@@ -2,10 +2,10 @@ import pytest
 
 from benchmarks.recorded import RecordedNode
 from kubeslice import NodeConfig
+from kubeslice.host.host import lay_out
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
-from kubeslice.node.meter import Meter
-from kubeslice.node.planning import lay_out
+from kubeslice.usage.meter import Meter
 
 
 @pytest.fixture(params=[2, 1], ids=["v2", "v1"])

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from benchmarks.recorded import KUBEPODS, set_figures
-from kubeslice.node.watching import OomKills, watch
+from kubeslice.usage.watcher import OomKills, watch
 
 from ..helpers import GI, MI, eventually
 

@@ -1,0 +1,178 @@
+"""kubeslice's files below a root folder. Nothing else there is ever replaced or deleted."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from kubeslice.boot import units
+from kubeslice.boot.units import Link
+from kubeslice.config.inputs import RECORDED_INPUT, Inputs
+from kubeslice.config.text import read_text
+from kubeslice.errors import ApplyError, InputError, KubesliceError, RefusedError, UnavailableError
+from kubeslice.findings import Finding, error, warning
+from kubeslice.model.names import SliceName
+
+_MOST_LINKS = 40  # as in the kernel
+_UNITS = [f"{units.UNIT_DIR}/{unit}" for unit in (units.BOOT_UNIT, units.CHECK_UNIT, units.TIMER)]
+
+
+class FileChange(NamedTuple):
+    path: str
+    """As the node sees it."""
+    action: Literal["create", "update", "delete"]
+
+
+class Installation:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        drop_ins = sorted(self.locate(units.UNIT_DIR).glob(f"*.service.d/{units.DROP_IN}"))
+        paths = [RECORDED_INPUT, *_UNITS, *(f"/{path.relative_to(root)}" for path in drop_ins)]
+        found = {path: self._read_if_ours(path) for path in (*paths, *units.LINKS.values())}
+        # A link to someone else's unit of the same name is theirs too.
+        theirs = [path for path in _UNITS if not found[path] and os.path.lexists(self.locate(path))]
+        self.files = {
+            path: content
+            for path, content in found.items()
+            if content and not (isinstance(content, Link) and content.target in theirs)
+        }
+        """What an earlier `install` wrote, by its path on the node."""
+
+    @property
+    def services(self) -> dict[str, SliceName | None]:
+        """The slice that each drop-in names."""
+        return {
+            Path(path).parent.stem: units.slice_of(str(text))
+            for path, text in self.files.items()
+            if path.endswith(units.DROP_IN)
+        }
+
+    @property
+    def has_timer(self) -> bool:
+        return f"{units.UNIT_DIR}/{units.TIMER}" in self.files
+
+    @property
+    def program(self) -> str | None:
+        """What the boot unit runs, if that is a kubeslice program and not a Python."""
+        text = str(self.files.get(f"{units.UNIT_DIR}/{units.BOOT_UNIT}", ""))
+        return None if " -m kubeslice " in text else units.executable_of(text)
+
+    def locate(self, path: str) -> Path:
+        return self.root / path.lstrip("/")
+
+    def follow(self, path: str) -> Path:
+        """Like `locate`, but through symbolic links as the node will see them: from its own root."""
+        reached, parts, links = "/", path.split("/"), 0
+        while parts:
+            step = os.path.normpath(os.path.join(reached, parts.pop(0)))
+            if os.path.islink(self.locate(step)) and (links := links + 1) <= _MOST_LINKS:
+                target = os.readlink(self.locate(step))
+                reached, parts = "/" if target.startswith("/") else reached, target.split("/") + parts
+            else:
+                reached = step
+        return self.locate(reached)
+
+    def changes_to(self, wanted: Mapping[str, str | Link]) -> list[FileChange]:
+        """Raises `RefusedError` if any of them would touch what is not kubeslice's."""
+        changes = [
+            FileChange(path, "update" if path in self.files else "create")
+            for path, content in wanted.items()
+            if self.files.get(path) != content
+        ]
+        changes += [FileChange(path, "delete") for path in reversed(self.files) if path not in wanted]
+        if obstacles := [obstacle for change in changes if (obstacle := self._obstacle(change))]:
+            raise RefusedError(*obstacles)
+        return changes
+
+    def left_alone(self) -> list[Finding]:
+        """Files that have the name of one of kubeslice's, and are not."""
+        paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, units.DAEMONS)]
+        return [
+            warning("foreign-file", f"{place} was not written by kubeslice, and stays", "delete it by hand")
+            for place in (self.locate(path) for path in paths if path not in self.files)
+            if os.path.lexists(place)
+        ]
+
+    def carry_out(self, changes: Sequence[FileChange], wanted: Mapping[str, str | Link]) -> None:
+        """Every file is on the disk before the first takes its name, so a full disk changes none."""
+        drafts: dict[Path, Path] = {}
+        try:
+            for change in changes:
+                place = self.locate(change.path)
+                if change.action != "delete":
+                    # systemd ignores hidden files.
+                    drafts[place] = place.with_name(f".{place.name}.{os.urandom(4).hex()}")
+                    _write_new(drafts[place], wanted[change.path])
+            for change in changes:
+                place = self.locate(change.path)
+                if change.action == "delete":
+                    place.unlink(missing_ok=True)
+                else:
+                    os.replace(drafts[place], place)
+        except OSError as failure:
+            raise _unwritable(place, failure) from failure
+        finally:
+            self._tidy(changes, drafts)
+
+    def _tidy(self, changes: Sequence[FileChange], drafts: Mapping[Path, Path]) -> None:
+        for place in (self.locate(change.path) for change in changes):
+            with contextlib.suppress(OSError):
+                if place in drafts:
+                    drafts[place].unlink(missing_ok=True)
+                if place.parent != self.locate(units.UNIT_DIR):
+                    place.parent.rmdir()  # refused unless it is empty
+
+    def _obstacle(self, change: FileChange) -> Finding | None:
+        place = self.locate(change.path)
+        folder = Path(os.path.realpath(place.parent))
+        if not folder.is_relative_to(os.path.realpath(self.root)):
+            cause = f"a symbolic link leads from {place.parent} to {folder}, outside {self.root}"
+            return error("foreign-file", cause, "make the link relative, or run install inside the image")
+        if change.action == "create" and os.path.lexists(place):
+            cause = f"{place} is in the way, and kubeslice did not write it"
+            return error("foreign-file", cause, "move it away, then install again")
+        return None
+
+    def _read_if_ours(self, path: str) -> str | Link | None:
+        place = self.locate(path)
+        if path in units.LINKS.values():
+            link = Link(f"{units.UNIT_DIR}/{place.name}")
+            is_ours = os.path.islink(place) and os.readlink(place) in (link.target, f"../{place.name}")
+            return link if is_ours else None
+        if os.path.islink(place) or not os.path.isfile(place):
+            return None
+        try:
+            text = read_text(str(place))
+            if path == RECORDED_INPUT:
+                Inputs.from_json(text)  # JSON has no comments, so its format is its mark
+        except InputError:
+            return None
+        return text if path == RECORDED_INPUT or text.startswith(units.MARK) else None
+
+
+def _write_new(place: Path, content: str | Link) -> None:
+    # The modes are set outright, whatever the umask: `check` reads these without root.
+    for folder in reversed(place.parents):
+        if not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+    if isinstance(content, Link):
+        place.symlink_to(content.target)
+        return
+    with place.open("x", encoding="utf-8") as file:
+        file.write(content)
+        file.flush()
+        os.fchmod(file.fileno(), 0o644)
+        os.fsync(file.fileno())
+
+
+def _unwritable(place: Path, failure: OSError) -> KubesliceError:
+    cause = f"cannot write {place}: {failure.strerror}"
+    if isinstance(failure, PermissionError):
+        return UnavailableError(error("no-permission", cause, "run it as root, or try it with --dry-run"))
+    return ApplyError(
+        error("file-unwritable", cause, "make that folder writable, with space; then run it again")
+    )

@@ -1,0 +1,99 @@
+"""The files of an installation, made from the shipped units."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kubeslice.errors import InputError
+from kubeslice.findings import error, quoted
+from kubeslice.model.names import KUBELET, RUNTIMES, SliceName
+
+UNIT_DIR = "/etc/systemd/system"
+BOOT_UNIT = "kubeslice.service"
+CHECK_UNIT = "kubeslice-check.service"
+TIMER = "kubeslice-check.timer"
+DROP_IN = "50-kubeslice.conf"
+DAEMONS = (*RUNTIMES, KUBELET)
+LINKS = {
+    BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
+    TIMER: f"{UNIT_DIR}/timers.target.wants/{TIMER}",
+}
+MARK = "# Written by `kubeslice install`."
+"""A file that starts with this is kubeslice's to replace or delete."""
+
+_HEADER = f"{MARK} Edits are lost: use `systemctl edit` instead.\n"
+_SERVICE = re.compile(r"[A-Za-z0-9][\w:.\\-]{0,119}(@[\w:.\\-]{0,120})?\.service", re.ASCII)
+_OTHER_UNIT = re.compile(r".*\.(socket|target|timer|slice|scope|mount|automount|swap|path|device)")
+
+
+class Link(NamedTuple):
+    target: str
+
+
+def render(
+    command: Sequence[str], kube_slice: SliceName, services: Iterable[str], *, timer: bool
+) -> dict[str, str | Link]:
+    """Each file's content by its path on the node, with nothing before what it refers to."""
+    start = " ".join(map(_exec_word, command))
+    units = (BOOT_UNIT, CHECK_UNIT, TIMER) if timer else (BOOT_UNIT,)
+    files: dict[str, str | Link] = {
+        f"{UNIT_DIR}/{unit}": _shipped(unit).replace("\nExecStart=kubeslice ", f"\nExecStart={start} ")
+        for unit in units
+    }
+    drop_in = _shipped(DROP_IN).replace("\nSlice=podruntime.slice\n", f"\nSlice={kube_slice.unit}\n")
+    files.update((drop_in_path(service), drop_in) for service in services)
+    files.update((LINKS[unit], Link(f"{UNIT_DIR}/{unit}")) for unit in units if unit in LINKS)
+    return files
+
+
+def drop_in_path(service: str) -> str:
+    return f"{UNIT_DIR}/{service}.d/{DROP_IN}"
+
+
+def executable_of(unit_text: str) -> str | None:
+    """The program in a unit that `render` made."""
+    start = re.search(r'^ExecStart=(?:"([^"]+)"|(\S+))', unit_text, re.MULTILINE)
+    return (start[1] or start[2]).replace("%%", "%") if start else None
+
+
+def slice_of(drop_in_text: str) -> SliceName | None:
+    named = re.search(r"^Slice=(\S+)", drop_in_text, re.MULTILINE)
+    return SliceName.of_unit(named[1]) if named else None
+
+
+def parse_service(text: str) -> str:
+    name = text if text.endswith(".service") else f"{text}.service"
+    if not _SERVICE.fullmatch(name) or _OTHER_UNIT.fullmatch(text) or name in (BOOT_UNIT, CHECK_UNIT):
+        cause = f"--service: {quoted(text)} is not the name of a daemon's service"
+        raise InputError(error("bad-value", cause, "write it like iscsid.service, or ceph-osd@.service"))
+    return name
+
+
+def patterns_of(services: Iterable[str]) -> list[str]:
+    """A template stands for all of its instances."""
+    return [service.replace("@.", "@*.") for service in services]
+
+
+def restart_command(units: Iterable[str]) -> str:
+    return shlex.join(["systemctl", "restart", *units])
+
+
+def _shipped(name: str) -> str:
+    package = Path(__file__).resolve().parents[1]
+    in_wheel, in_checkout = package / "units" / name, package.parent / "units" / name
+    return _HEADER + (in_wheel if in_wheel.exists() else in_checkout).read_text(encoding="utf-8")
+
+
+def _exec_word(word: str) -> str:
+    # systemd has no escape for these in a program's path: it refuses the unit, or expands a variable.
+    if not word.isprintable() or re.search(r"""["'\\$]""", word):
+        cause = f"systemd cannot run {quoted(word)}: it has a quote, a backslash, a $ or a control character"
+        raise InputError(
+            error("bad-value", cause, "link it to /usr/local/bin, and give that as --executable")
+        )
+    escaped = word.replace("%", "%%")
+    return f'"{escaped}"' if " " in escaped else escaped

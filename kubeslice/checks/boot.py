@@ -1,0 +1,75 @@
+"""Whether the next boot brings back what this config asks for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from kubeslice.boot import units
+from kubeslice.checks.context import Scene
+from kubeslice.config.inputs import RECORDED_INPUT, Inputs
+from kubeslice.config.text import is_absent
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, error, warning
+from kubeslice.host.host import lay_out
+from kubeslice.model.slices import Demand
+
+_UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
+
+
+async def check_next_boot(scene: Scene) -> list[Finding]:
+    unit = await scene.host.manager.unit(units.BOOT_UNIT)
+    install = f"run `{scene.install_command}`"
+    if unit.load_state == "masked":
+        fix = f"run `systemctl unmask {unit.name} && {scene.install_command}`"
+        return [warning("boot-not-installed", f"{unit.name} is masked, so the slices end at a reboot", fix)]
+    findings: list[Finding] = []
+    if _UNIT_FILE in scene.installed.files:
+        findings += _check_files(scene, install)
+    elif unit.load_state != "loaded" or not await _is_wanted(scene):
+        cause = f"nothing starts {unit.name} at boot, so the slices end at the next reboot"
+        return [warning("boot-not-installed", cause, install)]
+    if unit.active_state == "failed":
+        fix = f"see `journalctl -b -u {unit.name}`, correct that, and run `systemctl start {unit.name}`"
+        findings.append(warning("boot-unit-failed", f"the last run of {unit.name} failed", fix, unit.name))
+    return [*findings, *_check_input(scene, install)]
+
+
+async def _is_wanted(scene: Scene) -> bool:
+    """For a boot unit that came from a package, or was copied by hand."""
+    return bool(await scene.host.manager.unit_property(units.BOOT_UNIT, "WantedBy"))
+
+
+def _check_files(scene: Scene, install: str) -> Iterator[Finding]:
+    installed, home = scene.installed, scene.daemons_slice
+    program = units.executable_of(str(installed.files[_UNIT_FILE]))
+    if program and os.path.isabs(program) and is_absent(installed.locate(program)):
+        cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
+        yield error("executable-missing", cause, install, units.BOOT_UNIT)
+    if bare := [name for name in units.DAEMONS if name not in installed.services]:
+        cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which will start outside {home}"
+        yield warning("boot-not-installed", cause, install)
+    if stale := {name: named for name, named in installed.services.items() if named != home}:
+        named = ", ".join(sorted(set(map(str, stale.values()))))
+        cause = f"the drop-ins of {', '.join(stale)} name {named}, but the kube-reserved slice is now {home}"
+        yield warning("boot-slice-stale", cause, f"{install}, and make the restarts that it lists")
+
+
+def _check_input(scene: Scene, install: str) -> Iterator[Finding]:
+    """The boot unit takes no arguments, so it may well read something other than what was checked."""
+    if not scene.compares_limits:
+        return
+    machine, layout = scene.case.machine, scene.layout
+    try:
+        inputs = Inputs().discovered(scene.installed.root)
+        settings = inputs.read(machine.capacity(inputs.capacity))
+        at_boot = lay_out(settings, machine, inputs.capacity, layout.version)
+    except InputError as failure:
+        cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"
+        yield warning("boot-input-differs", cause, failure.findings[0].fix)
+        return
+    planned = at_boot.node_slices(Demand())
+    if differing := [each.unit for each in layout.node_slices(Demand()) if each not in planned]:
+        read = ", ".join(settings.provenance.files) or f"no file (there is no {RECORDED_INPUT})"
+        cause = f"the boot unit reads {read}, which gives other values for {', '.join(differing)}"
+        yield warning("boot-input-differs", cause, install)

@@ -1,0 +1,71 @@
+"""Measured use against caps and reservations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kubeslice.checks.context import Scene
+from kubeslice.findings import Finding, warning
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.usage import read_oom_kills
+from kubeslice.model.limits import MEMORY_CAP, show_value
+from kubeslice.model.quantity import ceil_div
+from kubeslice.model.reservations import Reservation
+
+_NEAR_PERCENT = 90
+_MEBIBYTE = 2**20
+
+
+def check_danger(scene: Scene) -> Iterator[Finding]:
+    policy, cgroups = scene.layout.policy, scene.host.cgroups
+    for reservation in policy.reservations:
+        yield from _check_reserved(scene, reservation)
+    for _, name, use, cap in _measures(cgroups, policy.kubepods.path):
+        if cap and use * 100 >= cap * _NEAR_PERCENT:
+            cause = _near_cap(policy.kubepods.unit, name, use, cap)
+            yield warning("near-cap", cause, "move pods off this node", policy.kubepods.unit)
+
+
+def _check_reserved(scene: Scene, reservation: Reservation) -> Iterator[Finding]:
+    cgroups, unit, path = scene.host.cgroups, reservation.slice.unit, reservation.slice.path
+    for resource, name, use, cap in _measures(cgroups, path):
+        reserved = reservation.amount(resource).value
+        # Half as much again, so that following the advice does not end just under the next warning.
+        roomy = use * 3 // 2 + 1
+        amount = f"{ceil_div(roomy, _MEBIBYTE)}Mi" if resource == "memory" else roomy
+        fix = f'set {reservation.key}.{resource}: "{amount}", then run `{scene.apply_command}`'
+        if cap and use * 100 >= cap * _NEAR_PERCENT:
+            lift = f"raise {name}, which this config does not set: see `{scene.systemctl('cat', unit)}`"
+            is_ours = reserved and reservation.enforcement == "full"
+            yield warning("near-cap", _near_cap(unit, name, use, cap), fix if is_ours else lift, unit)
+        elif 0 < reserved < use:
+            place = scene.layout.policy.settings.provenance.place(reservation.key, resource)
+            cause = f"{place} is {show_value(name, reserved)}, but {unit} uses {show_value(name, use)}"
+            yield warning(
+                "reservation-too-small", f"{cause}, so pods are promised what is not there", fix, unit
+            )
+    if kills := sum(read_oom_kills(cgroups, path).values()):
+        yield warning(
+            "oom-killed",
+            f"the kernel has killed {kills} process{'es' * (kills != 1)} in {unit} for lack of memory",
+            f"see `journalctl -k -g oom-kill`, and raise {reservation.key}.memory or the victim's own limit; "
+            "the count lasts until a reboot",
+            unit,
+        )
+
+
+def _measures(cgroups: Cgroups, path: str) -> Iterator[tuple[str, str, int, int | None]]:
+    """The resource, its limit's name, the use and the cap in force."""
+    use, memory_cap = cgroups.read_use(path), MEMORY_CAP[cgroups.version]
+    caps = cgroups.read_limits(path, (memory_cap, "TasksMax"))
+    for resource, name, used in (
+        ("memory", memory_cap, use.working_set_bytes),
+        ("pid", "TasksMax", use.tasks),
+    ):
+        if used is not None:
+            yield resource, name, used, caps.get(name)
+
+
+def _near_cap(unit: str, name: str, use: int, cap: int) -> str:
+    harm = "nothing there can fork" if name == "TasksMax" else "the kernel kills processes there"
+    return f"{unit} uses {show_value(name, use)} of its {name} of {show_value(name, cap)}, at which {harm}"

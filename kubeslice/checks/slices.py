@@ -1,0 +1,137 @@
+"""The node's slices: whether the kubelet will find them, and whether they hold the wanted values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from kubeslice.checks.context import Scene
+from kubeslice.errors import RefusedError
+from kubeslice.findings import Finding, Severity, error, errors_in, info, warning
+from kubeslice.kernel.cgroups import KUBELET_CONTROLLERS
+from kubeslice.model.changes import Step
+from kubeslice.model.limits import ACCOUNTING, LIMITS, Value, show_value
+from kubeslice.model.report import Change
+from kubeslice.model.slices import Demand, Slice
+from kubeslice.slices.apply import goal_for
+from kubeslice.slices.writer import Writer
+
+# On v1, systemd prefers these newer settings whenever they are set.
+_SUCCESSORS = {"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight"}
+
+
+async def check_slices(scene: Scene) -> list[Finding]:
+    host, layout = scene.host, scene.layout
+    slices = layout.node_slices(Demand())
+    units = await host.manager.units(each.unit for each in slices)
+    kubelet_pid = await host.kubelet_pid()
+    try:
+        writer = Writer(host, dry_run=True)
+    except RefusedError as refusal:
+        return list(refusal.findings)
+    findings = [*host.unenforceable(slices), *writer.state.findings()]
+    for wanted in slices:
+        unit = units[wanted.unit]
+        goal = goal_for(wanted, unit, configured=scene.compares_limits)
+        try:
+            step = await writer.prepare(goal, unit)
+        except RefusedError as refusal:
+            findings += refusal.findings
+            continue
+        findings += _overrides(scene, step) if scene.compares_limits else ()
+        if kubelet_pid and wanted.in_pod_tree:
+            findings += _kubelets_own(scene, step, kubelet_pid)
+        elif not unit.active:
+            parent = units.get(wanted.name.parent.unit)
+            findings += _absence(scene, wanted, has_parent=not parent or parent.active)
+        else:
+            findings += [*_controllers(scene, writer, wanted), *_drift(scene, step)]
+    return findings
+
+
+def _needed_as(scene: Scene, wanted: Slice) -> str | None:
+    """The setting for which the kubelet demands this slice. It never makes such a one itself."""
+    policy = scene.layout.policy
+    if wanted.name == policy.root and policy.settings.cgroups_per_qos:
+        return "cgroupRoot"
+    enforced = (each for each in policy.reservations if each.enforcement != "none")
+    return next((f"{each.key}Cgroup" for each in enforced if each.slice == wanted.name), None)
+
+
+def _absence(scene: Scene, wanted: Slice, *, has_parent: bool) -> Iterator[Finding]:
+    key = _needed_as(scene, wanted)
+    if not key and (wanted.role == "parent" or (wanted.role == "tier" and not has_parent)):
+        return
+    if os.path.isdir(scene.host.cgroups.directory("systemd", wanted.path)):
+        code, state = "slice-inactive", "is a directory with no active unit behind it"
+    else:
+        code, state = "slice-missing", "does not exist"
+    fix = f"run `{scene.apply_command}`"
+    if key:
+        place = scene.layout.policy.settings.provenance.place(key)
+        yield error(code, f"{place}: {wanted.path} {state}, so the kubelet will exit", fix, wanted.unit)
+    else:
+        yield warning(code, f"{wanted.path} {state}; the kubelet can start without it", fix, wanted.unit)
+
+
+def _controllers(scene: Scene, writer: Writer, wanted: Slice) -> Iterator[Finding]:
+    cgroups, key = scene.host.cgroups, _needed_as(scene, wanted)
+    if not key:
+        return
+    missing = set(cgroups.controllers.intersection(KUBELET_CONTROLLERS) - cgroups.controllers_of(wanted.path))
+    parent = wanted.name.parent
+    # On v1 the kubelet fills the slice's own cpuset, which the kernel refuses below an empty one.
+    if parent.stem and any("cpuset" in each.property for each in writer.pending(Slice(parent, "parent", {}))):
+        missing.add("cpuset")
+    if not missing:
+        return
+    # Making kubepods switches them on for its siblings, but the kubelet looks at cgroupRoot before that.
+    by_luck = cgroups.version == 2 and not parent.stem and key != "cgroupRoot"
+    severity: Severity = "warning" if by_luck else "error"
+    outcome = "it gets them only as a side effect of kubepods" if by_luck else "the kubelet will exit"
+    cause = f"{wanted.path} lacks the controllers {', '.join(sorted(missing))}: {outcome}"
+    yield Finding("controllers-missing", severity, cause, f"run `{scene.apply_command}`", wanted.unit)
+
+
+def _drift(scene: Scene, step: Step) -> Iterator[Finding]:
+    observed, fix = step.observed, f"run `{scene.apply_command}`"
+    unit = observed.unit.name
+    yield from errors_in(step.findings)
+    for change in step.changes:
+        if change.property in LIMITS:
+            only_kernel = observed.properties.get(change.property) == change.new
+            cause = f"{unit}: {_three_values(step, change)}"
+            yield error("kernel-drift" if only_kernel else "drift", cause, fix, unit)
+    if off := [change.property for change in step.changes if change.property in ACCOUNTING]:
+        yield warning("accounting-off", f"{unit} runs without {', '.join(off)}", fix, unit)
+
+
+def _three_values(step: Step, change: Change) -> str:
+    name, observed = change.property, step.observed
+    values: dict[str, Value] = {"should be": change.new, "systemd has": observed.properties.get(name)}
+    if name in observed.kernel:
+        values["the kernel has"] = observed.kernel[name]
+    rounded = {show_value(name, value) for value in values.values()}
+    look_alike = len(rounded) == 1
+    shown = (f"{whose} {value if look_alike else show_value(name, value)}" for whose, value in values.items())
+    return f"{name} {', '.join(shown)}"
+
+
+def _kubelets_own(scene: Scene, step: Step, pid: int) -> Iterator[Finding]:
+    unit = step.observed.unit
+    differences = [_three_values(step, change) for change in step.changes if change.property in LIMITS]
+    if unit.active and differences:
+        cause = f"{unit.name} is the running kubelet's (pid {pid}), and differs: {'; '.join(differences)}"
+        fix = f"if the config has changed, run `{scene.systemctl('restart', 'kubelet')}`"
+        yield info("kubelet-owns", cause, fix, unit.name)
+
+
+def _overrides(scene: Scene, step: Step) -> Iterator[Finding]:
+    unit = step.observed.unit.name
+    winners = scene.drop_ins.winners(unit)
+    for name, value in step.target.items():
+        winner = winners.get(_SUCCESSORS.get(name, name)) or winners.get(name)
+        if name in LIMITS and winner and not isinstance(value, str) and not winner.means(name, value):
+            cause = f"{winner}, which wins over {unit}'s {name} of {show_value(name, value)} at every reload"
+            fix = f"delete that line, then run `{scene.systemctl('daemon-reload')} && {scene.apply_command}`"
+            yield warning("drop-in-overrides", cause, fix, unit)

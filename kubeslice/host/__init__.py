@@ -1,0 +1,1 @@
+"""One systemd, and the kernel under it."""

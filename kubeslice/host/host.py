@@ -1,0 +1,154 @@
+"""One systemd and the kernel under it: where its cgroups and its state are, and what it can do."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from kubeslice.errors import InputError, UnavailableError
+from kubeslice.findings import Finding, error, info, quoted
+from kubeslice.host.write_lock import Turn
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.files import read
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.changes import MEMORY_NODES, Abilities
+from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, PERIOD, CgroupVersion
+from kubeslice.model.names import KUBELET
+from kubeslice.model.policy import interpret
+from kubeslice.model.settings import Settings
+from kubeslice.model.slices import Layout, Slice
+from kubeslice.systemd.journal import Journal
+
+if TYPE_CHECKING:
+    from kubeslice.systemd.bus import Bus
+    from kubeslice.systemd.manager import Manager
+
+DEFAULT_TIMEOUT_SECONDS = 30.0
+
+
+@attrs.frozen
+class Host:
+    bus: Bus
+    manager: Manager
+    machine: Machine
+    cgroups: Cgroups
+    abilities: Abilities
+    is_system: bool
+    """False for a user's or a sandbox's systemd, which may well lack controllers."""
+    state_dir: Path
+    turn: Turn
+    journal: Journal = attrs.field(factory=Journal)
+
+    @classmethod
+    async def open(cls, address: str, machine: Machine, timeout: float) -> Host:
+        """Connect, without writing anything. The caller closes `bus`."""
+        # Imported here so that work without a bus does not pay for loading a D-Bus library.
+        from kubeslice.systemd.bus import Bus
+        from kubeslice.systemd.manager import Manager
+
+        bus = Bus(address, timeout)
+        manager = Manager(bus)
+        try:
+            unit_path: list[str] = await manager.own_property("UnitPath")
+            own_cgroup, properties = await asyncio.gather(
+                manager.own_property("ControlGroup"), manager.slice_properties("-.slice")
+            )
+            # Asked of systemd rather than of the caller: any bus can be named as the system bus.
+            is_system = any(folder.endswith("/system.control") for folder in unit_path)
+            view = _view_of(bus.listener_pid, machine)
+            cgroups = _cgroups_of(view, own_cgroup.rstrip("/"), bus.listener_pid, is_system=is_system)
+        except BaseException:
+            bus.close()
+            raise
+        asks_for_cpuset = (
+            cgroups.version == 2 and "cpuset" in cgroups.controllers and MEMORY_NODES in properties
+        )
+        abilities = Abilities(
+            properties=frozenset(properties) | {"Description"},
+            controllers=cgroups.controllers,
+            page_size=machine.page_size,
+            memory_nodes=machine.memory_nodes if asks_for_cpuset else None,
+        )
+        state_dir = Path(f"{view.root}{_runtime_dir(unit_path, is_system=is_system)}/kubeslice")
+        return cls(bus, manager, machine, cgroups, abilities, is_system, state_dir, Turn(state_dir, timeout))
+
+    async def kubelet_pid(self) -> int | None:
+        """A running kubelet of this systemd's, unless it is the very program that embeds this library."""
+        if self.is_system and (pid := self.machine.kubelet_pid()):
+            return pid
+        service = (await self.manager.units_matching([KUBELET])).get(KUBELET)
+        if not service or service.sub_state != "running":
+            return None
+        pids = await self.manager.processes(service.name)
+        return None if os.getpid() in pids else min(pids, default=None)
+
+    def unenforceable(self, slices: Iterable[Slice]) -> list[Finding]:
+        """The limits of these slices that cannot take effect here. On a node that is an error."""
+        asked = {(name, value) for each in slices for name, value in each.limits.items() if value is not None}
+        names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
+        controllers = {LIMITS[name].controller for name in names} - self.cgroups.controllers
+        obstacles = [
+            (
+                f"{name} limits are",
+                f"systemd has no {name} controller",
+                "enable it on the kernel command line",
+            )
+            for name in sorted(controllers)
+        ]
+        obstacles += [
+            (f"{name} is", "this systemd is too old for it", "upgrade systemd")
+            for name in sorted(names - self.abilities.properties)
+        ]
+        causes = ((f"{what} not enforced here: {why}", fix) for what, why, fix in obstacles)
+        if self.is_system:
+            return [error("not-enforced", cause, fix) for cause, fix in causes]
+        return [info("not-enforced", cause) for cause, _ in causes]
+
+
+def _view_of(pid: int, machine: Machine) -> Machine:
+    """The file system as a private systemd sees it, if that differs from ours."""
+    try:
+        apart = pid > 1 and not os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt")
+    except OSError:
+        apart = False
+    return Machine(f"/proc/{pid}/root") if apart and not machine.root else machine
+
+
+def _cgroups_of(view: Machine, own: str, listener_pid: int, *, is_system: bool) -> Cgroups:
+    """That systemd's cgroups, once its init.scope shows that they are not another's."""
+    cgroups = Cgroups.of(view, own)
+    pids = read(f"{cgroups.directory('systemd', '/init.scope')}/cgroup.procs")
+    if pids is not None and (is_system or str(listener_pid) in pids.split()):
+        return cgroups
+    if is_system:
+        cause = f"systemd's cgroups are not at {cgroups.mount}{own}"
+        raise UnavailableError(error("no-cgroupfs", cause, "run it on the host, or in its cgroup namespace"))
+    return Cgroups(2, os.devnull)
+
+
+def _runtime_dir(unit_path: list[str], *, is_system: bool) -> str:
+    """/run for PID 1: the state lives as long as the transient units do, beside them."""
+    beside_units = (
+        path.removesuffix("/systemd/transient") for path in unit_path if path.endswith("/systemd/transient")
+    )
+    return next(beside_units, "/run" if is_system else f"/run/user/{os.getuid()}")
+
+
+def lay_out(
+    config: Settings | None,
+    machine: Machine,
+    capacity: Mapping[str, object] | None,
+    version: CgroupVersion | None,
+) -> Layout:
+    if not isinstance(config, (Settings, type(None))):
+        cause = f"the config is {quoted(config)}, not a NodeConfig"
+        raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
+    if version not in (None, 1, 2):
+        raise InputError(error("bad-value", f"cgroup_version is {quoted(version)}", "pass 1 or 2"))
+    policy = interpret(config or Settings())
+    return Layout(policy, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size)

@@ -1,0 +1,52 @@
+"""What systemd and the kernel hold for a slice right now. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from kubeslice.errors import RefusedError
+from kubeslice.findings import error
+from kubeslice.host.host import Host
+from kubeslice.model.changes import Observed, Unit, Use
+from kubeslice.model.limits import LIMITS
+from kubeslice.model.names import SliceName
+
+_CURES = {"masked": "systemctl unmask {}", "stub": "systemctl daemon-reload"}
+
+
+async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new: bool = False) -> Observed:
+    """`probably_new` saves the calls that look for unit files: creating the slice will tell if it has any."""
+    if unit.load_state not in ("loaded", "not-found"):
+        cure = _CURES.get(unit.load_state, "systemctl status {}").format(unit.name)
+        cause = f"systemd cannot use {unit.name}: its LoadState is {unit.load_state}"
+        raise RefusedError(error("unit-not-loaded", cause, f"run `{cure}`", unit.name))
+    exists = exists or unit.active or unit.has_job
+    if not exists and probably_new and not unit.ours:
+        return Observed(unit, False, {}, {}, Use())
+    exists = exists or (not unit.ours and await host.manager.has_own_files(unit.name))
+    properties = await host.manager.slice_properties(unit.name) if exists else {}
+    if exists:
+        properties["Description"] = unit.description
+    # A stopped slice keeps its cgroup, and the processes in it, if they were put there by hand.
+    path = SliceName.of_unit(unit.name).path
+    return Observed(
+        unit, exists, properties, host.cgroups.read_limits(path, LIMITS), host.cgroups.read_use(path)
+    )
+
+
+async def processes_in(host: Host, unit: str) -> list[str]:
+    processes = await host.manager.processes(unit)
+    return [f"{pid} ({command[:60]})" for pid, command in sorted(processes.items())]
+
+
+async def units_in(host: Host, unit: str, *, ignoring: Collection[str]) -> list[str]:
+    """The units that stopping this slice would stop too."""
+    # A scope is only its processes, but a service without any may still have work to do when it stops.
+    below = await host.manager.unit_property(unit, "RequiredBy")
+    below = [name for name in below if name not in ignoring and not name.endswith(".scope")]
+    units = await host.manager.units(below) if below else {}
+    return sorted(name for name, each in units.items() if each.active or each.has_job)
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

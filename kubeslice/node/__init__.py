@@ -1,1 +1,0 @@
-"""Async orchestration: the model's decisions, carried out on a live node."""

@@ -1,0 +1,1 @@
+"""The pod API behind `Node`."""

@@ -1,0 +1,218 @@
+"""The pod API behind `Node`: single pods in batches, and whole lists."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from kubeslice.config.manifests import PodList
+from kubeslice.errors import ApplyError, InputError, RefusedError
+from kubeslice.findings import error, errors_in, warning
+from kubeslice.host.host import Host
+from kubeslice.model.changes import Unit
+from kubeslice.model.names import KUBELET
+from kubeslice.model.plan import require_pod_tree, require_sound, review_pods
+from kubeslice.model.pods import Pod, PodSlice
+from kubeslice.model.report import Report
+from kubeslice.model.slices import Demand, Layout
+from kubeslice.pods.cache import Ledger
+from kubeslice.pods.ordering import Batcher, Meanwhile, Order
+from kubeslice.pods.update import PodRound, enclosing_slices
+from kubeslice.slices.writer import Writer
+from kubeslice.tasks import for_each
+
+log = logging.getLogger(__name__)
+
+DEFAULT_GRACE_SECONDS = 10.0
+_POLL_SECONDS = 0.05
+_KILL_SECONDS = 5.0
+
+
+class Request(NamedTuple):
+    pod: Pod | None
+    """None to remove it."""
+    raise_only: bool = False
+    stop: bool = False
+
+
+def require_consent(pods: PodList | None, *, prune: bool, allow_empty: bool) -> None:
+    if prune and pods is None:
+        raise InputError(
+            error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
+        )
+    if prune and pods and not pods.given and not allow_empty:
+        cause = "pruning against an empty list would remove every pod's slice"
+        raise InputError(error("prune-all", cause, "if that is meant, pass allow_empty=True (--allow-empty)"))
+
+
+class PodTree:
+    def __init__(self, host: Host, layout: Layout, *, configured: bool) -> None:
+        require_sound(layout)
+        require_pod_tree(layout)
+        self._host = host
+        self._layout = layout
+        self._configured = configured
+        self._ledger = Ledger(layout.policy.kubepods)
+        self._enclosing = [each.unit for each in enclosing_slices(layout, Demand())]
+        self._epoch = -1
+        self.order = Order()
+        self._requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
+
+    async def close(self) -> None:
+        await self._requests.close()
+
+    async def ensure(self, pod: Pod, *, raise_only: bool) -> PodSlice:
+        async with self.order.for_pod(pod.uid):
+            pod_slice = await self._requests.submit(pod.uid, Request(pod, raise_only=raise_only))
+        assert pod_slice is not None
+        return pod_slice
+
+    async def remove(self, uid: str, *, stop: bool, grace_seconds: float) -> None:
+        async with self.order.for_pod(uid):
+            if stop:
+                # Outside any turn, so that other pods need not wait out the grace period.
+                await self._refuse_beside_kubelet()
+                units = await self._host.manager.units(self._ledger.units_for(uid))
+                for name in self._ledger.read(units.values()):
+                    await end_processes(self._host, name, grace_seconds)
+            await self._requests.submit(uid, Request(None, stop=stop))
+
+    async def list_pods(self) -> list[PodSlice]:
+        units = (unit for unit in (await self._list_all()).values() if unit.active)
+        return sorted(self._ledger.read(units).values(), key=lambda pod: pod.unit)
+
+    async def evacuate_orphans(self, given: PodList, grace_seconds: float, meanwhile: Meanwhile) -> set[str]:
+        """End the processes of the pods that are not in the list, all at once. Returns their UIDs."""
+
+        async def evacuate(pod: PodSlice) -> None:
+            async with self.order.lock(pod.uid):
+                if pod.uid not in meanwhile.uids:
+                    await end_processes(self._host, pod.unit, grace_seconds)
+
+        await self._refuse_beside_kubelet()
+        slices = self._ledger.read((await self._list_all()).values()).values()
+        orphans = _not_in(given, slices)
+        if meanwhile.listed:
+            orphans = _not_in(meanwhile.listed, orphans)
+        await for_each(orphans, evacuate, workers=len(orphans))
+        return {pod.uid for pod in orphans}
+
+    async def sync(
+        self,
+        writer: Writer,
+        given: PodList,
+        meanwhile: Meanwhile,
+        *,
+        prune: bool,
+        evacuated: Collection[str] = (),
+    ) -> Report:
+        """The caller holds the turn, and adds the writer's changes to the report."""
+        ledger = Ledger(self._ledger.kubepods) if writer.dry_run else self._ledger
+        units = await self._list_all()
+        if not writer.force and (prune or self._may_have_kubelet(units)):
+            await self._refuse_beside_kubelet()
+        self._relearn(ledger, units, forget_writes=self._is_stale())
+
+        overtaken = meanwhile.uids
+        if meanwhile.listed:
+            given, prune = meanwhile.listed, False
+        pods = [pod for pod in given.pods if pod.uid not in overtaken]
+        orphans = [pod for pod in _not_in(given, ledger.slices.values()) if pod.uid not in overtaken]
+        ledger.orphans = {unit for unit in ledger.orphans if ledger.slices[unit].uid in overtaken}
+        ledger.orphans.update(pod.unit for pod in orphans)
+        leaving = [pod for pod in orphans if prune or pod.uid in evacuated]
+
+        work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
+        await work.run(pods, leaving, stopping=evacuated)
+        findings = [*given.findings, *review_pods(self._layout, given.pods), *work.findings]
+        findings += (each for failure in work.failures.values() for each in failure.findings)
+        if prune and given.uncertain:
+            cause = f"nothing is pruned: the UID of {given.uncertain[0]} is in doubt, so it may be any pod"
+            fix = "correct its name, namespace and uid, and remove unknown keys from its metadata"
+            findings.append(warning("prune-skipped", cause, fix))
+        left = tuple(pod for pod in orphans if pod.unit in ledger.slices)
+        return Report(findings=tuple(dict.fromkeys(findings)), orphans=left)
+
+    async def _serve(self, requests: Mapping[str, Request]) -> dict[str, PodSlice | Exception | None]:
+        ledger = self._ledger
+        pods = [request.pod for request in requests.values() if request.pod]
+        async with self._host.turn.take():
+            theirs = [unit for uid in requests for unit in ledger.units_for(uid)]
+            units = await self._look_up(theirs)
+            found = (ledger.slices[unit] for unit in theirs if unit in ledger.slices)
+            leaving = [pod for pod in found if not requests[pod.uid].pod]
+            ledger.raising.difference_update(requests)
+            ledger.raising.update(uid for uid, request in requests.items() if request.raise_only)
+            with Writer(self._host, self._layout.capacity.hugepages) as writer:
+                work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
+                await work.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
+            ledger.raising.difference_update(work.failures)
+        for finding in dict.fromkeys(work.findings):
+            log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
+        made = {pod.uid: ledger.slices.get(ledger.unit_of(pod)) for pod in pods}
+        return {uid: work.failures.get(uid) or made.get(uid) for uid in requests}
+
+    async def _look_up(self, names: list[str]) -> dict[str, Unit]:
+        """These pods' units and those around them. Asked each time: a set would half revive a lost slice."""
+        units = await self._host.manager.units_matching([KUBELET, *self._enclosing, *names])
+        if self._may_have_kubelet(units):
+            await self._refuse_beside_kubelet()
+        # Stopping an enclosing slice stops the pods in it.
+        if self._is_stale() or not all(name in units and units[name].active for name in self._enclosing):
+            units = await self._list_all()
+            self._relearn(self._ledger, units, forget_writes=True)
+        self._ledger.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
+        return units
+
+    async def _list_all(self) -> dict[str, Unit]:
+        pods = f"{self._ledger.kubepods.stem}-*.slice"
+        return await self._host.manager.units_matching([pods, KUBELET, *self._enclosing])
+
+    def _relearn(self, ledger: Ledger, units: Mapping[str, Unit], *, forget_writes: bool) -> None:
+        if forget_writes:
+            ledger.written.clear()
+        ledger.learn(units, complete=True)
+        if ledger is self._ledger:
+            self._epoch = self._host.turn.epoch
+
+    def _is_stale(self) -> bool:
+        return self._epoch != self._host.turn.epoch
+
+    def _may_have_kubelet(self, units: Mapping[str, Unit]) -> bool:
+        """Whether it is worth a search of the processes, which is too slow for every call."""
+        return self._is_stale() or (KUBELET in units and units[KUBELET].active)
+
+    async def _refuse_beside_kubelet(self) -> None:
+        if pid := await self._host.kubelet_pid():
+            cause = (
+                f"a kubelet is running (pid {pid}); the pods' slices are its own, and it removes any others"
+            )
+            raise RefusedError(error("kubelet-owns", cause, "stop the kubelet"))
+
+
+def _not_in(given: PodList, slices: Iterable[PodSlice]) -> list[PodSlice]:
+    """The orphans. A pod whose manifest is bad may well be running, and must not be taken for gone."""
+    present = {pod.uid for pod in given.pods}.union(fault.subject for fault in errors_in(given.findings))
+    return [] if given.uncertain else [pod for pod in slices if pod.uid not in present]
+
+
+async def end_processes(host: Host, unit: str, grace_seconds: float) -> None:
+    """SIGTERM, then SIGKILL. It gives up on a process that outlasts both, and leaves the caller to find it.
+
+    Stopping the slice would not do: that waits 90 s for a container, and misses processes put there by hand.
+    """
+    manager, loop = host.manager, asyncio.get_running_loop()
+    for signal_number, patience in ((signal.SIGTERM, grace_seconds), (signal.SIGKILL, _KILL_SECONDS)):
+        if not await manager.processes(unit):
+            return
+        deadline = loop.time() + patience
+        with contextlib.suppress(ApplyError):  # the last process may have gone by itself
+            await manager.kill(unit, signal_number)
+        while loop.time() < deadline:
+            if not await manager.processes(unit):
+                return
+            await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,127 @@
+"""The order among calls about pods: of two that concern one pod, the later has the last word."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import attrs
+
+from kubeslice.config.manifests import PodList
+from kubeslice.errors import closed_error
+from kubeslice.tasks import end
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@attrs.define(eq=False)
+class Meanwhile:
+    """What later calls have finished while a list was waiting for its turn."""
+
+    ticket: int
+    uids: set[str] = attrs.field(factory=set)
+    """The pods that were ensured or removed."""
+    listed: PodList | None = None
+    """The last list that was synced."""
+
+
+class Order:
+    def __init__(self) -> None:
+        self._tickets = itertools.count()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._waiting: list[Meanwhile] = []
+
+    def lock(self, uid: str) -> asyncio.Lock:
+        return self._locks.setdefault(uid, asyncio.Lock())
+
+    @contextlib.asynccontextmanager
+    async def for_pod(self, uid: str) -> AsyncIterator[None]:
+        ticket = next(self._tickets)
+        try:
+            async with self.lock(uid):
+                yield
+        finally:
+            for meanwhile in self._before(ticket):
+                meanwhile.uids.add(uid)
+
+    @contextlib.asynccontextmanager
+    async def for_list(self, pods: PodList, *, dry_run: bool = False) -> AsyncIterator[Meanwhile]:
+        """It waits for earlier calls about single pods, and holds up no later ones."""
+        with self._listening(next(self._tickets)) as own:
+            for lock in list(self._locks.values()):
+                async with lock:
+                    pass
+            yield own
+            for meanwhile in [] if dry_run else self._before(own.ticket):
+                meanwhile.listed = own.listed or pods
+
+    def for_fetched_list(self) -> contextlib.AbstractContextManager[Meanwhile]:
+        """Every call that ends from now on counts as later: its caller may not have updated the source."""
+        return self._listening(-1)
+
+    @contextlib.contextmanager
+    def _listening(self, ticket: int) -> Iterator[Meanwhile]:
+        meanwhile = Meanwhile(ticket)
+        self._waiting.append(meanwhile)
+        try:
+            yield meanwhile
+        finally:
+            self._waiting.remove(meanwhile)
+
+    def _before(self, ticket: int) -> list[Meanwhile]:
+        return [each for each in self._waiting if each.ticket < ticket]
+
+
+class Batcher(Generic[T, R]):
+    """Requests that arrive while a batch is served form the next one. A key has one request at a time.
+
+    A batch runs in a task of its own, so a caller who is cancelled does not cut the others short.
+    """
+
+    def __init__(self, serve: Callable[[Mapping[str, T]], Awaitable[Mapping[str, R | Exception]]]) -> None:
+        self._serve = serve
+        self._waiting: dict[str, tuple[T, asyncio.Future[R]]] = {}
+        self._task: asyncio.Future[None] | None = None
+        self._closed = False
+
+    async def submit(self, key: str, request: T) -> R:
+        if self._closed:
+            raise closed_error()
+        answer: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._waiting[key] = request, answer
+        if not self._task or self._task.done():
+            self._task = asyncio.ensure_future(self._run())
+        return await answer
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._task:
+            await end(self._task)
+        for _, answer in self._waiting.values():
+            _settle(answer, closed_error())
+
+    async def _run(self) -> None:
+        while batch := {key: each for key, each in self._waiting.items() if not each[1].cancelled()}:
+            self._waiting = {}
+            results: Mapping[str, R | Exception] = {}
+            try:
+                results = await self._serve({key: request for key, (request, _) in batch.items()})
+            except Exception as failure:
+                results = dict.fromkeys(batch, failure)
+            finally:
+                for key, (_, answer) in batch.items():
+                    _settle(answer, results[key] if results else closed_error())
+
+
+def _settle(answer: asyncio.Future[R], result: R | Exception) -> None:
+    if answer.done():
+        return
+    if isinstance(result, Exception):
+        answer.set_exception(result)
+    else:
+        answer.set_result(result)

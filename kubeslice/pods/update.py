@@ -1,0 +1,159 @@
+"""One round of pod changes: the tiers make room, the pods change, the tiers follow."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from kubeslice.errors import ApplyError, KubesliceError, RefusedError
+from kubeslice.findings import Finding, error, errors_in, info
+from kubeslice.model.changes import Unit, is_adopted, limits_below_use
+from kubeslice.model.limits import LIMITS
+from kubeslice.model.pods import Pod, PodSlice, slice_of
+from kubeslice.model.quantity import show_bytes
+from kubeslice.model.slices import Demand, Layout, Slice
+from kubeslice.pods.cache import Ledger
+from kubeslice.slices.rollback import undo
+from kubeslice.slices.writer import Goal, Writer
+from kubeslice.tasks import for_each
+
+
+def enclosing_slices(layout: Layout, demand: Demand) -> list[Slice]:
+    """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
+    kubepods = layout.policy.kubepods
+    return [each for each in layout.node_slices(demand) if each.in_pod_tree or each.name.contains(kubepods)]
+
+
+class PodRound:
+    """`units` holds the enclosing slices, and every slice that these pods have."""
+
+    def __init__(
+        self, writer: Writer, layout: Layout, ledger: Ledger, units: Mapping[str, Unit], *, configured: bool
+    ) -> None:
+        self._configured = configured
+        self._unenforceable: dict[object, list[Finding]] = {}
+        self._writer = writer
+        self._layout = layout
+        self._ledger = ledger
+        self._units = dict(units)
+        self.failures: dict[str, KubesliceError] = {}
+        """By UID. Only what is wrong with the node as a whole is raised."""
+        self.findings: list[Finding] = []
+
+    async def run(
+        self, pods: Sequence[Pod], leaving: Sequence[PodSlice], *, stopping: Collection[str]
+    ) -> None:
+        """`stopping` has the UIDs of leaving pods whose processes the caller has ended."""
+        ledger = self._ledger
+        by_unit = {ledger.unit_of(pod): pod for pod in pods}
+        ledger.orphans.difference_update(by_unit)
+        stale = {
+            unit: pod
+            for unit, pod in by_unit.items()
+            if not ledger.is_current(self._units.get(unit), pod) and self._admit(pod)
+        }
+        await self._update_tiers(ledger.demand(stale), create=bool(stale))
+        await for_each(list(stale.items()), self._ensure)
+        await for_each(leaving, lambda pod: self._remove(pod, with_units=pod.uid in stopping))
+        demand = ledger.demand()
+        await self._update_tiers(demand, create=False)
+        if demand is None:
+            cause = "the tiers are left as they are, because the requests of some pod's slice are unknown"
+            self.findings.append(info("tiers-unknown", cause, "call sync_pods with every pod"))
+
+    def _admit(self, pod: Pod) -> bool:
+        if objections := list(self._objections(pod)):
+            self._fail(pod, RefusedError(*objections))
+        return not objections
+
+    def _objections(self, pod: Pod) -> Iterator[Finding]:
+        host = self._writer.host
+        for unit in self._ledger.units_for(pod.uid):
+            present = self._ledger.slices.get(unit)
+            if present and present.qos_class != pod.qos_class and self._units[unit].active:
+                cause = f"it is {present.qos_class}, and a resize cannot make it {pod.qos_class}"
+                yield error("qos-class-changed", cause, "keep its class, or remove the pod and make it anew")
+        # Pods with the same kinds of limit get the same answer.
+        kind = (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes))
+        if kind not in self._unenforceable:
+            self._unenforceable[kind] = host.unenforceable([self._layout.pod_slice(pod)])
+            self.findings += [each for each in self._unenforceable[kind] if each.severity != "error"]
+        yield from errors_in(self._unenforceable[kind])
+        sizes = self._layout.capacity.hugepages if "hugetlb" in host.cgroups.controllers else ()
+        for size, amount in pod.hugepages.items():
+            if amount and size not in sizes and host.is_system:
+                cause = f"it requests huge pages of {show_bytes(size)}, which this kernel cannot limit"
+                yield error("not-enforced", cause, "request a page size that the node has")
+
+    async def _ensure(self, entry: tuple[str, Pod]) -> None:
+        name, pod = entry
+        writer, ledger = self._writer, self._ledger
+        raise_only = pod.uid in ledger.raising
+        interim = ledger.at_its_largest(name, pod) if raise_only else pod
+        goal = Goal(self._layout.pod_slice(interim), raise_only=raise_only)
+        ledger.written.pop(name, None)
+        try:
+            step = await writer.prepare(goal, self._units.get(name) or Unit(name))
+            # Say so now if the second half of a resize would be refused, before any container is changed.
+            refusals = errors_in(step.findings)
+            if raise_only:
+                refusals += tuple(limits_below_use(goal.wanted.limits, step.observed).values())
+            if not refusals:
+                refusals = errors_in((await writer.reach(goal, step)).findings)
+            if refusals:
+                raise RefusedError(*refusals)
+        except (ApplyError, RefusedError) as failure:
+            aftermath = [] if writer.dry_run else await undo(writer, name, {})
+            self._fail(pod, type(failure)(*failure.findings, *aftermath))
+            return
+        ledger.slices[name] = slice_of(interim, name)
+        ledger.stopped.discard(name)
+        if not raise_only:
+            ledger.written[name] = pod, True
+
+    async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
+        try:
+            left = await self._writer.stop(self._units[pod.unit], with_units=with_units)
+        except ApplyError as failure:
+            self._fail(pod, failure)
+            return
+        if left:
+            self._fail(pod, RefusedError(left))
+        else:
+            self._ledger.forget(pod.unit)
+
+    async def _update_tiers(self, demand: Demand | None, *, create: bool) -> None:
+        """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
+        for wanted in enclosing_slices(self._layout, demand or Demand()):
+            unit = self._units.get(wanted.unit) or Unit(wanted.unit)
+            if (unit.active or create) and not self._ledger.is_current(unit, wanted):
+                await self._update_tier(wanted, unit, knows_demand=demand is not None)
+
+    async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_demand: bool) -> None:
+        writer = self._writer
+        keep = set() if self._configured else LIMITS.keys() - wanted.follows_pods
+        goal = Goal(wanted, keep if knows_demand or not unit.active else keep | wanted.follows_pods)
+        self._ledger.written.pop(unit.name, None)
+        try:
+            step = await writer.prepare(goal, unit)
+            if errors_in(step.findings) and not unit.active:
+                raise RefusedError(*step.findings)
+            step = await writer.reach(goal, step)
+        except (ApplyError, RefusedError) as failure:
+            if not unit.active:
+                raise
+            self.findings += failure.findings  # as in the kubelet, this does not hold the pods up
+            return
+        self.findings += step.findings
+        if not unit.active and not writer.dry_run:
+            self._units.update(await writer.host.manager.units([unit.name]))
+        if knows_demand and not step.findings:
+            self._ledger.written[unit.name] = wanted, not is_adopted(wanted, step.observed)
+
+    def _fail(self, pod: Pod | PodSlice, failure: KubesliceError) -> None:
+        who = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"
+        self.failures[pod.uid] = type(failure)(
+            *(
+                Finding(each.code, each.severity, f"{who}: {each.message}", each.fix, pod.uid)
+                for each in failure.findings
+            )
+        )

@@ -1,0 +1,1 @@
+"""Changing slices: compare, write, read back and roll back."""

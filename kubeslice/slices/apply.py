@@ -1,0 +1,153 @@
+"""`apply` for the node's own slices: everything but the pods."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+
+import attrs
+
+from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
+from kubeslice.findings import Finding, error, errors_in, info, warning
+from kubeslice.host.observe import processes_in
+from kubeslice.model.changes import Step, Unit, describe_role
+from kubeslice.model.limits import CPU_SHARE, LIMITS, cpu_share
+from kubeslice.model.names import OWNER_MARK, SliceName
+from kubeslice.model.pods import read_pod_slice
+from kubeslice.model.slices import Demand, Layout, Slice
+from kubeslice.slices.rollback import give_back, undo
+from kubeslice.slices.writer import Goal, Writer
+
+
+def goal_for(wanted: Slice, unit: Unit, *, configured: bool) -> Goal:
+    """The slice, less the limits that a caller without a pod list, or without a config, has no say in."""
+    if not configured:
+        return Goal(wanted, keep=LIMITS)
+    return Goal(wanted, keep=wanted.follows_pods if unit.active else ())
+
+
+async def provision(
+    writer: Writer,
+    slices: Sequence[Slice],
+    *,
+    configured: bool,
+    kubelet_pid: int | None,
+    keep_going: bool,
+) -> list[Finding]:
+    """Bring the slices to the plan. Without `keep_going`, all of them or none."""
+    host = writer.host
+    units = await host.manager.units_matching(["*.slice"])
+    units.update(await host.manager.units(each.unit for each in slices))
+    findings = [*host.unenforceable(slices), *writer.state.findings()]
+
+    async def prepare(wanted: Slice) -> tuple[Goal, Step] | None:
+        unit = units[wanted.unit]
+        goal = goal_for(wanted, unit, configured=configured)
+        try:
+            step = await writer.prepare(goal, unit)
+        except RefusedError as refusal:
+            findings.extend(refusal.findings)
+            return None
+        if kubelet_pid and wanted.in_pod_tree:
+            findings.extend(_left_to_kubelet(step, kubelet_pid))
+            return None
+        findings.extend(step.findings)
+        return goal, step
+
+    work = [each for each in await asyncio.gather(*map(prepare, slices)) if each]
+    if errors_in(findings) and not keep_going:
+        raise RefusedError(*findings)
+    findings += await _carry_out(writer, work, keep_going=keep_going)
+    if configured:
+        planned = {each.unit for each in slices}
+        findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
+    return findings
+
+
+async def provision_bare(writer: Writer, layout: Layout) -> list[Finding]:
+    """Make the slices and their controllers, with no limit: a faulty config is trusted no further."""
+    lowest = cpu_share(0, layout.version)  # a tier starts with this under any config
+    slices = [
+        attrs.evolve(each, limits=lowest if each.role == "tier" else {}, follows_pods=frozenset())
+        for each in layout.node_slices(Demand())
+    ]
+    kubelet_pid = await writer.host.kubelet_pid()
+    findings = await provision(writer, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True)
+    verb = "would be" if writer.dry_run else "are"
+    cause = f"the slices {verb} there in spite of this, so that a kubelet can start, but no limit is changed"
+    return [*findings, info("limits-skipped", cause)]
+
+
+async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:
+    records = dict(writer.state.earlier)
+    findings: list[Finding] = []
+
+    async def roll_back_all() -> list[Finding]:
+        units = [goal.wanted.unit for goal, _ in reversed(work)]
+        return [finding for unit in units for finding in await undo(writer, unit, records.get(unit, {}))]
+
+    for goal, step in work:
+        try:
+            outcome = await writer.reach(goal, step)
+            if errors_in(outcome.findings) and not keep_going:
+                raise ApplyError(*outcome.findings)
+            findings += outcome.findings
+        except DeadlineError as failure:
+            # Undoing would only wait on the same systemd.
+            touched = ", ".join(dict.fromkeys(change.unit for change in writer.changes))
+            cause = f"nothing was put back; changes were sent for {touched or 'no slice'}"
+            raise DeadlineError(*failure.findings, error("not-undone", cause, "apply again")) from failure
+        except KubesliceError as failure:
+            if not keep_going:
+                raise type(failure)(*failure.findings, *findings, *await roll_back_all()) from failure
+            findings += failure.findings
+        except Exception:
+            if not keep_going:
+                await roll_back_all()
+            raise
+    return findings
+
+
+def _left_to_kubelet(step: Step, pid: int) -> list[Finding]:
+    unit = step.observed.unit
+    differences = [change.transition() for change in step.changes if change.property in LIMITS]
+    differences += [finding.message for finding in errors_in(step.findings)]
+    if unit.active and not differences:
+        return []
+    how = f"differs from the plan ({'; '.join(differences)})" if unit.active else "is missing"
+    cause = f"{unit.name} {how}, and is left to the running kubelet (pid {pid})"
+    return [
+        warning("kubelet-owns", cause, "restart the kubelet with this config, or pass --force", unit.name)
+    ]
+
+
+async def _release_dropped(
+    writer: Writer, units: Mapping[str, Unit], planned: Collection[str], *, kubelet_runs: bool
+) -> list[Finding]:
+    """Lift kubeslice's limits from slices that the config no longer names."""
+    findings = []
+    ours = (name for name, unit in units.items() if unit.ours and unit.active and not read_pod_slice(name))
+    for name in sorted({*ours, *writer.state.earlier}.difference(planned), reverse=True):
+        if kubelet_runs and SliceName.of_unit(name).in_pod_tree:
+            continue
+        unit = units.get(name, Unit(name))
+        try:
+            findings += await (_lift(writer, unit) if unit.ours else give_back(writer, unit, may_stop=False))
+        except (ApplyError, RefusedError) as failure:
+            findings += failure.findings
+    return findings
+
+
+async def _lift(writer: Writer, unit: Unit) -> list[Finding]:
+    role = unit.description.removeprefix(OWNER_MARK).partition(" ")[0]
+    dropped = f"{unit.name} ({role}) is no longer in the config"
+    in_pod_tree = SliceName.of_unit(unit.name).in_pod_tree
+    if in_pod_tree and await processes_in(writer.host, unit.name):
+        cause = f"{dropped}, but keeps its limits, because pods still run in it"
+        return [warning("slice-dropped", cause, "drain the node, then apply again", unit.name)]
+    lifted = dict.fromkeys(LIMITS if in_pod_tree else unit.limits_claimed)
+    for name in CPU_SHARE.values() if role == "tier" else ():
+        del lifted[name]  # should the tree return, only a pod list could set it again
+    findings = await writer.restore(unit, {**lifted, "Description": describe_role(role)})
+    cause = f"{dropped}: it runs on, without kubeslice's limits"
+    return [*findings, info("slice-dropped", cause, subject=unit.name)]

@@ -1,0 +1,77 @@
+"""`remove`: undo what `apply` did, short of stopping anything that runs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+from kubeslice.errors import ApplyError, RefusedError
+from kubeslice.findings import Finding, error
+from kubeslice.model.changes import Unit
+from kubeslice.model.limits import LIMITS, show_value
+from kubeslice.model.names import SliceName
+from kubeslice.model.pods import read_pod_slice
+from kubeslice.model.policy import Policy
+from kubeslice.slices.rollback import give_back
+from kubeslice.slices.writer import Writer
+from kubeslice.tasks import for_each
+
+
+async def remove(writer: Writer, policy: Policy) -> list[Finding]:
+    """The slices are known by their Description and the state file, whatever config made them."""
+    host, state = writer.host, writer.state
+    units = await host.manager.units_matching(["*.slice"])
+    kubelet_pid = await host.kubelet_pid()
+    findings: list[Finding] = []
+
+    async def take_away(name: str) -> None:
+        unit = units.get(name, Unit(name))
+        try:
+            if kubelet_pid and SliceName.of_unit(name).in_pod_tree:
+                if not read_pod_slice(name):
+                    cause = f"{name} is left to the running kubelet (pid {kubelet_pid})"
+                    findings.append(error("kubelet-owns", cause, "stop the kubelet first", name))
+            elif name in state.earlier and not unit.ours:
+                findings.extend(await give_back(writer, unit, may_stop=True))
+            elif left := await writer.stop(unit):
+                findings.append(left)
+        except (ApplyError, RefusedError) as failure:
+            findings.extend(failure.findings)
+
+    names = {*state.earlier, *(name for name in units if _is_ours(name, units))}
+    deepest_first = sorted(names, key=lambda name: (-name.count("-"), name))
+    for _, level in itertools.groupby(deepest_first, key=lambda name: name.count("-")):
+        await for_each(list(level), take_away)
+    if state.damaged:
+        findings += await _unaccounted(writer, units, policy)
+        if not writer.dry_run:
+            state.damaged = False
+            state.save()
+    return findings
+
+
+def _is_ours(name: str, units: Mapping[str, Unit]) -> bool:
+    """Made by kubeslice, or a pod's slice in a tier that was."""
+    if units[name].ours:
+        return True
+    parent = units.get(SliceName.of_unit(name).parent.unit)
+    return bool(units[name].active and read_pod_slice(name) and parent and parent.ours)
+
+
+async def _unaccounted(writer: Writer, units: Mapping[str, Unit], policy: Policy) -> list[Finding]:
+    """Limits on slices that kubeslice may have adopted, of which the damaged state file no longer tells."""
+    findings = []
+    candidates = {"system.slice", policy.kubepods.unit, *(each.slice.unit for each in policy.reservations)}
+    for name in sorted(candidates.intersection(units)):
+        if units[name].ours:
+            continue
+        properties = await writer.host.manager.slice_properties(name)
+        limits = {key: value for key, value in properties.items() if key in LIMITS and value is not None}
+        if limits:
+            shown = ", ".join(f"{key} {show_value(key, value)}" for key, value in limits.items())
+            cause = f"{name} keeps {shown}: the state file was damaged, so the earlier values are unknown"
+            fix = f"systemctl set-property --runtime {name} " + " ".join(f"{key}=" for key in limits)
+            findings.append(
+                error("state-damaged", cause, fix.replace("CPUQuotaPerSecUSec", "CPUQuota"), name)
+            )
+    return findings

@@ -1,0 +1,67 @@
+"""Putting slices back as they were: after a failed step, when the config drops them, and for `remove`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from kubeslice.errors import ApplyError, KubesliceError
+from kubeslice.findings import Finding, error, info
+from kubeslice.kernel.unmanaged import HUGETLB_CONTROLLER, V1_DIRECTORIES
+from kubeslice.model.changes import Unit
+from kubeslice.model.limits import Value
+from kubeslice.model.report import ACTIVE_STATE, Change
+from kubeslice.slices.writer import Writer
+
+
+async def put_back(writer: Writer, unit: Unit, earlier: Mapping[str, Value]) -> list[Finding]:
+    """Give a slice its earlier values, and stop it if it was not running then. Returns the obstacles."""
+    started = ACTIVE_STATE in earlier
+    if started and unit.ours:
+        return [left] if (left := await writer.stop(unit)) else []
+    # Setting a property would bring a slice that is gone half back to life.
+    is_there = unit.active or await writer.host.manager.has_own_files(unit.name)
+    findings = await writer.restore(unit, earlier) if is_there else []
+    if started:
+        return [*findings, left] if (left := await writer.stop(unit)) else findings
+    for name in earlier:
+        if name in V1_DIRECTORIES or name.startswith("hugetlb."):
+            try:
+                writer.write(Change(unit.name, name, True if name in V1_DIRECTORIES else None, earlier[name]))
+            except ApplyError as failure:
+                findings += failure.findings
+    return findings
+
+
+async def give_back(writer: Writer, unit: Unit, *, may_stop: bool) -> list[Finding]:
+    """Return an adopted slice to its owner. That kubeslice started it stays on record until it is stopped."""
+    earlier = dict(writer.state.earlier[unit.name])
+    remaining = {ACTIVE_STATE: earlier.pop(ACTIVE_STATE)} if ACTIVE_STATE in earlier and not may_stop else {}
+    findings = await put_back(writer, unit, earlier)
+    if not findings and not writer.dry_run:
+        writer.state.put(unit.name, remaining)
+    return findings
+
+
+async def undo(writer: Writer, name: str, record: Mapping[str, Value]) -> list[Finding]:
+    """Take back this turn's changes to a unit, whose `record` in the state file was that before them."""
+    changes = writer.take_changes(name)
+    if not changes:
+        return []
+    earlier = {change.property: change.old for change in changes}
+    try:
+        obstacles = await put_back(writer, await writer.host.manager.unit(name), earlier)
+        if not obstacles:
+            writer.state.put(name, record)
+    except KubesliceError as failure:
+        obstacles = list(failure.findings)
+    writer.take_changes(name)
+    if obstacles:
+        writer.note(changes)
+        return [
+            error("not-undone", f"{name} was not put back: {each.message}", each.fix, name)
+            for each in obstacles
+        ]
+    what = "stopped again" if ACTIVE_STATE in earlier else f"put back ({', '.join(earlier)})"
+    # Switching the controller off could pull it from under someone who has begun to use it.
+    caveat = ", but the hugetlb controller stays on in its parent" if HUGETLB_CONTROLLER in earlier else ""
+    return [info("undone", f"{name} was {what}{caveat}", subject=name)]

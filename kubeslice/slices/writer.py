@@ -1,0 +1,252 @@
+"""Carries steps out and reads them back from the kernel. Every change passes through here."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from kubeslice.errors import ApplyError, UnitExistsError
+from kubeslice.findings import Finding, error, errors_in
+from kubeslice.host.host import Host
+from kubeslice.host.observe import listed, observe, processes_in, units_in
+from kubeslice.kernel import unmanaged
+from kubeslice.model.changes import Observed, Step, Unit, decide, is_adopted, step_to, without_lowering
+from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
+from kubeslice.model.names import SliceName
+from kubeslice.model.report import ACTIVE_STATE, Change
+from kubeslice.model.slices import Slice
+from kubeslice.slices.state_file import RECORDED, State
+
+log = logging.getLogger("kubeslice.changes")
+
+_RETRIES = 3
+_SETTLE_SECONDS = 0.05
+
+
+class Goal(NamedTuple):
+    wanted: Slice
+    keep: Collection[str] = ()
+    """Limits to leave as they are if the slice exists."""
+    raise_only: bool = False
+
+
+class Writer:
+    """For one turn. With `dry_run` it notes the same changes, and makes none."""
+
+    def __init__(
+        self, host: Host, page_sizes: Iterable[int] = (), *, force: bool = False, dry_run: bool = False
+    ):
+        self.host = host
+        self.force = force
+        self.dry_run = dry_run
+        self.state = State(host.state_dir)
+        self._page_sizes = sorted(page_sizes)
+        self._changes: dict[str, dict[str, Change]] = {}
+        self._stopped: set[str] = set()
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Log the turn's changes and send them to the journal, however it ends."""
+        if self.dry_run or not self._changes:
+            return
+        if log.isEnabledFor(logging.INFO):
+            for change in self.changes:
+                log.info("%s", change)
+        if self.host.is_system:
+            self.host.journal.record(self.changes)
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """Each property's first old value and last new one, including those of a step that then failed."""
+        return tuple(change for of_unit in self._changes.values() for change in of_unit.values())
+
+    async def prepare(self, goal: Goal, unit: Unit, *, exists: bool = False) -> Step:
+        wanted = goal.wanted
+        observed = await observe(self.host, unit, exists=exists, probably_new=wanted.role == "pod")
+        if goal.raise_only and observed.exists:
+            wanted = without_lowering(wanted, observed.properties)
+        earlier = self.state.earlier.get(unit.name, {})
+        return decide(
+            wanted, observed, self.host.abilities, earlier=earlier, keep=goal.keep, force=self.force
+        )
+
+    def pending(self, wanted: Slice) -> list[Change]:
+        """What has to be written to cgroupfs for this slice, beside what its step sends to systemd."""
+        return unmanaged.pending(self.host.cgroups, wanted, self._page_sizes)
+
+    async def reach(self, goal: Goal, step: Step) -> Step:
+        """Carry `step` out until the kernel agrees. Returns the step as it was in the end."""
+        wanted, manager = goal.wanted, self.host.manager
+        if self.dry_run:
+            self.note(step.changes + self.pending(wanted))
+            return step
+        attempt = 0
+        while True:
+            try:
+                await self._send(wanted, step)
+                self._write_cgroupfs(wanted, step.observed)
+                fault = await self._doubt_after_start(wanted, step) or self._read_back(
+                    wanted.name, step.target
+                )
+                if not fault:
+                    self._release(wanted, step)
+                    return step
+            except UnitExistsError as surprise:
+                fault = surprise.findings[0]
+            if attempt == _RETRIES:
+                raise ApplyError(fault)
+            await asyncio.sleep(_SETTLE_SECONDS * attempt)
+            attempt += 1
+            unit = await manager.unit(wanted.unit)
+            if not step.observed.exists and not unit.ours:
+                self._changes.pop(unit.name, None)  # someone else made it
+            step = await self.prepare(goal, unit, exists=True)
+
+    async def _doubt_after_start(self, wanted: Slice, step: Step) -> Finding | None:
+        """A slice with files of its own has to be looked at again once it has been started.
+
+        Its drop-ins win over the values that were just sent, and StopWhenUnneeded= stops it again. The
+        finding is raised only if every attempt finds the slice stopped.
+        """
+        observed = step.observed
+        if observed.unit.active or wanted.pod:
+            return None
+        if not observed.exists and not await self.host.manager.unit_property(wanted.unit, "DropInPaths"):
+            return None
+        cause = f"{wanted.unit} stops again each time that it is started"
+        fix = f"remove StopWhenUnneeded= or BindsTo= from the files that `systemctl cat {wanted.unit}` shows"
+        return error("slice-stops", cause, fix, wanted.unit)
+
+    async def restore(self, unit: Unit, values: Mapping[str, Value]) -> list[Finding]:
+        """Set a slice that exists to these values, leaving out and reporting any that would do harm."""
+        step = step_to(
+            values, await observe(self.host, unit, exists=True), self.host.abilities, force=self.force
+        )
+        self.note(step.changes)
+        if step.changes and not self.dry_run:
+            await self._update(unit.name, step.send)
+            if unit.active and (fault := self._read_back(SliceName.of_unit(unit.name), step.target)):
+                return [*step.findings, fault]
+        return step.findings
+
+    async def stop(self, unit: Unit, *, with_units: bool = False) -> Finding | None:
+        """Stop a slice unless something runs in it. Returns why it was left.
+
+        `with_units` is for a caller who has ended its processes: the units in it may then stop too.
+        """
+        inside = await processes_in(self.host, unit.name)
+        if not inside and not with_units:
+            inside = await units_in(self.host, unit.name, ignoring=self._stopped)
+        if inside:
+            cause = f"{unit.name} is left running, because it holds {listed(inside)}"
+            return error("slice-occupied", cause, "stop what runs there, then try again", unit.name)
+        if unit.active or unit.has_job:
+            if not self.dry_run:
+                await self.host.manager.stop(unit.name)
+            self.note([Change(unit.name, ACTIVE_STATE, "active", "inactive")])
+        self._stopped.add(unit.name)
+        if not self.dry_run:
+            try:
+                unmanaged.remove_leftovers(self.host.cgroups, SliceName.of_unit(unit.name))
+            except OSError as failure:
+                return _cgroupfs_fault(unit.name, "delete its directories", failure)
+        return None
+
+    def write(self, change: Change) -> None:
+        """Make a change to cgroupfs."""
+        try:
+            if not self.dry_run:
+                unmanaged.perform(self.host.cgroups, change)
+        except OSError as failure:
+            raise ApplyError(_cgroupfs_fault(change.unit, f"set its {change.property}", failure)) from failure
+        self.note([change])
+
+    def take_changes(self, unit: str) -> list[Change]:
+        """Remove a unit's changes from the account, in order to undo them."""
+        return list(self._changes.pop(unit, {}).values())
+
+    async def _send(self, wanted: Slice, step: Step) -> None:
+        manager, observed = self.host.manager, step.observed
+        self._remember(wanted, observed, step.changes)
+        # Noted first: a call that is cut short may still take effect.
+        self.note(step.changes)
+        if not observed.exists:
+            await manager.create(wanted.unit, step.send)
+            return
+        if step.send:
+            await self._update(wanted.unit, step.send)
+        if not observed.unit.active:
+            await manager.start(wanted.unit)
+
+    async def _update(self, unit: str, properties: Mapping[str, Value]) -> None:
+        # Once nothing asks for the cpu controller, systemd leaves its files alone, with the old share.
+        lifted = [name for name in CPU_SHARE.values() if properties.get(name, 0) is None]
+        if lifted:
+            await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
+        await self.host.manager.update(unit, properties)
+
+    def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
+        changes = self.pending(wanted)
+        if changes:
+            self._remember(wanted, observed, changes)
+            for change in changes:
+                self.write(change)
+            if unwritten := self.pending(wanted):
+                cause = f"the kernel did not take {unwritten[0]}"
+                raise ApplyError(error("not-in-force", cause, "see `dmesg`", wanted.unit))
+
+    def _read_back(self, name: SliceName, target: Mapping[str, Value]) -> Finding | None:
+        if not self.host.cgroups.controllers:
+            return None
+        kernel = self.host.cgroups.read_limits(name.path, target)
+        for limit in self.host.abilities.not_in_force(target, kernel):
+            found = (
+                show_value(limit, kernel[limit])
+                if limit in kernel
+                else f"no {LIMITS[limit].controller} files"
+            )
+            wanted = show_value(limit, target[limit])
+            cause = f"systemd took {limit} {wanted} for {name}, but the kernel has {found}"
+            return error(
+                "not-in-force", cause, f"see `journalctl -b _PID=1` and `systemctl cat {name}`", name.unit
+            )
+        return None
+
+    def _remember(self, wanted: Slice, observed: Observed, changes: list[Change]) -> None:
+        if not is_adopted(wanted, observed):
+            self.state.put(wanted.unit, {})
+            return
+        overwritten = {
+            # systemd's own value, since `old` is the kernel's where only the kernel had drifted.
+            change.property: observed.properties.get(change.property, change.old)
+            for change in changes
+            if change.property in RECORDED
+            and observed.properties.get(change.property, change.old) != change.new
+        }
+        self.state.put(wanted.unit, {**overwritten, **self.state.earlier.get(wanted.unit, {})})
+
+    def _release(self, wanted: Slice, step: Step) -> None:
+        """Forget the limits that are back at their earlier values: they are their owner's again."""
+        earlier = self.state.earlier.get(wanted.unit)
+        if earlier and not errors_in(step.findings):
+            lifted = {name for name, value in wanted.limits.items() if value is None and name in step.target}
+            self.state.put(
+                wanted.unit, {name: value for name, value in earlier.items() if name not in lifted}
+            )
+
+    def note(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            of_unit = self._changes.setdefault(change.unit, {})
+            first = of_unit.get(change.property)
+            of_unit[change.property] = change._replace(old=first.old) if first else change
+
+
+def _cgroupfs_fault(unit: str, what: str, failure: OSError) -> Finding:
+    cause = f"{unit}: cannot {what} in cgroupfs: {failure.strerror}"
+    return error(
+        "cgroupfs-refused", cause, "see that cgroupfs is writable, and what is inside the slice", unit
+    )

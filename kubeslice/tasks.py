@@ -1,0 +1,32 @@
+"""Two patterns: a bounded pool, and serving a burst of requests as one batch."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, workers: int = 32) -> None:
+    """Work on several items at once. The first exception ends all of the work before it is raised."""
+    remaining = iter(items)
+
+    async def worker() -> None:
+        for item in remaining:
+            await work(item)
+
+    pool = [asyncio.ensure_future(worker()) for _ in range(min(workers, len(items)))]
+    try:
+        await asyncio.gather(*pool)
+    except BaseException:
+        await end(*pool)
+        raise
+
+
+async def end(*tasks: asyncio.Future[None]) -> None:
+    """Cancel tasks, and wait until they are over."""
+    # Before Python 3.12, wait_for can swallow a cancellation.
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=0.1)

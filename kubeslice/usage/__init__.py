@@ -1,0 +1,1 @@
+"""Measuring what the node and its pods use."""

@@ -1,0 +1,170 @@
+"""A node's use and eviction signals, from cgroupfs. Only the pods' names come over the bus."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Optional
+
+from kubeslice.config.manifests import parse_pods
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.node_usage import NodeGauges
+from kubeslice.kernel.usage import children, count_processes, read_memory_limit, read_usage, read_working_set
+from kubeslice.model.daemon_cgroups import literal_path
+from kubeslice.model.names import KUBELET, RUNTIMES, SliceName
+from kubeslice.model.pods import QOS_CLASSES, read_pod_slice, tier_name
+from kubeslice.model.ranking import rank
+from kubeslice.model.slices import Layout
+from kubeslice.model.thresholds import ALLOCATABLE_MEMORY, MEMORY, PIDS
+from kubeslice.model.usage import PodUsage, Reading, Summary, Usage
+from kubeslice.usage.pod_names import PodNames
+
+if TYPE_CHECKING:
+    from kubeslice.systemd.manager import Manager
+
+_PODS_BETWEEN_PAUSES = 16
+_CAPACITIES_SECONDS = 5.0  # they change only by hotplug or sysctl
+
+Gauge = tuple[Optional[int], Optional[int]]
+"""A limit, and the use against it."""
+_UNREAD: Gauge = (None, None)
+Samples = dict[str, tuple[int, int]]
+"""By cgroup: when it was read, and its CPU time then, both in nanoseconds."""
+
+
+def eviction_order(manifests: Iterable[object], summary: Summary, signal: str | None = MEMORY) -> list[str]:
+    """The UIDs of these pods in the order in which the kubelet would evict them for `signal`.
+
+    Critical pods, finished ones and manifests that cannot be read are left out.
+    """
+    return [pod.uid for pod in rank(parse_pods(manifests).pods, summary.pods, signal)]
+
+
+class Meter:
+    def __init__(self, layout: Layout, machine: Machine, cgroups: Cgroups, manager: Manager | None) -> None:
+        policy = layout.policy
+        self.layout = layout
+        self.cgroups = cgroups
+        self.node = NodeGauges(machine)
+        self.names = PodNames(machine, manager)
+        has_tree = policy.settings.cgroups_per_qos
+        self.pods_path = policy.kubepods.path if has_tree else "/"
+        self._pod_parents = [tier_name(policy.kubepods, each) for each in QOS_CLASSES if has_tree]
+        counts_hugepages = policy.settings.feature_gates.get("HugepageAwareEviction", True)
+        self._hugepage_bytes = sum(layout.capacity.hugepages.values()) if counts_hugepages else 0
+        self._samples: Samples = {}
+        self._capacities: tuple[int | None, int | None] = (None, None)
+        self._capacities_expire = 0.0
+
+    async def summary(self) -> Summary:
+        paths = self.pod_paths()
+        pod_slices = await self.names.look_up(list(paths))
+        samples: Samples = {}
+        node = self._with_rate(self.node.usage(), samples)
+        read: dict[str, Usage] = {"/": node}
+
+        def existing(named: Iterable[tuple[str, str]]) -> Iterator[tuple[str, Usage]]:
+            for name, path in named:
+                if path not in read and self._exists(path):
+                    read[path] = self._with_rate(read_usage(self.cgroups, path), samples)
+                if path in read:
+                    yield name, read[path]
+
+        system_containers = dict(existing(self._system_containers()))
+        reserved = (each.slice for each in self.layout.policy.reservations)
+        slices = dict(existing((name.unit, name.path) for name in (*reserved, *self._pod_parents[1:])))
+        pods = {}
+        for count, pod in enumerate(pod_slices, 1):
+            usage = self._with_rate(read_usage(self.cgroups, paths[pod.unit]), samples)
+            # Read last, so that a pod which went meanwhile is left out rather than shown in part.
+            if (processes := count_processes(self.cgroups, usage.path)) is not None:
+                pods[pod.uid] = PodUsage(pod.uid, pod.namespace, pod.name, pod.qos_class, processes, usage)
+            if count % _PODS_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)
+        self._samples = samples
+        kubepods = system_containers.get("pods")
+        return Summary(
+            node_name=os.uname().nodename.lower(),
+            time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            node=node,
+            system_containers=system_containers,
+            slices=slices,
+            pods=pods,
+            signals=self._signals(
+                (node.memory_limit_bytes, node.working_set_bytes),
+                (kubepods.memory_limit_bytes, kubepods.working_set_bytes) if kubepods else _UNREAD,
+                (node.tasks_limit, node.tasks),
+            ),
+        )
+
+    def signals(self, wanted: Collection[str]) -> dict[str, Reading]:
+        """Those of `wanted` that can be read, from as few files as it takes: the watcher calls it often."""
+        if time.monotonic() >= self._capacities_expire:
+            self._capacities = self.node.capacities()
+            self._capacities_expire = time.monotonic() + _CAPACITIES_SECONDS
+        memory_total, most_tasks = self._capacities
+        node = pods = _UNREAD
+        if MEMORY in wanted or not self._pod_parents:
+            node = pods = memory_total, self.node.working_set()
+        if ALLOCATABLE_MEMORY in wanted and self._pod_parents:
+            pods = (
+                read_memory_limit(self.cgroups, self.pods_path),
+                read_working_set(self.cgroups, self.pods_path),
+            )
+        signals = self._signals(node, pods, (most_tasks, self.node.tasks()) if PIDS in wanted else _UNREAD)
+        return {name: reading for name, reading in signals.items() if name in wanted}
+
+    def pod_paths(self) -> dict[str, str]:
+        """The cgroup of each pod's slice, by unit."""
+        paths = {}
+        for parent in self._pod_parents:
+            path, prefix = parent.path, f"{parent.stem}-pod"
+            for unit in sorted(children(self.cgroups.directory("systemd", path))):
+                if unit in self.names.known or (unit.startswith(prefix) and read_pod_slice(unit)):
+                    paths[unit] = f"{path}/{unit}"
+        return paths
+
+    def _signals(self, node: Gauge, pods: Gauge, tasks: Gauge) -> dict[str, Reading]:
+        gauges = ((MEMORY, node, self._hugepage_bytes), (ALLOCATABLE_MEMORY, pods, 0), (PIDS, tasks, 0))
+        return {
+            signal: Reading(max(0, limit - set_aside - used), max(limit - set_aside, used))
+            for signal, (limit, used), set_aside in gauges
+            if limit is not None and used is not None
+        }
+
+    def _with_rate(self, usage: Usage, samples: Samples) -> Usage:
+        if usage.cpu_nanoseconds is None:
+            return usage
+        now, used = samples[usage.path] = time.monotonic_ns(), usage.cpu_nanoseconds
+        then, used_then = self._samples.get(usage.path, (now, used))
+        if now <= then or used < used_then:  # the count starts again when a slice is made anew
+            return usage
+        return usage._replace(cpu_nanocores=(used - used_then) * 10**9 // (now - then))
+
+    def _exists(self, path: str) -> bool:
+        return any(os.path.isdir(self.cgroups.directory(each, path)) for each in ("systemd", "memory"))
+
+    def _system_containers(self) -> Iterator[tuple[str, str]]:
+        settings = self.layout.policy.settings
+        services = {} if settings.kubelet_cgroups and settings.runtime_cgroups else dict(self._services("/"))
+        yield "pods", self.pods_path
+        for name, written, units in (
+            ("kubelet", settings.kubelet_cgroups, (KUBELET,)),
+            ("runtime", settings.runtime_cgroups, RUNTIMES),
+            ("misc", settings.system_cgroups, ()),
+        ):
+            if path := written or next((services[unit] for unit in units if unit in services), ""):
+                yield name, literal_path(path)
+
+    def _services(self, path: str) -> Iterator[tuple[str, str]]:
+        """Each running service and its cgroup, in whichever slice it has been put."""
+        passed_over = (self.layout.policy.kubepods, SliceName("user"), SliceName("machine"))
+        for name in children(self.cgroups.directory("systemd", path)):
+            child = f"{path.rstrip('/')}/{name}"
+            if name.endswith(".service"):
+                yield name, child
+            elif name.endswith(".slice") and SliceName.of_unit(name) not in passed_over:
+                yield from self._services(child)
