@@ -17,7 +17,7 @@ from unittest import mock
 
 import kubeslice
 from benchmarks.recorded import KUBEPODS, RecordedNode
-from kubeslice.model.pressure import LONGEST_WAIT_SECONDS
+from kubeslice.model.eviction import LONGEST_WAIT_SECONDS
 from kubeslice.sandbox import Sandbox
 
 MI = 2**20

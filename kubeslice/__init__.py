@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from kubeslice.checks.run import check
-    from kubeslice.config.loading import load_config
     from kubeslice.errors import (
         ApplyError,
         DeadlineError,
@@ -15,10 +14,10 @@ if TYPE_CHECKING:
         UnavailableError,
     )
     from kubeslice.findings import Finding
+    from kubeslice.inputs.node_config import NodeConfig, load_config
+    from kubeslice.model.eviction import PressureEvent
     from kubeslice.model.plan import Plan
     from kubeslice.model.pods import PodSlice
-    from kubeslice.model.policy import NodeConfig
-    from kubeslice.model.pressure import PressureEvent
     from kubeslice.model.report import Change, Report
     from kubeslice.model.usage import Summary
     from kubeslice.node import Node, apply_sync, connect
@@ -51,7 +50,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "config.loading": ["load_config"],
+    "inputs.node_config": ["NodeConfig", "load_config"],
     "errors": [
         "ApplyError",
         "DeadlineError",
@@ -63,8 +62,7 @@ _HOMES = {
     "findings": ["Finding"],
     "model.plan": ["Plan"],
     "model.pods": ["PodSlice"],
-    "model.policy": ["NodeConfig"],
-    "model.pressure": ["PressureEvent"],
+    "model.eviction": ["PressureEvent"],
     "model.report": ["Change", "Report"],
     "model.usage": ["Summary"],
     "checks.run": ["check"],

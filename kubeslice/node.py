@@ -10,17 +10,18 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from kubeslice.config.manifests import PodList, parse_pod, parse_pods
+from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in, warning
-from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS, Host, lay_out
+from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS, Host
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
+from kubeslice.manifests.lists import PodList, parse_pod, parse_pods
+from kubeslice.model.fit import require_sound, review
 from kubeslice.model.names import parse_pod_uid
-from kubeslice.model.plan import require_sound, review
 from kubeslice.model.pods import PodSlice
 from kubeslice.model.report import Report
-from kubeslice.model.settings import Settings
-from kubeslice.model.slices import Demand, Layout
+from kubeslice.model.tree import Demand, Layout
 from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodTree, require_consent
 from kubeslice.pods.ordering import Meanwhile
 from kubeslice.slices.apply import provision, provision_bare
@@ -30,7 +31,7 @@ from kubeslice.systemd.address import default_address
 from kubeslice.tasks import end
 
 if TYPE_CHECKING:
-    from kubeslice.model.pressure import PressureEvent
+    from kubeslice.model.eviction import PressureEvent
     from kubeslice.model.usage import Summary
     from kubeslice.usage.meter import Meter
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from kubeslice.config.manifests import parse_pods
-from kubeslice.host.host import lay_out
+from kubeslice.config.settings import Settings
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
+from kubeslice.manifests.lists import parse_pods
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.plan import Plan, make_plan
-from kubeslice.model.settings import Settings
 
 
 def plan(

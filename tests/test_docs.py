@@ -12,7 +12,7 @@ import pytest
 
 import kubeslice
 from kubeslice.cli import main
-from kubeslice.model.settings import SETTINGS
+from kubeslice.config.settings import SETTINGS
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]

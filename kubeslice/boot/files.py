@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple
 
 from kubeslice.boot import units
 from kubeslice.boot.units import Link
-from kubeslice.config.inputs import RECORDED_INPUT, Inputs
-from kubeslice.config.text import read_text
 from kubeslice.errors import ApplyError, InputError, KubesliceError, RefusedError, UnavailableError
 from kubeslice.findings import Finding, error, warning
+from kubeslice.formats.text import read_text
+from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
+from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 
 _MOST_LINKS = 40  # as in the kernel
@@ -89,7 +90,7 @@ class Installation:
 
     def left_alone(self) -> list[Finding]:
         """Files that have the name of one of kubeslice's, and are not."""
-        paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, units.DAEMONS)]
+        paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
         return [
             warning("foreign-file", f"{place} was not written by kubeslice, and stays", "delete it by hand")
             for place in (self.locate(path) for path in paths if path not in self.files)

@@ -12,17 +12,18 @@ import attrs
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.recording import on_node, readable_now, to_record
-from kubeslice.config.inputs import RECORDED_INPUT, Inputs
-from kubeslice.config.text import is_absent
+from kubeslice.config.validation import interpret
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, errors_in, warning
-from kubeslice.host.host import lay_out
+from kubeslice.formats.text import is_absent
+from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.daemon_cgroups import review_daemon_cgroups
+from kubeslice.model.daemons import DAEMONS, review_daemon_cgroups
+from kubeslice.model.fit import review
 from kubeslice.model.names import SliceName
-from kubeslice.model.plan import review
-from kubeslice.model.policy import Policy, interpret
+from kubeslice.model.parsed_settings import Policy
 
 # A preset needs some machine to size for. Nothing is held against it, or kept.
 _ANY_MACHINE = Capacity(cpu_millis=8000, memory_bytes=2**35, pids=2**22)
@@ -52,7 +53,7 @@ def install(
 ) -> Outcome:
     """With files, `typed` and the rest are the whole installation. Without, they add to the present one."""
     installed = Installation(root)
-    names = [*units.DAEMONS, *map(units.parse_service, services)]
+    names = [*DAEMONS, *map(units.parse_service, services)]
     if not typed.files:
         names, timer = [*names, *installed.services], timer or installed.has_timer
     record = to_record(typed, installed)

@@ -8,9 +8,9 @@ from pathlib import Path
 import attrs
 
 from kubeslice.boot.files import Installation
-from kubeslice.config.inputs import KUBEADM_EXTRA_ARGS, KUBEADM_FILES, OWN_CONFIG, RECORDED_INPUT, Inputs
-from kubeslice.config.text import STDIN, is_absent
 from kubeslice.findings import Finding, info, warning
+from kubeslice.formats.text import STDIN, is_absent
+from kubeslice.inputs.discovery import KUBEADM_EXTRA_ARGS, KUBEADM_FILES, OWN_CONFIG, RECORDED_INPUT, Inputs
 
 _MACHINES_OWN = (OWN_CONFIG, *KUBEADM_FILES, *KUBEADM_EXTRA_ARGS)
 

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
-from kubeslice.model.names import KUBELET, RUNTIMES, SliceName
+from kubeslice.model.names import SliceName
 
 UNIT_DIR = "/etc/systemd/system"
 BOOT_UNIT = "kubeslice.service"
 CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
 DROP_IN = "50-kubeslice.conf"
-DAEMONS = (*RUNTIMES, KUBELET)
 LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
     TIMER: f"{UNIT_DIR}/timers.target.wants/{TIMER}",

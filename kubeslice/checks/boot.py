@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 from kubeslice.boot import units
 from kubeslice.checks.context import Scene
-from kubeslice.config.inputs import RECORDED_INPUT, Inputs
-from kubeslice.config.text import is_absent
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.host.host import lay_out
-from kubeslice.model.slices import Demand
+from kubeslice.formats.text import is_absent
+from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
+from kubeslice.inputs.resolve import lay_out
+from kubeslice.model.daemons import DAEMONS
+from kubeslice.model.tree import Demand
 
 _UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
 
@@ -46,7 +47,7 @@ def _check_files(scene: Scene, install: str) -> Iterator[Finding]:
     if program and os.path.isabs(program) and is_absent(installed.locate(program)):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, units.BOOT_UNIT)
-    if bare := [name for name in units.DAEMONS if name not in installed.services]:
+    if bare := [name for name in DAEMONS if name not in installed.services]:
         cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which will start outside {home}"
         yield warning("boot-not-installed", cause, install)
     if stale := {name: named for name, named in installed.services.items() if named != home}:

@@ -9,13 +9,13 @@ from pathlib import Path
 import attrs
 
 from kubeslice.boot.files import Installation
-from kubeslice.boot.units import DAEMONS
 from kubeslice.checks.drop_ins import DropIns
+from kubeslice.config.settings import Settings
 from kubeslice.host.host import Host
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.names import KUBELET, SliceName
-from kubeslice.model.settings import Settings
-from kubeslice.model.slices import Layout
+from kubeslice.model.daemons import DAEMONS, KUBELET
+from kubeslice.model.names import SliceName
+from kubeslice.model.tree import Layout
 
 
 @attrs.frozen

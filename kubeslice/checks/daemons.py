@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from kubeslice.boot.units import DAEMONS, patterns_of
+from kubeslice.boot.units import patterns_of
 from kubeslice.checks.context import Scene
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.files import read
-from kubeslice.model.names import KUBELET
+from kubeslice.model.daemons import DAEMONS, KUBELET
 
 _ACCOUNTING = ("CPUAccounting", "MemoryAccounting")
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kubeslice.config.text import read_text
 from kubeslice.errors import InputError
+from kubeslice.formats.text import read_text
 from kubeslice.model.limits import LIMITS
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([KMGTPE]?)B?")

@@ -9,8 +9,8 @@ from kubeslice.findings import Finding, warning
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_oom_kills
 from kubeslice.model.limits import MEMORY_CAP, show_value
+from kubeslice.model.parsed_settings import Reservation
 from kubeslice.model.quantity import ceil_div
-from kubeslice.model.reservations import Reservation
 
 _NEAR_PERCENT = 90
 _MEBIBYTE = 2**20

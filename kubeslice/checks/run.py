@@ -13,15 +13,16 @@ from kubeslice.checks.daemons import check_daemons
 from kubeslice.checks.limits import check_danger
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_slices
-from kubeslice.config.inputs import Inputs
+from kubeslice.config.settings import Settings
 from kubeslice.errors import UnavailableError
 from kubeslice.findings import Finding, error, errors_in, info, warning
-from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS, Host, lay_out
+from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS, Host
+from kubeslice.inputs.discovery import Inputs
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.daemon_cgroups import review_daemon_cgroups
-from kubeslice.model.plan import review
-from kubeslice.model.settings import Settings
-from kubeslice.model.slices import Layout
+from kubeslice.model.daemons import review_daemon_cgroups
+from kubeslice.model.fit import review
+from kubeslice.model.tree import Layout
 from kubeslice.systemd.address import default_address
 
 _ORDER = ("error", "warning", "info")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubeslice.config.text import is_absent, read_text
+from kubeslice.formats.text import is_absent, read_text
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 

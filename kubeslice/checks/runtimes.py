@@ -11,7 +11,7 @@ from kubeslice.checks.context import Scene
 from kubeslice.checks.runtime_configs import CONTAINERD_CONFIG
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
-from kubeslice.model.names import RUNTIMES
+from kubeslice.model.daemons import RUNTIMES
 
 _CONTAINERD, _CRIO, _DOCKER = RUNTIMES
 _HARM = "its containers run outside their pods' slices"

@@ -9,10 +9,10 @@ from kubeslice.checks.context import Scene
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, Severity, error, errors_in, info, warning
 from kubeslice.kernel.cgroups import KUBELET_CONTROLLERS
-from kubeslice.model.changes import Step
+from kubeslice.model.diff import Step
 from kubeslice.model.limits import ACCOUNTING, LIMITS, Value, show_value
 from kubeslice.model.report import Change
-from kubeslice.model.slices import Demand, Slice
+from kubeslice.model.tree import Demand, Slice
 from kubeslice.slices.apply import goal_for
 from kubeslice.slices.writer import Writer
 

@@ -16,19 +16,20 @@ from kubeslice.cli.options import (
     target_options,
 )
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
-from kubeslice.cli.plan_text import plan_lines
+from kubeslice.cli.plan import plan_lines
 from kubeslice.cli.target import Target
-from kubeslice.config.inputs import Inputs
-from kubeslice.config.manifests import read_pods
+from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError
 from kubeslice.findings import errors_in, info, printable
-from kubeslice.host.host import lay_out
+from kubeslice.inputs.discovery import Inputs
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
+from kubeslice.manifests.lists import read_pods
+from kubeslice.model.fit import require_sound, review
 from kubeslice.model.limits import ACCOUNTING, show_value
-from kubeslice.model.plan import make_plan, require_sound, review
+from kubeslice.model.plan import make_plan
 from kubeslice.model.report import ACTIVE_STATE, Change, Report
-from kubeslice.model.settings import Settings
-from kubeslice.model.slices import Layout
+from kubeslice.model.tree import Layout
 from kubeslice.node import Node
 
 

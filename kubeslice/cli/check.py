@@ -13,8 +13,8 @@ from kubeslice.checks.run import examine
 from kubeslice.cli.options import input_options, output_option, read_inputs, target_options
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, severity_label
 from kubeslice.cli.target import Target, with_progress
-from kubeslice.config.inputs import Inputs
 from kubeslice.findings import Finding, errors_in
+from kubeslice.inputs.discovery import Inputs
 from kubeslice.kernel.machine import Machine
 
 

@@ -14,9 +14,9 @@ from kubeslice.boot.units import restart_command
 from kubeslice.cli.options import dry_run_option, input_options, output_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
 from kubeslice.cli.target import with_progress
-from kubeslice.config.inputs import Inputs
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, errors_in, printable
+from kubeslice.inputs.discovery import Inputs
 from kubeslice.systemd.address import default_address
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from kubeslice.cli.target import Target
-from kubeslice.config.inputs import Inputs
+from kubeslice.config.settings import SETTINGS, Setting, Settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS
+from kubeslice.inputs.discovery import Inputs
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.settings import SETTINGS, Setting, Settings
-from kubeslice.model.sizing import PRESETS
+from kubeslice.model.presets import PRESETS
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import click
 
 from kubeslice.cli.options import input_options, output_option, pods_option, read_inputs
-from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say, table
-from kubeslice.cli.plan_text import plan_lines
-from kubeslice.config.dropin import kubelet_dropin
-from kubeslice.config.explain import explain
-from kubeslice.config.inputs import Inputs
-from kubeslice.config.manifests import parse_pods, read_pods
-from kubeslice.findings import errors_in
-from kubeslice.host.host import lay_out
+from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say, table, tree
+from kubeslice.config.export import explain, kubelet_dropin
+from kubeslice.findings import errors_in, printable
+from kubeslice.inputs.discovery import Inputs
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
+from kubeslice.manifests.lists import parse_pods, read_pods
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
-from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.limits import CPU_SHARE, LIMITS, MEMORY_CAP, QUOTA, CgroupVersion, show_value
+from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
 from kubeslice.model.plan import Allocatable, Plan, make_plan
-from kubeslice.model.quantity import Quantity
+from kubeslice.model.quantity import Quantity, show_bytes, show_millis
+from kubeslice.model.tree import Layout, Slice, hard_eviction_memory
+
+# Every node has these beside the planned slices, and they compete for CPU at the default weight.
+_NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
 
 
 @click.command()
@@ -78,3 +83,63 @@ def _amounts(of: Capacity | Allocatable) -> dict[str, object]:
         f"{HUGEPAGES_PREFIX}{Quantity.of(size)}": amount for size, amount in of.hugepages.items() if amount
     }
     return {"cpu_millis": of.cpu_millis, "memory_bytes": of.memory_bytes, "pids": of.pids, "hugepages": pages}
+
+
+def plan_lines(plan: Plan, layout: Layout) -> list[str]:
+    return [*_budget(plan, layout), "", *_tree(plan)]
+
+
+def _budget(plan: Plan, layout: Layout) -> list[str]:
+    def row(title: str, cpu_millis: int, memory_bytes: int, pids: int) -> list[str]:
+        cells = ((cpu_millis, show_millis), (memory_bytes, show_bytes), (pids, str))
+        return [title, *(show(amount) if amount or title[0] != "-" else "" for amount, show in cells)]
+
+    capacity, allocatable = plan.capacity, plan.allocatable
+    rows = [
+        ["", "CPU", "Memory", "PIDs"],
+        row("  capacity", capacity.cpu_millis, capacity.memory_bytes, capacity.pids),
+    ]
+    for each in layout.policy.reservations:
+        amounts = each.amount("cpu").millis, each.amount("memory").value, each.amount("pid").value
+        rows.append(row(f"- {each.title}", *amounts))
+    rows.append(row("- hard eviction", 0, hard_eviction_memory(layout).value, 0))
+    rows.append(row("- huge pages", 0, sum(capacity.hugepages.values()), 0))
+    rows.append(row("= allocatable", allocatable.cpu_millis, allocatable.memory_bytes, allocatable.pids))
+    return table([each for each in rows if any(each[1:])])
+
+
+def _tree(plan: Plan) -> list[str]:
+    version = plan.cgroup_version
+    share = CPU_SHARE[version]
+    slices = {each.name: each for each in plan.slices}
+    names = [*slices, *(name for name in _NEIGHBOURS if name not in slices)]
+    weights = {
+        name: (slices[name].limits.get(share) if name in slices else None) or LIMITS[share].default or 0
+        for name in names
+        if name.parent == ROOT
+    }
+    columns = [QUOTA, MEMORY_CAP[version], "MemoryHigh", "MemoryMin", "MemoryLow", "TasksMax"]
+    rows: list[Sequence[str]] = [
+        [f"-.slice (cgroup v{version})", share, "Busy CPU", "CPUQuota", *columns[1:], ""],
+    ]
+    by_path = {name.path: name for name in names}
+    for path, branches in tree(by_path).items():
+        name = by_path[path]
+        wanted = slices.get(name) or Slice(name, "parent", {})
+        cells = [
+            show_value(key, value) if (value := wanted.limits.get(key)) else "" for key in (share, *columns)
+        ]
+        busy = f"{weights[name] / sum(weights.values()):.0%}" if name in weights else ""
+        note = _note(wanted) if name in slices else "not managed"
+        rows.append([branches + name.unit, cells[0], busy, *cells[1:], note])
+    lines = table(rows, left=(0, len(rows[0]) - 1))
+    return [
+        *lines,
+        f"Busy CPU: the share of each when all want more. An unset {share} is {LIMITS[share].default}.",
+    ]
+
+
+def _note(wanted: Slice) -> str:
+    if wanted.pod:
+        return printable(f"{wanted.pod.namespace}/{wanted.pod.name}")
+    return wanted.role if wanted.role.endswith("reserved") else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from kubeslice.findings import printable
-from kubeslice.model.slices import Layout
+from kubeslice.model.tree import Layout
 from kubeslice.model.usage import Summary
 from kubeslice.usage.status import Row, thresholds_of
 

@@ -10,17 +10,17 @@ import click
 
 from kubeslice.cli.options import capacity_option, output_option
 from kubeslice.cli.output import findings_json, print_json, print_lines, say, table
-from kubeslice.config.sources import API_VERSION, KIND
+from kubeslice.config.settings import API_VERSION, KIND, Settings
+from kubeslice.config.validation import interpret
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import error, warning
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.plan import allocatable, require_sound, review
-from kubeslice.model.policy import interpret
+from kubeslice.model.fit import require_sound, review
+from kubeslice.model.plan import allocatable
+from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import parse_amount, show_bytes, show_millis
-from kubeslice.model.settings import Settings
-from kubeslice.model.sizing import PRESETS
-from kubeslice.model.slices import Layout
+from kubeslice.model.tree import Layout
 
 _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU", "Allocatable memory"]
 

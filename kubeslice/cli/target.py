@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import click
 
-from kubeslice.model.settings import Settings
+from kubeslice.config.settings import Settings
 from kubeslice.node import Node, connect
 from kubeslice.systemd.address import default_address
 from kubeslice.tasks import end

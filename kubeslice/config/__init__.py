@@ -1,1 +1,1 @@
-"""Text to model: kubelet files, drop-ins, flags, wrappers and Pod manifests."""
+"""The kubelet's settings: read, merge, check and write them."""

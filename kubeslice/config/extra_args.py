@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from kubeslice.config.documents import Block, text_at
-from kubeslice.config.flags import BY_FLAG, K3S_FLAG, Flag, flag_name, parse_k3s_argument
-from kubeslice.config.keys import MOST_COMPARED
-from kubeslice.config.text import not_understood
-from kubeslice.config.values import shown
+from kubeslice.config.flags import K3S_FLAG, Flag, flag_name, parse_k3s_argument
+from kubeslice.config.settings import BY_FLAG
+from kubeslice.config.typos import MOST_COMPARED
 from kubeslice.findings import Finding, error, quoted, warning
-from kubeslice.model.scalars import closest
+from kubeslice.formats.text import not_understood
+from kubeslice.formats.yaml_json import Block, shown, text_at
+from kubeslice.model.syntax import closest
 
 ARGUMENT_KEYS = (K3S_FLAG, f"{K3S_FLAG}+", "kubeletExtraArgs")
 # The way down to them in kubeadm's own files and in Cluster API's.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubeslice.config.flags import BY_FLAG, DASHES, Flag, parse_arguments
-from kubeslice.config.text import not_understood
-from kubeslice.config.words import Word, split_statements, split_words
+from kubeslice.config.flags import DASHES, Flag, parse_arguments
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.findings import quoted
+from kubeslice.formats.shell_words import Word, split_statements, split_words
+from kubeslice.formats.text import not_understood
+from kubeslice.formats.unit_file import directives
 
 _FIRST_LINE = re.compile(
     r"""
@@ -113,7 +114,7 @@ def _read_script(text: str, file: str) -> tuple[Variables, list[Word]]:
 def _read_unit(text: str, file: str) -> tuple[Variables, list[Word]]:
     variables: Variables = {}
     command: list[Word] = []
-    for key, value, line in _directives(text):
+    for key, value, line in directives(text):
         if key == "ExecStart":
             command = split_words(value, file, line)
         elif key == "Environment":
@@ -130,15 +131,3 @@ def _read_unit(text: str, file: str) -> tuple[Variables, list[Word]]:
     if len(command) > 2 and command[1].text == "-c":
         command = split_words(command[2].text, file, command[2].line)
     return variables, command
-
-
-def _directives(text: str) -> Iterator[tuple[str, str, int]]:
-    """Each key of a unit, with its value and first line. A comment does not end a continued line."""
-    held: list[str] = []
-    for number, line in enumerate([*map(str.strip, text.split("\n")), ""], 1):
-        is_comment = line.startswith(("#", ";"))
-        held.append("" if is_comment else line.removesuffix("\\"))
-        if not (len(held) > 1 if is_comment else line.endswith("\\")):
-            key, _, value = "\n".join(held).partition("=")
-            yield key.strip(), value.replace("%%", "%"), number - len(held) + 1
-            held = []

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubeslice.config.text import not_understood
-from kubeslice.config.words import Word
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.findings import quoted
-from kubeslice.model.settings import SETTINGS
+from kubeslice.formats.shell_words import Word
+from kubeslice.formats.text import not_understood
 
-BY_FLAG = {setting.flag: setting for setting in SETTINGS if setting.flag}
 DASHES = "-\u2013\u2014"  # word processors and web pages turn two hyphens into a dash
 K3S_FLAG = "kubelet-arg"
 

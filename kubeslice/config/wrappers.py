@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from kubeslice.config.documents import Block, text_at
 from kubeslice.findings import quoted
+from kubeslice.formats.yaml_json import Block, text_at
 
 USE_RENDERED = (
     "give the kubelet's rendered file, which its --config flag names on the node "

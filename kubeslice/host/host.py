@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import attrs
 
-from kubeslice.errors import InputError, UnavailableError
-from kubeslice.findings import Finding, error, info, quoted
+from kubeslice.errors import UnavailableError
+from kubeslice.findings import Finding, error, info
 from kubeslice.host.write_lock import Turn
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.changes import MEMORY_NODES, Abilities
-from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, PERIOD, CgroupVersion
-from kubeslice.model.names import KUBELET
-from kubeslice.model.policy import interpret
-from kubeslice.model.settings import Settings
-from kubeslice.model.slices import Layout, Slice
+from kubeslice.model.daemons import KUBELET
+from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, MEMORY_NODES, PERIOD
+from kubeslice.model.observed import Abilities
+from kubeslice.model.tree import Slice
 from kubeslice.systemd.journal import Journal
 
 if TYPE_CHECKING:
@@ -137,18 +135,3 @@ def _runtime_dir(unit_path: list[str], *, is_system: bool) -> str:
         path.removesuffix("/systemd/transient") for path in unit_path if path.endswith("/systemd/transient")
     )
     return next(beside_units, "/run" if is_system else f"/run/user/{os.getuid()}")
-
-
-def lay_out(
-    config: Settings | None,
-    machine: Machine,
-    capacity: Mapping[str, object] | None,
-    version: CgroupVersion | None,
-) -> Layout:
-    if not isinstance(config, (Settings, type(None))):
-        cause = f"the config is {quoted(config)}, not a NodeConfig"
-        raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
-    if version not in (None, 1, 2):
-        raise InputError(error("bad-value", f"cgroup_version is {quoted(version)}", "pass 1 or 2"))
-    policy = interpret(config or Settings())
-    return Layout(policy, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size)

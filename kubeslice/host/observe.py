@@ -7,9 +7,9 @@ from collections.abc import Collection
 from kubeslice.errors import RefusedError
 from kubeslice.findings import error
 from kubeslice.host.host import Host
-from kubeslice.model.changes import Observed, Unit, Use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.names import SliceName
+from kubeslice.model.observed import Observed, Unit, Use
 
 _CURES = {"masked": "systemctl unmask {}", "stub": "systemctl daemon-reload"}
 

@@ -9,8 +9,8 @@ import attrs
 
 from kubeslice.kernel.files import read, read_number
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.changes import Use
 from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, CgroupVersion
+from kubeslice.model.observed import Use
 
 KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
 V1_UNLIMITED = 2**62  # v1 has no word for it, and shows a figure just under 2^63

@@ -14,7 +14,7 @@ from kubeslice.findings import error
 from kubeslice.kernel.files import read, read_number
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import CgroupVersion
-from kubeslice.model.scalars import parse_cpu_list
+from kubeslice.model.syntax import parse_cpu_list
 
 # k3s and MicroK8s run the kubelet inside a process of their own.
 _KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite")

@@ -9,7 +9,7 @@ import attrs
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, quoted
 from kubeslice.model.quantity import Quantity, parse_amount
-from kubeslice.model.scalars import parse_choice
+from kubeslice.model.syntax import parse_choice
 
 HUGEPAGES_PREFIX = "hugepages-"
 

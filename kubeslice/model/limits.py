@@ -17,6 +17,7 @@ Value = Union[int, bool, str, None]
 
 INFINITY = 2**64 - 1
 ACCOUNTING = ("CPUAccounting", "MemoryAccounting", "TasksAccounting")
+MEMORY_NODES = "AllowedMemoryNodes"
 QUOTA = "CPUQuotaPerSecUSec"
 PERIOD = "CPUQuotaPeriodUSec"
 DEFAULT_PERIOD_USEC = 100_000

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 import attrs
 
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 
+QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
+QOS_CLASSES: tuple[QosClass, ...] = ("Guaranteed", "Burstable", "BestEffort")
+
 # Leaves room for "-kubepods-besteffort-pod" and the longest UID within systemd's 255 bytes.
 MAX_NAME_LENGTH = 90
 MAX_UID_LENGTH = 128
-OWNER_MARK = "kubeslice v1 "
-"""A unit whose Description starts with this was made by kubeslice."""
 
 _STEM = re.compile(r"[A-Za-z0-9][\w:.\\]*(-[\w:.\\]+)*", re.ASCII)
 _UID = re.compile(rf"[A-Za-z0-9:.-]{{1,{MAX_UID_LENGTH}}}")
@@ -71,8 +73,6 @@ class SliceName:
 ROOT = SliceName("")
 SYSTEM_SLICE = SliceName("system")
 RUNTIME_SLICE = SliceName("podruntime")
-KUBELET = "kubelet.service"
-RUNTIMES = ("containerd.service", "crio.service", "docker.service")
 
 
 def parse_reserved_cgroup(text: str) -> SliceName:
@@ -114,3 +114,12 @@ def parse_pod_uid(text: str) -> str:
             f"use up to {MAX_UID_LENGTH} letters, digits and dashes",
         )
     return text
+
+
+def tier_name(kubepods: SliceName, qos_class: QosClass) -> SliceName:
+    """The slice that holds pods of this class: Guaranteed ones lie directly in kubepods."""
+    return kubepods if qos_class == "Guaranteed" else kubepods.child(qos_class.lower())
+
+
+def pod_slice_name(kubepods: SliceName, qos_class: QosClass, uid: str) -> SliceName:
+    return tier_name(kubepods, qos_class).child(f"pod{uid}")

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, errors_in, warning
+from kubeslice.findings import Finding
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.limits import CPU_SHARE, LIMITS, CgroupVersion
+from kubeslice.model.fit import require_pod_tree, require_sound, review_pods
+from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.pods import Pod
-from kubeslice.model.quantity import ZERO, Quantity, show_bytes, show_millis
-from kubeslice.model.scalars import show_cpu_list
-from kubeslice.model.slices import Demand, Layout, Slice
-from kubeslice.model.thresholds import MEMORY
-
-_CPU_FOR_DEFAULT_SHARE = {1: "1 CPU", 2: "2538m of CPU"}
+from kubeslice.model.tree import Demand, Layout, Slice, hard_eviction_memory
 
 
 @attrs.frozen(kw_only=True)
@@ -53,28 +48,6 @@ def make_plan(layout: Layout, pods: Sequence[Pod] = (), pod_findings: Iterable[F
     )
 
 
-def require_sound(layout: Layout) -> tuple[Finding, ...]:
-    """The warnings about this layout. Raises `InputError` with every fault if it has any."""
-    findings = review(layout)
-    if errors_in(findings):
-        raise InputError(*findings)
-    return findings
-
-
-def require_pod_tree(layout: Layout) -> None:
-    settings = layout.policy.settings
-    if not settings.cgroups_per_qos:
-        cause = f"{settings.provenance.place('cgroupsPerQOS')} is false, so pods have no slices"
-        raise InputError(error("no-pod-tree", cause, "set cgroupsPerQOS: true"))
-
-
-def hard_eviction_memory(layout: Layout) -> Quantity:
-    if layout.policy.settings.allocatable_ignore_eviction:
-        return ZERO
-    hard = (each for each in layout.policy.thresholds if each.signal == MEMORY and not each.grace_seconds)
-    return next((each.level.of(layout.capacity.memory_bytes) for each in hard), ZERO)
-
-
 def allocatable(layout: Layout) -> Allocatable:
     capacity, settings = layout.capacity, layout.policy.settings
     memory = layout.left_for_pods("memory") - hard_eviction_memory(layout)
@@ -88,104 +61,3 @@ def allocatable(layout: Layout) -> Allocatable:
         pods=pods,
         hugepages={size: amount for size, amount in capacity.hugepages.items() if amount},
     )
-
-
-def review(layout: Layout) -> tuple[Finding, ...]:
-    """Every fault and warning of the config, with those that depend on the machine."""
-    return (
-        *layout.policy.findings,
-        *_review_fit(layout),
-        *_review_reserved_cpus(layout),
-        *_review_numa_total(layout),
-        *_review_protection(layout),
-        *_review_weights(layout),
-    )
-
-
-def review_pods(layout: Layout, pods: Iterable[Pod]) -> Iterator[Finding]:
-    for pod in pods:
-        if pod.cpu_request_millis > layout.capacity.cpu_millis:
-            asked, has = show_millis(pod.cpu_request_millis), show_millis(layout.capacity.cpu_millis)
-            fix = f"if thousandths were meant, write {asked}m" if asked.isdigit() else "lower the request"
-            cause = f"pod {pod.namespace}/{pod.name} requests {asked} CPUs of a node that has {has}"
-            yield warning("amount-suspect", cause, fix, pod.uid)
-
-
-def _show(resource: str, amount: Quantity) -> str:
-    if resource == "cpu":
-        return show_millis(amount.millis)
-    return show_bytes(amount.value) if resource == "memory" else str(amount.value)
-
-
-def _review_fit(layout: Layout) -> Iterator[Finding]:
-    policy, place = layout.policy, layout.policy.settings.provenance.place
-    for resource in ("cpu", "memory", "pid"):
-        parts = {place(each.key, resource): each.amount(resource) for each in policy.reservations}
-        if resource == "memory":
-            parts[place("evictionHard", MEMORY)] = hard_eviction_memory(layout)
-        total, capacity = sum(parts.values(), ZERO), layout.capacity.amount(resource)
-        if total.nano * 10 <= capacity.nano * 9:
-            continue
-        listed = " + ".join(f"{where} {_show(resource, amount)}" for where, amount in parts.items() if amount)
-        has = f"the node's {resource} capacity of {_show(resource, capacity)}"
-        largest = max(parts.values())
-        fix = "reserve less"
-        if resource == "cpu" and largest > capacity and largest.millis % 1000 == 0:
-            fix = f"a bare number counts whole CPUs: write {largest.value}m"
-        # The kubelet does not hold PIDs against capacity.
-        if total > capacity and resource != "pid":
-            yield error("reservation-exceeds-capacity", f"{listed} is more than {has}", fix)
-        else:
-            yield warning("little-left", f"{listed} leaves pods under a tenth of {has}", fix)
-
-
-def _review_reserved_cpus(layout: Layout) -> Iterator[Finding]:
-    capacity = layout.capacity
-    # The count is capped because it may come from the command line.
-    online = capacity.online_cpus or frozenset(range(min(capacity.amount("cpu").value, 2**16)))
-    if absent := layout.policy.reserved_cpus - online:
-        place = layout.policy.settings.provenance.place("reservedSystemCPUs")
-        cause = f"{place}: CPU {show_cpu_list(absent)} is not online"
-        yield error("reserved-cpus-offline", cause, f"choose among {show_cpu_list(online)}")
-
-
-def _review_numa_total(layout: Layout) -> Iterator[Finding]:
-    policy = layout.policy
-    needed = policy.reserved("memory") + hard_eviction_memory(layout)
-    if policy.settings.memory_manager_policy == "Static" and policy.numa_reserved_memory != needed:
-        yield error(
-            "reserved-memory-mismatch",
-            f"{policy.settings.provenance.place('reservedMemory')}: it totals {policy.numa_reserved_memory}, "
-            f"but kube-reserved, system-reserved and the hard eviction threshold add up to {needed}",
-            f'set reservedMemory: [{{numaNode: 0, limits: {{memory: "{needed}"}}}}]',
-        )
-
-
-def _review_protection(layout: Layout) -> Iterator[Finding]:
-    policy = layout.policy
-    if policy.settings.protect and not layout.protects:
-        cause = "--protect has no effect: a memory floor needs cgroup v2, and this is v1"
-        yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
-    for each in policy.reservations:
-        if layout.protects and each.enforcement == "full":
-            yield warning(
-                "protect-overridden",
-                f"--protect leaves {each.slice} uncapped, but a kubelet that enforces {each.title} caps it",
-                f"enforce {each.title}-compressible instead, as `kubeslice plan --kubelet-config` prints",
-                each.slice.unit,
-            )
-
-
-def _review_weights(layout: Layout) -> Iterator[Finding]:
-    name = CPU_SHARE[layout.version]
-    default = LIMITS[name].default or 0
-    for each in layout.node_slices(Demand()):
-        share = each.limits.get(name)
-        if not each.in_pod_tree and share is not None and share < default:
-            yield warning(
-                "daemons-demoted",
-                f"enforcing {each.role} gives {each.unit} a {name} of {share}, below systemd's default of "
-                f"{default}: under contention its daemons get less CPU than if nothing were enforced",
-                f"reserve at least {_CPU_FOR_DEFAULT_SHARE[layout.version]}, or do not enforce {each.role}",
-                each.unit,
-            )

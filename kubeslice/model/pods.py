@@ -2,27 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from typing import Literal
-from urllib.parse import quote, unquote
 
 import attrs
 
-from kubeslice.model.names import OWNER_MARK, SliceName
-
-QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
-QOS_CLASSES: tuple[QosClass, ...] = ("Guaranteed", "Burstable", "BestEffort")
-
-_DESCRIPTION = re.compile(
-    OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})(?: .*)?"
-)
-_SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
-_TIERS: Mapping[str | None, QosClass] = {
-    None: "Guaranteed",
-    "burstable": "Burstable",
-    "besteffort": "BestEffort",
-}
+from kubeslice.model.names import QosClass, SliceName
 
 
 @attrs.frozen(kw_only=True)
@@ -69,15 +53,6 @@ class PodSlice:
         return SliceName.of_unit(self.unit).path
 
 
-def tier_name(kubepods: SliceName, qos_class: QosClass) -> SliceName:
-    """The slice that holds pods of this class: Guaranteed ones lie directly in kubepods."""
-    return kubepods if qos_class == "Guaranteed" else kubepods.child(qos_class.lower())
-
-
-def pod_slice_name(kubepods: SliceName, qos_class: QosClass, uid: str) -> SliceName:
-    return tier_name(kubepods, qos_class).child(f"pod{uid}")
-
-
 def slice_of(pod: Pod, unit: str) -> PodSlice:
     return PodSlice(
         uid=pod.uid,
@@ -88,40 +63,3 @@ def slice_of(pod: Pod, unit: str) -> PodSlice:
         cpu_request_millis=pod.cpu_request_millis,
         memory_request_bytes=pod.memory_request_bytes,
     )
-
-
-def describe(pod: Pod) -> str:
-    """The unit's Description, which is where a pod's name and requests are stored: weights lose them."""
-    return (
-        f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)} "
-        f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"
-    )
-
-
-def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
-    """The pod that a unit stands for, or None if it is not named like a pod's slice."""
-    named = _SLICE_STEM.fullmatch(unit.removesuffix(".slice"))
-    if not named or not unit.endswith(".slice"):
-        return None
-    uid, qos_class = named[3].replace("_", "-"), _TIERS[named[2]]
-    described = _DESCRIPTION.fullmatch(description)
-    if not described:
-        return PodSlice(uid=uid, qos_class=qos_class, unit=unit)
-    return PodSlice(
-        uid=uid,
-        qos_class=qos_class,
-        unit=unit,
-        namespace=_decode(described[1]),
-        name=_decode(described[2]),
-        cpu_request_millis=int(described[3]),
-        memory_request_bytes=int(described[4]),
-    )
-
-
-def _encode(text: str) -> str:
-    # systemd saves a Description in a unit file, where a line end, "\" or "%" would be syntax.
-    return quote(text, safe="", errors="surrogatepass").replace("%", "+")
-
-
-def _decode(text: str) -> str:
-    return unquote(text.replace("+", "%"))

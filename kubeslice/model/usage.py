@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from kubeslice.model.pods import QosClass
-from kubeslice.model.thresholds import MEMORY
+from kubeslice.model.names import QosClass
+from kubeslice.model.parsed_settings import MEMORY
 
 Psi = Mapping[str, Mapping[str, float]]
 """For `some` and `full`: `avg10`, `avg60` and `avg300` in percent, and `total` in microseconds."""

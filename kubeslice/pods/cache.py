@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from kubeslice.model.changes import Unit
-from kubeslice.model.names import SliceName
-from kubeslice.model.pods import QOS_CLASSES, Pod, PodSlice, read_pod_slice, tier_name
-from kubeslice.model.slices import Demand, Slice
+from kubeslice.model.descriptions import read_pod_slice
+from kubeslice.model.names import QOS_CLASSES, SliceName, tier_name
+from kubeslice.model.observed import Unit
+from kubeslice.model.pods import Pod, PodSlice
+from kubeslice.model.tree import Demand, Slice
 
 
 class Ledger:

@@ -9,16 +9,16 @@ import signal
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from kubeslice.config.manifests import PodList
 from kubeslice.errors import ApplyError, InputError, RefusedError
 from kubeslice.findings import error, errors_in, warning
 from kubeslice.host.host import Host
-from kubeslice.model.changes import Unit
-from kubeslice.model.names import KUBELET
-from kubeslice.model.plan import require_pod_tree, require_sound, review_pods
+from kubeslice.manifests.lists import PodList
+from kubeslice.model.daemons import KUBELET
+from kubeslice.model.fit import require_pod_tree, require_sound, review_pods
+from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.report import Report
-from kubeslice.model.slices import Demand, Layout
+from kubeslice.model.tree import Demand, Layout
 from kubeslice.pods.cache import Ledger
 from kubeslice.pods.ordering import Batcher, Meanwhile, Order
 from kubeslice.pods.update import PodRound, enclosing_slices

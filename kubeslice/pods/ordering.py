@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 
 import attrs
 
-from kubeslice.config.manifests import PodList
 from kubeslice.errors import closed_error
+from kubeslice.manifests.lists import PodList
 from kubeslice.tasks import end
 
 T = TypeVar("T")

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info
-from kubeslice.model.changes import Unit, is_adopted, limits_below_use
+from kubeslice.model.diff import is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
+from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice, slice_of
 from kubeslice.model.quantity import show_bytes
-from kubeslice.model.slices import Demand, Layout, Slice
+from kubeslice.model.tree import Demand, Layout, Slice
 from kubeslice.pods.cache import Ledger
 from kubeslice.slices.rollback import undo
 from kubeslice.slices.writer import Goal, Writer

@@ -10,11 +10,12 @@ import attrs
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.observe import processes_in
-from kubeslice.model.changes import Step, Unit, describe_role
+from kubeslice.model.descriptions import OWNER_MARK, describe_role, read_pod_slice
+from kubeslice.model.diff import Step
 from kubeslice.model.limits import CPU_SHARE, LIMITS, cpu_share
-from kubeslice.model.names import OWNER_MARK, SliceName
-from kubeslice.model.pods import read_pod_slice
-from kubeslice.model.slices import Demand, Layout, Slice
+from kubeslice.model.names import SliceName
+from kubeslice.model.observed import Unit
+from kubeslice.model.tree import Demand, Layout, Slice
 from kubeslice.slices.rollback import give_back, undo
 from kubeslice.slices.writer import Goal, Writer
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error
-from kubeslice.model.changes import Unit
+from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.limits import LIMITS, show_value
 from kubeslice.model.names import SliceName
-from kubeslice.model.pods import read_pod_slice
-from kubeslice.model.policy import Policy
+from kubeslice.model.observed import Unit
+from kubeslice.model.parsed_settings import Policy
 from kubeslice.slices.rollback import give_back
 from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from kubeslice.errors import ApplyError, KubesliceError
 from kubeslice.findings import Finding, error, info
-from kubeslice.kernel.unmanaged import HUGETLB_CONTROLLER, V1_DIRECTORIES
-from kubeslice.model.changes import Unit
+from kubeslice.kernel.direct_writes import HUGETLB_CONTROLLER, V1_DIRECTORIES
 from kubeslice.model.limits import Value
+from kubeslice.model.observed import Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.slices.writer import Writer
 

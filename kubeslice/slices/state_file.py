@@ -13,9 +13,8 @@ from pathlib import Path
 
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.kernel.unmanaged import V1_DIRECTORIES
-from kubeslice.model.changes import MEMORY_NODES
-from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, Value
+from kubeslice.kernel.direct_writes import V1_DIRECTORIES
+from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, MEMORY_NODES, Value
 from kubeslice.model.report import ACTIVE_STATE
 
 VERSION = 1

@@ -11,12 +11,13 @@ from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import Finding, error, errors_in
 from kubeslice.host.host import Host
 from kubeslice.host.observe import listed, observe, processes_in, units_in
-from kubeslice.kernel import unmanaged
-from kubeslice.model.changes import Observed, Step, Unit, decide, is_adopted, step_to, without_lowering
+from kubeslice.kernel import direct_writes
+from kubeslice.model.diff import Step, decide, is_adopted, step_to, without_lowering
 from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
+from kubeslice.model.observed import Observed, Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
-from kubeslice.model.slices import Slice
+from kubeslice.model.tree import Slice
 from kubeslice.slices.state_file import RECORDED, State
 
 log = logging.getLogger("kubeslice.changes")
@@ -76,7 +77,7 @@ class Writer:
 
     def pending(self, wanted: Slice) -> list[Change]:
         """What has to be written to cgroupfs for this slice, beside what its step sends to systemd."""
-        return unmanaged.pending(self.host.cgroups, wanted, self._page_sizes)
+        return direct_writes.pending(self.host.cgroups, wanted, self._page_sizes)
 
     async def reach(self, goal: Goal, step: Step) -> Step:
         """Carry `step` out until the kernel agrees. Returns the step as it was in the end."""
@@ -151,7 +152,7 @@ class Writer:
         self._stopped.add(unit.name)
         if not self.dry_run:
             try:
-                unmanaged.remove_leftovers(self.host.cgroups, SliceName.of_unit(unit.name))
+                direct_writes.remove_leftovers(self.host.cgroups, SliceName.of_unit(unit.name))
             except OSError as failure:
                 return _cgroupfs_fault(unit.name, "delete its directories", failure)
         return None
@@ -160,7 +161,7 @@ class Writer:
         """Make a change to cgroupfs."""
         try:
             if not self.dry_run:
-                unmanaged.perform(self.host.cgroups, change)
+                direct_writes.perform(self.host.cgroups, change)
         except OSError as failure:
             raise ApplyError(_cgroupfs_fault(change.unit, f"set its {change.property}", failure)) from failure
         self.note([change])

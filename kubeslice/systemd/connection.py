@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kubeslice.systemd.library import Message, MessageBus, release
+from kubeslice.systemd.dbus_library import Message, MessageBus, release
 
 SYSTEMD = "org.freedesktop.systemd1"
 MANAGER = f"{SYSTEMD}.Manager"

@@ -8,12 +8,12 @@ from typing import Any
 
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import error
-from kubeslice.model.changes import MEMORY_NODES, Unit
-from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, Value
-from kubeslice.model.scalars import numbers_in, parse_cpu_list, show_cpu_list
+from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, MEMORY_NODES, Value
+from kubeslice.model.observed import Unit
+from kubeslice.model.syntax import numbers_in, parse_cpu_list, show_cpu_list
 from kubeslice.systemd.bus import Bus, CallError
 from kubeslice.systemd.connection import MANAGER, MANAGER_PATH, SYSTEMD, Call
-from kubeslice.systemd.library import Variant
+from kubeslice.systemd.dbus_library import Variant
 
 _PROPERTIES = "org.freedesktop.DBus.Properties"
 _BIT_MASKS = (MEMORY_NODES, "AllowedCPUs")

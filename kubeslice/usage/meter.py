@@ -8,17 +8,17 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Optional
 
-from kubeslice.config.manifests import parse_pods
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.node_usage import NodeGauges
 from kubeslice.kernel.usage import children, count_processes, read_memory_limit, read_usage, read_working_set
-from kubeslice.model.daemon_cgroups import literal_path
-from kubeslice.model.names import KUBELET, RUNTIMES, SliceName
-from kubeslice.model.pods import QOS_CLASSES, read_pod_slice, tier_name
-from kubeslice.model.ranking import rank
-from kubeslice.model.slices import Layout
-from kubeslice.model.thresholds import ALLOCATABLE_MEMORY, MEMORY, PIDS
+from kubeslice.manifests.lists import parse_pods
+from kubeslice.model.daemons import KUBELET, RUNTIMES, literal_path
+from kubeslice.model.descriptions import read_pod_slice
+from kubeslice.model.eviction import rank
+from kubeslice.model.names import QOS_CLASSES, SliceName, tier_name
+from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS
+from kubeslice.model.tree import Layout
 from kubeslice.model.usage import PodUsage, Reading, Summary, Usage
 from kubeslice.usage.pod_names import PodNames
 

@@ -12,7 +12,8 @@ import attrs
 from kubeslice.errors import KubesliceError
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.usage import children
-from kubeslice.model.pods import PodSlice, read_pod_slice
+from kubeslice.model.descriptions import read_pod_slice
+from kubeslice.model.pods import PodSlice
 
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager

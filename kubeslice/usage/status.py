@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubeslice.model.plan import allocatable
 from kubeslice.model.pods import PodSlice
-from kubeslice.model.slices import Layout
+from kubeslice.model.tree import Layout
 from kubeslice.model.usage import PodUsage, Summary, Usage
 
 

@@ -8,10 +8,10 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 
-from kubeslice.kernel.notifier import Notifier
+from kubeslice.kernel.events import Notifier
 from kubeslice.kernel.usage import read_oom_kills
-from kubeslice.model.pods import read_pod_slice
-from kubeslice.model.pressure import SHORTEST_WAIT_SECONDS, Pressure, PressureEvent
+from kubeslice.model.descriptions import read_pod_slice
+from kubeslice.model.eviction import SHORTEST_WAIT_SECONDS, Pressure, PressureEvent
 from kubeslice.usage.meter import Meter
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kubeslice.config.inputs import Inputs
+from kubeslice.inputs.discovery import Inputs
 
 from ..helpers import cli, cli_json
 

@@ -7,7 +7,7 @@ import pytest
 
 from kubeslice.boot.install import install, uninstall
 from kubeslice.boot.reload import reload
-from kubeslice.config.inputs import Inputs
+from kubeslice.inputs.discovery import Inputs
 
 from ..helpers import CAPACITY_FLAG, cli, cli_json
 from .node import ENFORCED, follow

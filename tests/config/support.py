@@ -3,12 +3,12 @@ from __future__ import annotations
 from pathlib import Path
 from textwrap import dedent
 
-from kubeslice.config.inputs import Inputs
+from kubeslice.config.settings import Settings
+from kubeslice.config.validation import interpret
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding
+from kubeslice.inputs.discovery import Inputs
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.policy import interpret
-from kubeslice.model.settings import Settings
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CAPACITY = Capacity(cpu_millis=8000, memory_bytes=16 * 2**30, pids=100_000)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from kubeslice.config.inputs import OWN_CONFIG, RECORDED_INPUT, Inputs
+from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError
-from kubeslice.model.settings import Settings
+from kubeslice.inputs.discovery import OWN_CONFIG, RECORDED_INPUT, Inputs
 
 from .support import CAPACITY, write
 

@@ -7,9 +7,9 @@ from textwrap import dedent, indent
 import pytest
 import yaml
 
-from kubeslice.config import documents
-from kubeslice.config.loading import load_config
 from kubeslice.errors import InputError
+from kubeslice.formats import yaml_json
+from kubeslice.inputs.node_config import load_config
 
 from .support import HEADER, findings, read, write
 
@@ -96,7 +96,7 @@ def test_each_kind_gives_the_same_settings_however_it_is_saved(tmp_path, kind):
 
 
 def test_yaml_is_read_without_libyaml(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "_LOADER", yaml.SafeLoader)
+    monkeypatch.setattr(yaml_json, "_LOADER", yaml.SafeLoader)
     assert read(tmp_path, KINDS["anchors"]) == read(tmp_path, KINDS["JSON with tabs"])
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from kubeslice.config.documents import MAX_DEPTH
-from kubeslice.config.manifests import MAX_PODS, parse_pods, read_pods
-from kubeslice.config.text import MAX_CONFIG_BYTES
 from kubeslice.errors import InputError
+from kubeslice.formats.text import MAX_CONFIG_BYTES
+from kubeslice.formats.yaml_json import MAX_DEPTH
+from kubeslice.manifests.lists import MAX_PODS, parse_pods, read_pods
 
 from .support import findings, manifest, write
 

@@ -7,8 +7,8 @@ import attrs
 import pytest
 import yaml
 
-from kubeslice.config.manifests import parse_pod, parse_pods, read_pods
 from kubeslice.errors import InputError
+from kubeslice.manifests.lists import parse_pod, parse_pods, read_pods
 
 from .support import container, manifest, write
 

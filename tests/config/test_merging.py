@@ -2,8 +2,8 @@
 
 import pytest
 
-from kubeslice.config.explain import explain
-from kubeslice.model.settings import DEFAULT_EVICTION_HARD as DEFAULTS
+from kubeslice.config.export import explain
+from kubeslice.config.settings import DEFAULT_EVICTION_HARD as DEFAULTS
 
 from .support import HEADER, findings, read, write
 

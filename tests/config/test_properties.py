@@ -7,16 +7,17 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kubeslice.config.explain import explain
-from kubeslice.config.flags import BY_FLAG
-from kubeslice.config.inputs import Inputs
-from kubeslice.config.keys import OUR_KEYS
-from kubeslice.config.loading import load_config
-from kubeslice.config.manifests import parse_pod, parse_pods, read_pods
+from kubeslice.config.export import explain
+from kubeslice.config.settings import BY_FLAG, OUR_KEYS
 from kubeslice.errors import KubesliceError
-from kubeslice.model import names, scalars
+from kubeslice.inputs.discovery import Inputs
+from kubeslice.inputs.node_config import load_config
+from kubeslice.manifests.lists import parse_pod, parse_pods, read_pods
+from kubeslice.model import names, syntax
 from kubeslice.model.capacity import hugepage_size
-from kubeslice.model.pods import QOS_CLASSES, Pod, describe, pod_slice_name, read_pod_slice
+from kubeslice.model.descriptions import describe, read_pod_slice
+from kubeslice.model.names import QOS_CLASSES, pod_slice_name
+from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import Quantity, parse_amount
 
 from .support import container, manifest, write
@@ -84,8 +85,8 @@ def test_small_syntaxes_raise_only_our_errors(text):
         Quantity.parse,
         lambda text: parse_amount("memory", text),
         lambda text: hugepage_size(f"hugepages-{text}"),
-        scalars.parse_duration,
-        scalars.parse_cpu_list,
+        syntax.parse_duration,
+        syntax.parse_cpu_list,
         names.parse_cgroup_root,
         names.parse_reserved_cgroup,
         names.parse_pod_uid,
@@ -143,16 +144,16 @@ def test_a_quantity_reads_back_equal(count, unit):
 
 
 @seeded
-@given(st.frozensets(st.integers(0, 40) | st.just(scalars.MAX_CPU_NUMBER)))
+@given(st.frozensets(st.integers(0, 40) | st.just(syntax.MAX_CPU_NUMBER)))
 def test_a_cpu_list_reads_back_equal(cpus):
-    assert scalars.parse_cpu_list(scalars.show_cpu_list(cpus)) == cpus
+    assert syntax.parse_cpu_list(syntax.show_cpu_list(cpus)) == cpus
 
 
 @seeded
 @given(st.integers(0, 999), st.integers(0, 10**6))
 def test_a_duration_reads_back_equal(minutes, millis):
     text = f"{minutes}m{millis // 1000}.{millis % 1000:03}s"
-    assert scalars.parse_duration(text) == (minutes * 60_000 + millis) * 1000
+    assert syntax.parse_duration(text) == (minutes * 60_000 + millis) * 1000
 
 
 @seeded

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from kubeslice.cli.recommend import recommend
 from kubeslice.errors import InputError
-from kubeslice.model.sizing import PRESETS
+from kubeslice.model.presets import PRESETS
 
 from .support import findings, read
 

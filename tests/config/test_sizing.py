@@ -3,7 +3,7 @@
 import pytest
 
 from kubeslice.errors import InputError
-from kubeslice.model.sizing import PRESETS, Shape
+from kubeslice.model.presets import PRESETS, Shape
 
 from .support import read
 

@@ -5,8 +5,8 @@ import pytest
 from kubeslice import InputError
 from kubeslice.model.limits import cpu_quota_usec, cpu_shares, cpu_weight, in_force, quota_per_second
 from kubeslice.model.names import parse_cgroup_root, parse_reserved_cgroup
+from kubeslice.model.parsed_settings import Level
 from kubeslice.model.quantity import Quantity
-from kubeslice.model.thresholds import Level
 
 from ..helpers import GI
 

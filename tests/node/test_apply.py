@@ -5,7 +5,7 @@ import pytest
 
 import kubeslice
 from kubeslice import NodeConfig
-from kubeslice.systemd import library
+from kubeslice.systemd import dbus_library
 
 from ..helpers import GI, MI, apply, burstable, codes, enforced, is_running, planned, remove
 
@@ -14,7 +14,7 @@ TIERS = ["kubepods.slice", "kubepods-burstable.slice", "kubepods-besteffort.slic
 
 def test_the_expected_dbus_library_is_in_use():
     hidden = "without_dbus_fast" in os.environ.get("PYTHONPATH", "")
-    assert library.Message.__module__.partition(".")[0] == ("dbus_next" if hidden else "dbus_fast")
+    assert dbus_library.Message.__module__.partition(".")[0] == ("dbus_next" if hidden else "dbus_fast")
 
 
 def test_apply_makes_transient_slices_and_only_updates_system_slice(systemd):

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.recorded import RecordedNode
 from kubeslice import NodeConfig
-from kubeslice.host.host import lay_out
+from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.usage.meter import Meter

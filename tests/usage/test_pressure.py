@@ -3,9 +3,9 @@
 import pytest
 
 from kubeslice import NodeConfig
-from kubeslice.model.policy import interpret
-from kubeslice.model.pressure import LONGEST_WAIT_SECONDS, SHORTEST_WAIT_SECONDS, Pressure
-from kubeslice.model.thresholds import ALLOCATABLE_MEMORY, MEMORY, PIDS
+from kubeslice.config.validation import interpret
+from kubeslice.model.eviction import LONGEST_WAIT_SECONDS, SHORTEST_WAIT_SECONDS, Pressure
+from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS
 from kubeslice.model.usage import Reading
 
 from ..helpers import GI, MI

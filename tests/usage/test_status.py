@@ -8,7 +8,7 @@ import pytest
 
 import kubeslice
 from benchmarks.recorded import KUBEPODS
-from kubeslice.cli.status_text import _bar
+from kubeslice.cli.status import _bar
 from kubeslice.kernel.machine import Machine
 
 from ..helpers import GI, MI, burstable, cli, cli_json

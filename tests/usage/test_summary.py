@@ -8,7 +8,7 @@ import kubeslice
 from benchmarks.recorded import KUBEPODS, set_figures
 from kubeslice.errors import DeadlineError
 from kubeslice.kernel import usage
-from kubeslice.model.changes import Unit
+from kubeslice.model.observed import Unit
 
 from ..helpers import GI, MI, burstable
 

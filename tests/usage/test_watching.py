@@ -14,8 +14,8 @@ from ..helpers import GI, MI, eventually
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("kubeslice.model.pressure.LONGEST_WAIT_SECONDS", 0)
-    monkeypatch.setattr("kubeslice.model.pressure.EVICT_AGAIN_SECONDS", 3600)
+    monkeypatch.setattr("kubeslice.model.eviction.LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("kubeslice.model.eviction.EVICT_AGAIN_SECONDS", 3600)
 
 
 async def next_line(events):

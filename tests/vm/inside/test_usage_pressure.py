@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import kubeslice
-from kubeslice.kernel.notifier import Notifier
+from kubeslice.kernel.events import Notifier
 
 from ...helpers import burstable, eventually
 

@@ -1,0 +1,64 @@
+"""Gathers every fault in a set of settings, so that one message can name them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from kubeslice.config.settings import SETTINGS, Settings
+from kubeslice.config.value_types import SHAPES
+from kubeslice.errors import BadValueError
+from kubeslice.findings import Finding, error, quoted, warning
+from kubeslice.model.syntax import parse_choice
+
+T = TypeVar("T")
+
+
+class Review:
+    """`settings` have the right types throughout: one that had not is reported, and back at its default."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.findings: list[Finding] = list(settings.provenance.findings)
+        self.place = settings.provenance.place
+        defaults = {}
+        for setting in SETTINGS:
+            value = getattr(settings, setting.attribute)
+            fits, expected = SHAPES[setting.kind]
+            if value is not setting.default and not fits(value):
+                self.reject(
+                    "bad-value", setting.key, f"{quoted(value)} is the wrong type", f"give {expected}"
+                )
+                defaults[setting.attribute] = setting.default
+        self.settings = Settings(**{**attrs.asdict(settings, recurse=False), **defaults})
+
+    def reject(self, code: str, key: str, cause: str, fix: str, entry: str | None = None) -> None:
+        self.findings.append(error(code, f"{self.place(key, entry)}: {cause}", fix))
+
+    def warn(self, code: str, key: str, cause: str, fix: str, entry: str | None = None) -> None:
+        self.findings.append(warning(code, f"{self.place(key, entry)}: {cause}", fix))
+
+    def read(self, key: str, parse: Callable[..., T], *arguments: Any, entry: str | None = None) -> T | None:
+        """`parse(*arguments)`, or None once its fault is noted."""
+        try:
+            return parse(*arguments)
+        except BadValueError as fault:
+            self.findings.append(fault.at(self.place(key, entry)))
+            return None
+
+    def read_map(
+        self,
+        key: str,
+        texts: Mapping[str, object],
+        names: Collection[str],
+        parse: Callable[[str, str], T | None],
+    ) -> dict[str, T]:
+        """The entries of `texts` that have one of `names` and that `parse(name, text)` accepts."""
+        values = {}
+        for name, text in texts.items():
+            if self.read(key, parse_choice, name, names, entry=name):
+                value = self.read(key, parse, name, str(text), entry=name)
+                if value is not None:
+                    values[name] = value
+        return values

@@ -1,0 +1,133 @@
+"""Recognises a file by its content, and finds the kubelet's settings in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal, NamedTuple, cast
+
+from kubeslice.config.extra_args import ARGUMENT_KEYS, extra_args
+from kubeslice.config.flag_files import is_flag_file, parse_flag_file
+from kubeslice.config.flags import Flag
+from kubeslice.config.settings import API_VERSION, KIND, OUR_KEYS
+from kubeslice.config.typos import meant_key
+from kubeslice.config.wrappers import USE_RENDERED, describe_wrapper, has_expressions
+from kubeslice.findings import Finding, error, info, warning
+from kubeslice.formats.text import name_of, not_understood, past_limit, read_text
+from kubeslice.formats.yaml_json import Block, parse_documents, shown, text_at
+
+MAX_DOCUMENTS = 500
+
+# nodeadm and Talos have a `kubelet` key too, with the settings one level further down.
+_NESTING_KEYS = ("config", "flags", "extraConfig", "extraArgs")
+
+
+class Document(NamedTuple):
+    block: Block
+    file: str
+    dialect: Literal["kubelet", "fragment", "kops"]
+
+
+class Source:
+    """What one file contributes."""
+
+    def __init__(self, path: str, *, may_be_empty: bool = False) -> None:
+        self.file = name_of(path)
+        self.documents: list[Document] = []
+        self.flags: list[Flag] = []
+        self.findings: list[Finding] = []
+        self.defined_variables: frozenset[str] = frozenset()
+        self.wanted_variables: dict[str, str] = {}
+        text = read_text(path)
+        if is_flag_file(text):
+            self.flags, self.defined_variables, self.wanted_variables = parse_flag_file(text, self.file)
+        elif (values := parse_documents(text, self.file)) or not may_be_empty:
+            self._recognise(values)
+
+    def _recognise(self, values: list[Any]) -> None:
+        if not values:
+            raise not_understood(self.file, "it is empty", f"give a {KIND}, or leave the file out")
+        blocks = [item for value in values for item in _items(value) if isinstance(item, Block)]
+        if len(blocks) > MAX_DOCUMENTS:
+            raise past_limit(self.file, f"it holds more than {MAX_DOCUMENTS} documents")
+        blocks.sort(key=lambda block: block.get("kind") == "InstanceGroup")  # it overrides its Cluster
+        for document in (each for block in blocks for each in self._documents_in(block)):
+            self.documents.append(document)
+            # One document stands for a node, or else a kops Cluster and one of its InstanceGroups.
+            if len(self.documents) > 1 + all(each.dialect == "kops" for each in self.documents):
+                fix = "keep the one for this node, or give each as a file of its own"
+                raise not_understood(self.file, "it holds several kubelet configurations", fix)
+        flags = extra_args(blocks, self.file, self.findings)
+        if flags is None and not self.documents and not self.findings:
+            cause = f"this looks like {describe_wrapper(blocks)}, which kubeslice does not read"
+            raise not_understood(self.file, cause, USE_RENDERED)
+        self.flags = flags or []
+
+    def _documents_in(self, block: Block) -> Iterator[Document]:
+        kind, version = block.get("kind"), text_at(block, "apiVersion")
+        spec = block.get("spec", block)
+        if kind == KIND or (version.startswith("kubelet.config.") and kind != "CredentialProviderConfig"):
+            self.findings += _header_faults(block, self.file)
+            yield Document(block, self.file, "kubelet")
+        elif kind == "ConfigMap" and text_at(block.get("data"), "kubelet"):
+            yield from self._documents_in(self._embedded(block["data"]))
+        elif isinstance(block.get("kubeletconfig"), Block):
+            yield Document(block["kubeletconfig"], self.file, "fragment")
+        elif _is_kops(block):
+            self.findings += _kops_faults(spec, self.file)
+            yield Document(spec["kubelet"], self.file, "kops")
+        elif kind is None and not version and _has_settings(block):
+            yield Document(block, self.file, "fragment")
+
+    def _embedded(self, data: Block) -> Block:
+        # Blank lines in front make the lines of a `kubelet: |` block those of the file.
+        values = parse_documents("\n" * data.lines.get("kubelet", 0) + data["kubelet"], self.file)
+        if len(values) != 1 or text_at(values[0], "kind") != KIND:
+            raise not_understood(data.place(self.file, "kubelet"), f"it holds no {KIND}", USE_RENDERED)
+        return cast(Block, values[0])
+
+
+def _items(value: object) -> list[Any]:
+    items = value.get("items") if isinstance(value, Block) else None
+    return items if isinstance(items, list) else [value]
+
+
+def _has_settings(block: Block) -> bool:
+    if not block.keys().isdisjoint(ARGUMENT_KEYS):
+        return False
+    return not OUR_KEYS.isdisjoint(block) or any(map(meant_key, islice(block, 10)))
+
+
+def _is_kops(block: Block) -> bool:
+    spec = block.get("spec", block)
+    kubelet = spec.get("kubelet") if isinstance(spec, Block) else None
+    if not isinstance(kubelet, Block):
+        return False
+    if "apiVersion" in block or "kind" in block:
+        return text_at(block, "apiVersion").startswith("kops") or block.get("kind") == "InstanceGroup"
+    return (
+        kubelet.keys().isdisjoint(_NESTING_KEYS) and _has_settings(kubelet) and not has_expressions(kubelet)
+    )
+
+
+def _kops_faults(spec: Block, file: str) -> Iterator[Finding]:
+    if "masterKubelet" in spec:
+        cause = f"{spec.place(file, 'masterKubelet')}: masterKubelet is not read"
+        yield info("part-not-read", cause, f"on the control plane, {USE_RENDERED}")
+    if "kubelet" in spec.repeated:
+        yield error("key-repeated", f"{spec.place(file, 'kubelet')}: kubelet is repeated", "merge the two")
+    for key in sorted(OUR_KEYS.intersection(spec)):
+        cause = f"{spec.place(file, key)}: {key} is at the wrong indentation"
+        yield error("key-misplaced", cause, "indent it under kubelet")
+
+
+def _header_faults(block: Block, file: str) -> Iterator[Finding]:
+    for key, right in (("apiVersion", API_VERSION), ("kind", KIND)):
+        place = f"{block.place(file, key)}: {key}"
+        if block.get(key) != right:
+            written = shown(block[key]) if key in block else "missing"
+            cause = f"{place} is {written}, so the kubelet will refuse this file"
+            yield warning("kubelet-refuses", cause, f"write {key}: {right}")
+        if key in block.repeated:
+            fix = "remove it, or put a line of --- between two documents"
+            yield error("key-repeated", f"{place} is repeated", fix)

@@ -1,0 +1,224 @@
+"""Lays files, drop-ins and flags over each other, in the kubelet's order and by its rules."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kubeslice.config.file_kinds import Document, Source
+from kubeslice.config.flags import Flag
+from kubeslice.config.settings import (
+    API_VERSION,
+    BY_FLAG,
+    BY_KEY,
+    DEFAULT_EVICTION_HARD,
+    FLAG_ONLY,
+    KIND,
+    MERGE_DEFAULTS,
+    OUR_KEYS,
+    Kind,
+    Setting,
+    Settings,
+)
+from kubeslice.config.typos import buried_keys, stray_flags, stray_gates, stray_keys
+from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text, parse_value
+from kubeslice.errors import BadValueError
+from kubeslice.findings import Finding, error, info, quoted, warning
+from kubeslice.formats.text import files_below, not_understood
+from kubeslice.formats.yaml_json import Block, Number, shown
+from kubeslice.model.parsed_settings import Provenance
+
+_HARD = "evictionHard"
+# Packages ship these with only a comment. Any other file that is empty was probably cut short.
+_ENVIRONMENT_FILE = re.compile(r"\.env$|/(default|sysconfig)/kubelet$")
+# In a file, the kubelet cannot tell these from an absent key.
+_MEANS_DEFAULT = {"maxPods": (0,), "evictionPressureTransitionPeriod": ("0", "0s", "0m", "0m0s", "0h")}
+_NO_THRESHOLDS = info(
+    "no-eviction-defaults",
+    "without a config file the kubelet has no default thresholds, so no memory eviction threshold is set",
+    "give the config file too, or --eviction-hard",
+)
+
+
+def merge(
+    files: Sequence[str], config_dir: str | None, flags: Sequence[Flag], *, assume_config: bool = False
+) -> Settings:
+    """`assume_config` keeps the eviction defaults, which the kubelet has only when it loads a config file."""
+    sources = [
+        Source(path, may_be_empty=len(files) > 1 and bool(_ENVIRONMENT_FILE.search(path))) for path in files
+    ]
+    drop_ins = [_drop_in(path) for path in files_below(config_dir, ".conf")] if config_dir else []
+    documents = [document for source in sources for document in source.documents]
+    file_flags = [flag for source in sources for flag in source.flags]
+    merged = _Merged()
+    merged.findings += [finding for source in sources + drop_ins for finding in source.findings]
+    merged.findings += _unread(sources, [*file_flags, *flags], bool(documents), bool(config_dir))
+
+    if documents:
+        merged.load(documents[0])
+    elif assume_config or any(flag.name == "config" for flag in file_flags):
+        merged.values[_HARD] = dict(DEFAULT_EVICTION_HARD)
+    if config_dir and merged.values.get("enforceNodeAllocatable") == []:
+        merged.forget("enforceNodeAllocatable")  # the kubelet drops empty lists on its way to the drop-ins
+    for document in documents[1:] + [source.documents[0] for source in drop_ins]:
+        merged.patch(document)
+    merged.set_flags(file_flags)
+    merged.set_flags(list(flags))
+    if not documents and _HARD not in merged.values:
+        merged.findings.append(_NO_THRESHOLDS)
+    return merged.settings(tuple(source.file for source in sources + drop_ins))
+
+
+def _drop_in(path: str) -> Source:
+    source = Source(path)
+    if [document.dialect for document in source.documents] != ["kubelet"]:
+        fix = f"start it with apiVersion: {API_VERSION} and kind: {KIND}"
+        raise not_understood(path, "the kubelet refuses a drop-in that lacks apiVersion and kind", fix)
+    return source
+
+
+def _unread(sources: list[Source], flags: list[Flag], has_config: bool, has_dir: bool) -> Iterator[Finding]:
+    """Input that the kubelet would read, and that kubeslice was not given."""
+    # With no setting at all to go by, the result would be nothing but defaults.
+    report = warning if has_config or any(flag.name in BY_FLAG for flag in flags) else error
+    defined = {name for source in sources for name in source.defined_variables}
+    for source in sources:
+        for name, place in source.wanted_variables.items():
+            if name not in defined:
+                cause = f"{place}: the kubelet also takes flags from ${name}"
+                yield report("part-not-read", cause, "give the file that sets it with --config")
+    for flag in flags:
+        if (flag.name == "config" and not has_config) or (flag.name == "config-dir" and not has_dir):
+            cause = f"{flag.origin}: the kubelet also reads {quoted(flag.value)}"
+            yield report("part-not-read", cause, f"give that too, with --{flag.name}")
+
+
+class _Merged:
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.findings: list[Finding] = []
+        self._places: dict[str, dict[str, str]] = {}
+
+    def settings(self, files: tuple[str, ...]) -> Settings:
+        origins = {name: place for places in self._places.values() for name, place in places.items()}
+        gate_faults = stray_gates(self.values.get("featureGates", ()), Provenance(files, origins))
+        values = {BY_KEY[key].attribute: value for key, value in {_HARD: {}, **self.values}.items()}
+        return Settings(**values, provenance=Provenance(files, origins, (*self.findings, *gate_faults)))
+
+    def forget(self, key: str) -> None:
+        self.values.pop(key, None)
+        self._places.pop(key, None)
+
+    def load(self, document: Document) -> None:
+        """The main file, which alone brings the eviction defaults."""
+        self.patch(document, is_main=True)
+        block = document.block
+        wanted = block.get(MERGE_DEFAULTS)
+        place = f"{block.place(document.file, MERGE_DEFAULTS)}: {MERGE_DEFAULTS}"
+        if (wanted is not None and self._read("bool", wanted, place, document)) or _HARD not in self.values:
+            self.values[_HARD] = {**DEFAULT_EVICTION_HARD, **self.values.get(_HARD, {})}
+
+    def patch(self, document: Document, *, is_main: bool = False) -> None:
+        """A JSON merge patch: maps merge by key, anything else is replaced, and null deletes."""
+        block, file = document.block, document.file
+        self.findings += stray_keys(block, file)
+        for key in filter(BY_KEY.__contains__, block):
+            setting, written, origin = BY_KEY[key], block[key], block.place(file, key)
+            self._check_key(block, key, f"{origin}: {key}")
+            if key in FLAG_ONLY and document.dialect == "kubelet":
+                cause = f"{origin}: {key} is only a flag, so the kubelet ignores it here"
+                self.findings.append(warning("flag-only", cause, f"pass --{setting.flag}"))
+            elif written is None:
+                self.forget(key)
+            elif setting.kind in MAP_KINDS and isinstance(written, Block):
+                self._set(key, self.values.get(key, {}), origin)
+                self._patch_map(setting, written, document, is_main)
+            elif (value := self._read(setting.kind, written, f"{origin}: {key}", document)) is not None:
+                self.forget(key)
+                is_default = value == "" or value in _MEANS_DEFAULT.get(key, ())
+                self._set(key, setting.default if is_default else value, origin, with_entries=True)
+
+    def set_flags(self, flags: list[Flag]) -> None:
+        """One command line: a flag replaces what was there, and its repeats accumulate."""
+        self.findings += stray_flags(flags)
+        seen = {"featureGates"}  # the one flag that merges with the files
+        for flag in (flag for flag in flags if flag.name in BY_FLAG):
+            setting = BY_FLAG[flag.name]
+            try:
+                value = parse_text(setting.kind, flag.value)
+            except BadValueError as fault:
+                self.findings.append(fault.at(f"{flag.origin}: {setting.key}"))
+                continue
+            if setting.key not in seen:
+                self.forget(setting.key)
+                seen.add(setting.key)
+            earlier = self.values.get(setting.key)
+            self._set(setting.key, setting.default if value == "" else value, flag.origin, with_entries=True)
+            if isinstance(earlier, (dict, list)):
+                (earlier.update if isinstance(earlier, dict) else earlier.extend)(value)
+                self.values[setting.key] = earlier
+
+    def _set(self, key: str, value: Any, origin: str, *, with_entries: bool = False) -> None:
+        self.values[key] = value
+        places = self._places.setdefault(key, {})
+        places[key] = origin
+        if with_entries and isinstance(value, dict):
+            places.update((f"{key}.{name}", origin) for name in value)
+
+    def _patch_map(self, setting: Setting, block: Block, document: Document, is_main: bool) -> None:
+        entries, places = self.values[setting.key], self._places[setting.key]
+        for name, written in block.items():
+            entry, origin = f"{setting.key}.{name}", block.place(document.file, name)
+            place = f"{origin}: {entry}"
+            if name in OUR_KEYS:
+                continue
+            if written is not None or not is_main:
+                self._check_key(block, name, place)
+            if written is None and not is_main:
+                entries.pop(name, None)
+                places.pop(entry, None)
+                continue
+            if setting.kind == "gates":
+                value = self._read("bool", written, place, document)
+            elif written is None or type(written) is str:
+                value = written or ""  # the model has the better words for an empty or unfilled amount
+            elif isinstance(written, Number):
+                value = self._read("text", written, place, document)
+            else:
+                value = None
+                self.findings.append(
+                    error("bad-value", f"{place}: {shown(written)} is no amount", "give one")
+                )
+            if value is not None:
+                entries[name], places[entry] = value, origin
+        self.findings += buried_keys(block, setting.key, document.file)
+
+    def _check_key(self, block: Block, key: str, place: str) -> None:
+        if key in block.repeated:
+            cause = f"{place}: the key is repeated, and the kubelet reads only this last one"
+            self.findings.append(error("key-repeated", cause, "merge the two, or remove one"))
+        if key in block.blank:
+            cause = f"{place}: the value is empty, which unsets it"
+            self.findings.append(
+                warning("value-empty", cause, "give a value, or write null if that is meant")
+            )
+
+    def _read(self, kind: Kind, written: object, place: str, document: Document) -> Any:
+        try:
+            value = parse_value(kind, written)
+        except BadValueError as fault:
+            self.findings.append(fault.at(place))
+            return None
+        if document.dialect != "kops" and not has_kubelet_type(kind, written):
+            self.findings.append(_refused_type(kind, written, value, place))
+        return value
+
+
+def _refused_type(kind: Kind, written: object, value: object, place: str) -> Finding:
+    if kind == "text":
+        cause = f"{place}: {written} is an unquoted number, so the kubelet will refuse this file"
+        return warning("unquoted-number", cause, f'write it quoted: "{written}"')
+    cause = f"{place}: {shown(written)} has the wrong type, so the kubelet will refuse this file"
+    return warning("kubelet-refuses", cause, f"write {json.dumps(value)}")

@@ -1,0 +1,140 @@
+"""kube-reserved and system-reserved: how much, in which slice, and how far it is enforced."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import attrs
+
+from kubeslice.config.faults import Review
+from kubeslice.errors import BadValueError
+from kubeslice.findings import quoted
+from kubeslice.model.names import RUNTIME_SLICE, SYSTEM_SLICE, parse_reserved_cgroup
+from kubeslice.model.parsed_settings import RESOURCES, Reservation
+from kubeslice.model.quantity import Quantity, parse_amount
+from kubeslice.model.syntax import parse_choice, parse_cpu_list
+
+_ENFORCE = "enforceNodeAllocatable"
+_ENFORCEABLE = (
+    "pods",
+    "kube-reserved",
+    "system-reserved",
+    "kube-reserved-compressible",
+    "system-reserved-compressible",
+    "none",
+)
+
+
+def read_enforcement(review: Review) -> frozenset[str]:
+    words = review.settings.enforce_node_allocatable
+    enforced = frozenset(word for word in words if review.read(_ENFORCE, parse_choice, word, _ENFORCEABLE))
+
+    def reject(cause: str, fix: str) -> None:
+        review.reject("enforcement-invalid", _ENFORCE, cause, fix)
+
+    for word in sorted(enforced):
+        if words.count(word) > 1:
+            reject(f"{word} is listed twice", "list it once")
+        if f"{word}-compressible" in enforced:
+            reject(f"{word} and {word}-compressible exclude each other", "keep one of them")
+    if "none" in enforced and len(enforced) > 1:
+        reject("none cannot stand beside other values", "remove none, or the others")
+    if enforced - {"none"} and not review.settings.cgroups_per_qos:
+        reject("nothing can be enforced while cgroupsPerQOS is false", f"set {_ENFORCE}: [none]")
+    return enforced
+
+
+def read_reserved_cpus(review: Review) -> frozenset[int]:
+    settings, key = review.settings, "reservedSystemCPUs"
+    cpus = review.read(key, parse_cpu_list, settings.reserved_system_cpus) or frozenset()
+    if cpus and (settings.kube_reserved_cgroup or settings.system_reserved_cgroup):
+        review.reject(
+            "reserved-cpus-with-cgroups",
+            key,
+            f"the kubelet refuses {quoted(settings.reserved_system_cpus)} together with a reserved cgroup",
+            f"remove kubeReservedCgroup and systemReservedCgroup, or {key}",
+        )
+    return cpus
+
+
+def read_reservations(
+    review: Review, enforced: Collection[str], reserved_cpus: Collection[int]
+) -> tuple[Reservation, Reservation]:
+    settings = review.settings
+    kube = review.read_map("kubeReserved", settings.kube_reserved, RESOURCES, parse_amount)
+    system = review.read_map("systemReserved", settings.system_reserved, RESOURCES, parse_amount)
+    if reserved_cpus:
+        kube.pop("cpu", None)
+        system["cpu"] = Quantity.of(len(reserved_cpus))
+    pair = (
+        Reservation("kube", kube, settings.kube_reserved_cgroup, RUNTIME_SLICE, "none"),
+        Reservation("system", system, settings.system_reserved_cgroup, SYSTEM_SLICE, "none"),
+    )
+    first, second = (_placed(review, _enforced(review, reservation, enforced)) for reservation in pair)
+    _review_nesting(review, first, second)
+    return first, second
+
+
+def _enforced(review: Review, reservation: Reservation, enforced: Collection[str]) -> Reservation:
+    key, title = reservation.key, reservation.title
+    if 0 < reservation.amount("memory").value < 2**20:
+        size = reservation.amount("memory").value
+        review.warn("amount-suspect", key, f"{size} is a number of bytes", f"write {size}Mi", "memory")
+    if title not in enforced and f"{title}-compressible" not in enforced:
+        return reservation
+    if not reservation.cgroup:
+        fix = f"set {key}Cgroup: {reservation.slice.path}"
+        review.reject(
+            "reserved-cgroup-unnamed", _ENFORCE, f"{title} is enforced, but {key}Cgroup is not set", fix
+        )
+    if not getattr(review.settings, f"{reservation.kind}_reserved"):
+        fix = f'set {key}: {{cpu: "200m", memory: "512Mi"}}'
+        review.reject("enforcement-invalid", _ENFORCE, f"{title} is enforced, but {key} is empty", fix)
+    return attrs.evolve(reservation, enforcement="full" if title in enforced else "compressible")
+
+
+def _placed(review: Review, reservation: Reservation) -> Reservation:
+    """The reservation in the slice that its cgroup names, or in the default one if that name is of no use."""
+    text, key = reservation.cgroup, f"{reservation.key}Cgroup"
+    if not text:
+        return reservation
+    # The kubelet never looks at a name that it does not enforce.
+    report = review.warn if reservation.enforcement == "none" else review.reject
+    use_default = f"set {key}: {reservation.slice.path}"
+    try:
+        name = parse_reserved_cgroup(text)
+    except BadValueError as fault:
+        report("bad-value", key, fault.findings[0].message, use_default)
+        return reservation
+    if name.stem.endswith(".slice"):
+        report("doubled-suffix", key, f"{quoted(text)} ends in .slice twice", f"set {key}: /{name.stem}")
+        return reservation
+    if name.stem.endswith((".service", ".scope")):
+        cause = f"{quoted(text)} is not a slice: under the systemd driver the kubelet looks for {name.path}"
+        report("service-as-cgroup", key, cause, use_default)
+        return reservation
+    if "/" + text.strip("/").removesuffix(".slice") + ".slice" != name.path:
+        code, why = (
+            ("dash-nests", "a dash nests") if "-" in name.stem else ("parents-dropped", "only its end counts")
+        )
+        review.warn(code, key, f"{quoted(text)} means {name.path}, because {why}", f"set {key}: {name.path}")
+    return attrs.evolve(reservation, slice=name)
+
+
+def _review_nesting(review: Review, first: Reservation, second: Reservation) -> None:
+    for outer, inner in ((second, first), (first, second)):
+        same = outer.slice == inner.slice
+        written_inside = inner.cgroup.startswith(f"{outer.slice.path}/") and inner.enforcement != "none"
+        if not (outer.slice.contains(inner.slice) or written_inside):
+            continue
+        limits = ", ".join(
+            f"{name} {outer.amounts[name]}" for name in ("memory", "cpu") if name in outer.amounts
+        )
+        harmless = outer.enforcement == "none" or (same and not inner.cgroup)
+        (review.warn if harmless else review.reject)(
+            "reserved-nested",
+            f"{inner.key}Cgroup",
+            f"{quoted(inner.cgroup or inner.slice.path)} lies within {outer.slice.path}, "
+            f"so the outer {outer.title} limit ({limits or 'none yet'}) also caps the inner reservation",
+            f"set kubeReservedCgroup: {RUNTIME_SLICE.path} and systemReservedCgroup: {SYSTEM_SLICE.path}",
+        )

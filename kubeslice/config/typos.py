@@ -1,0 +1,90 @@
+"""Tells a slip in a key or flag from one of the many kubelet settings that do not concern kubeslice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from kubeslice.config.flags import Flag
+from kubeslice.config.settings import BY_FLAG, BY_KEY, OUR_KEYS
+from kubeslice.findings import Finding, error, quoted
+from kubeslice.formats.yaml_json import Block
+from kubeslice.model.parsed_settings import RESOURCES, SIGNALS, Provenance
+from kubeslice.model.syntax import closest
+
+# Comparing spellings is slow, and the kubelet has far fewer settings than this.
+MOST_COMPARED = 500
+_LIKENESS = 0.84
+# Real settings that are spelt much like one of ours.
+_LOOKALIKE_KEYS = frozenset({"cpuManagerPolicyOptions", "topologyManagerPolicy", "evictionMaxPodGracePeriod"})
+_LOOKALIKE_FLAGS = frozenset(
+    {"cpu-manager-policy-options", "topology-manager-policy", "eviction-max-pod-grace-period"}
+)
+_GATES = ("MemoryQoS", "QOSReserved")
+_PARENTS = {
+    **dict.fromkeys(RESOURCES, "kubeReserved or systemReserved"),
+    **dict.fromkeys(SIGNALS, "evictionHard or evictionSoft"),
+    **dict.fromkeys(_GATES, "featureGates"),
+}
+
+
+def meant_key(key: str) -> str | None:
+    """The key of ours that `key` is, or is a slip for."""
+    if key in OUR_KEYS or key in _LOOKALIKE_KEYS:
+        return key if key in OUR_KEYS else None
+    if key.lstrip("-") in BY_FLAG:
+        return BY_FLAG[key.lstrip("-")].key
+    return closest(key.replace("_", "").replace("-", ""), OUR_KEYS, _LIKENESS)
+
+
+def stray_keys(block: Block, file: str) -> Iterator[Finding]:
+    """Keys that were meant for kubeslice's settings, and that the kubelet would pass over."""
+    for key in islice((key for key in block if key not in OUR_KEYS), MOST_COMPARED):
+        place = block.place(file, key)
+        if key in _PARENTS:
+            cause = f"{place}: {key} is at the wrong indentation, where the kubelet ignores it"
+            yield error("key-misplaced", cause, f"indent it under {_PARENTS[key]}")
+        elif meant := meant_key(key):
+            slip = "has the wrong case" if key.lower() == meant.lower() else "is not a setting"
+            cause = f"{place}: {quoted(key)} {slip}, so the kubelet ignores it"
+            yield error("key-misspelt", cause, f"write {meant}")
+        else:
+            yield from buried_keys(block[key], key, file)
+
+
+def buried_keys(value: object, parent: str, file: str) -> Iterator[Finding]:
+    pending = [value]
+    seen = set()
+    while pending:
+        inner = pending.pop()
+        if id(inner) in seen:
+            continue
+        seen.add(id(inner))
+        if isinstance(inner, list):
+            pending += inner
+        elif isinstance(inner, Block):
+            pending += inner.values()
+            for key in sorted(OUR_KEYS.intersection(inner)):
+                cause = (
+                    f"{inner.place(file, key)}: {key} is indented under {quoted(parent)}, so it has no effect"
+                )
+                yield error("key-misplaced", cause, f"give it the same indentation as {quoted(parent)}")
+
+
+def stray_gates(gates: Iterable[str], provenance: Provenance) -> Iterator[Finding]:
+    for gate in islice(gates, MOST_COMPARED):
+        if gate not in _GATES and (meant := closest(gate, _GATES, 0.88)):
+            cause = (
+                f"{provenance.place('featureGates', gate)}: the kubelet refuses a gate that it does not know"
+            )
+            yield error("key-misspelt", cause, f"write {meant}")
+
+
+def stray_flags(flags: list[Flag]) -> Iterator[Finding]:
+    others = (flag for flag in flags if flag.name not in BY_FLAG and flag.name not in _LOOKALIKE_FLAGS)
+    for flag in islice(others, MOST_COMPARED):
+        name = flag.name.split(" ")[0]
+        meant = BY_KEY[name].flag if name in BY_KEY else closest(name, BY_FLAG, _LIKENESS)
+        if meant:
+            cause = f"{flag.origin}: the kubelet has no flag {quoted(flag.name)}"
+            yield error("key-misspelt", cause, f"write --{meant}=VALUE")

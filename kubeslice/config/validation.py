@@ -1,0 +1,155 @@
+"""What the settings mean, and everything about them that the kubelet would reject on any machine."""
+
+from __future__ import annotations
+
+import re
+
+from kubeslice.config.faults import Review
+from kubeslice.config.reservations import read_enforcement, read_reservations, read_reserved_cpus
+from kubeslice.config.settings import Settings
+from kubeslice.config.thresholds import read_thresholds
+from kubeslice.errors import BadValueError
+from kubeslice.findings import quoted
+from kubeslice.model.limits import DEFAULT_PERIOD_USEC
+from kubeslice.model.names import ROOT, SliceName, parse_cgroup_root
+from kubeslice.model.parsed_settings import Policy, Reservation
+from kubeslice.model.quantity import ZERO, Quantity, parse_amount
+from kubeslice.model.syntax import parse_choice, parse_duration
+
+
+def interpret(written: Settings) -> Policy:
+    review = Review(written)
+    settings = review.settings
+    enforced = read_enforcement(review)
+    reserved_cpus = read_reserved_cpus(review)
+    kube, system = read_reservations(review, enforced, reserved_cpus)
+    root = _read_root(review)
+    kubepods = root.child("kubepods")
+    for reservation in (kube, system):
+        _review_overlap(review, reservation, kubepods)
+    _review_driver(review)
+    _review_managers(review, kube.amount("cpu") + system.amount("cpu"))
+    transition = review.read(
+        "evictionPressureTransitionPeriod", parse_duration, settings.eviction_pressure_transition_period
+    )
+    return Policy(
+        settings=settings,
+        kube=kube,
+        system=system,
+        reserved_cpus=reserved_cpus,
+        numa_reserved_memory=_read_numa_reserved_memory(review),
+        root=root,
+        kubepods=kubepods,
+        pods_enforced="pods" in enforced,
+        cfs_period_usec=review.read("cpuCFSQuotaPeriod", _parse_period, settings.cpu_cfs_quota_period)
+        or DEFAULT_PERIOD_USEC,
+        qos_reserved_percent=_read_qos_reserved(review),
+        memory_qos=_read_memory_qos(review),
+        thresholds=read_thresholds(review, pods_enforced="pods" in enforced),
+        transition_seconds=(transition or 0) / 10**6,
+        findings=tuple(review.findings),  # last, so that it holds what the arguments above found
+    )
+
+
+def _read_root(review: Review) -> SliceName:
+    text = review.settings.cgroup_root
+    root = review.read("cgroupRoot", parse_cgroup_root, text) or ROOT
+    if ".slice.slice" in root.path:
+        cause = f"the kubelet adds .slice itself, so {quoted(text)} means {root.path}"
+        review.warn("doubled-suffix", "cgroupRoot", cause, f"set cgroupRoot: {text.replace('.slice', '')}")
+    return root
+
+
+def _review_overlap(review: Review, reservation: Reservation, kubepods: SliceName) -> None:
+    caps_pods = reservation.slice.contains(kubepods) and reservation.enforcement != "none"
+    if review.settings.cgroups_per_qos and (caps_pods or kubepods.contains(reservation.slice)):
+        review.reject(
+            "reserved-nested",
+            f"{reservation.key}Cgroup",
+            f"{reservation.slice.path} and the pods' {kubepods.path} overlap, so one limit would cap both",
+            "name a slice beside the pods' own, such as /podruntime.slice",
+        )
+
+
+def _review_driver(review: Review) -> None:
+    settings = review.settings
+    if (
+        review.read("cgroupDriver", parse_choice, settings.cgroup_driver, ("systemd", "cgroupfs"))
+        == "cgroupfs"
+    ):
+        review.reject(
+            "cgroupfs-driver",
+            "cgroupDriver",
+            "a kubelet on 'cgroupfs' uses no slices, so kubeslice makes none for it",
+            "set cgroupDriver: systemd, and SystemdCgroup = true for containerd",
+        )
+    if settings.system_cgroups == "/" or (settings.system_cgroups and not settings.cgroup_root):
+        review.reject(
+            "system-cgroups-invalid",
+            "systemCgroups",
+            f"the kubelet refuses {quoted(settings.system_cgroups)}: it needs cgroupRoot, and cannot be /",
+            "remove systemCgroups: systemd already keeps the system's daemons in system.slice",
+        )
+
+
+def _review_managers(review: Review, reserved_cpu: Quantity) -> None:
+    settings = review.settings
+    review.read("memoryManagerPolicy", parse_choice, settings.memory_manager_policy, ("None", "Static"))
+    policy = review.read("cpuManagerPolicy", parse_choice, settings.cpu_manager_policy, ("none", "static"))
+    if policy == "static" and not reserved_cpu:
+        cause = "the 'static' policy needs some CPU reserved"
+        review.reject(
+            "static-policy-unreserved", "cpuManagerPolicy", cause, 'set kubeReserved: {cpu: "500m"}'
+        )
+    for key, count in (("maxPods", settings.max_pods), ("podsPerCore", settings.pods_per_core)):
+        if count < 0:
+            review.reject("bad-value", key, f"{count} is negative", "give zero or more")
+
+
+def _read_numa_reserved_memory(review: Review) -> Quantity:
+    texts = (str(node["limits"].get("memory", 0)) for node in review.settings.reserved_memory)
+    return sum((review.read("reservedMemory", parse_amount, "memory", text) or ZERO for text in texts), ZERO)
+
+
+def _parse_period(text: str) -> int:
+    period = parse_duration(text)
+    if not 1000 <= period <= 10**6:
+        raise BadValueError(f"{quoted(text)} is outside 1ms to 1s", "write 100ms, the default")
+    return period
+
+
+def _parse_qos_percent(_resource: str, text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,3}%", text) or int(text[:-1]) > 100:
+        raise BadValueError(f"{quoted(text)} is not a whole percentage from 0 to 100", "write it like 50%")
+    return int(text[:-1])
+
+
+def _has_gate(review: Review, gate: str) -> bool:
+    gates = review.settings.feature_gates
+    return gates.get(gate, gates.get("AllAlpha", False) and gate == "QOSReserved")
+
+
+def _read_qos_reserved(review: Review) -> int | None:
+    percents = review.read_map("qosReserved", review.settings.qos_reserved, ("memory",), _parse_qos_percent)
+    if percents and not _has_gate(review, "QOSReserved"):
+        fix = "set featureGates: {QOSReserved: true}"
+        review.warn("gate-off", "qosReserved", "it is ignored while the QOSReserved gate is off", fix)
+        return None
+    return percents.get("memory")
+
+
+def _read_memory_qos(review: Review) -> bool:
+    settings, key = review.settings, "memoryReservationPolicy"
+    factor = settings.memory_throttling_factor
+    if factor is not None and not 0 < factor <= 1:
+        review.reject(
+            "bad-value", "memoryThrottlingFactor", f"{factor} is outside (0, 1]", "write it like 0.9"
+        )
+    policy = review.read(key, parse_choice, settings.memory_reservation_policy, ("None", "TieredReservation"))
+    if policy != "TieredReservation":
+        return _has_gate(review, "MemoryQoS")
+    if settings.feature_gates.get("MemoryQoS") is False:
+        fix = "set featureGates: {MemoryQoS: true}"
+        review.reject("gate-off", key, "'TieredReservation' needs the MemoryQoS gate", fix)
+    # The newest kubelet has the gate on by default, so asking for the policy is enough.
+    return True

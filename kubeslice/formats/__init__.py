@@ -1,0 +1,1 @@
+"""Text to plain values. Nothing here knows of the kubelet."""

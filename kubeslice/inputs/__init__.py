@@ -1,0 +1,1 @@
+"""Which files and flags describe this node, and what they ask for."""

@@ -1,0 +1,106 @@
+"""The only module that writes to cgroupfs, for what systemd has no property: hugetlb, and cpuset on v1.
+
+Every path comes from `Cgroups.directory`, so nothing above systemd's own cgroup is ever written.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+
+from kubeslice.kernel.cgroups import V1_UNLIMITED, Cgroups
+from kubeslice.kernel.files import read, read_number, write
+from kubeslice.model.names import SliceName
+from kubeslice.model.report import Change
+from kubeslice.model.tree import Slice
+
+HUGETLB_CONTROLLER = "hugetlb controller"
+V1_DIRECTORIES = {"cpuset directory": "cpuset", "hugetlb directory": "hugetlb"}
+
+
+def pending(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int]) -> list[Change]:
+    """What `wanted` still lacks, in the order in which `perform` has to be given it."""
+    changes = []
+    if cgroups.version == 1:
+        changes += [
+            Change(wanted.unit, name, False, True)
+            for name, controller in V1_DIRECTORIES.items()
+            if controller in cgroups.controllers and not _is_ready(cgroups, controller, wanted.path)
+        ]
+    if "hugetlb" in cgroups.controllers:
+        if cgroups.version == 2 and "hugetlb" not in (read(_parent_switches(cgroups, wanted.name)) or ""):
+            changes.append(Change(wanted.unit, HUGETLB_CONTROLLER, False, True))
+        changes += _hugepage_limits(cgroups, wanted, page_sizes)
+    return changes
+
+
+def perform(cgroups: Cgroups, change: Change) -> None:
+    name = SliceName.of_unit(change.unit)
+    if change.property == HUGETLB_CONTROLLER:
+        write(_parent_switches(cgroups, name), "+hugetlb")
+    elif change.property not in V1_DIRECTORIES:
+        unlimited = "max" if cgroups.version == 2 else "-1"
+        file = f"{cgroups.directory('hugetlb', name.path)}/{change.property}"
+        write(file, unlimited if change.new is None else str(change.new))
+    elif change.new:
+        _make_directory(cgroups, V1_DIRECTORIES[change.property], name)
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.rmdir(cgroups.directory(V1_DIRECTORIES[change.property], name.path))
+
+
+def remove_leftovers(cgroups: Cgroups, name: SliceName) -> None:
+    """Delete what a stopped slice leaves in v1 hierarchies. The kernel refuses if a process is inside."""
+    if cgroups.version == 1 and cgroups.controllers and name.stem:
+        for hierarchy in set(os.listdir(cgroups.mount)) - {"systemd", "unified"}:
+            for directory, _, _ in os.walk(cgroups.directory(hierarchy, name.path), topdown=False):
+                with contextlib.suppress(FileNotFoundError):
+                    os.rmdir(directory)
+
+
+def _parent_switches(cgroups: Cgroups, name: SliceName) -> str:
+    return f"{cgroups.directory('hugetlb', name.parent.path)}/cgroup.subtree_control"
+
+
+def _is_ready(cgroups: Cgroups, controller: str, path: str) -> bool:
+    directory = cgroups.directory(controller, path)
+    if controller == "cpuset":
+        return bool(read(f"{directory}/cpuset.cpus") and read(f"{directory}/cpuset.mems"))
+    return os.path.isdir(directory)
+
+
+def _make_directory(cgroups: Cgroups, controller: str, name: SliceName) -> None:
+    directory = cgroups.directory(controller, name.path)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(directory)
+    # A new v1 cpuset is empty, and nothing can run in it or below it until it is filled.
+    for file in ("cpuset.cpus", "cpuset.mems") if controller == "cpuset" else ():
+        if not read(f"{directory}/{file}"):
+            write(f"{directory}/{file}", read(f"{os.path.dirname(directory)}/{file}") or "")
+
+
+def _hugepage_limits(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int]) -> Iterator[Change]:
+    """A pod may use what it requests, and no page of any other size."""
+    if not wanted.pod:
+        return
+    directory, parent = (
+        cgroups.directory("hugetlb", name.path) for name in (wanted.name, wanted.name.parent)
+    )
+    suffix = "max" if cgroups.version == 2 else "limit_in_bytes"
+    for size in page_sizes:
+        amount = wanted.pod.hugepages.get(size, 0) // size * size
+        plain, reserved = (f"hugetlb.{_size_name(size)}{kind}.{suffix}" for kind in ("", ".rsvd"))
+        # The second file, which limits reservations, came with Linux 5.7.
+        for file in (plain, reserved) if os.path.exists(f"{parent}/{reserved}") else (plain,):
+            found = read_number(f"{directory}/{file}")
+            if found != amount:
+                yield Change(
+                    wanted.unit, file, found if found is not None and found < V1_UNLIMITED else None, amount
+                )
+
+
+def _size_name(size: int) -> str:
+    return next(
+        f"{size >> bits}{unit}" for bits, unit in ((30, "GB"), (20, "MB"), (10, "KB")) if size >> bits
+    )

@@ -1,0 +1,98 @@
+"""The keys of a Pod manifest: which are sound, which are slips, and their names in the official client."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from kubeslice.findings import quoted
+from kubeslice.model.syntax import closest
+
+_MOST_COMPARED = 100
+_HOMES = {
+    "resources": "a container",
+    "limits": "resources",
+    "requests": "resources",
+    "cpu": "requests or limits",
+    "memory": "requests or limits",
+    "containers": "spec",
+    "initContainers": "spec",
+    "overhead": "spec",
+}
+
+
+class Level(NamedTuple):
+    """A mapping in a manifest. Keys beyond `usual` are allowed, but cost a closer look."""
+
+    read: frozenset[str]
+    usual: frozenset[str]
+
+
+def _level(read: str, ignored: str) -> Level:
+    return Level(frozenset(read.split()), frozenset(f"{read} {ignored}".split()))
+
+
+POD = _level("metadata spec status", "apiVersion kind")
+METADATA = _level(
+    "name namespace uid annotations",
+    "labels generateName generation resourceVersion creationTimestamp deletionTimestamp "
+    "deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink",
+)
+SPEC = _level(
+    "containers initContainers overhead resources nodeName priority priorityClassName",
+    "activeDeadlineSeconds affinity automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
+    "ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride "
+    "imagePullSecrets nodeSelector os preemptionPolicy readinessGates resourceClaims restartPolicy "
+    "runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName "
+    "setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations "
+    "topologySpreadConstraints volumes",
+)
+CONTAINER = _level(
+    "resources restartPolicy",
+    "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe "
+    "resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath "
+    "terminationMessagePolicy tty volumeDevices volumeMounts workingDir",
+)
+RESOURCES = _level("requests limits", "claims")
+STATUS = _level("phase qosClass", "")
+
+
+def slips(block: Mapping[Any, Any], level: Level) -> Iterator[tuple[str, str, str]]:
+    """The code, cause and fix of each key that was meant to be one that kubeslice reads."""
+    for key in islice((key for key in block if key not in level.usual), _MOST_COMPARED):
+        if key in _HOMES:
+            yield "key-misplaced", f"{key} is at the wrong indentation", f"put it under {_HOMES[key]}"
+        elif isinstance(key, str) and (meant := closest(key, level.read, 0.8)):
+            slip = "has the wrong case" if key.lower() == meant.lower() else "is not a field"
+            yield "key-misspelt", f"{quoted(key)} {slip}", f"write {meant}"
+        elif level is RESOURCES:
+            yield "key-misspelt", f"{quoted(key)} is not a field", "write requests or limits"
+
+
+def buried_resources(container: Mapping[str, Any]) -> str | None:
+    """The key, such as `ports`, that a container's resources slipped under."""
+    for key, value in container.items():
+        if not isinstance(value, str):
+            for inner in value if isinstance(value, list) else (value,):
+                if isinstance(inner, dict) and "resources" in inner:
+                    return key
+    return None
+
+
+_LEVELS = {"metadata": METADATA, "spec": SPEC, "status": STATUS, "resources": RESOURCES}
+
+
+def from_client(value: Any, level: Level = POD) -> Any:
+    """A `V1Pod`, or its `to_dict()`, which has keys in snake case, as a manifest."""
+    if value is None or isinstance(value, (str, int, float, list)):
+        return value
+    manifest = {}
+    for key in level.read:
+        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
+        inner = value.get(name, value.get(key)) if isinstance(value, Mapping) else getattr(value, name, None)
+        if key in ("containers", "initContainers") and isinstance(inner, list):
+            inner = [from_client(container, CONTAINER) for container in inner]
+        manifest[key] = from_client(inner, _LEVELS[key]) if key in _LEVELS else inner
+    return manifest

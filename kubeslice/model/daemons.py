@@ -1,0 +1,55 @@
+"""`kubeletCgroups`, `runtimeCgroups` and `systemCgroups`: literal paths, which bypass systemd."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+
+from kubeslice.findings import Finding, quoted, warning
+from kubeslice.model.names import SYSTEM_SLICE
+from kubeslice.model.parsed_settings import Policy
+
+KUBELET = "kubelet.service"
+RUNTIMES = ("containerd.service", "crio.service", "docker.service")
+DAEMONS = (*RUNTIMES, KUBELET)
+
+
+def review_daemon_cgroups(policy: Policy) -> Iterator[Finding]:
+    settings, home = policy.settings, policy.kube.slice.path
+    place = settings.provenance.place
+    holders = (policy.kube.slice, policy.system.slice, SYSTEM_SLICE, policy.kubepods)
+    with_children = {name.path for holder in holders for name in holder.lineage}
+
+    for key, text in (
+        ("kubeletCgroups", settings.kubelet_cgroups),
+        ("systemCgroups", settings.system_cgroups),
+    ):
+        path, is_kubelet = literal_path(text), key == "kubeletCgroups"
+        if not text or (path == f"{home}/kubelet.service" if is_kubelet else path == "/"):
+            continue
+        moves = f"{place(key)}: {quoted(text)} moves {'the kubelet' if is_kubelet else 'stray processes'}"
+        fix = f"remove {key}: systemd places the daemons"
+        if path in with_children:
+            cause = (
+                f"{moves} into a slice that has children, which cgroup v2 refuses and systemd does not expect"
+            )
+            # Under systemd there are seldom any strays to move.
+            yield Finding("cgroup-has-children", "error" if is_kubelet else "warning", cause, fix)
+        else:
+            out_of = f"{home}/kubelet.service" if is_kubelet else "systemd's tree"
+            yield warning("daemon-moved", f"{moves} out of {out_of}, and so out of the reservation", fix)
+
+    # Since dockershim went, the kubelet only measures this one.
+    path = literal_path(settings.runtime_cgroups)
+    if settings.runtime_cgroups and not (posixpath.dirname(path) == home and path.endswith(".service")):
+        service = posixpath.basename(path) if path.endswith(".service") else "containerd.service"
+        yield warning(
+            "cgroup-has-children" if path in with_children else "daemon-moved",
+            f"{place('runtimeCgroups')}: {quoted(settings.runtime_cgroups)} is not the runtime's unit "
+            f"in {home}, so the kubelet reports other processes' use as the runtime's, or none",
+            f"pass --runtime-cgroups={home}/{service}",
+        )
+
+
+def literal_path(text: str) -> str:
+    return posixpath.normpath("/" + text.lstrip("/"))

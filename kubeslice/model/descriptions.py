@@ -1,0 +1,67 @@
+"""A unit's Description, in which kubeslice stores what it has to know after a restart.
+
+This is a stored format: every later release must read what is written here.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from urllib.parse import quote, unquote
+
+from kubeslice.model.names import QosClass
+from kubeslice.model.pods import Pod, PodSlice
+
+OWNER_MARK = "kubeslice v1 "
+"""A unit whose Description starts with this was made by kubeslice."""
+SETS = " sets "
+_DESCRIPTION = re.compile(
+    OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})(?: .*)?"
+)
+_SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
+_TIERS: Mapping[str | None, QosClass] = {
+    None: "Guaranteed",
+    "burstable": "Burstable",
+    "besteffort": "BestEffort",
+}
+
+
+def describe_role(role: str, claims: Collection[str] = ()) -> str:
+    return OWNER_MARK + role + (SETS + ",".join(claims) if claims else "")
+
+
+def describe(pod: Pod) -> str:
+    """The unit's Description, which is where a pod's name and requests are stored: weights lose them."""
+    return (
+        f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)} "
+        f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"
+    )
+
+
+def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
+    """The pod that a unit stands for, or None if it is not named like a pod's slice."""
+    named = _SLICE_STEM.fullmatch(unit.removesuffix(".slice"))
+    if not named or not unit.endswith(".slice"):
+        return None
+    uid, qos_class = named[3].replace("_", "-"), _TIERS[named[2]]
+    described = _DESCRIPTION.fullmatch(description)
+    if not described:
+        return PodSlice(uid=uid, qos_class=qos_class, unit=unit)
+    return PodSlice(
+        uid=uid,
+        qos_class=qos_class,
+        unit=unit,
+        namespace=_decode(described[1]),
+        name=_decode(described[2]),
+        cpu_request_millis=int(described[3]),
+        memory_request_bytes=int(described[4]),
+    )
+
+
+def _encode(text: str) -> str:
+    # systemd saves a Description in a unit file, where a line end, "\" or "%" would be syntax.
+    return quote(text, safe="", errors="surrogatepass").replace("%", "+")
+
+
+def _decode(text: str) -> str:
+    return unquote(text.replace("+", "%"))

@@ -1,0 +1,76 @@
+"""What systemd and the kernel hold, and what they can do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import attrs
+
+from kubeslice.model.descriptions import OWNER_MARK, SETS
+from kubeslice.model.limits import LIMITS, Limits, Value, in_force
+
+
+class Unit(NamedTuple):
+    """A row of systemd's list of units. Any slice name loads, so only `active` shows that one is there."""
+
+    name: str
+    description: str = ""
+    load_state: str = "loaded"
+    active_state: str = "inactive"
+    sub_state: str = "dead"
+    has_job: bool = False
+
+    @property
+    def active(self) -> bool:
+        return self.active_state == "active"
+
+    @property
+    def ours(self) -> bool:
+        return self.description.startswith(OWNER_MARK)
+
+    @property
+    def limits_claimed(self) -> list[str]:
+        """On a reserved or parent slice of kubeslice's, the limits that it set. Others are someone else's."""
+        listed = self.description.partition(SETS)[2].partition(" ")[0] if self.ours else ""
+        return [name for name in listed.split(",") if name in LIMITS]
+
+
+class Use(NamedTuple):
+    """None where the kernel does not count."""
+
+    memory_bytes: int | None = None
+    working_set_bytes: int | None = None
+    tasks: int | None = None
+
+
+class Observed(NamedTuple):
+    unit: Unit
+    exists: bool
+    """Whether it has to be adopted or updated, rather than created."""
+    properties: Mapping[str, Value]
+    kernel: Limits
+    """The limits in force, for each one whose file is there."""
+    use: Use
+
+
+@attrs.frozen
+class Abilities:
+    """What this systemd and this kernel can do."""
+
+    properties: frozenset[str]
+    controllers: frozenset[str]
+    page_size: int
+    memory_nodes: str | None
+    """All memory nodes, if allowing them is how a slice gets the cpuset controller here."""
+
+    def not_in_force(self, wanted: Mapping[str, Value], kernel: Limits) -> list[str]:
+        """The limits among `wanted` that the kernel could enforce, and does not."""
+        return [
+            name
+            for name, value in wanted.items()
+            if name in LIMITS
+            and LIMITS[name].controller in self.controllers
+            and not isinstance(value, str)
+            and not (in_force(name, value, kernel[name], self.page_size) if name in kernel else value is None)
+        ]

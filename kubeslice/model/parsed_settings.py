@@ -1,0 +1,123 @@
+"""What the kubelet's settings mean, once they have been parsed and checked."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+import attrs
+
+from kubeslice.findings import Finding
+from kubeslice.model.names import SliceName
+from kubeslice.model.quantity import ZERO, Quantity
+
+if TYPE_CHECKING:
+    from kubeslice.config.settings import Settings
+
+Enforcement = Literal["none", "compressible", "full"]
+RESOURCES = ("cpu", "memory", "ephemeral-storage", "pid")
+MEMORY = "memory.available"
+ALLOCATABLE_MEMORY = "allocatableMemory.available"
+PIDS = "pid.available"
+SIGNALS = (
+    MEMORY,
+    ALLOCATABLE_MEMORY,
+    PIDS,
+    *(f"{disk}fs.{what}" for disk in ("node", "image", "container") for what in ("available", "inodesFree")),
+)
+
+
+@attrs.frozen
+class Provenance:
+    """Where settings came from."""
+
+    files: tuple[str, ...] = ()
+    origins: Mapping[str, str] = attrs.field(factory=dict)
+    """A place, such as `config.yaml:7`, for each key (`maxPods`) and map entry (`kubeReserved.cpu`) given."""
+    findings: tuple[Finding, ...] = ()
+    """What the readers had to say."""
+
+    def place(self, key: str, entry: str | None = None) -> str:
+        """The key, after its origin if that is known."""
+        name = key if entry is None else f"{key}.{entry}"
+        origin = self.origins.get(name) or self.origins.get(key)
+        return f"{origin}: {name}" if origin else name
+
+
+@attrs.frozen
+class Reservation:
+    kind: Literal["kube", "system"]
+    amounts: Mapping[str, Quantity]
+    cgroup: str
+    """As written; empty if the config names none."""
+    slice: SliceName
+    enforcement: Enforcement
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}Reserved"
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}-reserved"
+
+    def amount(self, resource: str) -> Quantity:
+        return self.amounts.get(resource, ZERO)
+
+
+def _float32(number: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", number))[0])
+
+
+@attrs.frozen
+class Level:
+    """A fixed amount, or a percentage of capacity."""
+
+    amount: Quantity = ZERO
+    percent: float | None = None
+
+    def of(self, capacity: int) -> Quantity:
+        if self.percent is None:
+            return self.amount
+        # The kubelet holds the fraction in 32 bits, and it shows: 5% of 10Gi is 536870920.
+        return Quantity.of(int(capacity * _float32(_float32(self.percent) / 100)))
+
+    def __str__(self) -> str:
+        return str(self.amount) if self.percent is None else f"{self.percent:g}%"
+
+
+@attrs.frozen
+class Threshold:
+    signal: str
+    level: Level
+    grace_seconds: float = 0
+    """Zero makes it a hard threshold."""
+    minimum_reclaim: Level = Level()
+
+
+@attrs.frozen(kw_only=True)
+class Policy:
+    """Whole even when `findings` hold errors: a setting at fault counts as its default."""
+
+    settings: Settings
+    findings: tuple[Finding, ...]
+    kube: Reservation
+    system: Reservation
+    reserved_cpus: frozenset[int]
+    numa_reserved_memory: Quantity
+    root: SliceName
+    kubepods: SliceName
+    pods_enforced: bool
+    cfs_period_usec: int
+    qos_reserved_percent: int | None
+    memory_qos: bool
+    thresholds: tuple[Threshold, ...]
+    transition_seconds: float
+
+    @property
+    def reservations(self) -> tuple[Reservation, Reservation]:
+        return self.kube, self.system
+
+    def reserved(self, resource: str) -> Quantity:
+        return self.kube.amount(resource) + self.system.amount(resource)

@@ -1,0 +1,214 @@
+"""The wanted slices, with the kubelet's numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import attrs
+
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.limits import (
+    ACCOUNTING,
+    LIMITS,
+    MEMORY_CAP,
+    PERIOD,
+    QUOTA,
+    CgroupVersion,
+    Limits,
+    cpu_quota_usec,
+    cpu_share,
+    quota_per_second,
+)
+from kubeslice.model.names import QosClass, SliceName, pod_slice_name, tier_name
+from kubeslice.model.parsed_settings import MEMORY, Policy, Reservation
+from kubeslice.model.pods import Pod, PodSlice
+from kubeslice.model.quantity import ZERO, Quantity
+
+Role = Literal["parent", "kube-reserved", "system-reserved", "kubepods", "tier", "pod"]
+
+
+@attrs.frozen
+class Slice:
+    name: SliceName
+    role: Role
+    limits: Limits
+    """Every limit that kubeslice manages on such a slice; None where it is to be unlimited."""
+    follows_pods: frozenset[str] = frozenset()
+    """The limits that are derived from the pods on the node."""
+    pod: Pod | None = None
+
+    @property
+    def unit(self) -> str:
+        return self.name.unit
+
+    @property
+    def path(self) -> str:
+        return self.name.path
+
+    @property
+    def properties(self) -> dict[str, int]:
+        """Accounting and limits under systemd's D-Bus names, without what is unlimited."""
+        limits = {name: value for name, value in self.limits.items() if value is not None}
+        return {**dict.fromkeys(ACCOUNTING, True), **limits}
+
+    @property
+    def in_pod_tree(self) -> bool:
+        return self.role in ("kubepods", "tier", "pod")
+
+
+class Demand(NamedTuple):
+    """The sums of requests that the tiers follow."""
+
+    burstable_cpu_millis: int = 0
+    burstable_memory_bytes: int = 0
+    guaranteed_memory_bytes: int = 0
+
+    @classmethod
+    def of(cls, pods: Iterable[Pod | PodSlice]) -> Demand:
+        cpu = burstable = guaranteed = 0
+        for pod in pods:
+            if pod.qos_class == "Burstable":
+                cpu += pod.cpu_request_millis or 0
+                burstable += pod.memory_request_bytes or 0
+            elif pod.qos_class == "Guaranteed":
+                guaranteed += pod.memory_request_bytes or 0
+        return cls(cpu, burstable, guaranteed)
+
+
+@attrs.frozen
+class Layout:
+    """One config on one machine: all that is needed to work out any slice."""
+
+    policy: Policy
+    capacity: Capacity
+    version: CgroupVersion
+    page_size: int = 4096
+
+    def left_for_pods(self, resource: str) -> Quantity:
+        """Capacity less both reservations. Eviction thresholds and huge pages do not lower it."""
+        return max(ZERO, self.capacity.amount(resource) - self.policy.reserved(resource))
+
+    def node_slices(self, demand: Demand) -> list[Slice]:
+        """Everything but the pods, parents first."""
+        policy = self.policy
+        # Where both reservations share a slice, the one that is enforced has the say.
+        reservations = sorted((policy.system, policy.kube), key=lambda each: each.enforcement != "none")
+        named = {each.slice: self._reserved(each) for each in reservations}
+        if policy.settings.cgroups_per_qos:
+            named.update((each.name, each) for each in self.pod_tree(demand))
+        names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
+        return [
+            self._with_floor(named.get(name) or Slice(name, "parent", self._unlimited())) for name in names
+        ]
+
+    def pod_tree(self, demand: Demand) -> list[Slice]:
+        """kubepods and the two tiers."""
+        return [self._kubepods(demand), self._tier("Burstable", demand), self._tier("BestEffort", demand)]
+
+    def pod_slice(self, pod: Pod) -> Slice:
+        settings, period = self.policy.settings, self.policy.cfs_period_usec
+        limited = pod.qos_class != "BestEffort"
+        limits = cpu_share(pod.cpu_request_millis if limited else 0, self.version)
+        pinned = settings.cpu_manager_policy == "static" and pod.qos_class == "Guaranteed"
+        unthrottled = not settings.cpu_cfs_quota or (pinned and pod.has_whole_cpu_container)
+        if limited and pod.cpu_limit_millis and not unthrottled:
+            limits[QUOTA] = quota_per_second(cpu_quota_usec(pod.cpu_limit_millis, period), period)
+            limits[PERIOD] = period
+        else:
+            limits[QUOTA] = limits[PERIOD] = None
+        limits[MEMORY_CAP[self.version]] = pod.memory_limit_bytes if limited else None
+        limits["TasksMax"] = settings.pod_pids_limit if settings.pod_pids_limit > 0 else None
+        if self.version == 2:
+            protected = pod.memory_request_bytes if self._tiered and limited else 0
+            limits["MemoryMin"] = protected if protected and pod.qos_class == "Guaranteed" else None
+            limits["MemoryLow"] = protected if protected and pod.qos_class != "Guaranteed" else None
+            limits["MemoryHigh"] = self._memory_high(pod)
+        return Slice(pod_slice_name(self.policy.kubepods, pod.qos_class, pod.uid), "pod", limits, pod=pod)
+
+    @property
+    def protects(self) -> bool:
+        return self.policy.settings.protect and self.version == 2
+
+    @property
+    def _tiered(self) -> bool:
+        return self.version == 2 and self.policy.settings.memory_reservation_policy == "TieredReservation"
+
+    def _kubepods(self, demand: Demand) -> Slice:
+        amount = self.left_for_pods if self.policy.pods_enforced else self.capacity.amount
+        fixed = cpu_share(amount("cpu").millis, self.version)
+        fixed[MEMORY_CAP[self.version]] = amount("memory").value or None
+        fixed["TasksMax"] = max(amount("pid").value, 1)
+        if self.version == 2:
+            fixed.update(MemoryMin=None, MemoryLow=None)
+        derived = {}
+        if self._tiered:
+            derived["MemoryMin"] = demand.guaranteed_memory_bytes + demand.burstable_memory_bytes or None
+            derived["MemoryLow"] = demand.burstable_memory_bytes or None
+        return Slice(self.policy.kubepods, "kubepods", {**fixed, **derived}, frozenset(derived))
+
+    def _tier(self, qos_class: QosClass, demand: Demand) -> Slice:
+        fixed = {**cpu_share(0, self.version), MEMORY_CAP[self.version]: None}
+        derived: dict[str, int | None] = {}
+        requests_above = [demand.guaranteed_memory_bytes]
+        if qos_class == "BestEffort":
+            requests_above.append(demand.burstable_memory_bytes)
+        else:
+            derived.update(cpu_share(demand.burstable_cpu_millis, self.version))
+            if self.version == 2:
+                fixed["MemoryLow"] = None
+            if self._tiered:
+                derived["MemoryLow"] = demand.burstable_memory_bytes or None
+        percent, room = self.policy.qos_reserved_percent, self.left_for_pods("memory").value
+        if percent is not None and room:
+            set_aside = sum(requested * percent // 100 for requested in requests_above)
+            derived[MEMORY_CAP[self.version]] = max(room - set_aside, 1)  # systemd rejects 0
+        return Slice(
+            tier_name(self.policy.kubepods, qos_class), "tier", {**fixed, **derived}, frozenset(derived)
+        )
+
+    def _memory_high(self, pod: Pod) -> int | None:
+        factor = self.policy.settings.memory_throttling_factor
+        request, limit = pod.memory_request_bytes, pod.memory_limit_bytes
+        if not (self.policy.memory_qos and factor and pod.has_pod_level_resources and limit):
+            return None
+        high = int((request + factor * (limit - request)) // self.page_size) * self.page_size
+        return high if high > request else None
+
+    def _unlimited(self) -> dict[str, int | None]:
+        """A parent has these too, so that it loses the limits that it had as a reserved slice."""
+        return dict.fromkeys([*cpu_share(0, self.version), MEMORY_CAP[self.version], "TasksMax"])
+
+    def _reserved(self, reservation: Reservation) -> Slice:
+        limits = self._unlimited()
+        amounts = reservation.amounts
+        if reservation.enforcement != "none" and "cpu" in amounts:
+            limits.update(cpu_share(amounts["cpu"].millis, self.version))
+        elif reservation.enforcement != "none" and self.version == 2 and reservation.slice.parent.stem:
+            # The kubelet demands the cpu controller, which a nested slice gets only by having a weight.
+            limits["CPUWeight"] = LIMITS["CPUWeight"].default
+        if reservation.enforcement == "full" and not self.protects:
+            limits[MEMORY_CAP[self.version]] = reservation.amount("memory").value or None
+            limits["TasksMax"] = max(amounts["pid"].value, 1) if "pid" in amounts else None
+        return Slice(
+            reservation.slice, "kube-reserved" if reservation.kind == "kube" else "system-reserved", limits
+        )
+
+    def _with_floor(self, wanted: Slice) -> Slice:
+        """The kernel honours a floor only as far as every ancestor has one, so parents get the sum."""
+        if self.version == 1 or wanted.in_pod_tree:
+            return wanted
+        below = [each for each in self.policy.reservations if wanted.name.contains(each.slice)]
+        if not self.protects:
+            # MemoryQoS gives an enforced reservation a floor too, but on its own slice alone.
+            enforced = (each for each in below if each.enforcement == "full" and each.slice == wanted.name)
+            below = list(enforced) if self.policy.memory_qos else []
+        floor = sum(each.amount("memory").value for each in below)
+        return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
+
+
+def hard_eviction_memory(layout: Layout) -> Quantity:
+    if layout.policy.settings.allocatable_ignore_eviction:
+        return ZERO
+    hard = (each for each in layout.policy.thresholds if each.signal == MEMORY and not each.grace_seconds)
+    return next((each.level.of(layout.capacity.memory_bytes) for each in hard), ZERO)
