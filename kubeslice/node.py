@@ -17,18 +17,18 @@ from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS, Host
 from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
 from kubeslice.manifests.lists import PodList, parse_pod, parse_pods
-from kubeslice.model.fit import require_sound, review
+from kubeslice.model.fit import find_faults, raise_if_invalid
 from kubeslice.model.names import parse_pod_uid
 from kubeslice.model.pods import PodSlice
 from kubeslice.model.report import Report
-from kubeslice.model.tree import Demand, Layout
-from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodTree, require_consent
-from kubeslice.pods.ordering import Meanwhile
-from kubeslice.slices.apply import provision, provision_bare
+from kubeslice.model.tree import PodRequestTotals, SliceTree
+from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager, check_prune_arguments
+from kubeslice.pods.ordering import LaterCalls
+from kubeslice.slices.apply import apply_slices, apply_without_limits
 from kubeslice.slices.remove import remove
 from kubeslice.slices.writer import Writer
 from kubeslice.systemd.address import default_address
-from kubeslice.tasks import end
+from kubeslice.tasks import cancel_and_wait
 
 if TYPE_CHECKING:
     from kubeslice.model.eviction import PressureEvent
@@ -43,11 +43,11 @@ Manifests = Iterable[object]
 class Node:
     """Made by `connect`. Every method is safe to call twice, from many tasks at once, and to cancel."""
 
-    def __init__(self, host: Host, layout: Layout, *, configured: bool) -> None:
+    def __init__(self, host: Host, tree: SliceTree, *, configured: bool) -> None:
         self._host = host
-        self._layout = layout
+        self._tree = tree
         self._configured = configured
-        self._pod_tree: PodTree | None = None
+        self._pod_tree: PodManager | None = None
         self._reconcilers: list[asyncio.Future[None]] = []
 
     async def apply(
@@ -65,24 +65,24 @@ class Node:
         A limit below present use, and the pod tree of a running kubelet, are touched only with `force`. If a
         step fails, the node's own slices are put back and the error is raised, unless `keep_going`.
         """
-        faults = errors_in(review(self._layout)) if keep_going else ()
+        faults = errors_in(find_faults(self._tree)) if keep_going else ()
         if faults and "cgroupfs-driver" not in (fault.code for fault in faults):
             async with self._writing(dry_run=dry_run) as writer:
-                findings = await provision_bare(writer, self._layout)
+                findings = await apply_without_limits(writer, self._tree)
             return Report(writer.changes, (*faults, *findings))
         given = None if pods is None else parse_pods(pods)
-        require_consent(given, prune=prune, allow_empty=allow_empty)
+        check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
         how = {"prune": prune, "dry_run": dry_run, "force": force, "keep_going": keep_going}
         if given is None:
             return await self._apply(None, **how)
-        async with self._pods.order.for_list(given, dry_run=dry_run) as meanwhile:
-            return await self._apply((given, meanwhile), **how)
+        async with self._pods.order.for_list(given, dry_run=dry_run) as later_calls:
+            return await self._apply((given, later_calls), **how)
 
     async def remove(self, *, dry_run: bool = False) -> Report:
         """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
         async with self._writing(dry_run=dry_run) as writer:
-            self._host.turn.outdate_caches()
-            findings = await remove(writer, self._layout.policy)
+            self._host.write_lock.invalidate_caches()
+            findings = await remove(writer, self._tree.policy)
         return Report(writer.changes, tuple(findings))
 
     async def ensure_pod(self, manifest: object, *, raise_only: bool = False) -> PodSlice:
@@ -112,13 +112,15 @@ class Node:
         Other pods' slices are `orphans`: `prune` removes the empty ones, and with `stop` all of them.
         """
         given, pod_tree = parse_pods(manifests), self._pods
-        require_consent(given, prune=prune, allow_empty=allow_empty)
-        async with pod_tree.order.for_list(given) as meanwhile:
+        check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
+        async with pod_tree.order.for_list(given) as later_calls:
             evacuated = (
-                await pod_tree.evacuate_orphans(given, grace_seconds, meanwhile) if prune and stop else ()
+                await pod_tree.stop_orphan_processes(given, grace_seconds, later_calls)
+                if prune and stop
+                else ()
             )
             async with self._writing() as writer:
-                report = await pod_tree.sync(writer, given, meanwhile, prune=prune, evacuated=evacuated)
+                report = await pod_tree.sync(writer, given, later_calls, prune=prune, evacuated=evacuated)
         return Report(writer.changes) + report
 
     async def list_pods(self) -> list[PodSlice]:
@@ -152,12 +154,14 @@ class Node:
         pod_tree = self._pods
 
         async def reconcile() -> None:
-            with pod_tree.order.for_fetched_list() as meanwhile:
+            with pod_tree.order.for_fetched_list() as later_calls:
                 listed = active_pods()
                 pods = parse_pods(await listed if inspect.isawaitable(listed) else listed)
                 if not pods.given:  # which is also what a source gives that has lost its data
-                    meanwhile.uids.update(pod.uid for pod in await pod_tree.list_pods())
-                report = await self._apply((pods, meanwhile), prune=prune and pods.given > 0, keep_going=True)
+                    later_calls.uids.update(pod.uid for pod in await pod_tree.list_pods())
+                report = await self._apply(
+                    (pods, later_calls), prune=prune and pods.given > 0, keep_going=True
+                )
             for failure in report.failures:
                 log.warning("%s", failure)
 
@@ -177,30 +181,30 @@ class Node:
     def _meter(self) -> Meter:
         from kubeslice.usage.meter import Meter
 
-        return Meter(self._layout, self._host.machine, self._host.cgroups, self._host.manager)
+        return Meter(self._tree, self._host.machine, self._host.cgroups, self._host.manager)
 
     @property
-    def _pods(self) -> PodTree:
+    def _pods(self) -> PodManager:
         # Made on first use, since it refuses a config that has no pod tree.
-        self._pod_tree = self._pod_tree or PodTree(self._host, self._layout, configured=self._configured)
+        self._pod_tree = self._pod_tree or PodManager(self._host, self._tree, configured=self._configured)
         return self._pod_tree
 
     async def _apply(
         self,
-        listing: tuple[PodList, Meanwhile] | None,
+        listing: tuple[PodList, LaterCalls] | None,
         *,
         prune: bool,
         dry_run: bool = False,
         force: bool = False,
         keep_going: bool = False,
     ) -> Report:
-        report = Report(findings=require_sound(self._layout))
+        report = Report(findings=raise_if_invalid(self._tree))
         async with self._writing(dry_run=dry_run, force=force) as writer:
-            self._host.turn.outdate_caches()  # so that the pods are read back too
+            self._host.write_lock.invalidate_caches()  # so that the pods are read back too
             kubelet_pid = None if force else await self._host.kubelet_pid()
-            findings = await provision(
+            findings = await apply_slices(
                 writer,
-                self._layout.node_slices(Demand.of(listing[0] if listing else ())),
+                self._tree.node_slices(PodRequestTotals.of(listing[0] if listing else ())),
                 configured=self._configured,
                 kubelet_pid=kubelet_pid,
                 keep_going=keep_going,
@@ -215,12 +219,12 @@ class Node:
 
     @contextlib.asynccontextmanager
     async def _writing(self, *, dry_run: bool = False, force: bool = False) -> AsyncIterator[Writer]:
-        async with self._host.turn.take(dry_run=dry_run):
-            with Writer(self._host, self._layout.capacity.hugepages, force=force, dry_run=dry_run) as writer:
+        async with self._host.write_lock.hold(dry_run=dry_run):
+            with Writer(self._host, self._tree.capacity.hugepages, force=force, dry_run=dry_run) as writer:
                 yield writer
 
     async def _close(self) -> None:
-        await end(*self._reconcilers)
+        await cancel_and_wait(*self._reconcilers)
         if self._pod_tree:
             await self._pod_tree.close()
 

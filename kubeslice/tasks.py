@@ -21,11 +21,11 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, 
     try:
         await asyncio.gather(*pool)
     except BaseException:
-        await end(*pool)
+        await cancel_and_wait(*pool)
         raise
 
 
-async def end(*tasks: asyncio.Future[None]) -> None:
+async def cancel_and_wait(*tasks: asyncio.Future[None]) -> None:
     """Cancel tasks, and wait until they are over."""
     # Before Python 3.12, wait_for can swallow a cancellation.
     while running := [task for task in tasks if task.cancel()]:

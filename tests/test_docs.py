@@ -57,4 +57,4 @@ def test_the_references_have_every_option_and_public_name():
 
 def test_every_public_name_loads_and_no_other():
     assert [getattr(kubeslice, name).__name__ for name in kubeslice.__all__] == kubeslice.__all__
-    assert not hasattr(kubeslice, "Layout")
+    assert not hasattr(kubeslice, "SliceTree")

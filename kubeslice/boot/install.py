@@ -12,7 +12,7 @@ import attrs
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.recording import on_node, readable_now, to_record
-from kubeslice.config.validation import interpret
+from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, errors_in, warning
 from kubeslice.formats.text import is_absent
@@ -20,17 +20,17 @@ from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
 from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.daemons import DAEMONS, review_daemon_cgroups
-from kubeslice.model.fit import review
+from kubeslice.model.daemons import DAEMONS, find_daemon_cgroup_faults
+from kubeslice.model.fit import find_faults
 from kubeslice.model.names import SliceName
-from kubeslice.model.parsed_settings import Policy
+from kubeslice.model.parsed_settings import ParsedSettings
 
 # A preset needs some machine to size for. Nothing is held against it, or kept.
 _ANY_MACHINE = Capacity(cpu_millis=8000, memory_bytes=2**35, pids=2**22)
 
 
 @attrs.frozen(kw_only=True)
-class Outcome:
+class InstallReport:
     changes: Sequence[FileChange]
     findings: Sequence[Finding]
     read: Sequence[str] = ()
@@ -50,7 +50,7 @@ def install(
     services: Sequence[str] = (),
     timer: bool = False,
     dry_run: bool = False,
-) -> Outcome:
+) -> InstallReport:
     """With files, `typed` and the rest are the whole installation. Without, they add to the present one."""
     installed = Installation(root)
     names = [*DAEMONS, *map(units.parse_service, services)]
@@ -76,7 +76,7 @@ def install(
     changes = installed.changes_to(wanted)
     if not dry_run:
         installed.carry_out(changes, wanted)
-    return Outcome(
+    return InstallReport(
         changes=changes,
         findings=findings,
         read=policy.settings.provenance.files,
@@ -86,12 +86,12 @@ def install(
     )
 
 
-def uninstall(root: Path, *, dry_run: bool = False) -> Outcome:
+def uninstall(root: Path, *, dry_run: bool = False) -> InstallReport:
     installed = Installation(root)
     changes, findings = installed.changes_to({}), installed.left_alone()
     if not dry_run:
         installed.carry_out(changes, {})
-    return Outcome(changes=changes, findings=findings, released=installed.services)
+    return InstallReport(changes=changes, findings=findings, released=installed.services)
 
 
 def own_command() -> list[str]:
@@ -102,16 +102,16 @@ def own_command() -> list[str]:
     return [sys.executable, "-m", "kubeslice"]
 
 
-def _validated(inputs: Inputs, *, is_image: bool) -> tuple[Policy, list[Finding]]:
+def _validated(inputs: Inputs, *, is_image: bool) -> tuple[ParsedSettings, list[Finding]]:
     if is_image:
-        policy = interpret(inputs.read(_ANY_MACHINE.overridden(inputs.capacity)))
+        policy = parse_settings(inputs.read(_ANY_MACHINE.overridden(inputs.capacity)))
         findings = policy.findings
     else:
         settings = inputs.read(Machine().capacity(inputs.capacity))
-        layout = lay_out(settings, Machine(), inputs.capacity, None)
-        policy, findings = layout.policy, review(layout)
+        tree = lay_out(settings, Machine(), inputs.capacity, None)
+        policy, findings = tree.policy, find_faults(tree)
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes such a path wrong, so this is the time to say it.
-    stale = (attrs.evolve(each, severity="warning") for each in review_daemon_cgroups(policy))
+    stale = (attrs.evolve(each, severity="warning") for each in find_daemon_cgroup_faults(policy))
     return policy, [*findings, *stale]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
-from kubeslice.boot.install import Outcome
+from kubeslice.boot.install import InstallReport
 from kubeslice.findings import Finding, warning
 from kubeslice.model.names import SliceName
 from kubeslice.systemd.bus import Bus
@@ -18,7 +18,7 @@ from kubeslice.systemd.manager import Manager
 _TIMEOUT_SECONDS = 120
 
 
-async def reload(outcome: Outcome, address: str, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
+async def reload(outcome: InstallReport, address: str, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
     """Returns the units that have to be restarted for the files to take effect, and where that won't do."""
     bus = Bus(address, _TIMEOUT_SECONDS)
     try:
@@ -50,7 +50,7 @@ def _held(service: str) -> Finding:
     return warning("restart-not-enough", cause, "drain the node before that restart, or reboot", service)
 
 
-async def _is_behind(manager: Manager, service: str, outcome: Outcome) -> bool:
+async def _is_behind(manager: Manager, service: str, outcome: InstallReport) -> bool:
     """An earlier run may have been cut short before its reload."""
     # NeedDaemonReload overlooks a drop-in whose folder is new.
     has_ours = any(

@@ -6,43 +6,43 @@ import os
 from collections.abc import Iterator
 
 from kubeslice.boot import units
-from kubeslice.checks.context import Scene
+from kubeslice.checks.context import CheckContext
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
 from kubeslice.inputs.resolve import lay_out
 from kubeslice.model.daemons import DAEMONS
-from kubeslice.model.tree import Demand
+from kubeslice.model.tree import PodRequestTotals
 
 _UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
 
 
-async def check_next_boot(scene: Scene) -> list[Finding]:
-    unit = await scene.host.manager.unit(units.BOOT_UNIT)
-    install = f"run `{scene.install_command}`"
+async def check_next_boot(context: CheckContext) -> list[Finding]:
+    unit = await context.host.manager.unit(units.BOOT_UNIT)
+    install = f"run `{context.install_command}`"
     if unit.load_state == "masked":
-        fix = f"run `systemctl unmask {unit.name} && {scene.install_command}`"
+        fix = f"run `systemctl unmask {unit.name} && {context.install_command}`"
         return [warning("boot-not-installed", f"{unit.name} is masked, so the slices end at a reboot", fix)]
     findings: list[Finding] = []
-    if _UNIT_FILE in scene.installed.files:
-        findings += _check_files(scene, install)
-    elif unit.load_state != "loaded" or not await _is_wanted(scene):
+    if _UNIT_FILE in context.installed.files:
+        findings += _check_files(context, install)
+    elif unit.load_state != "loaded" or not await _is_wanted(context):
         cause = f"nothing starts {unit.name} at boot, so the slices end at the next reboot"
         return [warning("boot-not-installed", cause, install)]
     if unit.active_state == "failed":
         fix = f"see `journalctl -b -u {unit.name}`, correct that, and run `systemctl start {unit.name}`"
         findings.append(warning("boot-unit-failed", f"the last run of {unit.name} failed", fix, unit.name))
-    return [*findings, *_check_input(scene, install)]
+    return [*findings, *_check_input(context, install)]
 
 
-async def _is_wanted(scene: Scene) -> bool:
+async def _is_wanted(context: CheckContext) -> bool:
     """For a boot unit that came from a package, or was copied by hand."""
-    return bool(await scene.host.manager.unit_property(units.BOOT_UNIT, "WantedBy"))
+    return bool(await context.host.manager.unit_property(units.BOOT_UNIT, "WantedBy"))
 
 
-def _check_files(scene: Scene, install: str) -> Iterator[Finding]:
-    installed, home = scene.installed, scene.daemons_slice
+def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
+    installed, home = context.installed, context.daemons_slice
     program = units.executable_of(str(installed.files[_UNIT_FILE]))
     if program and os.path.isabs(program) and is_absent(installed.locate(program)):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
@@ -56,21 +56,21 @@ def _check_files(scene: Scene, install: str) -> Iterator[Finding]:
         yield warning("boot-slice-stale", cause, f"{install}, and make the restarts that it lists")
 
 
-def _check_input(scene: Scene, install: str) -> Iterator[Finding]:
+def _check_input(context: CheckContext, install: str) -> Iterator[Finding]:
     """The boot unit takes no arguments, so it may well read something other than what was checked."""
-    if not scene.compares_limits:
+    if not context.compares_limits:
         return
-    machine, layout = scene.case.machine, scene.layout
+    machine, tree = context.case.machine, context.tree
     try:
-        inputs = Inputs().discovered(scene.installed.root)
+        inputs = Inputs().discovered(context.installed.root)
         settings = inputs.read(machine.capacity(inputs.capacity))
-        at_boot = lay_out(settings, machine, inputs.capacity, layout.version)
+        at_boot = lay_out(settings, machine, inputs.capacity, tree.version)
     except InputError as failure:
         cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"
         yield warning("boot-input-differs", cause, failure.findings[0].fix)
         return
-    planned = at_boot.node_slices(Demand())
-    if differing := [each.unit for each in layout.node_slices(Demand()) if each not in planned]:
+    planned = at_boot.node_slices(PodRequestTotals())
+    if differing := [each.unit for each in tree.node_slices(PodRequestTotals()) if each not in planned]:
         read = ", ".join(settings.provenance.files) or f"no file (there is no {RECORDED_INPUT})"
         cause = f"the boot unit reads {read}, which gives other values for {', '.join(differing)}"
         yield warning("boot-input-differs", cause, install)

@@ -15,7 +15,7 @@ from kubeslice.host.host import Host
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import DAEMONS, KUBELET
 from kubeslice.model.names import SliceName
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 
 
 @attrs.frozen
@@ -31,20 +31,18 @@ class Case:
 
 
 @attrs.frozen
-class Scene:
+class CheckContext:
     case: Case
     host: Host
-    layout: Layout
+    tree: SliceTree
     compares_limits: bool
     drop_ins: DropIns
     installed: Installation
 
     @classmethod
-    async def survey(cls, case: Case, host: Host, layout: Layout, *, compares_limits: bool) -> Scene:
+    async def survey(cls, case: Case, host: Host, tree: SliceTree, *, compares_limits: bool) -> CheckContext:
         drop_ins = DropIns(case.machine.root, await host.manager.own_property("UnitPath"))
-        return cls(
-            case, host, layout, compares_limits, drop_ins, Installation(Path(case.machine.root or "/"))
-        )
+        return cls(case, host, tree, compares_limits, drop_ins, Installation(Path(case.machine.root or "/")))
 
     @property
     def is_node(self) -> bool:
@@ -55,7 +53,7 @@ class Scene:
     def daemons_slice(self) -> SliceName:
         """The kube-reserved slice. Until there is a config, it is the one that was installed."""
         installed = self.installed.services.get(KUBELET) if self.is_node else None
-        return installed if installed and not self.case.configured else self.layout.policy.kube.slice
+        return installed if installed and not self.case.configured else self.tree.policy.kube.slice
 
     @property
     def apply_command(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from kubeslice.boot.units import patterns_of
-from kubeslice.checks.context import Scene
+from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.files import read
 from kubeslice.model.daemons import DAEMONS, KUBELET
@@ -13,29 +13,29 @@ from kubeslice.model.daemons import DAEMONS, KUBELET
 _ACCOUNTING = ("CPUAccounting", "MemoryAccounting")
 
 
-async def check_daemons(scene: Scene) -> list[Finding]:
-    manager, home = scene.host.manager, scene.daemons_slice
-    services = [*DAEMONS, *(scene.installed.services if scene.is_node else ())]
+async def check_daemons(context: CheckContext) -> list[Finding]:
+    manager, home = context.host.manager, context.daemons_slice
+    services = [*DAEMONS, *(context.installed.services if context.is_node else ())]
     findings = []
     for name, unit in sorted((await manager.units_matching(patterns_of(services))).items()):
         if unit.sub_state != "running":
             continue
-        cgroup = await _cgroup_of(scene, name)
+        cgroup = await _cgroup_of(context, name)
         if cgroup and not cgroup.startswith(f"{home.path}/"):
             cause = f"{name} runs in {cgroup}, so the kube-reserved slice {home.path} does not cover it"
-            fix = _fix(scene, name, Slice=home.unit)
+            fix = _fix(context, name, Slice=home.unit)
             if await manager.outlives_restart(name):
                 fix = f"drain the node, since its other processes hold it there across a restart; {fix}"
             findings.append(warning("daemon-outside-slice", cause, fix, name))
         if off := [key for key in _ACCOUNTING if not await manager.unit_property(name, key, "Service")]:
             cause = f"{name} runs without {', '.join(off)}, so the kubelet may have no figures for it"
-            fix = _fix(scene, name, **dict.fromkeys(off, "yes"))
+            fix = _fix(context, name, **dict.fromkeys(off, "yes"))
             findings.append(warning("accounting-off", cause, fix, name))
     return findings
 
 
-async def _cgroup_of(scene: Scene, service: str) -> str:
-    host = scene.host
+async def _cgroup_of(context: CheckContext, service: str) -> str:
+    host = context.host
     # The process is asked first, because `kubeletCgroups` moves it behind systemd's back.
     if host.is_system and (pid := await host.manager.unit_property(service, "MainPID", "Service")):
         hierarchy = "0:" if host.cgroups.version == 2 else r"\d+:memory"
@@ -46,18 +46,18 @@ async def _cgroup_of(scene: Scene, service: str) -> str:
     return cgroup.removeprefix(host.cgroups.own)
 
 
-def _fix(scene: Scene, service: str, **wanted: str) -> str:
+def _fix(context: CheckContext, service: str, **wanted: str) -> str:
     """The steps that are still missing between the drop-ins on disk and the running process."""
-    winners = scene.drop_ins.winners(service)
-    restart = f"{scene.systemctl('daemon-reload')} && {scene.systemctl('restart', service)}"
+    winners = context.drop_ins.winners(service)
+    restart = f"{context.systemctl('daemon-reload')} && {context.systemctl('restart', service)}"
     wrong = [key for key, value in wanted.items() if key not in winners or winners[key].value != value]
     if not wrong:
-        moved = service == KUBELET and scene.layout.policy.settings.kubelet_cgroups
+        moved = service == KUBELET and context.tree.policy.settings.kubelet_cgroups
         return f"{'remove kubeletCgroups, then ' if moved else ''}run `{restart}`"
-    if not scene.is_node:
+    if not context.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)
-        return f"set {lines} with `{scene.systemctl('edit', service)}`, then restart it"
-    install = f"run `{scene.install_command} && {restart}`"
-    ours = {str(scene.installed.locate(path)) for path in scene.installed.files}
+        return f"set {lines} with `{context.systemctl('edit', service)}`, then restart it"
+    install = f"run `{context.install_command} && {restart}`"
+    ours = {str(context.installed.locate(path)) for path in context.installed.files}
     rival = next((winners[key] for key in wrong if key in winners and winners[key].path not in ours), None)
     return f"{rival}: delete that line, then {install}" if rival else install

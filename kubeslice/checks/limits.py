@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kubeslice.checks.context import Scene
+from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_oom_kills
@@ -16,30 +16,30 @@ _NEAR_PERCENT = 90
 _MEBIBYTE = 2**20
 
 
-def check_danger(scene: Scene) -> Iterator[Finding]:
-    policy, cgroups = scene.layout.policy, scene.host.cgroups
+def check_limits(context: CheckContext) -> Iterator[Finding]:
+    policy, cgroups = context.tree.policy, context.host.cgroups
     for reservation in policy.reservations:
-        yield from _check_reserved(scene, reservation)
+        yield from _check_reserved(context, reservation)
     for _, name, use, cap in _measures(cgroups, policy.kubepods.path):
         if cap and use * 100 >= cap * _NEAR_PERCENT:
             cause = _near_cap(policy.kubepods.unit, name, use, cap)
             yield warning("near-cap", cause, "move pods off this node", policy.kubepods.unit)
 
 
-def _check_reserved(scene: Scene, reservation: Reservation) -> Iterator[Finding]:
-    cgroups, unit, path = scene.host.cgroups, reservation.slice.unit, reservation.slice.path
+def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator[Finding]:
+    cgroups, unit, path = context.host.cgroups, reservation.slice.unit, reservation.slice.path
     for resource, name, use, cap in _measures(cgroups, path):
         reserved = reservation.amount(resource).value
         # Half as much again, so that following the advice does not end just under the next warning.
         roomy = use * 3 // 2 + 1
         amount = f"{ceil_div(roomy, _MEBIBYTE)}Mi" if resource == "memory" else roomy
-        fix = f'set {reservation.key}.{resource}: "{amount}", then run `{scene.apply_command}`'
+        fix = f'set {reservation.key}.{resource}: "{amount}", then run `{context.apply_command}`'
         if cap and use * 100 >= cap * _NEAR_PERCENT:
-            lift = f"raise {name}, which this config does not set: see `{scene.systemctl('cat', unit)}`"
+            lift = f"raise {name}, which this config does not set: see `{context.systemctl('cat', unit)}`"
             is_ours = reserved and reservation.enforcement == "full"
             yield warning("near-cap", _near_cap(unit, name, use, cap), fix if is_ours else lift, unit)
         elif 0 < reserved < use:
-            place = scene.layout.policy.settings.provenance.place(reservation.key, resource)
+            place = context.tree.policy.settings.provenance.place(reservation.key, resource)
             cause = f"{place} is {show_value(name, reserved)}, but {unit} uses {show_value(name, use)}"
             yield warning(
                 "reservation-too-small", f"{cause}, so pods are promised what is not there", fix, unit

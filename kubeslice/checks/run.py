@@ -8,9 +8,9 @@ from pathlib import Path
 import attrs
 
 from kubeslice.checks.boot import check_next_boot
-from kubeslice.checks.context import Case, Scene
+from kubeslice.checks.context import Case, CheckContext
 from kubeslice.checks.daemons import check_daemons
-from kubeslice.checks.limits import check_danger
+from kubeslice.checks.limits import check_limits
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_slices
 from kubeslice.config.settings import Settings
@@ -20,9 +20,9 @@ from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS, Host
 from kubeslice.inputs.discovery import Inputs
 from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.daemons import review_daemon_cgroups
-from kubeslice.model.fit import review
-from kubeslice.model.tree import Layout
+from kubeslice.model.daemons import find_daemon_cgroup_faults
+from kubeslice.model.fit import find_faults
+from kubeslice.model.tree import SliceTree
 from kubeslice.systemd.address import default_address
 
 _ORDER = ("error", "warning", "info")
@@ -70,15 +70,15 @@ async def examine(case: Case, address: str, timeout: float) -> tuple[Finding, ..
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity)))
 
 
-def _check_config(case: Case, layout: Layout) -> list[Finding]:
+def _check_config(case: Case, tree: SliceTree) -> list[Finding]:
     findings = [
         attrs.evolve(each, severity="error") if each.code in _FATAL_TO_THE_KUBELET else each
-        for each in (*review(layout), *review_daemon_cgroups(layout.policy))
+        for each in (*find_faults(tree), *find_daemon_cgroup_faults(tree.policy))
     ]
     if not case.configured:
         findings.append(info("no-input", "there is no config, so no limit was compared", "give --config"))
-    settings = layout.policy.settings
-    if layout.version == 1 and settings.fail_cgroup_v1 is not False:
+    settings = tree.policy.settings
+    if tree.version == 1 and settings.fail_cgroup_v1 is not False:
         fix = "boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false"
         if settings.fail_cgroup_v1:
             cause = f"{settings.provenance.place('failCgroupV1')} is true, and this machine has cgroup v1"
@@ -90,15 +90,15 @@ def _check_config(case: Case, layout: Layout) -> list[Finding]:
 
 
 async def _check_node(case: Case, host: Host) -> list[Finding]:
-    layout = lay_out(case.settings, case.machine, case.capacity, host.cgroups.version)
-    findings = _check_config(case, layout)
-    is_sound = not errors_in(review(layout))
-    scene = await Scene.survey(case, host, layout, compares_limits=case.configured and is_sound)
-    findings += [*await check_slices(scene), *await check_daemons(scene), *check_danger(scene)]
+    tree = lay_out(case.settings, case.machine, case.capacity, host.cgroups.version)
+    findings = _check_config(case, tree)
+    is_sound = not errors_in(find_faults(tree))
+    context = await CheckContext.survey(case, host, tree, compares_limits=case.configured and is_sound)
+    findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
 
     left_out = [] if is_sound else ["drift, until the config's errors are corrected"]
-    if scene.is_node:
-        findings += [*await check_runtimes(scene), *await check_next_boot(scene)]
+    if context.is_node:
+        findings += [*await check_runtimes(context), *await check_next_boot(context)]
     else:
         left_out.append("the runtime's driver and the next boot, as this is not the machine's own systemd")
     if absent := sorted({"cpu", "memory", "pids"} - host.cgroups.controllers):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from kubeslice.checks import runtime_configs
-from kubeslice.checks.context import Scene
+from kubeslice.checks.context import CheckContext
 from kubeslice.checks.runtime_configs import CONTAINERD_CONFIG
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
@@ -17,8 +17,8 @@ _CONTAINERD, _CRIO, _DOCKER = RUNTIMES
 _HARM = "its containers run outside their pods' slices"
 
 
-async def check_runtimes(scene: Scene) -> list[Finding]:
-    manager, root = scene.host.manager, scene.case.machine.root
+async def check_runtimes(context: CheckContext) -> list[Finding]:
+    manager, root = context.host.manager, context.case.machine.root
     present = {
         name: unit for name, unit in (await manager.units(RUNTIMES)).items() if unit.load_state == "loaded"
     }
@@ -28,7 +28,7 @@ async def check_runtimes(scene: Scene) -> list[Finding]:
     for name in names:
         try:
             if name == _CONTAINERD:
-                fault = runtime_configs.containerd(root, await _containerd_config(scene))
+                fault = runtime_configs.containerd(root, await _containerd_config(context))
             else:
                 fault = runtime_configs.crio(root) if name == _CRIO else runtime_configs.docker(root)
         except InputError as failure:
@@ -42,13 +42,13 @@ async def check_runtimes(scene: Scene) -> list[Finding]:
             findings.append(Finding("runtime-cgroupfs", severity, f"{fault.cause}: {_HARM}", fix, name))
     if _CONTAINERD in names:
         findings += _stray_containers(
-            scene, await manager.unit_property(_CONTAINERD, "ControlGroup", "Service")
+            context, await manager.unit_property(_CONTAINERD, "ControlGroup", "Service")
         )
     return findings
 
 
-async def _containerd_config(scene: Scene) -> str:
-    for _, words, *_ in await scene.host.manager.unit_property(_CONTAINERD, "ExecStart", "Service"):
+async def _containerd_config(context: CheckContext) -> str:
+    for _, words, *_ in await context.host.manager.unit_property(_CONTAINERD, "ExecStart", "Service"):
         for word, following in zip(words, [*words[1:], ""]):
             flag, _, value = word.partition("=")
             if flag in ("--config", "-config", "-c") and (value or following).startswith("/"):
@@ -56,9 +56,9 @@ async def _containerd_config(scene: Scene) -> str:
     return CONTAINERD_CONFIG
 
 
-def _stray_containers(scene: Scene, cgroup: str) -> Iterator[Finding]:
+def _stray_containers(context: CheckContext, cgroup: str) -> Iterator[Finding]:
     """On cgroupfs, runc takes `slice:prefix:id` for a directory's name, and makes it near its own cgroup."""
-    cgroups = scene.host.cgroups
+    cgroups = context.host.cgroups
     cgroup = cgroup.removeprefix(cgroups.own)
     folders = (cgroups.directory("memory", path) for path in ("/", os.path.dirname(cgroup), cgroup))
     strays = {

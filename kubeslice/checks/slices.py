@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from kubeslice.checks.context import Scene
+from kubeslice.checks.context import CheckContext
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, Severity, error, errors_in, info, warning
 from kubeslice.kernel.cgroups import KUBELET_CONTROLLERS
 from kubeslice.model.diff import Step
 from kubeslice.model.limits import ACCOUNTING, LIMITS, Value, show_value
 from kubeslice.model.report import Change
-from kubeslice.model.tree import Demand, Slice
+from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.apply import goal_for
 from kubeslice.slices.writer import Writer
 
@@ -20,9 +20,9 @@ from kubeslice.slices.writer import Writer
 _SUCCESSORS = {"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight"}
 
 
-async def check_slices(scene: Scene) -> list[Finding]:
-    host, layout = scene.host, scene.layout
-    slices = layout.node_slices(Demand())
+async def check_slices(context: CheckContext) -> list[Finding]:
+    host, tree = context.host, context.tree
+    slices = tree.node_slices(PodRequestTotals())
     units = await host.manager.units(each.unit for each in slices)
     kubelet_pid = await host.kubelet_pid()
     try:
@@ -32,50 +32,50 @@ async def check_slices(scene: Scene) -> list[Finding]:
     findings = [*host.unenforceable(slices), *writer.state.findings()]
     for wanted in slices:
         unit = units[wanted.unit]
-        goal = goal_for(wanted, unit, configured=scene.compares_limits)
+        goal = goal_for(wanted, unit, configured=context.compares_limits)
         try:
             step = await writer.prepare(goal, unit)
         except RefusedError as refusal:
             findings += refusal.findings
             continue
-        findings += _overrides(scene, step) if scene.compares_limits else ()
+        findings += _overrides(context, step) if context.compares_limits else ()
         if kubelet_pid and wanted.in_pod_tree:
-            findings += _kubelets_own(scene, step, kubelet_pid)
+            findings += _kubelets_own(context, step, kubelet_pid)
         elif not unit.active:
             parent = units.get(wanted.name.parent.unit)
-            findings += _absence(scene, wanted, has_parent=not parent or parent.active)
+            findings += _absence(context, wanted, has_parent=not parent or parent.active)
         else:
-            findings += [*_controllers(scene, writer, wanted), *_drift(scene, step)]
+            findings += [*_controllers(context, writer, wanted), *_drift(context, step)]
     return findings
 
 
-def _needed_as(scene: Scene, wanted: Slice) -> str | None:
+def _needed_as(context: CheckContext, wanted: Slice) -> str | None:
     """The setting for which the kubelet demands this slice. It never makes such a one itself."""
-    policy = scene.layout.policy
+    policy = context.tree.policy
     if wanted.name == policy.root and policy.settings.cgroups_per_qos:
         return "cgroupRoot"
     enforced = (each for each in policy.reservations if each.enforcement != "none")
     return next((f"{each.key}Cgroup" for each in enforced if each.slice == wanted.name), None)
 
 
-def _absence(scene: Scene, wanted: Slice, *, has_parent: bool) -> Iterator[Finding]:
-    key = _needed_as(scene, wanted)
+def _absence(context: CheckContext, wanted: Slice, *, has_parent: bool) -> Iterator[Finding]:
+    key = _needed_as(context, wanted)
     if not key and (wanted.role == "parent" or (wanted.role == "tier" and not has_parent)):
         return
-    if os.path.isdir(scene.host.cgroups.directory("systemd", wanted.path)):
+    if os.path.isdir(context.host.cgroups.directory("systemd", wanted.path)):
         code, state = "slice-inactive", "is a directory with no active unit behind it"
     else:
         code, state = "slice-missing", "does not exist"
-    fix = f"run `{scene.apply_command}`"
+    fix = f"run `{context.apply_command}`"
     if key:
-        place = scene.layout.policy.settings.provenance.place(key)
+        place = context.tree.policy.settings.provenance.place(key)
         yield error(code, f"{place}: {wanted.path} {state}, so the kubelet will exit", fix, wanted.unit)
     else:
         yield warning(code, f"{wanted.path} {state}; the kubelet can start without it", fix, wanted.unit)
 
 
-def _controllers(scene: Scene, writer: Writer, wanted: Slice) -> Iterator[Finding]:
-    cgroups, key = scene.host.cgroups, _needed_as(scene, wanted)
+def _controllers(context: CheckContext, writer: Writer, wanted: Slice) -> Iterator[Finding]:
+    cgroups, key = context.host.cgroups, _needed_as(context, wanted)
     if not key:
         return
     missing = set(cgroups.controllers.intersection(KUBELET_CONTROLLERS) - cgroups.controllers_of(wanted.path))
@@ -90,11 +90,11 @@ def _controllers(scene: Scene, writer: Writer, wanted: Slice) -> Iterator[Findin
     severity: Severity = "warning" if by_luck else "error"
     outcome = "it gets them only as a side effect of kubepods" if by_luck else "the kubelet will exit"
     cause = f"{wanted.path} lacks the controllers {', '.join(sorted(missing))}: {outcome}"
-    yield Finding("controllers-missing", severity, cause, f"run `{scene.apply_command}`", wanted.unit)
+    yield Finding("controllers-missing", severity, cause, f"run `{context.apply_command}`", wanted.unit)
 
 
-def _drift(scene: Scene, step: Step) -> Iterator[Finding]:
-    observed, fix = step.observed, f"run `{scene.apply_command}`"
+def _drift(context: CheckContext, step: Step) -> Iterator[Finding]:
+    observed, fix = step.observed, f"run `{context.apply_command}`"
     unit = observed.unit.name
     yield from errors_in(step.findings)
     for change in step.changes:
@@ -117,21 +117,22 @@ def _three_values(step: Step, change: Change) -> str:
     return f"{name} {', '.join(shown)}"
 
 
-def _kubelets_own(scene: Scene, step: Step, pid: int) -> Iterator[Finding]:
+def _kubelets_own(context: CheckContext, step: Step, pid: int) -> Iterator[Finding]:
     unit = step.observed.unit
     differences = [_three_values(step, change) for change in step.changes if change.property in LIMITS]
     if unit.active and differences:
         cause = f"{unit.name} is the running kubelet's (pid {pid}), and differs: {'; '.join(differences)}"
-        fix = f"if the config has changed, run `{scene.systemctl('restart', 'kubelet')}`"
+        fix = f"if the config has changed, run `{context.systemctl('restart', 'kubelet')}`"
         yield info("kubelet-owns", cause, fix, unit.name)
 
 
-def _overrides(scene: Scene, step: Step) -> Iterator[Finding]:
+def _overrides(context: CheckContext, step: Step) -> Iterator[Finding]:
     unit = step.observed.unit.name
-    winners = scene.drop_ins.winners(unit)
+    winners = context.drop_ins.winners(unit)
     for name, value in step.target.items():
         winner = winners.get(_SUCCESSORS.get(name, name)) or winners.get(name)
         if name in LIMITS and winner and not isinstance(value, str) and not winner.means(name, value):
             cause = f"{winner}, which wins over {unit}'s {name} of {show_value(name, value)} at every reload"
-            fix = f"delete that line, then run `{scene.systemctl('daemon-reload')} && {scene.apply_command}`"
+            reload = context.systemctl("daemon-reload")
+            fix = f"delete that line, then run `{reload} && {context.apply_command}`"
             yield warning("drop-in-overrides", cause, fix, unit)

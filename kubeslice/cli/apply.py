@@ -25,11 +25,11 @@ from kubeslice.inputs.discovery import Inputs
 from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.machine import Machine
 from kubeslice.manifests.lists import read_pods
-from kubeslice.model.fit import require_sound, review
+from kubeslice.model.fit import find_faults, raise_if_invalid
 from kubeslice.model.limits import ACCOUNTING, show_value
 from kubeslice.model.plan import make_plan
 from kubeslice.model.report import ACTIVE_STATE, Change, Report
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 from kubeslice.node import Node
 
 
@@ -60,19 +60,21 @@ def apply(inputs: Inputs, target: Target, pods: str | None, output: str, **how: 
         settings = inputs.salvaged(Machine().capacity(inputs.capacity), unreadable.findings)
         listed, configured = None, True
     if not how["keep_going"]:
-        require_sound(lay_out(settings, Machine(), inputs.capacity, None))  # said even where there is no bus
+        raise_if_invalid(
+            lay_out(settings, Machine(), inputs.capacity, None)
+        )  # said even where there is no bus
 
-    async def work(node: Node) -> tuple[Report, Layout]:
-        return await node.apply(pods=listed, **how), node._layout
+    async def work(node: Node) -> tuple[Report, SliceTree]:
+        return await node.apply(pods=listed, **how), node._tree
 
-    report, layout = target.run(settings, inputs.capacity, work, configured=configured)
-    is_faulty = how["keep_going"] and bool(errors_in(review(layout)))
+    report, tree = target.run(settings, inputs.capacity, work, configured=configured)
+    is_faulty = how["keep_going"] and bool(errors_in(find_faults(tree)))
     lines = [files_line(settings.provenance.files), ""]
     if not configured:
         note = info("no-input", "there is no config, so missing slices are made and no limit is changed")
         report = Report(findings=(note,)) + report
     elif output == "text" and not is_faulty:
-        lines += [*plan_lines(make_plan(layout, listed.pods if listed else ()), layout), ""]
+        lines += [*plan_lines(make_plan(tree, listed.pods if listed else ()), tree), ""]
     _print(report, lines, settings, target, output, dry_run=how["dry_run"])
     if report.failures:
         raise SystemExit(2 if is_faulty else 1)

@@ -81,7 +81,7 @@ def uninstall(root: Path | None, dry_run: bool, output: str) -> None:
 
 
 def _finish(
-    outcome: installing.Outcome, heading: list[str], root: Path | None, output: str, *, dry_run: bool
+    outcome: installing.InstallReport, heading: list[str], root: Path | None, output: str, *, dry_run: bool
 ) -> None:
     due, cautions = ([], []) if root else _tell_systemd(outcome, dry_run=dry_run)
     findings = [*outcome.findings, *cautions]
@@ -106,7 +106,7 @@ def _finish(
         raise SystemExit(1)
 
 
-def _tell_systemd(outcome: installing.Outcome, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
+def _tell_systemd(outcome: installing.InstallReport, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
     from kubeslice.boot.reload import reload
 
     try:

@@ -67,7 +67,7 @@ def table(rows: Sequence[Sequence[str]], *, left: Iterable[int] = (0,)) -> list[
     return [styled(heading, bold=True), *body]
 
 
-def tree(paths: Iterable[str]) -> Mapping[str, str]:
+def tree_branches(paths: Iterable[str]) -> Mapping[str, str]:
     """The branches to draw before each of these cgroups and their ancestors below /, in printing order."""
     branch, last_branch, trunk = ("├─ ", "└─ ", "│  ") if has_unicode() else ("|- ", "`- ", "|  ")
     children: dict[str, dict[str, None]] = {}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from kubeslice.cli.options import input_options, output_option, pods_option, read_inputs
-from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say, table, tree
+from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say, table, tree_branches
 from kubeslice.config.export import explain, kubelet_dropin
 from kubeslice.findings import errors_in, printable
 from kubeslice.inputs.discovery import Inputs
@@ -19,7 +19,7 @@ from kubeslice.model.limits import CPU_SHARE, LIMITS, MEMORY_CAP, QUOTA, CgroupV
 from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
 from kubeslice.model.plan import Allocatable, Plan, make_plan
 from kubeslice.model.quantity import Quantity, show_bytes, show_millis
-from kubeslice.model.tree import Layout, Slice, hard_eviction_memory
+from kubeslice.model.tree import Slice, SliceTree, hard_eviction_memory
 
 # Every node has these beside the planned slices, and they compete for CPU at the default weight.
 _NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
@@ -45,19 +45,19 @@ def plan(
     It needs no root and no systemd, and with --capacity it plans for any machine.
     """
     inputs, settings = read_inputs(inputs)
-    layout = lay_out(settings, Machine(), inputs.capacity, cgroup_version)
+    tree = lay_out(settings, Machine(), inputs.capacity, cgroup_version)
     listed = read_pods(pods) if pods is not None else parse_pods(())
-    planned = make_plan(layout, listed.pods, listed.findings)
+    planned = make_plan(tree, listed.pods, listed.findings)
     files = settings.provenance.files
     if kubelet_config:
-        print_lines([f"# {files_line(files)}", *kubelet_dropin(layout).splitlines()])
+        print_lines([f"# {files_line(files)}", *kubelet_dropin(tree).splitlines()])
     elif output == "json":
         fields = {**_fields(planned), "files": files}
         if explained:
             fields["settings"] = [dict(zip(("key", "value", "origin"), row)) for row in explain(settings)]
         print_json(**fields)
     else:
-        lines = [files_line(files), "", *plan_lines(planned, layout)]
+        lines = [files_line(files), "", *plan_lines(planned, tree)]
         if explained:
             lines += ["", *table([["Setting", "Value", "From"], *explain(settings)], left=(0, 1, 2))]
         print_lines(lines)
@@ -85,11 +85,11 @@ def _amounts(of: Capacity | Allocatable) -> dict[str, object]:
     return {"cpu_millis": of.cpu_millis, "memory_bytes": of.memory_bytes, "pids": of.pids, "hugepages": pages}
 
 
-def plan_lines(plan: Plan, layout: Layout) -> list[str]:
-    return [*_budget(plan, layout), "", *_tree(plan)]
+def plan_lines(plan: Plan, tree: SliceTree) -> list[str]:
+    return [*_budget(plan, tree), "", *_tree(plan)]
 
 
-def _budget(plan: Plan, layout: Layout) -> list[str]:
+def _budget(plan: Plan, tree: SliceTree) -> list[str]:
     def row(title: str, cpu_millis: int, memory_bytes: int, pids: int) -> list[str]:
         cells = ((cpu_millis, show_millis), (memory_bytes, show_bytes), (pids, str))
         return [title, *(show(amount) if amount or title[0] != "-" else "" for amount, show in cells)]
@@ -99,10 +99,10 @@ def _budget(plan: Plan, layout: Layout) -> list[str]:
         ["", "CPU", "Memory", "PIDs"],
         row("  capacity", capacity.cpu_millis, capacity.memory_bytes, capacity.pids),
     ]
-    for each in layout.policy.reservations:
+    for each in tree.policy.reservations:
         amounts = each.amount("cpu").millis, each.amount("memory").value, each.amount("pid").value
         rows.append(row(f"- {each.title}", *amounts))
-    rows.append(row("- hard eviction", 0, hard_eviction_memory(layout).value, 0))
+    rows.append(row("- hard eviction", 0, hard_eviction_memory(tree).value, 0))
     rows.append(row("- huge pages", 0, sum(capacity.hugepages.values()), 0))
     rows.append(row("= allocatable", allocatable.cpu_millis, allocatable.memory_bytes, allocatable.pids))
     return table([each for each in rows if any(each[1:])])
@@ -123,7 +123,7 @@ def _tree(plan: Plan) -> list[str]:
         [f"-.slice (cgroup v{version})", share, "Busy CPU", "CPUQuota", *columns[1:], ""],
     ]
     by_path = {name.path: name for name in names}
-    for path, branches in tree(by_path).items():
+    for path, branches in tree_branches(by_path).items():
         name = by_path[path]
         wanted = slices.get(name) or Slice(name, "parent", {})
         cells = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from kubeslice.findings import printable
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import Summary
 from kubeslice.usage.status import Row, thresholds_of
 
@@ -32,7 +32,7 @@ _OF_USAGE = (
 )
 
 
-def metric_lines(rows: Sequence[Row], summary: Summary, layout: Layout) -> Iterator[str]:
+def metric_lines(rows: Sequence[Row], summary: Summary, tree: SliceTree) -> Iterator[str]:
     labelled = [(_labels_of(row), row) for row in rows]
     for name, attribute, per_unit, text in _OF_USAGE:
         yield from _family(
@@ -53,7 +53,7 @@ def metric_lines(rows: Sequence[Row], summary: Summary, layout: Layout) -> Itera
     levels = (
         (_labels(signal=signal, threshold=hardness), level)
         for signal in summary.signals
-        for hardness, level in thresholds_of(signal, summary, layout)
+        for hardness, level in thresholds_of(signal, summary, tree)
     )
     yield from _family("signal_threshold", "The level below which the signal is under pressure.", levels)
 

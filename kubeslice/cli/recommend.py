@@ -11,16 +11,16 @@ import click
 from kubeslice.cli.options import capacity_option, output_option
 from kubeslice.cli.output import findings_json, print_json, print_lines, say, table
 from kubeslice.config.settings import API_VERSION, KIND, Settings
-from kubeslice.config.validation import interpret
+from kubeslice.config.validation import parse_settings
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import error, warning
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.fit import require_sound, review
+from kubeslice.model.fit import find_faults, raise_if_invalid
 from kubeslice.model.plan import allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import parse_amount, show_bytes, show_millis
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 
 _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU", "Allocatable memory"]
 
@@ -47,9 +47,9 @@ def recommend(
     machine, disk_gib = Machine().capacity(capacity), _whole_gib(disk) if disk is not None else None
     names = [preset] if preset else list(PRESETS)
     amounts = {name: PRESETS[name].amounts(machine, max_pods, disk_gib) for name in names}
-    layouts = {name: _layout(name, amounts[name], max_pods, machine) for name in names}
+    layouts = {name: _tree(name, amounts[name], max_pods, machine) for name in names}
     if preset:
-        say(require_sound(layouts[preset]))
+        say(raise_if_invalid(layouts[preset]))
         config = {"apiVersion": API_VERSION, "kind": KIND, "maxPods": max_pods}
         if output == "json":
             click.echo(json.dumps({**config, PRESETS[preset].key: amounts[preset]}, indent=2))
@@ -64,7 +64,7 @@ def recommend(
         title = f"For {_size(machine.cpu_millis, machine.memory_bytes)}, with up to {max_pods} pods"
         print_lines([title, "", *table([_HEADING, *rows], left=(0, 1))])
         for name in names:
-            faults = review(layouts[name])
+            faults = find_faults(layouts[name])
             say(warning(each.code, f"{name}: {each.message}", "choose another preset") for each in faults)
 
 
@@ -78,9 +78,9 @@ def _whole_gib(size: str) -> int:
     return gib
 
 
-def _layout(name: str, amounts: Mapping[str, str], max_pods: int, machine: Capacity) -> Layout:
+def _tree(name: str, amounts: Mapping[str, str], max_pods: int, machine: Capacity) -> SliceTree:
     reserved: dict[str, Any] = {f"{PRESETS[name].kind}_reserved": amounts}
-    return Layout(interpret(Settings(max_pods=max_pods, **reserved)), machine, 2)
+    return SliceTree(parse_settings(Settings(max_pods=max_pods, **reserved)), machine, 2)
 
 
 def _size(cpu_millis: int, memory_bytes: int) -> str:
@@ -88,9 +88,9 @@ def _size(cpu_millis: int, memory_bytes: int) -> str:
 
 
 def _yaml_lines(
-    name: str, config: Mapping[str, object], amounts: Mapping[str, str], layout: Layout
+    name: str, config: Mapping[str, object], amounts: Mapping[str, str], tree: SliceTree
 ) -> Iterator[str]:
-    has, left = layout.capacity, allocatable(layout)
+    has, left = tree.capacity, allocatable(tree)
     yield f"# Preset {name}, for {_size(has.cpu_millis, has.memory_bytes)}."
     yield f"# It leaves {_size(left.cpu_millis, left.memory_bytes)} allocatable."
     yield from (f"{key}: {value}" for key, value in config.items())
@@ -98,17 +98,17 @@ def _yaml_lines(
     yield from (f'  {resource}: "{amount}"' for resource, amount in amounts.items())
 
 
-def _row(name: str, amounts: Mapping[str, str], layout: Layout) -> list[str]:
-    left = allocatable(layout)
+def _row(name: str, amounts: Mapping[str, str], tree: SliceTree) -> list[str]:
+    left = allocatable(tree)
     reserved = (amounts.get(resource, "-") for resource in ("cpu", "memory", "ephemeral-storage"))
     return [name, PRESETS[name].key, *reserved, show_millis(left.cpu_millis), show_bytes(left.memory_bytes)]
 
 
-def _fields(name: str, amounts: Mapping[str, str], layout: Layout) -> dict[str, object]:
-    left = allocatable(layout)
+def _fields(name: str, amounts: Mapping[str, str], tree: SliceTree) -> dict[str, object]:
+    left = allocatable(tree)
     return {
         "name": name,
         PRESETS[name].key: amounts,
         "allocatable": {"cpu_millis": left.cpu_millis, "memory_bytes": left.memory_bytes},
-        "findings": findings_json(review(layout)),
+        "findings": findings_json(find_faults(tree)),
     }

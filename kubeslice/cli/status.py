@@ -10,7 +10,16 @@ from collections.abc import Callable, Sequence
 import click
 
 from kubeslice.cli.options import input_options, output_option, read_inputs, target_options
-from kubeslice.cli.output import JSON_VERSION, files_line, has_unicode, print_lines, say, styled, table, tree
+from kubeslice.cli.output import (
+    JSON_VERSION,
+    files_line,
+    has_unicode,
+    print_lines,
+    say,
+    styled,
+    table,
+    tree_branches,
+)
 from kubeslice.cli.prometheus import metric_lines
 from kubeslice.cli.target import Target
 from kubeslice.errors import DeadlineError, UnavailableError
@@ -20,9 +29,9 @@ from kubeslice.inputs.resolve import lay_out
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.eviction import show_signal
-from kubeslice.model.fit import require_sound
+from kubeslice.model.fit import raise_if_invalid
 from kubeslice.model.quantity import show_bytes, show_millis
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import Summary
 from kubeslice.usage.meter import Meter
 from kubeslice.usage.status import Row, rows_of, thresholds_of
@@ -49,8 +58,8 @@ def status(inputs: Inputs, target: Target, interval: float, output: str) -> None
     """
     inputs, settings = read_inputs(inputs)
     machine = Machine()
-    layout = lay_out(settings, machine, inputs.capacity, None)
-    require_sound(layout)
+    tree = lay_out(settings, machine, inputs.capacity, None)
+    raise_if_invalid(tree)
 
     async def measure(meter: Meter) -> tuple[Meter, Summary]:
         if interval > 0 and output != "prometheus":  # which takes rates from the counters itself
@@ -64,36 +73,36 @@ def status(inputs: Inputs, target: Target, interval: float, output: str) -> None
         if target.user or target.sandbox:
             raise
         say([info("cgroupfs-only", f"{failure.findings[0].message}, so pods may be shown by UID alone")])
-        meter, summary = asyncio.run(measure(Meter(layout, machine, Cgroups.of(machine), None)))
+        meter, summary = asyncio.run(measure(Meter(tree, machine, Cgroups.of(machine), None)))
 
-    files, rows = settings.provenance.files, rows_of(summary, meter.layout, meter.names.known)
+    files, rows = settings.provenance.files, rows_of(summary, meter.tree, meter.names.known)
     if output == "json":
         document = summary.as_dict()
         document["kubeslice"] = {"version": JSON_VERSION, "files": files, **document["kubeslice"]}
         click.echo(json.dumps(document, indent=2))
     elif output == "prometheus":
-        lines = [f"# {files_line(files)}", *metric_lines(rows, summary, meter.layout)]
+        lines = [f"# {files_line(files)}", *metric_lines(rows, summary, meter.tree)]
         click.echo("\n".join(lines).encode())  # UTF-8, whatever the locale
     else:
-        print_lines([files_line(files), "", *status_lines(rows, summary, meter.layout)])
+        print_lines([files_line(files), "", *status_lines(rows, summary, meter.tree)])
     if "pods" not in summary.system_containers:
-        unit = layout.policy.kubepods.unit
+        unit = tree.policy.kubepods.unit
         say([warning("slice-missing", f"{unit} does not exist", "run `kubeslice apply`", unit)])
 
 
-def status_lines(rows: Sequence[Row], summary: Summary, layout: Layout) -> list[str]:
+def status_lines(rows: Sequence[Row], summary: Summary, tree: SliceTree) -> list[str]:
     by_path: dict[str, list[Row]] = {}
     for row in rows:
         by_path.setdefault(row.usage.path, []).append(row)
-    lines = [[f"{printable(summary.node_name)} (cgroup v{layout.version})", *_HEADINGS]]
-    for path, branches in {"/": "", **tree(by_path)}.items():
+    lines = [[f"{printable(summary.node_name)} (cgroup v{tree.version})", *_HEADINGS]]
+    for path, branches in {"/": "", **tree_branches(by_path)}.items():
         sharing = by_path.get(path, [])
-        cells = _cells(sharing, layout) if sharing else [""] * len(_HEADINGS)
+        cells = _cells(sharing, tree) if sharing else [""] * len(_HEADINGS)
         lines.append([branches + printable(_title(path, sharing)), *cells])
     legend = (
         "Memory is the working set. Use is set against the limit, or else (*) the reservation or request."
     )
-    return [*table(lines, left=(0, 3, 6)), legend, *_signals(summary, layout)]
+    return [*table(lines, left=(0, 3, 6)), legend, *_signals(summary, tree)]
 
 
 def _title(path: str, sharing: Sequence[Row]) -> str:
@@ -104,10 +113,10 @@ def _title(path: str, sharing: Sequence[Row]) -> str:
     return f"{name} ({', '.join(roles)})" if roles else name
 
 
-def _cells(sharing: Sequence[Row], layout: Layout) -> list[str]:
+def _cells(sharing: Sequence[Row], tree: SliceTree) -> list[str]:
     usage = sharing[0].usage
     millis = None if usage.cpu_nanocores is None else usage.cpu_nanocores // 10**6
-    cpu_limit = layout.capacity.cpu_millis if usage.path == "/" else usage.cpu_limit_millis
+    cpu_limit = tree.capacity.cpu_millis if usage.path == "/" else usage.cpu_limit_millis
     reserved_millis = sum(row.reserved_millis or 0 for row in sharing)
     reserved_bytes = sum(row.reserved_bytes or 0 for row in sharing)
     throttled, periods = usage.cpu_throttled_periods, usage.cpu_periods
@@ -140,10 +149,10 @@ def _bar(share: float) -> str:
     return f"{styled(full * filled, fg=colour)}{empty * (_BAR_WIDTH - filled)} {share:4.0%}"
 
 
-def _signals(summary: Summary, layout: Layout) -> list[str]:
+def _signals(summary: Summary, tree: SliceTree) -> list[str]:
     lines = [["Signal", "Available", "of", "Hard", "Soft", ""]]
     for signal, reading in summary.signals.items():
-        levels = dict(thresholds_of(signal, summary, layout))
+        levels = dict(thresholds_of(signal, summary, tree))
         amounts = (*reading, levels.get("hard"), levels.get("soft"))
         is_met = reading.available < max(levels.values(), default=0)
         cells = ("" if amount is None else show_signal(signal, amount) for amount in amounts)

@@ -14,7 +14,7 @@ import click
 from kubeslice.config.settings import Settings
 from kubeslice.node import Node, connect
 from kubeslice.systemd.address import default_address
-from kubeslice.tasks import end
+from kubeslice.tasks import cancel_and_wait
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ async def with_progress(work: Awaitable[T]) -> T:
     try:
         return await work
     finally:
-        await end(spinner)
+        await cancel_and_wait(spinner)
 
 
 async def _spin() -> None:

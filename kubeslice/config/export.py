@@ -8,20 +8,20 @@ from typing import Any
 
 from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Settings
 from kubeslice.findings import printable
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 
 # Written even at their defaults, so that the main file cannot say otherwise.
 _ALWAYS = ("cgroupDriver", "cgroupRoot", "cgroupsPerQOS", "enforceNodeAllocatable", "evictionHard")
 
 
-def kubelet_dropin(layout: Layout) -> str:
-    policy = layout.policy
+def kubelet_dropin(tree: SliceTree) -> str:
+    policy = tree.policy
     values = {setting.key: getattr(policy.settings, setting.attribute) for setting in SETTINGS}
     enforced = list(values["enforceNodeAllocatable"]) or ["none"]  # an empty list is lost in the merge
     for each in policy.reservations:
         # The kubelet refuses reserved cgroups beside reserved CPUs.
         values[f"{each.key}Cgroup"] = "" if policy.reserved_cpus else each.slice.path
-        if layout.protects and each.title in enforced:
+        if tree.protects and each.title in enforced:
             enforced[enforced.index(each.title)] = f"{each.title}-compressible"
     values["enforceNodeAllocatable"] = enforced
 

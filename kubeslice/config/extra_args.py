@@ -10,7 +10,7 @@ from kubeslice.config.settings import BY_FLAG
 from kubeslice.config.typos import MOST_COMPARED
 from kubeslice.findings import Finding, error, quoted, warning
 from kubeslice.formats.text import not_understood
-from kubeslice.formats.yaml_json import Block, shown, text_at
+from kubeslice.formats.yaml_json import LocatedMap, shown, text_at
 from kubeslice.model.syntax import closest
 
 ARGUMENT_KEYS = (K3S_FLAG, f"{K3S_FLAG}+", "kubeletExtraArgs")
@@ -25,11 +25,11 @@ _PARENTS = (
 )
 
 
-def extra_args(blocks: Sequence[Block], file: str, findings: list[Finding]) -> list[Flag] | None:
+def extra_args(blocks: Sequence[LocatedMap], file: str, findings: list[Finding]) -> list[Flag] | None:
     """None if `blocks` have no place for flags."""
     sets = []
     for block in (inner for outer in blocks for inner in _holders(outer)):
-        findings += _slips(block, file)
+        findings += _typos(block, file)
         if keys := [key for key in ARGUMENT_KEYS if key in block]:
             sets.append([flag for key in keys for flag in _flags(block[key], file, block.place(file, key))])
     if len({frozenset((name, value) for name, value, _ in flags if name in BY_FLAG) for flags in sets}) > 1:
@@ -38,21 +38,21 @@ def extra_args(blocks: Sequence[Block], file: str, findings: list[Finding]) -> l
     return sets[-1] if sets else None
 
 
-def _holders(block: Block) -> Iterator[Block]:
+def _holders(block: LocatedMap) -> Iterator[LocatedMap]:
     pending = [block]
     while pending:
         yield (inner := pending.pop())
-        pending += [inner[key] for key in reversed(_PARENTS) if isinstance(inner.get(key), Block)]
+        pending += [inner[key] for key in reversed(_PARENTS) if isinstance(inner.get(key), LocatedMap)]
 
 
 def _flags(arguments: object, file: str, place: str) -> Iterator[Flag]:
-    if isinstance(arguments, Block):
+    if isinstance(arguments, LocatedMap):
         yield from (_flag(name, value, arguments.place(file, name)) for name, value in arguments.items())
     elif arguments is not None:
         for item in arguments if isinstance(arguments, list) else [arguments]:
             if isinstance(item, str):
                 yield parse_k3s_argument(item, place)
-            elif isinstance(item, Block) and (name := text_at(item, "name")):
+            elif isinstance(item, LocatedMap) and (name := text_at(item, "name")):
                 yield _flag(name, item.get("value"), item.place(file, "name"))
             else:
                 raise not_understood(place, f"{shown(item)} is not a flag", "give each flag with its value")
@@ -67,7 +67,7 @@ def _flag(name: str, value: object, place: str) -> Flag:
     return Flag(flag_name(name), "", place)
 
 
-def _slips(block: Block, file: str) -> Iterator[Finding]:
+def _typos(block: LocatedMap, file: str) -> Iterator[Finding]:
     has_arguments = not block.keys().isdisjoint(ARGUMENT_KEYS)
     for key, value in islice(block.items(), MOST_COMPARED):
         place = f"{block.place(file, key)}: {key}"

@@ -16,7 +16,7 @@ from kubeslice.model.syntax import parse_choice
 T = TypeVar("T")
 
 
-class Review:
+class Faults:
     """`settings` have the right types throughout: one that had not is reported, and back at its default."""
 
     def __init__(self, settings: Settings) -> None:

@@ -14,7 +14,7 @@ from kubeslice.config.typos import meant_key
 from kubeslice.config.wrappers import USE_RENDERED, describe_wrapper, has_expressions
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.formats.text import name_of, not_understood, past_limit, read_text
-from kubeslice.formats.yaml_json import Block, parse_documents, shown, text_at
+from kubeslice.formats.yaml_json import LocatedMap, parse_documents, shown, text_at
 
 MAX_DOCUMENTS = 500
 
@@ -23,7 +23,7 @@ _NESTING_KEYS = ("config", "flags", "extraConfig", "extraArgs")
 
 
 class Document(NamedTuple):
-    block: Block
+    block: LocatedMap
     file: str
     dialect: Literal["kubelet", "fragment", "kops"]
 
@@ -47,7 +47,7 @@ class Source:
     def _recognise(self, values: list[Any]) -> None:
         if not values:
             raise not_understood(self.file, "it is empty", f"give a {KIND}, or leave the file out")
-        blocks = [item for value in values for item in _items(value) if isinstance(item, Block)]
+        blocks = [item for value in values for item in _items(value) if isinstance(item, LocatedMap)]
         if len(blocks) > MAX_DOCUMENTS:
             raise past_limit(self.file, f"it holds more than {MAX_DOCUMENTS} documents")
         blocks.sort(key=lambda block: block.get("kind") == "InstanceGroup")  # it overrides its Cluster
@@ -63,7 +63,7 @@ class Source:
             raise not_understood(self.file, cause, USE_RENDERED)
         self.flags = flags or []
 
-    def _documents_in(self, block: Block) -> Iterator[Document]:
+    def _documents_in(self, block: LocatedMap) -> Iterator[Document]:
         kind, version = block.get("kind"), text_at(block, "apiVersion")
         spec = block.get("spec", block)
         if kind == KIND or (version.startswith("kubelet.config.") and kind != "CredentialProviderConfig"):
@@ -71,7 +71,7 @@ class Source:
             yield Document(block, self.file, "kubelet")
         elif kind == "ConfigMap" and text_at(block.get("data"), "kubelet"):
             yield from self._documents_in(self._embedded(block["data"]))
-        elif isinstance(block.get("kubeletconfig"), Block):
+        elif isinstance(block.get("kubeletconfig"), LocatedMap):
             yield Document(block["kubeletconfig"], self.file, "fragment")
         elif _is_kops(block):
             self.findings += _kops_faults(spec, self.file)
@@ -79,29 +79,29 @@ class Source:
         elif kind is None and not version and _has_settings(block):
             yield Document(block, self.file, "fragment")
 
-    def _embedded(self, data: Block) -> Block:
+    def _embedded(self, data: LocatedMap) -> LocatedMap:
         # Blank lines in front make the lines of a `kubelet: |` block those of the file.
         values = parse_documents("\n" * data.lines.get("kubelet", 0) + data["kubelet"], self.file)
         if len(values) != 1 or text_at(values[0], "kind") != KIND:
             raise not_understood(data.place(self.file, "kubelet"), f"it holds no {KIND}", USE_RENDERED)
-        return cast(Block, values[0])
+        return cast(LocatedMap, values[0])
 
 
 def _items(value: object) -> list[Any]:
-    items = value.get("items") if isinstance(value, Block) else None
+    items = value.get("items") if isinstance(value, LocatedMap) else None
     return items if isinstance(items, list) else [value]
 
 
-def _has_settings(block: Block) -> bool:
+def _has_settings(block: LocatedMap) -> bool:
     if not block.keys().isdisjoint(ARGUMENT_KEYS):
         return False
     return not OUR_KEYS.isdisjoint(block) or any(map(meant_key, islice(block, 10)))
 
 
-def _is_kops(block: Block) -> bool:
+def _is_kops(block: LocatedMap) -> bool:
     spec = block.get("spec", block)
-    kubelet = spec.get("kubelet") if isinstance(spec, Block) else None
-    if not isinstance(kubelet, Block):
+    kubelet = spec.get("kubelet") if isinstance(spec, LocatedMap) else None
+    if not isinstance(kubelet, LocatedMap):
         return False
     if "apiVersion" in block or "kind" in block:
         return text_at(block, "apiVersion").startswith("kops") or block.get("kind") == "InstanceGroup"
@@ -110,7 +110,7 @@ def _is_kops(block: Block) -> bool:
     )
 
 
-def _kops_faults(spec: Block, file: str) -> Iterator[Finding]:
+def _kops_faults(spec: LocatedMap, file: str) -> Iterator[Finding]:
     if "masterKubelet" in spec:
         cause = f"{spec.place(file, 'masterKubelet')}: masterKubelet is not read"
         yield info("part-not-read", cause, f"on the control plane, {USE_RENDERED}")
@@ -121,7 +121,7 @@ def _kops_faults(spec: Block, file: str) -> Iterator[Finding]:
         yield error("key-misplaced", cause, "indent it under kubelet")
 
 
-def _header_faults(block: Block, file: str) -> Iterator[Finding]:
+def _header_faults(block: LocatedMap, file: str) -> Iterator[Finding]:
     for key, right in (("apiVersion", API_VERSION), ("kind", KIND)):
         place = f"{block.place(file, key)}: {key}"
         if block.get(key) != right:

@@ -27,7 +27,7 @@ from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text
 from kubeslice.errors import BadValueError
 from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.formats.text import files_below, not_understood
-from kubeslice.formats.yaml_json import Block, Number, shown
+from kubeslice.formats.yaml_json import LocatedMap, Number, shown
 from kubeslice.model.parsed_settings import Provenance
 
 _HARD = "evictionHard"
@@ -132,7 +132,7 @@ class _Merged:
                 self.findings.append(warning("flag-only", cause, f"pass --{setting.flag}"))
             elif written is None:
                 self.forget(key)
-            elif setting.kind in MAP_KINDS and isinstance(written, Block):
+            elif setting.kind in MAP_KINDS and isinstance(written, LocatedMap):
                 self._set(key, self.values.get(key, {}), origin)
                 self._patch_map(setting, written, document, is_main)
             elif (value := self._read(setting.kind, written, f"{origin}: {key}", document)) is not None:
@@ -167,7 +167,7 @@ class _Merged:
         if with_entries and isinstance(value, dict):
             places.update((f"{key}.{name}", origin) for name in value)
 
-    def _patch_map(self, setting: Setting, block: Block, document: Document, is_main: bool) -> None:
+    def _patch_map(self, setting: Setting, block: LocatedMap, document: Document, is_main: bool) -> None:
         entries, places = self.values[setting.key], self._places[setting.key]
         for name, written in block.items():
             entry, origin = f"{setting.key}.{name}", block.place(document.file, name)
@@ -195,7 +195,7 @@ class _Merged:
                 entries[name], places[entry] = value, origin
         self.findings += buried_keys(block, setting.key, document.file)
 
-    def _check_key(self, block: Block, key: str, place: str) -> None:
+    def _check_key(self, block: LocatedMap, key: str, place: str) -> None:
         if key in block.repeated:
             cause = f"{place}: the key is repeated, and the kubelet reads only this last one"
             self.findings.append(error("key-repeated", cause, "merge the two, or remove one"))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import attrs
 
-from kubeslice.config.faults import Review
+from kubeslice.config.faults import Faults
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.model.names import RUNTIME_SLICE, SYSTEM_SLICE, parse_reserved_cgroup
@@ -25,12 +25,12 @@ _ENFORCEABLE = (
 )
 
 
-def read_enforcement(review: Review) -> frozenset[str]:
-    words = review.settings.enforce_node_allocatable
-    enforced = frozenset(word for word in words if review.read(_ENFORCE, parse_choice, word, _ENFORCEABLE))
+def read_enforcement(faults: Faults) -> frozenset[str]:
+    words = faults.settings.enforce_node_allocatable
+    enforced = frozenset(word for word in words if faults.read(_ENFORCE, parse_choice, word, _ENFORCEABLE))
 
     def reject(cause: str, fix: str) -> None:
-        review.reject("enforcement-invalid", _ENFORCE, cause, fix)
+        faults.reject("enforcement-invalid", _ENFORCE, cause, fix)
 
     for word in sorted(enforced):
         if words.count(word) > 1:
@@ -39,16 +39,16 @@ def read_enforcement(review: Review) -> frozenset[str]:
             reject(f"{word} and {word}-compressible exclude each other", "keep one of them")
     if "none" in enforced and len(enforced) > 1:
         reject("none cannot stand beside other values", "remove none, or the others")
-    if enforced - {"none"} and not review.settings.cgroups_per_qos:
+    if enforced - {"none"} and not faults.settings.cgroups_per_qos:
         reject("nothing can be enforced while cgroupsPerQOS is false", f"set {_ENFORCE}: [none]")
     return enforced
 
 
-def read_reserved_cpus(review: Review) -> frozenset[int]:
-    settings, key = review.settings, "reservedSystemCPUs"
-    cpus = review.read(key, parse_cpu_list, settings.reserved_system_cpus) or frozenset()
+def read_reserved_cpus(faults: Faults) -> frozenset[int]:
+    settings, key = faults.settings, "reservedSystemCPUs"
+    cpus = faults.read(key, parse_cpu_list, settings.reserved_system_cpus) or frozenset()
     if cpus and (settings.kube_reserved_cgroup or settings.system_reserved_cgroup):
-        review.reject(
+        faults.reject(
             "reserved-cpus-with-cgroups",
             key,
             f"the kubelet refuses {quoted(settings.reserved_system_cpus)} together with a reserved cgroup",
@@ -58,11 +58,11 @@ def read_reserved_cpus(review: Review) -> frozenset[int]:
 
 
 def read_reservations(
-    review: Review, enforced: Collection[str], reserved_cpus: Collection[int]
+    faults: Faults, enforced: Collection[str], reserved_cpus: Collection[int]
 ) -> tuple[Reservation, Reservation]:
-    settings = review.settings
-    kube = review.read_map("kubeReserved", settings.kube_reserved, RESOURCES, parse_amount)
-    system = review.read_map("systemReserved", settings.system_reserved, RESOURCES, parse_amount)
+    settings = faults.settings
+    kube = faults.read_map("kubeReserved", settings.kube_reserved, RESOURCES, parse_amount)
+    system = faults.read_map("systemReserved", settings.system_reserved, RESOURCES, parse_amount)
     if reserved_cpus:
         kube.pop("cpu", None)
         system["cpu"] = Quantity.of(len(reserved_cpus))
@@ -70,36 +70,36 @@ def read_reservations(
         Reservation("kube", kube, settings.kube_reserved_cgroup, RUNTIME_SLICE, "none"),
         Reservation("system", system, settings.system_reserved_cgroup, SYSTEM_SLICE, "none"),
     )
-    first, second = (_placed(review, _enforced(review, reservation, enforced)) for reservation in pair)
-    _review_nesting(review, first, second)
+    first, second = (_placed(faults, _enforced(faults, reservation, enforced)) for reservation in pair)
+    _check_nesting(faults, first, second)
     return first, second
 
 
-def _enforced(review: Review, reservation: Reservation, enforced: Collection[str]) -> Reservation:
+def _enforced(faults: Faults, reservation: Reservation, enforced: Collection[str]) -> Reservation:
     key, title = reservation.key, reservation.title
     if 0 < reservation.amount("memory").value < 2**20:
         size = reservation.amount("memory").value
-        review.warn("amount-suspect", key, f"{size} is a number of bytes", f"write {size}Mi", "memory")
+        faults.warn("amount-suspect", key, f"{size} is a number of bytes", f"write {size}Mi", "memory")
     if title not in enforced and f"{title}-compressible" not in enforced:
         return reservation
     if not reservation.cgroup:
         fix = f"set {key}Cgroup: {reservation.slice.path}"
-        review.reject(
+        faults.reject(
             "reserved-cgroup-unnamed", _ENFORCE, f"{title} is enforced, but {key}Cgroup is not set", fix
         )
-    if not getattr(review.settings, f"{reservation.kind}_reserved"):
+    if not getattr(faults.settings, f"{reservation.kind}_reserved"):
         fix = f'set {key}: {{cpu: "200m", memory: "512Mi"}}'
-        review.reject("enforcement-invalid", _ENFORCE, f"{title} is enforced, but {key} is empty", fix)
+        faults.reject("enforcement-invalid", _ENFORCE, f"{title} is enforced, but {key} is empty", fix)
     return attrs.evolve(reservation, enforcement="full" if title in enforced else "compressible")
 
 
-def _placed(review: Review, reservation: Reservation) -> Reservation:
+def _placed(faults: Faults, reservation: Reservation) -> Reservation:
     """The reservation in the slice that its cgroup names, or in the default one if that name is of no use."""
     text, key = reservation.cgroup, f"{reservation.key}Cgroup"
     if not text:
         return reservation
     # The kubelet never looks at a name that it does not enforce.
-    report = review.warn if reservation.enforcement == "none" else review.reject
+    report = faults.warn if reservation.enforcement == "none" else faults.reject
     use_default = f"set {key}: {reservation.slice.path}"
     try:
         name = parse_reserved_cgroup(text)
@@ -117,11 +117,11 @@ def _placed(review: Review, reservation: Reservation) -> Reservation:
         code, why = (
             ("dash-nests", "a dash nests") if "-" in name.stem else ("parents-dropped", "only its end counts")
         )
-        review.warn(code, key, f"{quoted(text)} means {name.path}, because {why}", f"set {key}: {name.path}")
+        faults.warn(code, key, f"{quoted(text)} means {name.path}, because {why}", f"set {key}: {name.path}")
     return attrs.evolve(reservation, slice=name)
 
 
-def _review_nesting(review: Review, first: Reservation, second: Reservation) -> None:
+def _check_nesting(faults: Faults, first: Reservation, second: Reservation) -> None:
     for outer, inner in ((second, first), (first, second)):
         same = outer.slice == inner.slice
         written_inside = inner.cgroup.startswith(f"{outer.slice.path}/") and inner.enforcement != "none"
@@ -131,7 +131,7 @@ def _review_nesting(review: Review, first: Reservation, second: Reservation) -> 
             f"{name} {outer.amounts[name]}" for name in ("memory", "cpu") if name in outer.amounts
         )
         harmless = outer.enforcement == "none" or (same and not inner.cgroup)
-        (review.warn if harmless else review.reject)(
+        (faults.warn if harmless else faults.reject)(
             "reserved-nested",
             f"{inner.key}Cgroup",
             f"{quoted(inner.cgroup or inner.slice.path)} lies within {outer.slice.path}, "

@@ -6,7 +6,7 @@ import re
 
 import attrs
 
-from kubeslice.config.faults import Review
+from kubeslice.config.faults import Faults
 from kubeslice.config.settings import DEFAULT_EVICTION_HARD
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
@@ -17,14 +17,14 @@ from kubeslice.model.syntax import parse_duration
 _SWITCHED_OFF = ("0%", "100%")
 
 
-def read_thresholds(review: Review, *, pods_enforced: bool) -> tuple[Threshold, ...]:
-    settings = review.settings
-    hard = review.read_map("evictionHard", settings.eviction_hard, SIGNALS, _parse_threshold)
-    soft = review.read_map("evictionSoft", settings.eviction_soft, SIGNALS, _parse_threshold)
-    reclaim = review.read_map(
+def read_thresholds(faults: Faults, *, pods_enforced: bool) -> tuple[Threshold, ...]:
+    settings = faults.settings
+    hard = faults.read_map("evictionHard", settings.eviction_hard, SIGNALS, _parse_threshold)
+    soft = faults.read_map("evictionSoft", settings.eviction_soft, SIGNALS, _parse_threshold)
+    reclaim = faults.read_map(
         "evictionMinimumReclaim", settings.eviction_minimum_reclaim, SIGNALS, _parse_reclaim
     )
-    grace = review.read_map(
+    grace = faults.read_map(
         "evictionSoftGracePeriod",
         settings.eviction_soft_grace_period,
         SIGNALS,
@@ -33,8 +33,8 @@ def read_thresholds(review: Review, *, pods_enforced: bool) -> tuple[Threshold, 
     for signal in soft:
         if signal not in settings.eviction_soft_grace_period:
             fix = f'add evictionSoftGracePeriod: {{{signal}: "1m30s"}}'
-            review.reject("bad-value", "evictionSoft", "a soft threshold needs a grace period", fix, signal)
-    _warn_of_lost_defaults(review)
+            faults.reject("bad-value", "evictionSoft", "a soft threshold needs a grace period", fix, signal)
+    _warn_of_lost_defaults(faults)
 
     timed = [(signal, level, 0.0) for signal, level in hard.items()]
     timed += [(signal, level, grace[signal]) for signal, level in soft.items() if signal in grace]
@@ -50,12 +50,12 @@ def read_thresholds(review: Review, *, pods_enforced: bool) -> tuple[Threshold, 
     return tuple(thresholds)
 
 
-def _warn_of_lost_defaults(review: Review) -> None:
-    given = review.settings.eviction_hard
+def _warn_of_lost_defaults(faults: Faults) -> None:
+    given = faults.settings.eviction_hard
     lost = [signal for signal in DEFAULT_EVICTION_HARD if signal not in given]
     off = [what for what, signal in (("memory", MEMORY), ("disk", "nodefs.available")) if signal in lost]
     if given and off:
-        review.warn(
+        faults.warn(
             "eviction-defaults-lost",
             "evictionHard",
             f"setting any signal drops the defaults of the others, so {' and '.join(off)} eviction is off",

@@ -8,7 +8,7 @@ from itertools import islice
 from kubeslice.config.flags import Flag
 from kubeslice.config.settings import BY_FLAG, BY_KEY, OUR_KEYS
 from kubeslice.findings import Finding, error, quoted
-from kubeslice.formats.yaml_json import Block
+from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.model.parsed_settings import RESOURCES, SIGNALS, Provenance
 from kubeslice.model.syntax import closest
 
@@ -37,7 +37,7 @@ def meant_key(key: str) -> str | None:
     return closest(key.replace("_", "").replace("-", ""), OUR_KEYS, _LIKENESS)
 
 
-def stray_keys(block: Block, file: str) -> Iterator[Finding]:
+def stray_keys(block: LocatedMap, file: str) -> Iterator[Finding]:
     """Keys that were meant for kubeslice's settings, and that the kubelet would pass over."""
     for key in islice((key for key in block if key not in OUR_KEYS), MOST_COMPARED):
         place = block.place(file, key)
@@ -45,8 +45,8 @@ def stray_keys(block: Block, file: str) -> Iterator[Finding]:
             cause = f"{place}: {key} is at the wrong indentation, where the kubelet ignores it"
             yield error("key-misplaced", cause, f"indent it under {_PARENTS[key]}")
         elif meant := meant_key(key):
-            slip = "has the wrong case" if key.lower() == meant.lower() else "is not a setting"
-            cause = f"{place}: {quoted(key)} {slip}, so the kubelet ignores it"
+            typo = "has the wrong case" if key.lower() == meant.lower() else "is not a setting"
+            cause = f"{place}: {quoted(key)} {typo}, so the kubelet ignores it"
             yield error("key-misspelt", cause, f"write {meant}")
         else:
             yield from buried_keys(block[key], key, file)
@@ -62,7 +62,7 @@ def buried_keys(value: object, parent: str, file: str) -> Iterator[Finding]:
         seen.add(id(inner))
         if isinstance(inner, list):
             pending += inner
-        elif isinstance(inner, Block):
+        elif isinstance(inner, LocatedMap):
             pending += inner.values()
             for key in sorted(OUR_KEYS.intersection(inner)):
                 cause = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kubeslice.config.faults import Review
+from kubeslice.config.faults import Faults
 from kubeslice.config.reservations import read_enforcement, read_reservations, read_reserved_cpus
 from kubeslice.config.settings import Settings
 from kubeslice.config.thresholds import read_thresholds
@@ -12,58 +12,58 @@ from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC
 from kubeslice.model.names import ROOT, SliceName, parse_cgroup_root
-from kubeslice.model.parsed_settings import Policy, Reservation
+from kubeslice.model.parsed_settings import ParsedSettings, Reservation
 from kubeslice.model.quantity import ZERO, Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice, parse_duration
 
 
-def interpret(written: Settings) -> Policy:
-    review = Review(written)
-    settings = review.settings
-    enforced = read_enforcement(review)
-    reserved_cpus = read_reserved_cpus(review)
-    kube, system = read_reservations(review, enforced, reserved_cpus)
-    root = _read_root(review)
+def parse_settings(written: Settings) -> ParsedSettings:
+    faults = Faults(written)
+    settings = faults.settings
+    enforced = read_enforcement(faults)
+    reserved_cpus = read_reserved_cpus(faults)
+    kube, system = read_reservations(faults, enforced, reserved_cpus)
+    root = _read_root(faults)
     kubepods = root.child("kubepods")
     for reservation in (kube, system):
-        _review_overlap(review, reservation, kubepods)
-    _review_driver(review)
-    _review_managers(review, kube.amount("cpu") + system.amount("cpu"))
-    transition = review.read(
+        _check_overlap(faults, reservation, kubepods)
+    _check_driver(faults)
+    _check_managers(faults, kube.amount("cpu") + system.amount("cpu"))
+    transition = faults.read(
         "evictionPressureTransitionPeriod", parse_duration, settings.eviction_pressure_transition_period
     )
-    return Policy(
+    return ParsedSettings(
         settings=settings,
         kube=kube,
         system=system,
         reserved_cpus=reserved_cpus,
-        numa_reserved_memory=_read_numa_reserved_memory(review),
+        numa_reserved_memory=_read_numa_reserved_memory(faults),
         root=root,
         kubepods=kubepods,
         pods_enforced="pods" in enforced,
-        cfs_period_usec=review.read("cpuCFSQuotaPeriod", _parse_period, settings.cpu_cfs_quota_period)
+        cfs_period_usec=faults.read("cpuCFSQuotaPeriod", _parse_period, settings.cpu_cfs_quota_period)
         or DEFAULT_PERIOD_USEC,
-        qos_reserved_percent=_read_qos_reserved(review),
-        memory_qos=_read_memory_qos(review),
-        thresholds=read_thresholds(review, pods_enforced="pods" in enforced),
+        qos_reserved_percent=_read_qos_reserved(faults),
+        memory_qos=_read_memory_qos(faults),
+        thresholds=read_thresholds(faults, pods_enforced="pods" in enforced),
         transition_seconds=(transition or 0) / 10**6,
-        findings=tuple(review.findings),  # last, so that it holds what the arguments above found
+        findings=tuple(faults.findings),  # last, so that it holds what the arguments above found
     )
 
 
-def _read_root(review: Review) -> SliceName:
-    text = review.settings.cgroup_root
-    root = review.read("cgroupRoot", parse_cgroup_root, text) or ROOT
+def _read_root(faults: Faults) -> SliceName:
+    text = faults.settings.cgroup_root
+    root = faults.read("cgroupRoot", parse_cgroup_root, text) or ROOT
     if ".slice.slice" in root.path:
         cause = f"the kubelet adds .slice itself, so {quoted(text)} means {root.path}"
-        review.warn("doubled-suffix", "cgroupRoot", cause, f"set cgroupRoot: {text.replace('.slice', '')}")
+        faults.warn("doubled-suffix", "cgroupRoot", cause, f"set cgroupRoot: {text.replace('.slice', '')}")
     return root
 
 
-def _review_overlap(review: Review, reservation: Reservation, kubepods: SliceName) -> None:
+def _check_overlap(faults: Faults, reservation: Reservation, kubepods: SliceName) -> None:
     caps_pods = reservation.slice.contains(kubepods) and reservation.enforcement != "none"
-    if review.settings.cgroups_per_qos and (caps_pods or kubepods.contains(reservation.slice)):
-        review.reject(
+    if faults.settings.cgroups_per_qos and (caps_pods or kubepods.contains(reservation.slice)):
+        faults.reject(
             "reserved-nested",
             f"{reservation.key}Cgroup",
             f"{reservation.slice.path} and the pods' {kubepods.path} overlap, so one limit would cap both",
@@ -71,20 +71,20 @@ def _review_overlap(review: Review, reservation: Reservation, kubepods: SliceNam
         )
 
 
-def _review_driver(review: Review) -> None:
-    settings = review.settings
+def _check_driver(faults: Faults) -> None:
+    settings = faults.settings
     if (
-        review.read("cgroupDriver", parse_choice, settings.cgroup_driver, ("systemd", "cgroupfs"))
+        faults.read("cgroupDriver", parse_choice, settings.cgroup_driver, ("systemd", "cgroupfs"))
         == "cgroupfs"
     ):
-        review.reject(
+        faults.reject(
             "cgroupfs-driver",
             "cgroupDriver",
             "a kubelet on 'cgroupfs' uses no slices, so kubeslice makes none for it",
             "set cgroupDriver: systemd, and SystemdCgroup = true for containerd",
         )
     if settings.system_cgroups == "/" or (settings.system_cgroups and not settings.cgroup_root):
-        review.reject(
+        faults.reject(
             "system-cgroups-invalid",
             "systemCgroups",
             f"the kubelet refuses {quoted(settings.system_cgroups)}: it needs cgroupRoot, and cannot be /",
@@ -92,23 +92,23 @@ def _review_driver(review: Review) -> None:
         )
 
 
-def _review_managers(review: Review, reserved_cpu: Quantity) -> None:
-    settings = review.settings
-    review.read("memoryManagerPolicy", parse_choice, settings.memory_manager_policy, ("None", "Static"))
-    policy = review.read("cpuManagerPolicy", parse_choice, settings.cpu_manager_policy, ("none", "static"))
+def _check_managers(faults: Faults, reserved_cpu: Quantity) -> None:
+    settings = faults.settings
+    faults.read("memoryManagerPolicy", parse_choice, settings.memory_manager_policy, ("None", "Static"))
+    policy = faults.read("cpuManagerPolicy", parse_choice, settings.cpu_manager_policy, ("none", "static"))
     if policy == "static" and not reserved_cpu:
         cause = "the 'static' policy needs some CPU reserved"
-        review.reject(
+        faults.reject(
             "static-policy-unreserved", "cpuManagerPolicy", cause, 'set kubeReserved: {cpu: "500m"}'
         )
     for key, count in (("maxPods", settings.max_pods), ("podsPerCore", settings.pods_per_core)):
         if count < 0:
-            review.reject("bad-value", key, f"{count} is negative", "give zero or more")
+            faults.reject("bad-value", key, f"{count} is negative", "give zero or more")
 
 
-def _read_numa_reserved_memory(review: Review) -> Quantity:
-    texts = (str(node["limits"].get("memory", 0)) for node in review.settings.reserved_memory)
-    return sum((review.read("reservedMemory", parse_amount, "memory", text) or ZERO for text in texts), ZERO)
+def _read_numa_reserved_memory(faults: Faults) -> Quantity:
+    texts = (str(node["limits"].get("memory", 0)) for node in faults.settings.reserved_memory)
+    return sum((faults.read("reservedMemory", parse_amount, "memory", text) or ZERO for text in texts), ZERO)
 
 
 def _parse_period(text: str) -> int:
@@ -124,32 +124,32 @@ def _parse_qos_percent(_resource: str, text: str) -> int:
     return int(text[:-1])
 
 
-def _has_gate(review: Review, gate: str) -> bool:
-    gates = review.settings.feature_gates
+def _has_gate(faults: Faults, gate: str) -> bool:
+    gates = faults.settings.feature_gates
     return gates.get(gate, gates.get("AllAlpha", False) and gate == "QOSReserved")
 
 
-def _read_qos_reserved(review: Review) -> int | None:
-    percents = review.read_map("qosReserved", review.settings.qos_reserved, ("memory",), _parse_qos_percent)
-    if percents and not _has_gate(review, "QOSReserved"):
+def _read_qos_reserved(faults: Faults) -> int | None:
+    percents = faults.read_map("qosReserved", faults.settings.qos_reserved, ("memory",), _parse_qos_percent)
+    if percents and not _has_gate(faults, "QOSReserved"):
         fix = "set featureGates: {QOSReserved: true}"
-        review.warn("gate-off", "qosReserved", "it is ignored while the QOSReserved gate is off", fix)
+        faults.warn("gate-off", "qosReserved", "it is ignored while the QOSReserved gate is off", fix)
         return None
     return percents.get("memory")
 
 
-def _read_memory_qos(review: Review) -> bool:
-    settings, key = review.settings, "memoryReservationPolicy"
+def _read_memory_qos(faults: Faults) -> bool:
+    settings, key = faults.settings, "memoryReservationPolicy"
     factor = settings.memory_throttling_factor
     if factor is not None and not 0 < factor <= 1:
-        review.reject(
+        faults.reject(
             "bad-value", "memoryThrottlingFactor", f"{factor} is outside (0, 1]", "write it like 0.9"
         )
-    policy = review.read(key, parse_choice, settings.memory_reservation_policy, ("None", "TieredReservation"))
+    policy = faults.read(key, parse_choice, settings.memory_reservation_policy, ("None", "TieredReservation"))
     if policy != "TieredReservation":
-        return _has_gate(review, "MemoryQoS")
+        return _has_gate(faults, "MemoryQoS")
     if settings.feature_gates.get("MemoryQoS") is False:
         fix = "set featureGates: {MemoryQoS: true}"
-        review.reject("gate-off", key, "'TieredReservation' needs the MemoryQoS gate", fix)
+        faults.reject("gate-off", key, "'TieredReservation' needs the MemoryQoS gate", fix)
     # The newest kubelet has the gate on by default, so asking for the policy is enough.
     return True

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from kubeslice.findings import quoted
-from kubeslice.formats.yaml_json import Block, text_at
+from kubeslice.formats.yaml_json import LocatedMap, text_at
 
 USE_RENDERED = (
     "give the kubelet's rendered file, which its --config flag names on the node "
@@ -27,14 +27,14 @@ _EXPRESSION = re.compile(r"(?<!\$)[*+(] ?[a-z(]|[a-z_)] [*+/-] ")
 
 def has_expressions(kubelet: object) -> bool:
     """Karpenter's `spec.kubelet` looks like that of kops, but has expressions for amounts."""
-    if not isinstance(kubelet, Block):
+    if not isinstance(kubelet, LocatedMap):
         return False
     maps = (kubelet.get(key) for key in ("kubeReserved", "systemReserved"))
     amounts = (text_at(each, name) for each in maps for name in ("cpu", "memory"))
     return any(map(_EXPRESSION.search, (text_at(kubelet, "maxPods"), *amounts)))
 
 
-def describe_wrapper(blocks: Sequence[Block]) -> str:
+def describe_wrapper(blocks: Sequence[LocatedMap]) -> str:
     block = next(filter(None, blocks), None)
     if block is None:
         return "plain text, a list or an empty map"
@@ -42,7 +42,7 @@ def describe_wrapper(blocks: Sequence[Block]) -> str:
         if group in text_at(block, "apiVersion"):
             return description
     spec, kind = block.get("spec", block), text_at(block, "kind")
-    if isinstance(spec, Block) and has_expressions(spec.get("kubelet")):
+    if isinstance(spec, LocatedMap) and has_expressions(spec.get("kubelet")):
         return "a Karpenter spec, with expressions in place of amounts"
     if kind == "Config":
         return "a kubeconfig, with credentials"

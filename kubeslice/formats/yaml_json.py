@@ -38,7 +38,7 @@ class Number(str):
     """An unquoted number, as typed: a float would turn 0.1 into something else."""
 
 
-class Block(dict[str, Any]):
+class LocatedMap(dict[str, Any]):
     """A mapping from a file."""
 
     lines: Mapping[str, int] = {}
@@ -52,7 +52,7 @@ class Block(dict[str, Any]):
 
 def text_at(block: object, key: str) -> str:
     """The string under `key`, or an empty one if `block` has none."""
-    value = block.get(key) if isinstance(block, Block) else None
+    value = block.get(key) if isinstance(block, LocatedMap) else None
     return value if isinstance(value, str) else ""
 
 
@@ -70,8 +70,8 @@ def parse_documents(text: str, file: str, *, want_lines: bool = True) -> list[An
         raise _syntax_error(fault, text, file) from None
 
 
-def _block(pairs: list[tuple[str, Any]]) -> Block:
-    block = Block(pairs)
+def _block(pairs: list[tuple[str, Any]]) -> LocatedMap:
+    block = LocatedMap(pairs)
     if len(block) < len(pairs):
         last = {key: index for index, (key, _) in enumerate(pairs)}
         block.repeated = frozenset(key for index, (key, _) in enumerate(pairs) if index < last[key])
@@ -95,8 +95,8 @@ def _parse_json(text: str, file: str) -> list[Any] | None:
         return None
     level: list[Any] = [documents]
     for _ in range(MAX_DEPTH + 1):
-        contents = (outer.values() if type(outer) is Block else outer for outer in level)
-        level = [inner for values in contents for inner in values if type(inner) in (Block, list)]
+        contents = (outer.values() if type(outer) is LocatedMap else outer for outer in level)
+        level = [inner for values in contents for inner in values if type(inner) in (LocatedMap, list)]
     if level:
         raise _too_deep(file)
     return documents
@@ -158,7 +158,7 @@ class _Builder:
             raise not_understood(self._place(event), cause, "write the value itself")
         return Number(text) if _NUMBER.fullmatch(text) else _WORDS.get(text, text or None)
 
-    def _mapping(self, depth: int) -> Block | str:
+    def _mapping(self, depth: int) -> LocatedMap | str:
         pairs, lines, blank, inherited, is_template = [], {}, set(), [], False
         for event in self._until_end():
             key = self._value(event, depth + 1)
@@ -176,7 +176,7 @@ class _Builder:
                     blank.add(key)
         block = _block(pairs)
         for parent in inherited:
-            if not isinstance(parent, Block):
+            if not isinstance(parent, LocatedMap):
                 raise not_understood(
                     self._place(event), "<< merges only mappings", "give it a mapping's alias"
                 )

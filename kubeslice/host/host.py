@@ -12,7 +12,7 @@ import attrs
 
 from kubeslice.errors import UnavailableError
 from kubeslice.findings import Finding, error, info
-from kubeslice.host.write_lock import Turn
+from kubeslice.host.write_lock import WriteLock
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
@@ -39,7 +39,7 @@ class Host:
     is_system: bool
     """False for a user's or a sandbox's systemd, which may well lack controllers."""
     state_dir: Path
-    turn: Turn
+    write_lock: WriteLock
     journal: Journal = attrs.field(factory=Journal)
 
     @classmethod
@@ -73,7 +73,9 @@ class Host:
             memory_nodes=machine.memory_nodes if asks_for_cpuset else None,
         )
         state_dir = Path(f"{view.root}{_runtime_dir(unit_path, is_system=is_system)}/kubeslice")
-        return cls(bus, manager, machine, cgroups, abilities, is_system, state_dir, Turn(state_dir, timeout))
+        return cls(
+            bus, manager, machine, cgroups, abilities, is_system, state_dir, WriteLock(state_dir, timeout)
+        )
 
     async def kubelet_pid(self) -> int | None:
         """A running kubelet of this systemd's, unless it is the very program that embeds this library."""

@@ -9,7 +9,7 @@ from kubeslice.findings import error
 from kubeslice.host.host import Host
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.names import SliceName
-from kubeslice.model.observed import Observed, Unit, Use
+from kubeslice.model.observed import CurrentUse, Observed, Unit
 
 _CURES = {"masked": "systemctl unmask {}", "stub": "systemctl daemon-reload"}
 
@@ -22,7 +22,7 @@ async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new:
         raise RefusedError(error("unit-not-loaded", cause, f"run `{cure}`", unit.name))
     exists = exists or unit.active or unit.has_job
     if not exists and probably_new and not unit.ours:
-        return Observed(unit, False, {}, {}, Use())
+        return Observed(unit, False, {}, {}, CurrentUse())
     exists = exists or (not unit.ours and await host.manager.has_own_files(unit.name))
     properties = await host.manager.slice_properties(unit.name) if exists else {}
     if exists:

@@ -15,7 +15,7 @@ from kubeslice.findings import error
 _RETRY_SECONDS = 0.02
 
 
-class Turn:
+class WriteLock:
     def __init__(self, directory: Path, timeout: float) -> None:
         self._directory = directory
         self._timeout = timeout
@@ -25,7 +25,7 @@ class Turn:
         """What was cached in an earlier epoch is stale: another process had a turn, or one broke off."""
 
     @contextlib.asynccontextmanager
-    async def take(self, *, dry_run: bool = False) -> AsyncIterator[None]:
+    async def hold(self, *, dry_run: bool = False) -> AsyncIterator[None]:
         async with self._among_tasks, contextlib.AsyncExitStack() as held:
             try:
                 if not dry_run:
@@ -35,15 +35,15 @@ class Turn:
                         self._sign(await held.enter_async_context(self._locked("lock", deadline)))
                 yield
             except BaseException:
-                self.outdate_caches()
+                self.invalidate_caches()
                 raise
 
-    def outdate_caches(self) -> None:
+    def invalidate_caches(self) -> None:
         self.epoch += 1
 
     def _sign(self, descriptor: int) -> None:
         if os.pread(descriptor, len(self._signature), 0) != self._signature:
-            self.outdate_caches()
+            self.invalidate_caches()
             # On a full disk, every turn just counts as following another's.
             with contextlib.suppress(OSError):
                 os.pwrite(descriptor, self._signature, 0)

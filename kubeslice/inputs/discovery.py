@@ -90,7 +90,7 @@ class Inputs:
         return attrs.evolve(self, files=files, config_dir=self.config_dir or (named[-1] if named else None))
 
     def read(self, capacity: Capacity) -> Settings:
-        """Unchecked settings: the readers' faults are in `provenance.findings`, for `interpret` to list."""
+        """Unchecked settings: the readers' faults are in `provenance.findings`."""
         settings = merge(
             self.files,
             self.config_dir,

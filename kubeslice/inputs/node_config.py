@@ -10,7 +10,7 @@ import attrs
 from kubeslice.config.flags import parse_arguments
 from kubeslice.config.merge import merge
 from kubeslice.config.settings import Settings
-from kubeslice.config.validation import interpret
+from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in
 from kubeslice.formats.shell_words import Word
@@ -21,7 +21,7 @@ class NodeConfig(Settings):
     """A node's kubelet settings, under their names in snake case. Raises `InputError` with every fault."""
 
     def __attrs_post_init__(self) -> None:
-        findings = interpret(self).findings
+        findings = parse_settings(self).findings
         if errors_in(findings):
             raise InputError(*findings)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from kubeslice.config.settings import Settings
-from kubeslice.config.validation import interpret
+from kubeslice.config.validation import parse_settings
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import error, quoted
 from kubeslice.kernel.machine import Machine
@@ -16,7 +16,7 @@ from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import ceil_div
 from kubeslice.model.syntax import parse_choice
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 
 
 def with_preset(settings: Settings, name: str, capacity: Capacity) -> Settings:
@@ -42,11 +42,11 @@ def lay_out(
     machine: Machine,
     capacity: Mapping[str, object] | None,
     version: CgroupVersion | None,
-) -> Layout:
+) -> SliceTree:
     if not isinstance(config, (Settings, type(None))):
         cause = f"the config is {quoted(config)}, not a NodeConfig"
         raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
     if version not in (None, 1, 2):
         raise InputError(error("bad-value", f"cgroup_version is {quoted(version)}", "pass 1 or 2"))
-    policy = interpret(config or Settings())
-    return Layout(policy, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size)
+    policy = parse_settings(config or Settings())
+    return SliceTree(policy, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size)

@@ -10,7 +10,7 @@ from typing import Any
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.formats.yaml_json import TEMPLATE, shown
-from kubeslice.manifests.keys import RESOURCES, Level, slips
+from kubeslice.manifests.keys import RESOURCES, KnownKeys, typos
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, hugepage_size
 from kubeslice.model.pod_resources import COMPUTE, Amounts
 from kubeslice.model.quantity import INT64_MAX, Quantity, parse_amount
@@ -58,7 +58,7 @@ class Fields:
         else:
             self.reject(path, f"{shown(value)} does not fit here", f"give {expected}")
 
-    def block(self, value: object, path: str, level: Level | None = None) -> Mapping[str, Any]:
+    def block(self, value: object, path: str, known: KnownKeys | None = None) -> Mapping[str, Any]:
         if type(value) is not dict:
             if value is None:
                 return _NOTHING
@@ -66,10 +66,10 @@ class Fields:
                 self.reject_type(path, value, "a mapping")
                 return _NOTHING
             for key in sorted(getattr(value, "repeated", ())):
-                if key in level.read if level else key.startswith((*COMPUTE, HUGEPAGES_PREFIX)):
+                if key in known.read if known else key.startswith((*COMPUTE, HUGEPAGES_PREFIX)):
                     self.reject(path, f"{key} is repeated", "merge the two, or remove one", "key-repeated")
-        if level and not level.usual.issuperset(value):
-            self.faults += [(code, path, cause, fix) for code, cause, fix in slips(value, level)]
+        if known and not known.usual.issuperset(value):
+            self.faults += [(code, path, cause, fix) for code, cause, fix in typos(value, known)]
         return value
 
     def text(self, block: Mapping[str, Any], key: str) -> str:

@@ -23,24 +23,24 @@ _HOMES = {
 }
 
 
-class Level(NamedTuple):
+class KnownKeys(NamedTuple):
     """A mapping in a manifest. Keys beyond `usual` are allowed, but cost a closer look."""
 
     read: frozenset[str]
     usual: frozenset[str]
 
 
-def _level(read: str, ignored: str) -> Level:
-    return Level(frozenset(read.split()), frozenset(f"{read} {ignored}".split()))
+def _known_keys(read: str, ignored: str) -> KnownKeys:
+    return KnownKeys(frozenset(read.split()), frozenset(f"{read} {ignored}".split()))
 
 
-POD = _level("metadata spec status", "apiVersion kind")
-METADATA = _level(
+POD = _known_keys("metadata spec status", "apiVersion kind")
+METADATA = _known_keys(
     "name namespace uid annotations",
     "labels generateName generation resourceVersion creationTimestamp deletionTimestamp "
     "deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink",
 )
-SPEC = _level(
+SPEC = _known_keys(
     "containers initContainers overhead resources nodeName priority priorityClassName",
     "activeDeadlineSeconds affinity automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
     "ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride "
@@ -49,25 +49,25 @@ SPEC = _level(
     "setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations "
     "topologySpreadConstraints volumes",
 )
-CONTAINER = _level(
+CONTAINER = _known_keys(
     "resources restartPolicy",
     "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe "
     "resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath "
     "terminationMessagePolicy tty volumeDevices volumeMounts workingDir",
 )
-RESOURCES = _level("requests limits", "claims")
-STATUS = _level("phase qosClass", "")
+RESOURCES = _known_keys("requests limits", "claims")
+STATUS = _known_keys("phase qosClass", "")
 
 
-def slips(block: Mapping[Any, Any], level: Level) -> Iterator[tuple[str, str, str]]:
+def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str, str]]:
     """The code, cause and fix of each key that was meant to be one that kubeslice reads."""
-    for key in islice((key for key in block if key not in level.usual), _MOST_COMPARED):
+    for key in islice((key for key in block if key not in known.usual), _MOST_COMPARED):
         if key in _HOMES:
             yield "key-misplaced", f"{key} is at the wrong indentation", f"put it under {_HOMES[key]}"
-        elif isinstance(key, str) and (meant := closest(key, level.read, 0.8)):
-            slip = "has the wrong case" if key.lower() == meant.lower() else "is not a field"
-            yield "key-misspelt", f"{quoted(key)} {slip}", f"write {meant}"
-        elif level is RESOURCES:
+        elif isinstance(key, str) and (meant := closest(key, known.read, 0.8)):
+            typo = "has the wrong case" if key.lower() == meant.lower() else "is not a field"
+            yield "key-misspelt", f"{quoted(key)} {typo}", f"write {meant}"
+        elif known is RESOURCES:
             yield "key-misspelt", f"{quoted(key)} is not a field", "write requests or limits"
 
 
@@ -84,12 +84,12 @@ def buried_resources(container: Mapping[str, Any]) -> str | None:
 _LEVELS = {"metadata": METADATA, "spec": SPEC, "status": STATUS, "resources": RESOURCES}
 
 
-def from_client(value: Any, level: Level = POD) -> Any:
+def from_client(value: Any, known: KnownKeys = POD) -> Any:
     """A `V1Pod`, or its `to_dict()`, which has keys in snake case, as a manifest."""
     if value is None or isinstance(value, (str, int, float, list)):
         return value
     manifest = {}
-    for key in level.read:
+    for key in known.read:
         name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
         inner = value.get(name, value.get(key)) if isinstance(value, Mapping) else getattr(value, name, None)
         if key in ("containers", "initContainers") and isinstance(inner, list):

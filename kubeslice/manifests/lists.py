@@ -19,7 +19,7 @@ from kubeslice.formats.text import (
     read_text,
     reading,
 )
-from kubeslice.formats.yaml_json import Block, parse_documents, shown
+from kubeslice.formats.yaml_json import LocatedMap, parse_documents, shown
 from kubeslice.manifests.reader import PodReader
 from kubeslice.model.pods import Pod
 
@@ -145,15 +145,16 @@ def _manifests_in(path: str) -> Iterator[object]:
         )
     for document in documents:
         items = document if isinstance(document, list) else _list_items(document)
-        if isinstance(document, Block) and document.repeated & {"items", "kind", "metadata", "spec"}:
+        if isinstance(document, LocatedMap) and document.repeated & {"items", "kind", "metadata", "spec"}:
             raise not_understood(file, "two documents run together", "put a line of --- between them")
         if items is not None:
             yield from items
         elif (
-            isinstance(document, Block) and document.get("kind", "Pod" if "spec" in document else "") == "Pod"
+            isinstance(document, LocatedMap)
+            and document.get("kind", "Pod" if "spec" in document else "") == "Pod"
         ):
             yield document
         else:
-            kind = document.get("kind") if isinstance(document, Block) else None
+            kind = document.get("kind") if isinstance(document, LocatedMap) else None
             what = f"a resource of kind {shown(kind)}" if kind else shown(document)
             raise not_understood(file, f"it holds {what}, which is not a Pod", _GIVE_PODS)

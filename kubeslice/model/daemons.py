@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from kubeslice.findings import Finding, quoted, warning
 from kubeslice.model.names import SYSTEM_SLICE
-from kubeslice.model.parsed_settings import Policy
+from kubeslice.model.parsed_settings import ParsedSettings
 
 KUBELET = "kubelet.service"
 RUNTIMES = ("containerd.service", "crio.service", "docker.service")
 DAEMONS = (*RUNTIMES, KUBELET)
 
 
-def review_daemon_cgroups(policy: Policy) -> Iterator[Finding]:
+def find_daemon_cgroup_faults(policy: ParsedSettings) -> Iterator[Finding]:
     settings, home = policy.settings, policy.kube.slice.path
     place = settings.provenance.place
     holders = (policy.kube.slice, policy.system.slice, SYSTEM_SLICE, policy.kubepods)

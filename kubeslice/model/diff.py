@@ -37,7 +37,7 @@ class Step(NamedTuple):
         return {change.property: change.new for change in self.changes if change.property != ACTIVE_STATE}
 
 
-def decide(
+def diff_slice(
     wanted: Slice,
     observed: Observed,
     abilities: Abilities,
@@ -126,7 +126,7 @@ def limits_below_use(target: Mapping[str, Value], observed: Observed) -> dict[st
 def _hold_at_use(wanted: Slice, target: dict[str, Value], observed: Observed) -> Iterable[Finding]:
     """Keep a qosReserved cap in `target` at present use while it cannot go lower, as the kubelet does."""
     use = observed.use.memory_bytes
-    for name in wanted.follows_pods.intersection(MEMORY_CAP.values()):
+    for name in wanted.derived_from_pods.intersection(MEMORY_CAP.values()):
         value = target.get(name)
         if isinstance(value, int) and use is not None and value < use:
             target[name] = use

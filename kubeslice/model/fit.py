@@ -11,42 +11,42 @@ from kubeslice.model.parsed_settings import MEMORY
 from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import ZERO, Quantity, show_bytes, show_millis
 from kubeslice.model.syntax import show_cpu_list
-from kubeslice.model.tree import Demand, Layout, hard_eviction_memory
+from kubeslice.model.tree import PodRequestTotals, SliceTree, hard_eviction_memory
 
 _CPU_FOR_DEFAULT_SHARE = {1: "1 CPU", 2: "2538m of CPU"}
 
 
-def require_sound(layout: Layout) -> tuple[Finding, ...]:
+def raise_if_invalid(tree: SliceTree) -> tuple[Finding, ...]:
     """The warnings about this layout. Raises `InputError` with every fault if it has any."""
-    findings = review(layout)
+    findings = find_faults(tree)
     if errors_in(findings):
         raise InputError(*findings)
     return findings
 
 
-def require_pod_tree(layout: Layout) -> None:
-    settings = layout.policy.settings
+def require_pod_tree(tree: SliceTree) -> None:
+    settings = tree.policy.settings
     if not settings.cgroups_per_qos:
         cause = f"{settings.provenance.place('cgroupsPerQOS')} is false, so pods have no slices"
         raise InputError(error("no-pod-tree", cause, "set cgroupsPerQOS: true"))
 
 
-def review(layout: Layout) -> tuple[Finding, ...]:
+def find_faults(tree: SliceTree) -> tuple[Finding, ...]:
     """Every fault and warning of the config, with those that depend on the machine."""
     return (
-        *layout.policy.findings,
-        *_review_fit(layout),
-        *_review_reserved_cpus(layout),
-        *_review_numa_total(layout),
-        *_review_protection(layout),
-        *_review_weights(layout),
+        *tree.policy.findings,
+        *_check_fit(tree),
+        *_check_reserved_cpus(tree),
+        *_check_numa_total(tree),
+        *_check_protection(tree),
+        *_check_weights(tree),
     )
 
 
-def review_pods(layout: Layout, pods: Iterable[Pod]) -> Iterator[Finding]:
+def find_pod_faults(tree: SliceTree, pods: Iterable[Pod]) -> Iterator[Finding]:
     for pod in pods:
-        if pod.cpu_request_millis > layout.capacity.cpu_millis:
-            asked, has = show_millis(pod.cpu_request_millis), show_millis(layout.capacity.cpu_millis)
+        if pod.cpu_request_millis > tree.capacity.cpu_millis:
+            asked, has = show_millis(pod.cpu_request_millis), show_millis(tree.capacity.cpu_millis)
             fix = f"if thousandths were meant, write {asked}m" if asked.isdigit() else "lower the request"
             cause = f"pod {pod.namespace}/{pod.name} requests {asked} CPUs of a node that has {has}"
             yield warning("amount-suspect", cause, fix, pod.uid)
@@ -58,13 +58,13 @@ def _show(resource: str, amount: Quantity) -> str:
     return show_bytes(amount.value) if resource == "memory" else str(amount.value)
 
 
-def _review_fit(layout: Layout) -> Iterator[Finding]:
-    policy, place = layout.policy, layout.policy.settings.provenance.place
+def _check_fit(tree: SliceTree) -> Iterator[Finding]:
+    policy, place = tree.policy, tree.policy.settings.provenance.place
     for resource in ("cpu", "memory", "pid"):
         parts = {place(each.key, resource): each.amount(resource) for each in policy.reservations}
         if resource == "memory":
-            parts[place("evictionHard", MEMORY)] = hard_eviction_memory(layout)
-        total, capacity = sum(parts.values(), ZERO), layout.capacity.amount(resource)
+            parts[place("evictionHard", MEMORY)] = hard_eviction_memory(tree)
+        total, capacity = sum(parts.values(), ZERO), tree.capacity.amount(resource)
         if total.nano * 10 <= capacity.nano * 9:
             continue
         listed = " + ".join(f"{where} {_show(resource, amount)}" for where, amount in parts.items() if amount)
@@ -80,19 +80,19 @@ def _review_fit(layout: Layout) -> Iterator[Finding]:
             yield warning("little-left", f"{listed} leaves pods under a tenth of {has}", fix)
 
 
-def _review_reserved_cpus(layout: Layout) -> Iterator[Finding]:
-    capacity = layout.capacity
+def _check_reserved_cpus(tree: SliceTree) -> Iterator[Finding]:
+    capacity = tree.capacity
     # The count is capped because it may come from the command line.
     online = capacity.online_cpus or frozenset(range(min(capacity.amount("cpu").value, 2**16)))
-    if absent := layout.policy.reserved_cpus - online:
-        place = layout.policy.settings.provenance.place("reservedSystemCPUs")
+    if absent := tree.policy.reserved_cpus - online:
+        place = tree.policy.settings.provenance.place("reservedSystemCPUs")
         cause = f"{place}: CPU {show_cpu_list(absent)} is not online"
         yield error("reserved-cpus-offline", cause, f"choose among {show_cpu_list(online)}")
 
 
-def _review_numa_total(layout: Layout) -> Iterator[Finding]:
-    policy = layout.policy
-    needed = policy.reserved("memory") + hard_eviction_memory(layout)
+def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
+    policy = tree.policy
+    needed = policy.reserved("memory") + hard_eviction_memory(tree)
     if policy.settings.memory_manager_policy == "Static" and policy.numa_reserved_memory != needed:
         yield error(
             "reserved-memory-mismatch",
@@ -102,13 +102,13 @@ def _review_numa_total(layout: Layout) -> Iterator[Finding]:
         )
 
 
-def _review_protection(layout: Layout) -> Iterator[Finding]:
-    policy = layout.policy
-    if policy.settings.protect and not layout.protects:
+def _check_protection(tree: SliceTree) -> Iterator[Finding]:
+    policy = tree.policy
+    if policy.settings.protect and not tree.protects:
         cause = "--protect has no effect: a memory floor needs cgroup v2, and this is v1"
         yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
     for each in policy.reservations:
-        if layout.protects and each.enforcement == "full":
+        if tree.protects and each.enforcement == "full":
             yield warning(
                 "protect-overridden",
                 f"--protect leaves {each.slice} uncapped, but a kubelet that enforces {each.title} caps it",
@@ -117,16 +117,16 @@ def _review_protection(layout: Layout) -> Iterator[Finding]:
             )
 
 
-def _review_weights(layout: Layout) -> Iterator[Finding]:
-    name = CPU_SHARE[layout.version]
+def _check_weights(tree: SliceTree) -> Iterator[Finding]:
+    name = CPU_SHARE[tree.version]
     default = LIMITS[name].default or 0
-    for each in layout.node_slices(Demand()):
+    for each in tree.node_slices(PodRequestTotals()):
         share = each.limits.get(name)
         if not each.in_pod_tree and share is not None and share < default:
             yield warning(
                 "daemons-demoted",
                 f"enforcing {each.role} gives {each.unit} a {name} of {share}, below systemd's default of "
                 f"{default}: under contention its daemons get less CPU than if nothing were enforced",
-                f"reserve at least {_CPU_FOR_DEFAULT_SHARE[layout.version]}, or do not enforce {each.role}",
+                f"reserve at least {_CPU_FOR_DEFAULT_SHARE[tree.version]}, or do not enforce {each.role}",
                 each.unit,
             )

@@ -36,7 +36,7 @@ class Unit(NamedTuple):
         return [name for name in listed.split(",") if name in LIMITS]
 
 
-class Use(NamedTuple):
+class CurrentUse(NamedTuple):
     """None where the kernel does not count."""
 
     memory_bytes: int | None = None
@@ -51,7 +51,7 @@ class Observed(NamedTuple):
     properties: Mapping[str, Value]
     kernel: Limits
     """The limits in force, for each one whose file is there."""
-    use: Use
+    use: CurrentUse
 
 
 @attrs.frozen

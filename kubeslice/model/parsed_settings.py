@@ -97,7 +97,7 @@ class Threshold:
 
 
 @attrs.frozen(kw_only=True)
-class Policy:
+class ParsedSettings:
     """Whole even when `findings` hold errors: a setting at fault counts as its default."""
 
     settings: Settings

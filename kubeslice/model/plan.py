@@ -8,10 +8,10 @@ import attrs
 
 from kubeslice.findings import Finding
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.fit import require_pod_tree, require_sound, review_pods
+from kubeslice.model.fit import find_pod_faults, raise_if_invalid, require_pod_tree
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.pods import Pod
-from kubeslice.model.tree import Demand, Layout, Slice, hard_eviction_memory
+from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree, hard_eviction_memory
 
 
 @attrs.frozen(kw_only=True)
@@ -35,29 +35,29 @@ class Plan:
     findings: tuple[Finding, ...]
 
 
-def make_plan(layout: Layout, pods: Sequence[Pod] = (), pod_findings: Iterable[Finding] = ()) -> Plan:
-    findings = require_sound(layout)
+def make_plan(tree: SliceTree, pods: Sequence[Pod] = (), pod_findings: Iterable[Finding] = ()) -> Plan:
+    findings = raise_if_invalid(tree)
     if pods:
-        require_pod_tree(layout)
+        require_pod_tree(tree)
     return Plan(
-        slices=(*layout.node_slices(Demand.of(pods)), *map(layout.pod_slice, pods)),
-        capacity=layout.capacity,
-        allocatable=allocatable(layout),
-        cgroup_version=layout.version,
-        findings=(*findings, *pod_findings, *review_pods(layout, pods)),
+        slices=(*tree.node_slices(PodRequestTotals.of(pods)), *map(tree.pod_slice, pods)),
+        capacity=tree.capacity,
+        allocatable=allocatable(tree),
+        cgroup_version=tree.version,
+        findings=(*findings, *pod_findings, *find_pod_faults(tree, pods)),
     )
 
 
-def allocatable(layout: Layout) -> Allocatable:
-    capacity, settings = layout.capacity, layout.policy.settings
-    memory = layout.left_for_pods("memory") - hard_eviction_memory(layout)
+def allocatable(tree: SliceTree) -> Allocatable:
+    capacity, settings = tree.capacity, tree.policy.settings
+    memory = tree.left_for_pods("memory") - hard_eviction_memory(tree)
     pods = settings.max_pods or 110
     if settings.pods_per_core > 0:
         pods = min(pods, settings.pods_per_core * capacity.amount("cpu").value)
     return Allocatable(
-        cpu_millis=layout.left_for_pods("cpu").millis,
+        cpu_millis=tree.left_for_pods("cpu").millis,
         memory_bytes=max(0, memory.value - sum(capacity.hugepages.values())),
-        pids=layout.left_for_pods("pid").value,
+        pids=tree.left_for_pods("pid").value,
         pods=pods,
         hugepages={size: amount for size, amount in capacity.hugepages.items() if amount},
     )

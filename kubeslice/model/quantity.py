@@ -91,7 +91,7 @@ def parse_amount(resource: str, text: str) -> Quantity:
     try:
         amount = Quantity.parse(text.strip())
     except BadValueError as unreadable:
-        raise _slip(resource, text) or unreadable from None
+        raise _typo(resource, text) or unreadable from None
     if amount.nano < 0:
         raise BadValueError(f"{quoted(text)} is negative", f"write {text.strip()[1:]}, or remove it")
     if amount.nano > INT64_MAX * (10**6 if resource == "cpu" else NANO):
@@ -105,7 +105,7 @@ def parse_amount(resource: str, text: str) -> Quantity:
     return amount
 
 
-def _slip(resource: str, text: str) -> BadValueError | None:
+def _typo(resource: str, text: str) -> BadValueError | None:
     example = _EXAMPLES.get(resource, "512Mi")
     if len(text) > MAX_LENGTH:
         return None

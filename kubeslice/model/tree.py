@@ -21,7 +21,7 @@ from kubeslice.model.limits import (
     quota_per_second,
 )
 from kubeslice.model.names import QosClass, SliceName, pod_slice_name, tier_name
-from kubeslice.model.parsed_settings import MEMORY, Policy, Reservation
+from kubeslice.model.parsed_settings import MEMORY, ParsedSettings, Reservation
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.quantity import ZERO, Quantity
 
@@ -34,7 +34,7 @@ class Slice:
     role: Role
     limits: Limits
     """Every limit that kubeslice manages on such a slice; None where it is to be unlimited."""
-    follows_pods: frozenset[str] = frozenset()
+    derived_from_pods: frozenset[str] = frozenset()
     """The limits that are derived from the pods on the node."""
     pod: Pod | None = None
 
@@ -57,7 +57,7 @@ class Slice:
         return self.role in ("kubepods", "tier", "pod")
 
 
-class Demand(NamedTuple):
+class PodRequestTotals(NamedTuple):
     """The sums of requests that the tiers follow."""
 
     burstable_cpu_millis: int = 0
@@ -65,7 +65,7 @@ class Demand(NamedTuple):
     guaranteed_memory_bytes: int = 0
 
     @classmethod
-    def of(cls, pods: Iterable[Pod | PodSlice]) -> Demand:
+    def of(cls, pods: Iterable[Pod | PodSlice]) -> PodRequestTotals:
         cpu = burstable = guaranteed = 0
         for pod in pods:
             if pod.qos_class == "Burstable":
@@ -77,10 +77,10 @@ class Demand(NamedTuple):
 
 
 @attrs.frozen
-class Layout:
+class SliceTree:
     """One config on one machine: all that is needed to work out any slice."""
 
-    policy: Policy
+    policy: ParsedSettings
     capacity: Capacity
     version: CgroupVersion
     page_size: int = 4096
@@ -89,22 +89,22 @@ class Layout:
         """Capacity less both reservations. Eviction thresholds and huge pages do not lower it."""
         return max(ZERO, self.capacity.amount(resource) - self.policy.reserved(resource))
 
-    def node_slices(self, demand: Demand) -> list[Slice]:
+    def node_slices(self, totals: PodRequestTotals) -> list[Slice]:
         """Everything but the pods, parents first."""
         policy = self.policy
         # Where both reservations share a slice, the one that is enforced has the say.
         reservations = sorted((policy.system, policy.kube), key=lambda each: each.enforcement != "none")
         named = {each.slice: self._reserved(each) for each in reservations}
         if policy.settings.cgroups_per_qos:
-            named.update((each.name, each) for each in self.pod_tree(demand))
+            named.update((each.name, each) for each in self.pod_tree(totals))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
         return [
             self._with_floor(named.get(name) or Slice(name, "parent", self._unlimited())) for name in names
         ]
 
-    def pod_tree(self, demand: Demand) -> list[Slice]:
+    def pod_tree(self, totals: PodRequestTotals) -> list[Slice]:
         """kubepods and the two tiers."""
-        return [self._kubepods(demand), self._tier("Burstable", demand), self._tier("BestEffort", demand)]
+        return [self._kubepods(totals), self._tier("Burstable", totals), self._tier("BestEffort", totals)]
 
     def pod_slice(self, pod: Pod) -> Slice:
         settings, period = self.policy.settings, self.policy.cfs_period_usec
@@ -134,7 +134,7 @@ class Layout:
     def _tiered(self) -> bool:
         return self.version == 2 and self.policy.settings.memory_reservation_policy == "TieredReservation"
 
-    def _kubepods(self, demand: Demand) -> Slice:
+    def _kubepods(self, totals: PodRequestTotals) -> Slice:
         amount = self.left_for_pods if self.policy.pods_enforced else self.capacity.amount
         fixed = cpu_share(amount("cpu").millis, self.version)
         fixed[MEMORY_CAP[self.version]] = amount("memory").value or None
@@ -143,22 +143,22 @@ class Layout:
             fixed.update(MemoryMin=None, MemoryLow=None)
         derived = {}
         if self._tiered:
-            derived["MemoryMin"] = demand.guaranteed_memory_bytes + demand.burstable_memory_bytes or None
-            derived["MemoryLow"] = demand.burstable_memory_bytes or None
+            derived["MemoryMin"] = totals.guaranteed_memory_bytes + totals.burstable_memory_bytes or None
+            derived["MemoryLow"] = totals.burstable_memory_bytes or None
         return Slice(self.policy.kubepods, "kubepods", {**fixed, **derived}, frozenset(derived))
 
-    def _tier(self, qos_class: QosClass, demand: Demand) -> Slice:
+    def _tier(self, qos_class: QosClass, totals: PodRequestTotals) -> Slice:
         fixed = {**cpu_share(0, self.version), MEMORY_CAP[self.version]: None}
         derived: dict[str, int | None] = {}
-        requests_above = [demand.guaranteed_memory_bytes]
+        requests_above = [totals.guaranteed_memory_bytes]
         if qos_class == "BestEffort":
-            requests_above.append(demand.burstable_memory_bytes)
+            requests_above.append(totals.burstable_memory_bytes)
         else:
-            derived.update(cpu_share(demand.burstable_cpu_millis, self.version))
+            derived.update(cpu_share(totals.burstable_cpu_millis, self.version))
             if self.version == 2:
                 fixed["MemoryLow"] = None
             if self._tiered:
-                derived["MemoryLow"] = demand.burstable_memory_bytes or None
+                derived["MemoryLow"] = totals.burstable_memory_bytes or None
         percent, room = self.policy.qos_reserved_percent, self.left_for_pods("memory").value
         if percent is not None and room:
             set_aside = sum(requested * percent // 100 for requested in requests_above)
@@ -207,8 +207,8 @@ class Layout:
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
 
 
-def hard_eviction_memory(layout: Layout) -> Quantity:
-    if layout.policy.settings.allocatable_ignore_eviction:
+def hard_eviction_memory(tree: SliceTree) -> Quantity:
+    if tree.policy.settings.allocatable_ignore_eviction:
         return ZERO
-    hard = (each for each in layout.policy.thresholds if each.signal == MEMORY and not each.grace_seconds)
-    return next((each.level.of(layout.capacity.memory_bytes) for each in hard), ZERO)
+    hard = (each for each in tree.policy.thresholds if each.signal == MEMORY and not each.grace_seconds)
+    return next((each.level.of(tree.capacity.memory_bytes) for each in hard), ZERO)

@@ -10,10 +10,10 @@ from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.names import QOS_CLASSES, SliceName, tier_name
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.model.tree import Demand, Slice
+from kubeslice.model.tree import PodRequestTotals, Slice
 
 
-class Ledger:
+class PodCache:
     def __init__(self, kubepods: SliceName) -> None:
         self.kubepods = kubepods
         self.slices: dict[str, PodSlice] = {}
@@ -65,14 +65,16 @@ class Ledger:
         self.orphans.discard(unit)
         self.stopped.discard(unit)
 
-    def demand(self, arriving: Mapping[str, Pod] | None = None) -> Demand | None:
+    def totals(self, arriving: Mapping[str, Pod] | None = None) -> PodRequestTotals | None:
         """What the tiers must allow for, with `arriving` pods by unit. None if a pod's is unknown."""
         arriving = arriving or {}
         uncounted = {*arriving, *self.orphans, *self.stopped}
         others = [pod for unit, pod in self.slices.items() if unit not in uncounted]
         if any(pod.name is None for pod in others):
             return None
-        return Demand.of([*others, *(self.at_its_largest(unit, pod) for unit, pod in arriving.items())])
+        return PodRequestTotals.of(
+            [*others, *(self.at_its_largest(unit, pod) for unit, pod in arriving.items())]
+        )
 
     def at_its_largest(self, unit: str, pod: Pod) -> Pod:
         """The pod with the greater of its old and new requests, which is what it may use during a resize."""

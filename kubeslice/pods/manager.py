@@ -14,14 +14,14 @@ from kubeslice.findings import error, errors_in, warning
 from kubeslice.host.host import Host
 from kubeslice.manifests.lists import PodList
 from kubeslice.model.daemons import KUBELET
-from kubeslice.model.fit import require_pod_tree, require_sound, review_pods
+from kubeslice.model.fit import find_pod_faults, raise_if_invalid, require_pod_tree
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.report import Report
-from kubeslice.model.tree import Demand, Layout
-from kubeslice.pods.cache import Ledger
-from kubeslice.pods.ordering import Batcher, Meanwhile, Order
-from kubeslice.pods.update import PodRound, enclosing_slices
+from kubeslice.model.tree import PodRequestTotals, SliceTree
+from kubeslice.pods.cache import PodCache
+from kubeslice.pods.ordering import Batcher, CallOrder, LaterCalls
+from kubeslice.pods.update import PodUpdate, enclosing_slices
 from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
 
@@ -39,7 +39,7 @@ class Request(NamedTuple):
     stop: bool = False
 
 
-def require_consent(pods: PodList | None, *, prune: bool, allow_empty: bool) -> None:
+def check_prune_arguments(pods: PodList | None, *, prune: bool, allow_empty: bool) -> None:
     if prune and pods is None:
         raise InputError(
             error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
@@ -49,17 +49,17 @@ def require_consent(pods: PodList | None, *, prune: bool, allow_empty: bool) -> 
         raise InputError(error("prune-all", cause, "if that is meant, pass allow_empty=True (--allow-empty)"))
 
 
-class PodTree:
-    def __init__(self, host: Host, layout: Layout, *, configured: bool) -> None:
-        require_sound(layout)
-        require_pod_tree(layout)
+class PodManager:
+    def __init__(self, host: Host, tree: SliceTree, *, configured: bool) -> None:
+        raise_if_invalid(tree)
+        require_pod_tree(tree)
         self._host = host
-        self._layout = layout
+        self._tree = tree
         self._configured = configured
-        self._ledger = Ledger(layout.policy.kubepods)
-        self._enclosing = [each.unit for each in enclosing_slices(layout, Demand())]
+        self._cache = PodCache(tree.policy.kubepods)
+        self._enclosing = [each.unit for each in enclosing_slices(tree, PodRequestTotals())]
         self._epoch = -1
-        self.order = Order()
+        self.order = CallOrder()
         self._requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
 
     async def close(self) -> None:
@@ -76,28 +76,30 @@ class PodTree:
             if stop:
                 # Outside any turn, so that other pods need not wait out the grace period.
                 await self._refuse_beside_kubelet()
-                units = await self._host.manager.units(self._ledger.units_for(uid))
-                for name in self._ledger.read(units.values()):
+                units = await self._host.manager.units(self._cache.units_for(uid))
+                for name in self._cache.read(units.values()):
                     await end_processes(self._host, name, grace_seconds)
             await self._requests.submit(uid, Request(None, stop=stop))
 
     async def list_pods(self) -> list[PodSlice]:
         units = (unit for unit in (await self._list_all()).values() if unit.active)
-        return sorted(self._ledger.read(units).values(), key=lambda pod: pod.unit)
+        return sorted(self._cache.read(units).values(), key=lambda pod: pod.unit)
 
-    async def evacuate_orphans(self, given: PodList, grace_seconds: float, meanwhile: Meanwhile) -> set[str]:
+    async def stop_orphan_processes(
+        self, given: PodList, grace_seconds: float, later_calls: LaterCalls
+    ) -> set[str]:
         """End the processes of the pods that are not in the list, all at once. Returns their UIDs."""
 
         async def evacuate(pod: PodSlice) -> None:
             async with self.order.lock(pod.uid):
-                if pod.uid not in meanwhile.uids:
+                if pod.uid not in later_calls.uids:
                     await end_processes(self._host, pod.unit, grace_seconds)
 
         await self._refuse_beside_kubelet()
-        slices = self._ledger.read((await self._list_all()).values()).values()
+        slices = self._cache.read((await self._list_all()).values()).values()
         orphans = _not_in(given, slices)
-        if meanwhile.listed:
-            orphans = _not_in(meanwhile.listed, orphans)
+        if later_calls.listed:
+            orphans = _not_in(later_calls.listed, orphans)
         await for_each(orphans, evacuate, workers=len(orphans))
         return {pod.uid for pod in orphans}
 
@@ -105,55 +107,55 @@ class PodTree:
         self,
         writer: Writer,
         given: PodList,
-        meanwhile: Meanwhile,
+        later_calls: LaterCalls,
         *,
         prune: bool,
         evacuated: Collection[str] = (),
     ) -> Report:
         """The caller holds the turn, and adds the writer's changes to the report."""
-        ledger = Ledger(self._ledger.kubepods) if writer.dry_run else self._ledger
+        cache = PodCache(self._cache.kubepods) if writer.dry_run else self._cache
         units = await self._list_all()
         if not writer.force and (prune or self._may_have_kubelet(units)):
             await self._refuse_beside_kubelet()
-        self._relearn(ledger, units, forget_writes=self._is_stale())
+        self._relearn(cache, units, forget_writes=self._is_stale())
 
-        overtaken = meanwhile.uids
-        if meanwhile.listed:
-            given, prune = meanwhile.listed, False
+        overtaken = later_calls.uids
+        if later_calls.listed:
+            given, prune = later_calls.listed, False
         pods = [pod for pod in given.pods if pod.uid not in overtaken]
-        orphans = [pod for pod in _not_in(given, ledger.slices.values()) if pod.uid not in overtaken]
-        ledger.orphans = {unit for unit in ledger.orphans if ledger.slices[unit].uid in overtaken}
-        ledger.orphans.update(pod.unit for pod in orphans)
+        orphans = [pod for pod in _not_in(given, cache.slices.values()) if pod.uid not in overtaken]
+        cache.orphans = {unit for unit in cache.orphans if cache.slices[unit].uid in overtaken}
+        cache.orphans.update(pod.unit for pod in orphans)
         leaving = [pod for pod in orphans if prune or pod.uid in evacuated]
 
-        work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
+        work = PodUpdate(writer, self._tree, cache, units, configured=self._configured)
         await work.run(pods, leaving, stopping=evacuated)
-        findings = [*given.findings, *review_pods(self._layout, given.pods), *work.findings]
+        findings = [*given.findings, *find_pod_faults(self._tree, given.pods), *work.findings]
         findings += (each for failure in work.failures.values() for each in failure.findings)
         if prune and given.uncertain:
             cause = f"nothing is pruned: the UID of {given.uncertain[0]} is in doubt, so it may be any pod"
             fix = "correct its name, namespace and uid, and remove unknown keys from its metadata"
             findings.append(warning("prune-skipped", cause, fix))
-        left = tuple(pod for pod in orphans if pod.unit in ledger.slices)
+        left = tuple(pod for pod in orphans if pod.unit in cache.slices)
         return Report(findings=tuple(dict.fromkeys(findings)), orphans=left)
 
     async def _serve(self, requests: Mapping[str, Request]) -> dict[str, PodSlice | Exception | None]:
-        ledger = self._ledger
+        cache = self._cache
         pods = [request.pod for request in requests.values() if request.pod]
-        async with self._host.turn.take():
-            theirs = [unit for uid in requests for unit in ledger.units_for(uid)]
+        async with self._host.write_lock.hold():
+            theirs = [unit for uid in requests for unit in cache.units_for(uid)]
             units = await self._look_up(theirs)
-            found = (ledger.slices[unit] for unit in theirs if unit in ledger.slices)
+            found = (cache.slices[unit] for unit in theirs if unit in cache.slices)
             leaving = [pod for pod in found if not requests[pod.uid].pod]
-            ledger.raising.difference_update(requests)
-            ledger.raising.update(uid for uid, request in requests.items() if request.raise_only)
-            with Writer(self._host, self._layout.capacity.hugepages) as writer:
-                work = PodRound(writer, self._layout, ledger, units, configured=self._configured)
+            cache.raising.difference_update(requests)
+            cache.raising.update(uid for uid, request in requests.items() if request.raise_only)
+            with Writer(self._host, self._tree.capacity.hugepages) as writer:
+                work = PodUpdate(writer, self._tree, cache, units, configured=self._configured)
                 await work.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
-            ledger.raising.difference_update(work.failures)
+            cache.raising.difference_update(work.failures)
         for finding in dict.fromkeys(work.findings):
             log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
-        made = {pod.uid: ledger.slices.get(ledger.unit_of(pod)) for pod in pods}
+        made = {pod.uid: cache.slices.get(cache.unit_of(pod)) for pod in pods}
         return {uid: work.failures.get(uid) or made.get(uid) for uid in requests}
 
     async def _look_up(self, names: list[str]) -> dict[str, Unit]:
@@ -164,23 +166,23 @@ class PodTree:
         # Stopping an enclosing slice stops the pods in it.
         if self._is_stale() or not all(name in units and units[name].active for name in self._enclosing):
             units = await self._list_all()
-            self._relearn(self._ledger, units, forget_writes=True)
-        self._ledger.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
+            self._relearn(self._cache, units, forget_writes=True)
+        self._cache.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
         return units
 
     async def _list_all(self) -> dict[str, Unit]:
-        pods = f"{self._ledger.kubepods.stem}-*.slice"
+        pods = f"{self._cache.kubepods.stem}-*.slice"
         return await self._host.manager.units_matching([pods, KUBELET, *self._enclosing])
 
-    def _relearn(self, ledger: Ledger, units: Mapping[str, Unit], *, forget_writes: bool) -> None:
+    def _relearn(self, cache: PodCache, units: Mapping[str, Unit], *, forget_writes: bool) -> None:
         if forget_writes:
-            ledger.written.clear()
-        ledger.learn(units, complete=True)
-        if ledger is self._ledger:
-            self._epoch = self._host.turn.epoch
+            cache.written.clear()
+        cache.learn(units, complete=True)
+        if cache is self._cache:
+            self._epoch = self._host.write_lock.epoch
 
     def _is_stale(self) -> bool:
-        return self._epoch != self._host.turn.epoch
+        return self._epoch != self._host.write_lock.epoch
 
     def _may_have_kubelet(self, units: Mapping[str, Unit]) -> bool:
         """Whether it is worth a search of the processes, which is too slow for every call."""

@@ -13,14 +13,14 @@ import attrs
 
 from kubeslice.errors import closed_error
 from kubeslice.manifests.lists import PodList
-from kubeslice.tasks import end
+from kubeslice.tasks import cancel_and_wait
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 @attrs.define(eq=False)
-class Meanwhile:
+class LaterCalls:
     """What later calls have finished while a list was waiting for its turn."""
 
     ticket: int
@@ -30,11 +30,11 @@ class Meanwhile:
     """The last list that was synced."""
 
 
-class Order:
+class CallOrder:
     def __init__(self) -> None:
         self._tickets = itertools.count()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._waiting: list[Meanwhile] = []
+        self._waiting: list[LaterCalls] = []
 
     def lock(self, uid: str) -> asyncio.Lock:
         return self._locks.setdefault(uid, asyncio.Lock())
@@ -46,34 +46,34 @@ class Order:
             async with self.lock(uid):
                 yield
         finally:
-            for meanwhile in self._before(ticket):
-                meanwhile.uids.add(uid)
+            for later_calls in self._before(ticket):
+                later_calls.uids.add(uid)
 
     @contextlib.asynccontextmanager
-    async def for_list(self, pods: PodList, *, dry_run: bool = False) -> AsyncIterator[Meanwhile]:
+    async def for_list(self, pods: PodList, *, dry_run: bool = False) -> AsyncIterator[LaterCalls]:
         """It waits for earlier calls about single pods, and holds up no later ones."""
         with self._listening(next(self._tickets)) as own:
             for lock in list(self._locks.values()):
                 async with lock:
                     pass
             yield own
-            for meanwhile in [] if dry_run else self._before(own.ticket):
-                meanwhile.listed = own.listed or pods
+            for later_calls in [] if dry_run else self._before(own.ticket):
+                later_calls.listed = own.listed or pods
 
-    def for_fetched_list(self) -> contextlib.AbstractContextManager[Meanwhile]:
+    def for_fetched_list(self) -> contextlib.AbstractContextManager[LaterCalls]:
         """Every call that ends from now on counts as later: its caller may not have updated the source."""
         return self._listening(-1)
 
     @contextlib.contextmanager
-    def _listening(self, ticket: int) -> Iterator[Meanwhile]:
-        meanwhile = Meanwhile(ticket)
-        self._waiting.append(meanwhile)
+    def _listening(self, ticket: int) -> Iterator[LaterCalls]:
+        later_calls = LaterCalls(ticket)
+        self._waiting.append(later_calls)
         try:
-            yield meanwhile
+            yield later_calls
         finally:
-            self._waiting.remove(meanwhile)
+            self._waiting.remove(later_calls)
 
-    def _before(self, ticket: int) -> list[Meanwhile]:
+    def _before(self, ticket: int) -> list[LaterCalls]:
         return [each for each in self._waiting if each.ticket < ticket]
 
 
@@ -101,7 +101,7 @@ class Batcher(Generic[T, R]):
     async def close(self) -> None:
         self._closed = True
         if self._task:
-            await end(self._task)
+            await cancel_and_wait(self._task)
         for _, answer in self._waiting.values():
             _settle(answer, closed_error())
 

@@ -11,30 +11,30 @@ from kubeslice.model.limits import LIMITS
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice, slice_of
 from kubeslice.model.quantity import show_bytes
-from kubeslice.model.tree import Demand, Layout, Slice
-from kubeslice.pods.cache import Ledger
-from kubeslice.slices.rollback import undo
+from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
+from kubeslice.pods.cache import PodCache
+from kubeslice.slices.rollback import roll_back
 from kubeslice.slices.writer import Goal, Writer
 from kubeslice.tasks import for_each
 
 
-def enclosing_slices(layout: Layout, demand: Demand) -> list[Slice]:
+def enclosing_slices(tree: SliceTree, totals: PodRequestTotals) -> list[Slice]:
     """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
-    kubepods = layout.policy.kubepods
-    return [each for each in layout.node_slices(demand) if each.in_pod_tree or each.name.contains(kubepods)]
+    kubepods = tree.policy.kubepods
+    return [each for each in tree.node_slices(totals) if each.in_pod_tree or each.name.contains(kubepods)]
 
 
-class PodRound:
+class PodUpdate:
     """`units` holds the enclosing slices, and every slice that these pods have."""
 
     def __init__(
-        self, writer: Writer, layout: Layout, ledger: Ledger, units: Mapping[str, Unit], *, configured: bool
+        self, writer: Writer, tree: SliceTree, cache: PodCache, units: Mapping[str, Unit], *, configured: bool
     ) -> None:
         self._configured = configured
         self._unenforceable: dict[object, list[Finding]] = {}
         self._writer = writer
-        self._layout = layout
-        self._ledger = ledger
+        self._tree = tree
+        self._cache = cache
         self._units = dict(units)
         self.failures: dict[str, KubesliceError] = {}
         """By UID. Only what is wrong with the node as a whole is raised."""
@@ -44,20 +44,20 @@ class PodRound:
         self, pods: Sequence[Pod], leaving: Sequence[PodSlice], *, stopping: Collection[str]
     ) -> None:
         """`stopping` has the UIDs of leaving pods whose processes the caller has ended."""
-        ledger = self._ledger
-        by_unit = {ledger.unit_of(pod): pod for pod in pods}
-        ledger.orphans.difference_update(by_unit)
+        cache = self._cache
+        by_unit = {cache.unit_of(pod): pod for pod in pods}
+        cache.orphans.difference_update(by_unit)
         stale = {
             unit: pod
             for unit, pod in by_unit.items()
-            if not ledger.is_current(self._units.get(unit), pod) and self._admit(pod)
+            if not cache.is_current(self._units.get(unit), pod) and self._admit(pod)
         }
-        await self._update_tiers(ledger.demand(stale), create=bool(stale))
+        await self._update_tiers(cache.totals(stale), create=bool(stale))
         await for_each(list(stale.items()), self._ensure)
         await for_each(leaving, lambda pod: self._remove(pod, with_units=pod.uid in stopping))
-        demand = ledger.demand()
-        await self._update_tiers(demand, create=False)
-        if demand is None:
+        totals = cache.totals()
+        await self._update_tiers(totals, create=False)
+        if totals is None:
             cause = "the tiers are left as they are, because the requests of some pod's slice are unknown"
             self.findings.append(info("tiers-unknown", cause, "call sync_pods with every pod"))
 
@@ -68,18 +68,18 @@ class PodRound:
 
     def _objections(self, pod: Pod) -> Iterator[Finding]:
         host = self._writer.host
-        for unit in self._ledger.units_for(pod.uid):
-            present = self._ledger.slices.get(unit)
+        for unit in self._cache.units_for(pod.uid):
+            present = self._cache.slices.get(unit)
             if present and present.qos_class != pod.qos_class and self._units[unit].active:
                 cause = f"it is {present.qos_class}, and a resize cannot make it {pod.qos_class}"
                 yield error("qos-class-changed", cause, "keep its class, or remove the pod and make it anew")
         # Pods with the same kinds of limit get the same answer.
         kind = (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes))
         if kind not in self._unenforceable:
-            self._unenforceable[kind] = host.unenforceable([self._layout.pod_slice(pod)])
+            self._unenforceable[kind] = host.unenforceable([self._tree.pod_slice(pod)])
             self.findings += [each for each in self._unenforceable[kind] if each.severity != "error"]
         yield from errors_in(self._unenforceable[kind])
-        sizes = self._layout.capacity.hugepages if "hugetlb" in host.cgroups.controllers else ()
+        sizes = self._tree.capacity.hugepages if "hugetlb" in host.cgroups.controllers else ()
         for size, amount in pod.hugepages.items():
             if amount and size not in sizes and host.is_system:
                 cause = f"it requests huge pages of {show_bytes(size)}, which this kernel cannot limit"
@@ -87,11 +87,11 @@ class PodRound:
 
     async def _ensure(self, entry: tuple[str, Pod]) -> None:
         name, pod = entry
-        writer, ledger = self._writer, self._ledger
-        raise_only = pod.uid in ledger.raising
-        interim = ledger.at_its_largest(name, pod) if raise_only else pod
-        goal = Goal(self._layout.pod_slice(interim), raise_only=raise_only)
-        ledger.written.pop(name, None)
+        writer, cache = self._writer, self._cache
+        raise_only = pod.uid in cache.raising
+        interim = cache.at_its_largest(name, pod) if raise_only else pod
+        goal = Goal(self._tree.pod_slice(interim), raise_only=raise_only)
+        cache.written.pop(name, None)
         try:
             step = await writer.prepare(goal, self._units.get(name) or Unit(name))
             # Say so now if the second half of a resize would be refused, before any container is changed.
@@ -99,17 +99,17 @@ class PodRound:
             if raise_only:
                 refusals += tuple(limits_below_use(goal.wanted.limits, step.observed).values())
             if not refusals:
-                refusals = errors_in((await writer.reach(goal, step)).findings)
+                refusals = errors_in((await writer.apply_step(goal, step)).findings)
             if refusals:
                 raise RefusedError(*refusals)
         except (ApplyError, RefusedError) as failure:
-            aftermath = [] if writer.dry_run else await undo(writer, name, {})
+            aftermath = [] if writer.dry_run else await roll_back(writer, name, {})
             self._fail(pod, type(failure)(*failure.findings, *aftermath))
             return
-        ledger.slices[name] = slice_of(interim, name)
-        ledger.stopped.discard(name)
+        cache.slices[name] = slice_of(interim, name)
+        cache.stopped.discard(name)
         if not raise_only:
-            ledger.written[name] = pod, True
+            cache.written[name] = pod, True
 
     async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
         try:
@@ -120,25 +120,25 @@ class PodRound:
         if left:
             self._fail(pod, RefusedError(left))
         else:
-            self._ledger.forget(pod.unit)
+            self._cache.forget(pod.unit)
 
-    async def _update_tiers(self, demand: Demand | None, *, create: bool) -> None:
+    async def _update_tiers(self, totals: PodRequestTotals | None, *, create: bool) -> None:
         """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
-        for wanted in enclosing_slices(self._layout, demand or Demand()):
+        for wanted in enclosing_slices(self._tree, totals or PodRequestTotals()):
             unit = self._units.get(wanted.unit) or Unit(wanted.unit)
-            if (unit.active or create) and not self._ledger.is_current(unit, wanted):
-                await self._update_tier(wanted, unit, knows_demand=demand is not None)
+            if (unit.active or create) and not self._cache.is_current(unit, wanted):
+                await self._update_tier(wanted, unit, knows_totals=totals is not None)
 
-    async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_demand: bool) -> None:
+    async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_totals: bool) -> None:
         writer = self._writer
-        keep = set() if self._configured else LIMITS.keys() - wanted.follows_pods
-        goal = Goal(wanted, keep if knows_demand or not unit.active else keep | wanted.follows_pods)
-        self._ledger.written.pop(unit.name, None)
+        keep = set() if self._configured else LIMITS.keys() - wanted.derived_from_pods
+        goal = Goal(wanted, keep if knows_totals or not unit.active else keep | wanted.derived_from_pods)
+        self._cache.written.pop(unit.name, None)
         try:
             step = await writer.prepare(goal, unit)
             if errors_in(step.findings) and not unit.active:
                 raise RefusedError(*step.findings)
-            step = await writer.reach(goal, step)
+            step = await writer.apply_step(goal, step)
         except (ApplyError, RefusedError) as failure:
             if not unit.active:
                 raise
@@ -147,8 +147,8 @@ class PodRound:
         self.findings += step.findings
         if not unit.active and not writer.dry_run:
             self._units.update(await writer.host.manager.units([unit.name]))
-        if knows_demand and not step.findings:
-            self._ledger.written[unit.name] = wanted, not is_adopted(wanted, step.observed)
+        if knows_totals and not step.findings:
+            self._cache.written[unit.name] = wanted, not is_adopted(wanted, step.observed)
 
     def _fail(self, pod: Pod | PodSlice, failure: KubesliceError) -> None:
         who = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"

@@ -15,8 +15,8 @@ from kubeslice.model.diff import Step
 from kubeslice.model.limits import CPU_SHARE, LIMITS, cpu_share
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
-from kubeslice.model.tree import Demand, Layout, Slice
-from kubeslice.slices.rollback import give_back, undo
+from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
+from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Goal, Writer
 
 
@@ -24,10 +24,10 @@ def goal_for(wanted: Slice, unit: Unit, *, configured: bool) -> Goal:
     """The slice, less the limits that a caller without a pod list, or without a config, has no say in."""
     if not configured:
         return Goal(wanted, keep=LIMITS)
-    return Goal(wanted, keep=wanted.follows_pods if unit.active else ())
+    return Goal(wanted, keep=wanted.derived_from_pods if unit.active else ())
 
 
-async def provision(
+async def apply_slices(
     writer: Writer,
     slices: Sequence[Slice],
     *,
@@ -65,31 +65,31 @@ async def provision(
     return findings
 
 
-async def provision_bare(writer: Writer, layout: Layout) -> list[Finding]:
+async def apply_without_limits(writer: Writer, tree: SliceTree) -> list[Finding]:
     """Make the slices and their controllers, with no limit: a faulty config is trusted no further."""
-    lowest = cpu_share(0, layout.version)  # a tier starts with this under any config
+    lowest = cpu_share(0, tree.version)  # a tier starts with this under any config
     slices = [
-        attrs.evolve(each, limits=lowest if each.role == "tier" else {}, follows_pods=frozenset())
-        for each in layout.node_slices(Demand())
+        attrs.evolve(each, limits=lowest if each.role == "tier" else {}, derived_from_pods=frozenset())
+        for each in tree.node_slices(PodRequestTotals())
     ]
     kubelet_pid = await writer.host.kubelet_pid()
-    findings = await provision(writer, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True)
+    findings = await apply_slices(writer, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True)
     verb = "would be" if writer.dry_run else "are"
     cause = f"the slices {verb} there in spite of this, so that a kubelet can start, but no limit is changed"
     return [*findings, info("limits-skipped", cause)]
 
 
 async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:
-    records = dict(writer.state.earlier)
+    records = dict(writer.state.original_values)
     findings: list[Finding] = []
 
     async def roll_back_all() -> list[Finding]:
         units = [goal.wanted.unit for goal, _ in reversed(work)]
-        return [finding for unit in units for finding in await undo(writer, unit, records.get(unit, {}))]
+        return [finding for unit in units for finding in await roll_back(writer, unit, records.get(unit, {}))]
 
     for goal, step in work:
         try:
-            outcome = await writer.reach(goal, step)
+            outcome = await writer.apply_step(goal, step)
             if errors_in(outcome.findings) and not keep_going:
                 raise ApplyError(*outcome.findings)
             findings += outcome.findings
@@ -128,12 +128,14 @@ async def _release_dropped(
     """Lift kubeslice's limits from slices that the config no longer names."""
     findings = []
     ours = (name for name, unit in units.items() if unit.ours and unit.active and not read_pod_slice(name))
-    for name in sorted({*ours, *writer.state.earlier}.difference(planned), reverse=True):
+    for name in sorted({*ours, *writer.state.original_values}.difference(planned), reverse=True):
         if kubelet_runs and SliceName.of_unit(name).in_pod_tree:
             continue
         unit = units.get(name, Unit(name))
         try:
-            findings += await (_lift(writer, unit) if unit.ours else give_back(writer, unit, may_stop=False))
+            findings += await (
+                _lift(writer, unit) if unit.ours else release_adopted(writer, unit, may_stop=False)
+            )
         except (ApplyError, RefusedError) as failure:
             findings += failure.findings
     return findings

@@ -11,13 +11,13 @@ from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.limits import LIMITS, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
-from kubeslice.model.parsed_settings import Policy
-from kubeslice.slices.rollback import give_back
+from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
 
 
-async def remove(writer: Writer, policy: Policy) -> list[Finding]:
+async def remove(writer: Writer, policy: ParsedSettings) -> list[Finding]:
     """The slices are known by their Description and the state file, whatever config made them."""
     host, state = writer.host, writer.state
     units = await host.manager.units_matching(["*.slice"])
@@ -31,14 +31,14 @@ async def remove(writer: Writer, policy: Policy) -> list[Finding]:
                 if not read_pod_slice(name):
                     cause = f"{name} is left to the running kubelet (pid {kubelet_pid})"
                     findings.append(error("kubelet-owns", cause, "stop the kubelet first", name))
-            elif name in state.earlier and not unit.ours:
-                findings.extend(await give_back(writer, unit, may_stop=True))
+            elif name in state.original_values and not unit.ours:
+                findings.extend(await release_adopted(writer, unit, may_stop=True))
             elif left := await writer.stop(unit):
                 findings.append(left)
         except (ApplyError, RefusedError) as failure:
             findings.extend(failure.findings)
 
-    names = {*state.earlier, *(name for name in units if _is_ours(name, units))}
+    names = {*state.original_values, *(name for name in units if _is_ours(name, units))}
     deepest_first = sorted(names, key=lambda name: (-name.count("-"), name))
     for _, level in itertools.groupby(deepest_first, key=lambda name: name.count("-")):
         await for_each(list(level), take_away)
@@ -58,7 +58,7 @@ def _is_ours(name: str, units: Mapping[str, Unit]) -> bool:
     return bool(units[name].active and read_pod_slice(name) and parent and parent.ours)
 
 
-async def _unaccounted(writer: Writer, units: Mapping[str, Unit], policy: Policy) -> list[Finding]:
+async def _unaccounted(writer: Writer, units: Mapping[str, Unit], policy: ParsedSettings) -> list[Finding]:
     """Limits on slices that kubeslice may have adopted, of which the damaged state file no longer tells."""
     findings = []
     candidates = {"system.slice", policy.kubepods.unit, *(each.slice.unit for each in policy.reservations)}

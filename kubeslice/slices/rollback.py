@@ -13,7 +13,7 @@ from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.slices.writer import Writer
 
 
-async def put_back(writer: Writer, unit: Unit, earlier: Mapping[str, Value]) -> list[Finding]:
+async def restore_values(writer: Writer, unit: Unit, earlier: Mapping[str, Value]) -> list[Finding]:
     """Give a slice its earlier values, and stop it if it was not running then. Returns the obstacles."""
     started = ACTIVE_STATE in earlier
     if started and unit.ours:
@@ -32,31 +32,31 @@ async def put_back(writer: Writer, unit: Unit, earlier: Mapping[str, Value]) -> 
     return findings
 
 
-async def give_back(writer: Writer, unit: Unit, *, may_stop: bool) -> list[Finding]:
+async def release_adopted(writer: Writer, unit: Unit, *, may_stop: bool) -> list[Finding]:
     """Return an adopted slice to its owner. That kubeslice started it stays on record until it is stopped."""
-    earlier = dict(writer.state.earlier[unit.name])
+    earlier = dict(writer.state.original_values[unit.name])
     remaining = {ACTIVE_STATE: earlier.pop(ACTIVE_STATE)} if ACTIVE_STATE in earlier and not may_stop else {}
-    findings = await put_back(writer, unit, earlier)
+    findings = await restore_values(writer, unit, earlier)
     if not findings and not writer.dry_run:
         writer.state.put(unit.name, remaining)
     return findings
 
 
-async def undo(writer: Writer, name: str, record: Mapping[str, Value]) -> list[Finding]:
-    """Take back this turn's changes to a unit, whose `record` in the state file was that before them."""
+async def roll_back(writer: Writer, name: str, stored: Mapping[str, Value]) -> list[Finding]:
+    """Take back this writer's changes to a unit. `stored` is its entry in the state file before them."""
     changes = writer.take_changes(name)
     if not changes:
         return []
     earlier = {change.property: change.old for change in changes}
     try:
-        obstacles = await put_back(writer, await writer.host.manager.unit(name), earlier)
+        obstacles = await restore_values(writer, await writer.host.manager.unit(name), earlier)
         if not obstacles:
-            writer.state.put(name, record)
+            writer.state.put(name, stored)
     except KubesliceError as failure:
         obstacles = list(failure.findings)
     writer.take_changes(name)
     if obstacles:
-        writer.note(changes)
+        writer.record(changes)
         return [
             error("not-undone", f"{name} was not put back: {each.message}", each.fix, name)
             for each in obstacles

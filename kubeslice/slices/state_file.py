@@ -22,10 +22,10 @@ RECORDED = (ACTIVE_STATE, *ACCOUNTING, *LIMITS, MEMORY_NODES, *V1_DIRECTORIES)
 _UNIT = re.compile(r"[\w:.\\]+(-[\w:.\\]+)*\.slice", re.ASCII)
 
 
-class State:
+class StateFile:
     def __init__(self, directory: Path) -> None:
         self.path = directory / "state.json"
-        self.earlier: dict[str, dict[str, Value]] = {}
+        self.original_values: dict[str, dict[str, Value]] = {}
         """For each adopted unit, the value that each property had before kubeslice first set it."""
         self.damaged = False
         """Whether some of that was lost. It stays so until `remove`."""
@@ -38,17 +38,17 @@ class State:
 
     def put(self, unit: str, earlier: Mapping[str, Value]) -> None:
         """Replace a unit's record; an empty one forgets the unit."""
-        if earlier != self.earlier.get(unit, {}):
-            self.earlier[unit] = dict(earlier)
+        if earlier != self.original_values.get(unit, {}):
+            self.original_values[unit] = dict(earlier)
             if not earlier:
-                del self.earlier[unit]
+                del self.original_values[unit]
             self.save()
 
     def save(self) -> None:
-        document = {"version": VERSION, "damaged": self.damaged, "adopted": self.earlier}
+        document = {"version": VERSION, "damaged": self.damaged, "adopted": self.original_values}
         draft = self.path.with_suffix(".new")
         try:
-            if not self.earlier and not self.damaged:
+            if not self.original_values and not self.damaged:
                 self.path.unlink(missing_ok=True)
                 return
             draft.write_text(json.dumps(document, indent=2) + "\n")
@@ -70,8 +70,8 @@ class State:
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             self.damaged = True
             return
-        self.earlier = {unit: record for unit, record in records if _is_whole(unit, record)}
-        self.damaged = bool(document.get("damaged")) or len(self.earlier) < len(records)
+        self.original_values = {unit: record for unit, record in records if _is_whole(unit, record)}
+        self.damaged = bool(document.get("damaged")) or len(self.original_values) < len(records)
 
 
 def _is_whole(unit: str, record: object) -> bool:

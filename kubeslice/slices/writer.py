@@ -12,13 +12,13 @@ from kubeslice.findings import Finding, error, errors_in
 from kubeslice.host.host import Host
 from kubeslice.host.observe import listed, observe, processes_in, units_in
 from kubeslice.kernel import direct_writes
-from kubeslice.model.diff import Step, decide, is_adopted, step_to, without_lowering
+from kubeslice.model.diff import Step, diff_slice, is_adopted, step_to, without_lowering
 from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Observed, Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.model.tree import Slice
-from kubeslice.slices.state_file import RECORDED, State
+from kubeslice.slices.state_file import RECORDED, StateFile
 
 log = logging.getLogger("kubeslice.changes")
 
@@ -42,7 +42,7 @@ class Writer:
         self.host = host
         self.force = force
         self.dry_run = dry_run
-        self.state = State(host.state_dir)
+        self.state = StateFile(host.state_dir)
         self._page_sizes = sorted(page_sizes)
         self._changes: dict[str, dict[str, Change]] = {}
         self._stopped: set[str] = set()
@@ -70,8 +70,8 @@ class Writer:
         observed = await observe(self.host, unit, exists=exists, probably_new=wanted.role == "pod")
         if goal.raise_only and observed.exists:
             wanted = without_lowering(wanted, observed.properties)
-        earlier = self.state.earlier.get(unit.name, {})
-        return decide(
+        earlier = self.state.original_values.get(unit.name, {})
+        return diff_slice(
             wanted, observed, self.host.abilities, earlier=earlier, keep=goal.keep, force=self.force
         )
 
@@ -79,11 +79,11 @@ class Writer:
         """What has to be written to cgroupfs for this slice, beside what its step sends to systemd."""
         return direct_writes.pending(self.host.cgroups, wanted, self._page_sizes)
 
-    async def reach(self, goal: Goal, step: Step) -> Step:
+    async def apply_step(self, goal: Goal, step: Step) -> Step:
         """Carry `step` out until the kernel agrees. Returns the step as it was in the end."""
         wanted, manager = goal.wanted, self.host.manager
         if self.dry_run:
-            self.note(step.changes + self.pending(wanted))
+            self.record(step.changes + self.pending(wanted))
             return step
         attempt = 0
         while True:
@@ -127,7 +127,7 @@ class Writer:
         step = step_to(
             values, await observe(self.host, unit, exists=True), self.host.abilities, force=self.force
         )
-        self.note(step.changes)
+        self.record(step.changes)
         if step.changes and not self.dry_run:
             await self._update(unit.name, step.send)
             if unit.active and (fault := self._read_back(SliceName.of_unit(unit.name), step.target)):
@@ -148,7 +148,7 @@ class Writer:
         if unit.active or unit.has_job:
             if not self.dry_run:
                 await self.host.manager.stop(unit.name)
-            self.note([Change(unit.name, ACTIVE_STATE, "active", "inactive")])
+            self.record([Change(unit.name, ACTIVE_STATE, "active", "inactive")])
         self._stopped.add(unit.name)
         if not self.dry_run:
             try:
@@ -164,7 +164,7 @@ class Writer:
                 direct_writes.perform(self.host.cgroups, change)
         except OSError as failure:
             raise ApplyError(_cgroupfs_fault(change.unit, f"set its {change.property}", failure)) from failure
-        self.note([change])
+        self.record([change])
 
     def take_changes(self, unit: str) -> list[Change]:
         """Remove a unit's changes from the account, in order to undo them."""
@@ -174,7 +174,7 @@ class Writer:
         manager, observed = self.host.manager, step.observed
         self._remember(wanted, observed, step.changes)
         # Noted first: a call that is cut short may still take effect.
-        self.note(step.changes)
+        self.record(step.changes)
         if not observed.exists:
             await manager.create(wanted.unit, step.send)
             return
@@ -228,18 +228,18 @@ class Writer:
             if change.property in RECORDED
             and observed.properties.get(change.property, change.old) != change.new
         }
-        self.state.put(wanted.unit, {**overwritten, **self.state.earlier.get(wanted.unit, {})})
+        self.state.put(wanted.unit, {**overwritten, **self.state.original_values.get(wanted.unit, {})})
 
     def _release(self, wanted: Slice, step: Step) -> None:
         """Forget the limits that are back at their earlier values: they are their owner's again."""
-        earlier = self.state.earlier.get(wanted.unit)
+        earlier = self.state.original_values.get(wanted.unit)
         if earlier and not errors_in(step.findings):
             lifted = {name for name, value in wanted.limits.items() if value is None and name in step.target}
             self.state.put(
                 wanted.unit, {name: value for name, value in earlier.items() if name not in lifted}
             )
 
-    def note(self, changes: Iterable[Change]) -> None:
+    def record(self, changes: Iterable[Change]) -> None:
         for change in changes:
             of_unit = self._changes.setdefault(change.unit, {})
             first = of_unit.get(change.property)

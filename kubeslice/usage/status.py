@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubeslice.model.plan import allocatable
 from kubeslice.model.pods import PodSlice
-from kubeslice.model.tree import Layout
+from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary, Usage
 
 
@@ -20,14 +20,14 @@ class Row(NamedTuple):
     pod: PodUsage | None = None
 
 
-def rows_of(summary: Summary, layout: Layout, pod_slices: Mapping[str, PodSlice]) -> list[Row]:
+def rows_of(summary: Summary, tree: SliceTree, pod_slices: Mapping[str, PodSlice]) -> list[Row]:
     rows = [Row("node", summary.node)]
     tiers = dict(summary.slices)
-    for each in layout.policy.reservations:
+    for each in tree.policy.reservations:
         if usage := summary.slices.get(each.slice.unit):
             rows.append(Row(each.title, usage, each.amount("cpu").millis, each.amount("memory").value))
             tiers.pop(each.slice.unit, None)
-    for_pods = allocatable(layout)
+    for_pods = allocatable(tree)
     for name, usage in summary.system_containers.items():
         rows.append(
             Row(name, usage, *((for_pods.cpu_millis, for_pods.memory_bytes) if name == "pods" else ()))
@@ -41,10 +41,10 @@ def rows_of(summary: Summary, layout: Layout, pod_slices: Mapping[str, PodSlice]
     return rows
 
 
-def thresholds_of(signal: str, summary: Summary, layout: Layout) -> Iterator[tuple[str, int]]:
+def thresholds_of(signal: str, summary: Summary, tree: SliceTree) -> Iterator[tuple[str, int]]:
     """The signal's `hard` and `soft` level, as far as it has them."""
     capacity = summary.signals[signal].capacity
-    thresholds = [each for each in layout.policy.thresholds if each.signal == signal]
+    thresholds = [each for each in tree.policy.thresholds if each.signal == signal]
     for hardness, has_grace in (("hard", False), ("soft", True)):
         levels = [
             each.level.of(capacity).value for each in thresholds if bool(each.grace_seconds) == has_grace

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
-MAKERS = re.compile(r"error|warning|info|Finding|report|review\.(reject|warn)")
+MAKERS = re.compile(r"error|warning|info|Finding|report|faults\.(reject|warn)")
 
 
 def first_of(node):

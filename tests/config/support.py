@@ -4,7 +4,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from kubeslice.config.settings import Settings
-from kubeslice.config.validation import interpret
+from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding
 from kubeslice.inputs.discovery import Inputs
@@ -29,7 +29,7 @@ def read(folder: Path, *contents: str | bytes, **inputs) -> Settings:
 def findings(folder: Path, *contents: str | bytes, **inputs) -> list[Finding]:
     """The errors and warnings of the readers and the model, whether raised or returned."""
     try:
-        found = interpret(read(folder, *contents, **inputs)).findings
+        found = parse_settings(read(folder, *contents, **inputs)).findings
     except InputError as refusal:
         found = refusal.findings
     return [finding for finding in found if finding.severity != "info"]

@@ -3,7 +3,7 @@
 import pytest
 
 from kubeslice import NodeConfig
-from kubeslice.config.validation import interpret
+from kubeslice.config.validation import parse_settings
 from kubeslice.model.eviction import LONGEST_WAIT_SECONDS, SHORTEST_WAIT_SECONDS, Pressure
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS
 from kubeslice.model.usage import Reading
@@ -12,7 +12,7 @@ from ..helpers import GI, MI
 
 
 def machine(**settings):
-    policy = interpret(NodeConfig(**settings))
+    policy = parse_settings(NodeConfig(**settings))
     return Pressure(policy.thresholds, policy.transition_seconds)
 
 
