@@ -56,10 +56,9 @@ class Installation:
         return f"{units.UNIT_DIR}/{units.TIMER}" in self.files
 
     @property
-    def program(self) -> str | None:
-        """What the boot unit runs, if that is a kubeslice program and not a Python."""
-        text = str(self.files.get(f"{units.UNIT_DIR}/{units.BOOT_UNIT}", ""))
-        return None if " -m kubeslice " in text else units.executable_of(text)
+    def command(self) -> list[str]:
+        """What the boot unit runs. It is empty if there is no boot unit."""
+        return units.command_of(str(self.files.get(f"{units.UNIT_DIR}/{units.BOOT_UNIT}", "")))
 
     def locate(self, path: str) -> Path:
         return self.root / path.lstrip("/")

@@ -60,8 +60,8 @@ def install(
     recorded = record.to_json()
     policy, findings = _validated(readable_now(record, installed), is_image=is_image)
 
-    if is_image and not typed.files:  # this machine's own kubeslice is seldom the image's
-        executable = executable or installed.program
+    if is_image and not typed.files and installed.command[1:2] == ["apply"]:
+        executable = executable or installed.command[0]
     program, *arguments = [executable] if executable else own_command()
     program = on_node(program, root)
     if not os.path.islink(place := installed.locate(program)) and is_absent(place):

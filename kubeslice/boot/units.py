@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
+from kubeslice.formats.unit_file import last_value
 from kubeslice.model.names import SliceName
 
 UNIT_DIR = "/etc/systemd/system"
@@ -53,15 +54,15 @@ def drop_in_path(service: str) -> str:
     return f"{UNIT_DIR}/{service}.d/{DROP_IN}"
 
 
-def executable_of(unit_text: str) -> str | None:
-    """The program in a unit that `render` made."""
-    start = re.search(r'^ExecStart=(?:"([^"]+)"|(\S+))', unit_text, re.MULTILINE)
-    return (start[1] or start[2]).replace("%%", "%") if start else None
+def command_of(unit_text: str) -> list[str]:
+    """The command line in a unit that `render` made."""
+    start = (last_value(unit_text, "ExecStart") or "").replace("%%", "%")
+    return [word.strip('"') for word in re.findall(r'"[^"]+"|\S+', start)]
 
 
 def slice_of(drop_in_text: str) -> SliceName | None:
-    named = re.search(r"^Slice=(\S+)", drop_in_text, re.MULTILINE)
-    return SliceName.of_unit(named[1]) if named else None
+    unit = last_value(drop_in_text, "Slice")
+    return SliceName.of_unit(unit) if unit else None
 
 
 def parse_service(text: str) -> str:

@@ -43,7 +43,7 @@ async def _is_wanted(context: CheckContext) -> bool:
 
 def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     installed, home = context.installed, context.daemons_slice
-    program = units.executable_of(str(installed.files[_UNIT_FILE]))
+    program = next(iter(installed.command), None)
     if program and os.path.isabs(program) and is_absent(installed.locate(program)):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, units.BOOT_UNIT)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 from kubeslice.boot.units import patterns_of
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
-from kubeslice.kernel.files import read
+from kubeslice.kernel.processes import memory_cgroup_of
 from kubeslice.model.daemons import DAEMONS, KUBELET
 
 _ACCOUNTING = ("CPUAccounting", "MemoryAccounting")
@@ -36,14 +34,11 @@ async def check_daemons(context: CheckContext) -> list[Finding]:
 
 async def _cgroup_of(context: CheckContext, service: str) -> str:
     host = context.host
-    # The process is asked first, because `kubeletCgroups` moves it behind systemd's back.
-    if host.is_system and (pid := await host.manager.unit_property(service, "MainPID", "Service")):
-        hierarchy = "0:" if host.cgroups.version == 2 else r"\d+:memory"
-        text = read(f"{host.machine.root}/proc/{pid}/cgroup") or ""
-        if found := re.search(rf"^{hierarchy}:(/.*)", text, re.MULTILINE):
-            return found[1].removeprefix(host.cgroups.own)
-    cgroup: str = await host.manager.unit_property(service, "ControlGroup", "Service")
-    return cgroup.removeprefix(host.cgroups.own)
+    # The process is asked first, because systemd does not know when `kubeletCgroups` has moved it.
+    pid = await host.manager.unit_property(service, "MainPID", "Service") if host.is_system else 0
+    cgroup = memory_cgroup_of(host.machine, pid, host.cgroups.version) if pid else None
+    cgroup = cgroup or await host.manager.unit_property(service, "ControlGroup", "Service")
+    return str(cgroup).removeprefix(host.cgroups.own)
 
 
 def _fix(context: CheckContext, service: str, **wanted: str) -> str:

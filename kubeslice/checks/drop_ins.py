@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from kubeslice.errors import InputError
 from kubeslice.formats.text import read_text
+from kubeslice.formats.unit_file import read_directives
 from kubeslice.model.limits import LIMITS
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([KMGTPE]?)B?")
@@ -67,16 +68,9 @@ class DropIns:
 
 def _assignments(path: str, section: str) -> Iterator[Assignment]:
     try:
-        lines = read_text(path).split("\n") if os.path.isfile(path) else []
+        text = read_text(path) if os.path.isfile(path) else ""
     except InputError:
-        return  # not for this user's eyes, or no text
-    inside = continued = False
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line.startswith(("#", ";")):
-            continue
-        key, equals, value = map(str.strip, line.partition("="))
-        if not continued and line.startswith("["):
-            inside = line == f"[{section}]"
-        elif not continued and inside and equals and (key not in LIMITS or _LIMIT.fullmatch(value)):
-            yield Assignment(key, value, path, number)
-        continued = line.endswith("\\")
+        return  # This user may not read the file, or it is not text.
+    for within, key, value, line in read_directives(text):
+        if within == section and value is not None and (key not in LIMITS or _LIMIT.fullmatch(value.strip())):
+            yield Assignment(key, value.strip(), path, line)

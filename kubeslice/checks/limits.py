@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.usage import read_oom_kills
+from kubeslice.kernel.usage import read_current_use, read_oom_kills
 from kubeslice.model.limits import MEMORY_CAP, show_value
 from kubeslice.model.parsed_settings import Reservation
 from kubeslice.model.quantity import ceil_div
@@ -56,7 +56,7 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
 
 def _measures(cgroups: Cgroups, path: str) -> Iterator[tuple[str, str, int, int | None]]:
     """The resource, its limit's name, the use and the cap in force."""
-    use, memory_cap = cgroups.read_use(path), MEMORY_CAP[cgroups.version]
+    use, memory_cap = read_current_use(cgroups, path), MEMORY_CAP[cgroups.version]
     caps = cgroups.read_limits(path, (memory_cap, "TasksMax"))
     for resource, name, used in (
         ("memory", memory_cap, use.working_set_bytes),

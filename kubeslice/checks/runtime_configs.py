@@ -1,48 +1,54 @@
-"""The cgroup driver in each runtime's own files. Python 3.9 has no TOML parser, and four keys need none."""
+"""The cgroup driver in each container runtime's own files."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
+import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kubeslice.formats.text import is_absent, read_text
+from kubeslice.formats.text import is_absent, not_understood, read_text
+from kubeslice.formats.yaml_json import shown
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
-
-_STRING = r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"|'[^'\n]*\''''
-_TOKEN = re.compile(rf"#.*|{_STRING}|[\w+:-]+|[\[\]{{}}=,\n]")
 
 
 class Fault(NamedTuple):
     cause: str
     fix: str
     is_explicit: bool = True
+    """False if the config is merely silent about the driver."""
 
 
 class Entry(NamedTuple):
     key: tuple[str, ...]
-    """With the tables around it."""
-    value: str
-    place: str
+    """The names of the tables around the value, and then its own."""
+    value: Any
+    file: str
 
 
 def containerd(root: str, path: str = CONTAINERD_CONFIG) -> Fault | None:
-    entries = list(_read_toml(root + path))
-    for pattern in [each.value for each in entries if each.key == ("imports",)]:
-        for file in sorted(glob.glob(glob.escape(root) + os.path.join(os.path.dirname(path), pattern))):
+    entries = _read_toml(root + path)
+    for pattern in [entry.value for entry in entries if entry.key == ("imports",)]:
+        for file in sorted(glob.glob(glob.escape(root) + os.path.join(os.path.dirname(path), str(pattern)))):
             entries += _read_toml(file)
-    if any(each.key == ("disabled_plugins",) and each.value.endswith("cri") for each in entries):
-        return None  # it serves Docker, and no kubelet
+    if any(entry.key == ("disabled_plugins",) and str(entry.value).endswith("cri") for entry in entries):
+        return None  # Without its CRI plug-in, containerd serves Docker and not a kubelet.
     default = _last(entries, "containerd", "default_runtime_name")
-    runtime = default.value if default else "runc"
+    runtime = str(default.value) if default else "runc"
     setting = _last(entries, "runtimes", runtime, "options", "SystemdCgroup")
-    if setting and setting.value == "true":
+    if setting and setting.value is True:
         return None
     if setting:
-        return Fault(f"{setting.place}: SystemdCgroup is {setting.value}", "set SystemdCgroup = true there")
+        cause = f"{setting.file}: SystemdCgroup is {shown(setting.value)} for {runtime}"
+        return Fault(cause, "set SystemdCgroup = true there")
     return Fault(
         f"{root}{path} does not set SystemdCgroup for {runtime}, so containerd may be on the cgroupfs driver",
         f"set SystemdCgroup = true in runtimes.{runtime}.options (see `containerd config default`)",
@@ -56,7 +62,7 @@ def crio(root: str) -> Fault | None:
     setting = _last(entries, "runtime", "cgroup_manager")
     if not setting or setting.value != "cgroupfs":
         return None
-    return Fault(f"{setting.place}: cgroup_manager is cgroupfs", 'set cgroup_manager = "systemd" there')
+    return Fault(f"{setting.file}: cgroup_manager is cgroupfs", 'set cgroup_manager = "systemd" there')
 
 
 def docker(root: str) -> Fault | None:
@@ -67,37 +73,27 @@ def docker(root: str) -> Fault | None:
 
 
 def _last(entries: list[Entry], *ending: str) -> Entry | None:
-    return next((each for each in reversed(entries) if each.key[-len(ending) :] == ending), None)
+    return next((entry for entry in reversed(entries) if entry.key[-len(ending) :] == ending), None)
 
 
 def _text(file: str) -> str:
     return "" if is_absent(file) else read_text(file)
 
 
-def _read_toml(file: str) -> Iterator[Entry]:
-    """Every plain value, and each item of an array under the array's key."""
-    table: list[str] = []
-    words: list[str] = []
-    key: list[str] | None = None  # None while a key or a table's name is being read
-    opened: list[list[str]] = []  # the key of each array and inline table that is open
-    line = 1
-    for token in _TOKEN.findall(_text(file) + "\n"):
-        if token == "=":
-            key, words = [*(opened[-1] if opened else table), *words], []
-        elif token in ("[", "{") and key is not None:
-            opened.append(key)
-            key = key if token == "[" else None
-        elif token in ("]", "}") and opened:
-            key = opened.pop()
-        elif token == "]" and words:
-            table, words = words, []
-        elif token == "," and opened and key != opened[-1]:
-            key = None
-        elif token == "\n" and not opened:
-            key, words = None, []
-        elif token[0] not in "#[]{},\n":
-            if key is None:
-                words.append(token.strip("\"'"))
-            else:
-                yield Entry(tuple(key), token.strip("\"'"), f"{file}:{line}")
-        line += token.count("\n")
+def _read_toml(file: str) -> list[Entry]:
+    try:
+        return list(_flatten((), tomllib.loads(_text(file)), file))
+    except (ValueError, RecursionError) as fault:
+        raise not_understood(file, f"it is not valid TOML: {fault}", "correct it") from None
+
+
+def _flatten(key: tuple[str, ...], value: Any, file: str) -> Iterator[Entry]:
+    """Every plain value. Each item of an array stands under the array's key."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flatten((*key, name), inner, file)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _flatten(key, item, file)
+    else:
+        yield Entry(key, value, file)

@@ -10,6 +10,7 @@ import click
 
 from kubeslice.cli.target import Target
 from kubeslice.config.settings import SETTINGS, Setting, Settings
+from kubeslice.config.value_types import VALUE_TYPES
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS
@@ -21,7 +22,6 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _FLAGS = [setting for setting in SETTINGS if setting.flag]
-_METAVARS = {"map": "K=V,...", "gates": "K=BOOL,...", "thresholds": "SIGNAL<V,...", "list": "A,B", "int": "N"}
 
 
 def _parse_capacity(
@@ -121,7 +121,7 @@ def _kubelet_flag(setting: Setting) -> Decorator:
         f"--{setting.flag}",
         setting.attribute,
         multiple=True,
-        metavar="[=BOOL]" if bare else _METAVARS.get(setting.kind, "TEXT"),
+        metavar=VALUE_TYPES[setting.kind].metavar,
         help=f"The kubelet's {setting.key}.",
         **bare,
     )

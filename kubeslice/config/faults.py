@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import attrs
 
 from kubeslice.config.settings import SETTINGS, Settings
-from kubeslice.config.value_types import SHAPES
+from kubeslice.config.value_types import VALUE_TYPES
 from kubeslice.errors import BadValueError
 from kubeslice.findings import Finding, error, quoted, warning
 from kubeslice.model.syntax import parse_choice
@@ -25,7 +25,7 @@ class Faults:
         defaults = {}
         for setting in SETTINGS:
             value = getattr(settings, setting.attribute)
-            fits, expected = SHAPES[setting.kind]
+            fits, expected, _ = VALUE_TYPES[setting.kind]
             if value is not setting.default and not fits(value):
                 self.reject(
                     "bad-value", setting.key, f"{quoted(value)} is the wrong type", f"give {expected}"

@@ -10,7 +10,7 @@ from kubeslice.config.settings import BY_FLAG
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word, split_statements, split_words
 from kubeslice.formats.text import not_understood
-from kubeslice.formats.unit_file import directives
+from kubeslice.formats.unit_file import read_directives
 
 _FIRST_LINE = re.compile(
     r"""
@@ -114,7 +114,8 @@ def _read_script(text: str, file: str) -> tuple[Variables, list[Word]]:
 def _read_unit(text: str, file: str) -> tuple[Variables, list[Word]]:
     variables: Variables = {}
     command: list[Word] = []
-    for key, value, line in directives(text):
+    for _, key, written, line in read_directives(text):
+        value = (written or "").replace("%%", "%")
         if key == "ExecStart":
             command = split_words(value, file, line)
         elif key == "Environment":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from kubeslice.config.settings import Kind
 from kubeslice.errors import BadValueError
@@ -17,22 +17,11 @@ _BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
     **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
 }
-_EXPECTED = {
-    "text": "a single word",
-    "bool": "true or false",
-    "int": "a whole number",
-    "float": "a number",
-    "list": "a list, such as [pods]",
-    "map": 'a map, such as {memory: "1Gi"}',
-    "thresholds": 'a map, such as {memory.available: "100Mi"}',
-    "gates": "a map, such as {MemoryQoS: true}",
-    "reserved-memory": 'a list, such as [{numaNode: 0, limits: {memory: "1Gi"}}]',
-}
 
 
 def wrong_type(kind: Kind, value: object) -> BadValueError:
     cause = "the value is empty" if value in ("", None) else f"{shown(value)} does not fit here"
-    return BadValueError(cause, f"give {_EXPECTED[kind]}")
+    return BadValueError(cause, f"give {VALUE_TYPES[kind].expected}")
 
 
 def parse_text(kind: Kind, text: str) -> Any:
@@ -142,17 +131,28 @@ def _list_of(fits: Callable[[Any], bool]) -> Callable[[object], bool]:
 
 
 _is_amounts = _map_of(str, int, float)
-SHAPES: Mapping[Kind, tuple[Callable[[Any], bool], str]] = {
-    "text": (lambda value: isinstance(value, str), "a string"),
-    "bool": (lambda value: isinstance(value, bool), "true or false"),
-    "int": (lambda value: type(value) is int and abs(value) < 2**63, "a whole number"),
-    "float": (lambda value: type(value) in (int, float) and _is_printable(value), "a number"),
-    "list": (_list_of(lambda item: isinstance(item, str)), "a list of strings"),
-    "map": (_is_amounts, 'a map of strings, such as {"memory": "1Gi"}'),
-    "thresholds": (_is_amounts, 'a map of strings, such as {"memory.available": "100Mi"}'),
-    "gates": (_map_of(bool), "a map of names to true or false"),
-    "reserved-memory": (
+
+
+class ValueType(NamedTuple):
+    fits: Callable[[Any], bool]
+    """Tests a value that was given in Python."""
+    expected: str
+    """What an error message asks for. Its example is valid in both YAML and Python."""
+    metavar: str = "TEXT"
+    """How `--help` shows the flag's value."""
+
+
+VALUE_TYPES: Mapping[Kind, ValueType] = {
+    "text": ValueType(lambda value: isinstance(value, str), "a string"),
+    "bool": ValueType(lambda value: isinstance(value, bool), "true or false", "[=BOOL]"),
+    "int": ValueType(lambda value: type(value) is int and abs(value) < 2**63, "a whole number", "N"),
+    "float": ValueType(lambda value: type(value) in (int, float) and _is_printable(value), "a number"),
+    "list": ValueType(_list_of(lambda item: isinstance(item, str)), 'a list, such as ["pods"]', "A,B"),
+    "map": ValueType(_is_amounts, 'a map, such as {"memory": "1Gi"}', "K=V,..."),
+    "thresholds": ValueType(_is_amounts, 'a map, such as {"memory.available": "100Mi"}', "SIGNAL<V,..."),
+    "gates": ValueType(_map_of(bool), 'a map, such as {"MemoryQoS": True}', "K=BOOL,..."),
+    "reserved-memory": ValueType(
         _list_of(lambda item: isinstance(item, Mapping) and _is_amounts(item.get("limits"))),
-        'a list such as [{"numaNode": 0, "limits": {"memory": "1Gi"}}]',
+        'a list, such as [{"numaNode": 0, "limits": {"memory": "1Gi"}}]',
     ),
 }

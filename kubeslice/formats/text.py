@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -15,11 +15,6 @@ STDIN = "-"
 MAX_CONFIG_BYTES = 2**20
 MAX_PODS_BYTES = 64 * 2**20
 
-# UTF-32 comes first, because its little-endian mark starts like that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 _FIXES: dict[type, str] = {
     PermissionError: "run as a user who may read it",
     IsADirectoryError: "name a file in it, or give a directory of drop-ins with --config-dir",
@@ -66,20 +61,11 @@ def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES) -> str:
     if len(data) > most_bytes:
         raise past_limit(name_of(path), f"it is larger than {most_bytes >> 20} MiB")
     # Replacing is safe: every value that matters is ASCII, and is refused if it holds anything else.
-    text = data.decode(_encoding(data), "replace").removesuffix("\x1a")
+    text = data.decode(json.detect_encoding(data), "replace").removesuffix("\x1a")
     if "\0" in text:
         raise not_understood(name_of(path), "it is not a text file", "give YAML, JSON or flags, as UTF-8")
     # Joined files have marks in the middle, and text from a web page has no-break spaces.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
-
-
-def _encoding(data: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return encoding
-    if data[:4].count(0) == 2:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"
 
 
 def files_below(directory: str, suffix: str) -> list[str]:

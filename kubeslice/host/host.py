@@ -16,6 +16,7 @@ from kubeslice.host.write_lock import WriteLock
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.processes import find_kubelet
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, MEMORY_NODES, PERIOD
 from kubeslice.model.observed import Abilities
@@ -79,7 +80,7 @@ class Host:
 
     async def kubelet_pid(self) -> int | None:
         """A running kubelet of this systemd's, unless it is the very program that embeds this library."""
-        if self.is_system and (pid := self.machine.kubelet_pid()):
+        if self.is_system and (pid := find_kubelet(self.machine)):
             return pid
         service = (await self.manager.units_matching([KUBELET])).get(KUBELET)
         if not service or service.sub_state != "running":

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from kubeslice.errors import RefusedError
 from kubeslice.findings import error
 from kubeslice.host.host import Host
+from kubeslice.kernel.usage import read_current_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import CurrentUse, Observed, Unit
@@ -30,7 +31,7 @@ async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new:
     # A stopped slice keeps its cgroup, and the processes in it, if they were put there by hand.
     path = SliceName.of_unit(unit.name).path
     return Observed(
-        unit, exists, properties, host.cgroups.read_limits(path, LIMITS), host.cgroups.read_use(path)
+        unit, exists, properties, host.cgroups.read_limits(path, LIMITS), read_current_use(host.cgroups, path)
     )
 
 

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 import attrs
 
-from kubeslice.kernel.files import read, read_number
+from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, CgroupVersion
-from kubeslice.model.observed import CurrentUse
 
 KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
 V1_UNLIMITED = 2**62  # v1 has no word for it, and shows a figure just under 2^63
@@ -59,17 +58,6 @@ class Cgroups:
                 if text:
                     found[name] = self._parse_limit(path, name, text.split())
         return found
-
-    def read_use(self, path: str) -> CurrentUse:
-        memory, v2 = self.directory("memory", path), self.version == 2
-        usage = working_set = read_number(f"{memory}/{'memory.current' if v2 else 'memory.usage_in_bytes'}")
-        if usage is not None:
-            words = (read(f"{memory}/memory.stat") or "").split()
-            inactive = dict(zip(words[::2], words[1::2])).get(
-                "inactive_file" if v2 else "total_inactive_file"
-            )
-            working_set = max(0, usage - int(inactive or 0))
-        return CurrentUse(usage, working_set, read_number(f"{self.directory('pids', path)}/pids.current"))
 
     def _parse_limit(self, path: str, name: str, words: list[str]) -> int | None:
         if name == PERIOD:

@@ -16,9 +16,6 @@ from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.syntax import parse_cpu_list
 
-# k3s and MicroK8s run the kubelet inside a process of their own.
-_KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite")
-
 
 @attrs.frozen
 class Machine:
@@ -67,15 +64,6 @@ class Machine:
     def most_tasks(self) -> int | None:
         limits = (read_number(f"{self.root}/proc/sys/kernel/{name}") for name in ("pid_max", "threads-max"))
         return min(filter(None, limits), default=None)
-
-    def kubelet_pid(self) -> int | None:
-        """A running kubelet, other than this process and those of nested nodes such as kind's."""
-        for pid in filter(str.isdigit, os.listdir(f"{self.root}/proc")):
-            if read(f"{self.root}/proc/{pid}/comm") in _KUBELET_PROCESSES and int(pid) != os.getpid():
-                status = read(f"{self.root}/proc/{pid}/status") or ""
-                if not re.search(r"^(NSpid:\s+\d+\s+\d|State:\s+Z)", status, re.MULTILINE):
-                    return int(pid)
-        return None
 
     def _hugepages(self) -> Iterator[tuple[int, int]]:
         for folder in glob.glob(f"{glob.escape(self.root)}/sys/kernel/mm/hugepages/hugepages-*kB"):

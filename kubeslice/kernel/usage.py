@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from kubeslice.kernel.cgroups import V1_UNLIMITED, Cgroups
 from kubeslice.kernel.files import read
+from kubeslice.model.observed import CurrentUse
 from kubeslice.model.usage import Psi, Usage
 
 _LONGEST_PATH = 4000  # with a file's name, just within PATH_MAX
@@ -22,6 +23,16 @@ def read_working_set(cgroups: Cgroups, path: str) -> int | None:
     if cgroups.version == 2:
         return _working_set(_v2_memory_bytes(directory, stat), stat, "inactive_file")
     return _working_set(_read_figure(f"{directory}/memory.usage_in_bytes"), stat, "total_inactive_file")
+
+
+def read_current_use(cgroups: Cgroups, path: str) -> CurrentUse:
+    """What a limit is compared with before it is lowered."""
+    file = "memory.current" if cgroups.version == 2 else "memory.usage_in_bytes"
+    used = _read_figure(f"{cgroups.directory('memory', path)}/{file}")
+    working_set = read_working_set(cgroups, path)
+    tasks = _read_figure(f"{cgroups.directory('pids', path)}/pids.current")
+    # If the reclaimable part is unknown, it is safest to count all of the memory as needed.
+    return CurrentUse(used, used if working_set is None else working_set, tasks)
 
 
 def read_memory_limit(cgroups: Cgroups, path: str) -> int | None:

@@ -9,12 +9,13 @@ import re
 from collections.abc import Collection, Mapping
 from urllib.parse import quote, unquote
 
+from kubeslice.model.limits import LIMITS
 from kubeslice.model.names import QosClass
 from kubeslice.model.pods import Pod, PodSlice
 
 OWNER_MARK = "kubeslice v1 "
 """A unit whose Description starts with this was made by kubeslice."""
-SETS = " sets "
+_SETS = " sets "
 _DESCRIPTION = re.compile(
     OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})(?: .*)?"
 )
@@ -27,7 +28,7 @@ _TIERS: Mapping[str | None, QosClass] = {
 
 
 def describe_role(role: str, claims: Collection[str] = ()) -> str:
-    return OWNER_MARK + role + (SETS + ",".join(claims) if claims else "")
+    return OWNER_MARK + role + (_SETS + ",".join(claims) if claims else "")
 
 
 def describe(pod: Pod) -> str:
@@ -65,3 +66,14 @@ def _encode(text: str) -> str:
 
 def _decode(text: str) -> str:
     return unquote(text.replace("+", "%"))
+
+
+def read_role(description: str) -> str:
+    """The role that `describe_role` wrote."""
+    return description.removeprefix(OWNER_MARK).partition(" ")[0]
+
+
+def read_claims(description: str) -> list[str]:
+    """The limits that `describe_role` listed as set by kubeslice."""
+    listed = description.partition(_SETS)[2].partition(" ")[0]
+    return [name for name in listed.split(",") if name in LIMITS]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from kubeslice.model.descriptions import OWNER_MARK, SETS
+from kubeslice.model.descriptions import OWNER_MARK, read_claims
 from kubeslice.model.limits import LIMITS, Limits, Value, in_force
 
 
@@ -31,9 +31,8 @@ class Unit(NamedTuple):
 
     @property
     def limits_claimed(self) -> list[str]:
-        """On a reserved or parent slice of kubeslice's, the limits that it set. Others are someone else's."""
-        listed = self.description.partition(SETS)[2].partition(" ")[0] if self.ours else ""
-        return [name for name in listed.split(",") if name in LIMITS]
+        """The limits that kubeslice set, if it made this reserved or parent slice. It leaves others alone."""
+        return read_claims(self.description) if self.ours else []
 
 
 class CurrentUse(NamedTuple):

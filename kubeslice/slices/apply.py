@@ -10,7 +10,7 @@ import attrs
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.observe import processes_in
-from kubeslice.model.descriptions import OWNER_MARK, describe_role, read_pod_slice
+from kubeslice.model.descriptions import describe_role, read_pod_slice, read_role
 from kubeslice.model.diff import Step
 from kubeslice.model.limits import CPU_SHARE, LIMITS, cpu_share
 from kubeslice.model.names import SliceName
@@ -142,7 +142,7 @@ async def _release_dropped(
 
 
 async def _lift(writer: Writer, unit: Unit) -> list[Finding]:
-    role = unit.description.removeprefix(OWNER_MARK).partition(" ")[0]
+    role = read_role(unit.description)
     dropped = f"{unit.name} ({role}) is no longer in the config"
     in_pod_tree = SliceName.of_unit(unit.name).in_pod_tree
     if in_pod_tree and await processes_in(writer.host, unit.name):

@@ -81,7 +81,7 @@ def test_containerd_on_cgroupfs_by_its_config_and_by_its_containers(node):
     assert [each.severity for each in node.found("runtime-cgroupfs")] == ["warning"]
     file = node.put("/etc/own.toml", f"{RUNC}SystemdCgroup = false\n")
     (finding,) = node.found("runtime-cgroupfs")
-    assert (finding.severity, finding.message.partition(": ")[0]) == ("error", f"{file}:2")
+    assert (finding.severity, finding.message.partition(": ")[0]) == ("error", str(file))
     file.write_text(f"{RUNC}SystemdCgroup = true\n")
     assert not node.found("runtime-cgroupfs")
 
@@ -92,8 +92,9 @@ def test_containerd_on_cgroupfs_by_its_config_and_by_its_containers(node):
     stray.rmdir()
     assert not node.found("runtime-cgroupfs")
 
-    file.write_bytes(b"\0" * 9)
-    assert any("the driver of containerd" in each.message for each in node.found("checks-left-out"))
+    for damaged in (b"\0" * 9, b"]]} = = {[,\n"):
+        file.write_bytes(damaged)
+        assert any("the driver of containerd" in each.message for each in node.found("checks-left-out"))
 
 
 def put(root, files):
@@ -126,7 +127,6 @@ def put(root, files):
         ),
         (f'imports = [\n  "conf.d/*.toml",\n]\n{RUNC}SystemdCgroup = false\n', None),
         ('disabled_plugins = ["zfs", "io.containerd.grpc.v1.cri"]\n', None),
-        ("]]} = = {[,\n", "unset"),
     ],
 )
 def test_containerds_config(tmp_path, text, verdict):
@@ -142,7 +142,7 @@ def test_crio_and_docker(tmp_path):
 
     put(tmp_path, {"/etc/crio/crio.conf": manager.format("cgroupfs")})
     put(tmp_path, {"/etc/docker/daemon.json": options.format("cgroupfs")})
-    assert "crio.conf:2" in runtime_configs.crio(root).cause
+    assert "crio.conf: " in runtime_configs.crio(root).cause
     assert "daemon.json" in runtime_configs.docker(root).cause
 
     put(tmp_path, {"/etc/crio/crio.conf.d/10-driver.conf": manager.format("systemd")})
