@@ -82,7 +82,7 @@ class Node:
         """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
         async with self._writing(dry_run=dry_run) as writer:
             self._host.write_lock.invalidate_caches()
-            findings = await remove(writer, self._tree.policy)
+            findings = await remove(writer, self._tree.settings)
         return Report(writer.changes, tuple(findings))
 
     async def ensure_pod(self, manifest: object, *, raise_only: bool = False) -> PodSlice:

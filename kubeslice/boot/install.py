@@ -79,7 +79,7 @@ def install(
     return InstallReport(
         changes=changes,
         findings=findings,
-        read=policy.settings.provenance.files,
+        read=policy.provenance.files,
         placed=placed,
         released={name: former for name, former in installed.services.items() if name not in placed},
         has_timer=timer,
@@ -109,7 +109,7 @@ def _validated(inputs: Inputs, *, is_image: bool) -> tuple[ParsedSettings, list[
     else:
         settings = inputs.read(Machine().capacity(inputs.capacity))
         tree = lay_out(settings, Machine(), inputs.capacity, None)
-        policy, findings = tree.policy, find_faults(tree)
+        policy, findings = tree.settings, find_faults(tree)
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes such a path wrong, so this is the time to say it.

@@ -53,7 +53,7 @@ class CheckContext:
     def daemons_slice(self) -> SliceName:
         """The kube-reserved slice. Until there is a config, it is the one that was installed."""
         installed = self.installed.services.get(KUBELET) if self.is_node else None
-        return installed if installed and not self.case.configured else self.tree.policy.kube.slice
+        return installed if installed and not self.case.configured else self.tree.settings.kube.slice
 
     @property
     def apply_command(self) -> str:

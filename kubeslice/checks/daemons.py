@@ -47,7 +47,7 @@ def _fix(context: CheckContext, service: str, **wanted: str) -> str:
     restart = f"{context.systemctl('daemon-reload')} && {context.systemctl('restart', service)}"
     wrong = [key for key, value in wanted.items() if key not in winners or winners[key].value != value]
     if not wrong:
-        moved = service == KUBELET and context.tree.policy.settings.kubelet_cgroups
+        moved = service == KUBELET and context.tree.settings.kubelet_cgroups
         return f"{'remove kubeletCgroups, then ' if moved else ''}run `{restart}`"
     if not context.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)

@@ -17,13 +17,13 @@ _MEBIBYTE = 2**20
 
 
 def check_limits(context: CheckContext) -> Iterator[Finding]:
-    policy, cgroups = context.tree.policy, context.host.cgroups
-    for reservation in policy.reservations:
+    settings, cgroups = context.tree.settings, context.host.cgroups
+    for reservation in settings.reservations:
         yield from _check_reserved(context, reservation)
-    for _, name, use, cap in _measures(cgroups, policy.kubepods.path):
+    for _, name, use, cap in _measures(cgroups, settings.kubepods.path):
         if cap and use * 100 >= cap * _NEAR_PERCENT:
-            cause = _near_cap(policy.kubepods.unit, name, use, cap)
-            yield warning("near-cap", cause, "move pods off this node", policy.kubepods.unit)
+            cause = _near_cap(settings.kubepods.unit, name, use, cap)
+            yield warning("near-cap", cause, "move pods off this node", settings.kubepods.unit)
 
 
 def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator[Finding]:
@@ -39,7 +39,7 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
             is_ours = reserved and reservation.enforcement == "full"
             yield warning("near-cap", _near_cap(unit, name, use, cap), fix if is_ours else lift, unit)
         elif 0 < reserved < use:
-            place = context.tree.policy.settings.provenance.place(reservation.key, resource)
+            place = context.tree.settings.provenance.place(reservation.key, resource)
             cause = f"{place} is {show_value(name, reserved)}, but {unit} uses {show_value(name, use)}"
             yield warning(
                 "reservation-too-small", f"{cause}, so pods are promised what is not there", fix, unit

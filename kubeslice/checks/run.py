@@ -73,11 +73,11 @@ async def examine(case: Case, address: str, timeout: float) -> tuple[Finding, ..
 def _check_config(case: Case, tree: SliceTree) -> list[Finding]:
     findings = [
         attrs.evolve(each, severity="error") if each.code in _FATAL_TO_THE_KUBELET else each
-        for each in (*find_faults(tree), *find_daemon_cgroup_faults(tree.policy))
+        for each in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
     ]
     if not case.configured:
         findings.append(info("no-input", "there is no config, so no limit was compared", "give --config"))
-    settings = tree.policy.settings
+    settings = tree.settings
     if tree.version == 1 and settings.fail_cgroup_v1 is not False:
         fix = "boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false"
         if settings.fail_cgroup_v1:

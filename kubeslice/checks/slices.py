@@ -51,10 +51,10 @@ async def check_slices(context: CheckContext) -> list[Finding]:
 
 def _needed_as(context: CheckContext, wanted: Slice) -> str | None:
     """The setting for which the kubelet demands this slice. It never makes such a one itself."""
-    policy = context.tree.policy
-    if wanted.name == policy.root and policy.settings.cgroups_per_qos:
+    settings = context.tree.settings
+    if wanted.name == settings.root and settings.cgroups_per_qos:
         return "cgroupRoot"
-    enforced = (each for each in policy.reservations if each.enforcement != "none")
+    enforced = (each for each in settings.reservations if each.enforcement != "none")
     return next((f"{each.key}Cgroup" for each in enforced if each.slice == wanted.name), None)
 
 
@@ -68,7 +68,7 @@ def _absence(context: CheckContext, wanted: Slice, *, has_parent: bool) -> Itera
         code, state = "slice-missing", "does not exist"
     fix = f"run `{context.apply_command}`"
     if key:
-        place = context.tree.policy.settings.provenance.place(key)
+        place = context.tree.settings.provenance.place(key)
         yield error(code, f"{place}: {wanted.path} {state}, so the kubelet will exit", fix, wanted.unit)
     else:
         yield warning(code, f"{wanted.path} {state}; the kubelet can start without it", fix, wanted.unit)

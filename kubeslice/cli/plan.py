@@ -50,7 +50,7 @@ def plan(
     planned = make_plan(tree, listed.pods, listed.findings)
     files = settings.provenance.files
     if kubelet_config:
-        print_lines([f"# {files_line(files)}", *kubelet_dropin(tree).splitlines()])
+        print_lines([f"# {files_line(files)}", *kubelet_dropin(settings, tree).splitlines()])
     elif output == "json":
         fields = {**_fields(planned), "files": files}
         if explained:
@@ -99,7 +99,7 @@ def _budget(plan: Plan, tree: SliceTree) -> list[str]:
         ["", "CPU", "Memory", "PIDs"],
         row("  capacity", capacity.cpu_millis, capacity.memory_bytes, capacity.pids),
     ]
-    for each in tree.policy.reservations:
+    for each in tree.settings.reservations:
         amounts = each.amount("cpu").millis, each.amount("memory").value, each.amount("pid").value
         rows.append(row(f"- {each.title}", *amounts))
     rows.append(row("- hard eviction", 0, hard_eviction_memory(tree).value, 0))

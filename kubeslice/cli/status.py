@@ -86,7 +86,7 @@ def status(inputs: Inputs, target: Target, interval: float, output: str) -> None
     else:
         print_lines([files_line(files), "", *status_lines(rows, summary, meter.tree)])
     if "pods" not in summary.system_containers:
-        unit = tree.policy.kubepods.unit
+        unit = tree.settings.kubepods.unit
         say([warning("slice-missing", f"{unit} does not exist", "run `kubeslice apply`", unit)])
 
 

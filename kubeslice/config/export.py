@@ -14,13 +14,13 @@ from kubeslice.model.tree import SliceTree
 _ALWAYS = ("cgroupDriver", "cgroupRoot", "cgroupsPerQOS", "enforceNodeAllocatable", "evictionHard")
 
 
-def kubelet_dropin(tree: SliceTree) -> str:
-    policy = tree.policy
-    values = {setting.key: getattr(policy.settings, setting.attribute) for setting in SETTINGS}
+def kubelet_dropin(written: Settings, tree: SliceTree) -> str:
+    settings = tree.settings
+    values = {setting.key: getattr(written, setting.attribute) for setting in SETTINGS}
     enforced = list(values["enforceNodeAllocatable"]) or ["none"]  # an empty list is lost in the merge
-    for each in policy.reservations:
+    for each in settings.reservations:
         # The kubelet refuses reserved cgroups beside reserved CPUs.
-        values[f"{each.key}Cgroup"] = "" if policy.reserved_cpus else each.slice.path
+        values[f"{each.key}Cgroup"] = "" if settings.reserved_cpus else each.slice.path
         if tree.protects and each.title in enforced:
             enforced[enforced.index(each.title)] = f"{each.title}-compressible"
     values["enforceNodeAllocatable"] = enforced

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import attrs
 
-from kubeslice.model.parsed_settings import Provenance
+from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
 
 Kind = Literal["text", "bool", "int", "float", "list", "map", "thresholds", "gates", "reserved-memory"]
 
@@ -62,7 +62,7 @@ class Settings:
     cpu_cfs_quota: bool = _setting("cpuCFSQuota", "cpu-cfs-quota", "bool", True)
     cpu_cfs_quota_period: str = _setting("cpuCFSQuotaPeriod", "cpu-cfs-quota-period", "text", "100ms")
     pod_pids_limit: int = _setting("podPidsLimit", "pod-max-pids", "int", -1)
-    max_pods: int = _setting("maxPods", "max-pods", "int", 110)
+    max_pods: int = _setting("maxPods", "max-pods", "int", DEFAULT_MAX_PODS)
     pods_per_core: int = _setting("podsPerCore", "pods-per-core", "int", 0)
     qos_reserved: Mapping[str, str] = _setting("qosReserved", "qos-reserved", "map", {})
     memory_reservation_policy: str = _setting("memoryReservationPolicy", None, "text", "None")

@@ -12,7 +12,7 @@ from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC
 from kubeslice.model.names import ROOT, SliceName, parse_cgroup_root
-from kubeslice.model.parsed_settings import ParsedSettings, Reservation
+from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, ParsedSettings, Reservation
 from kubeslice.model.quantity import ZERO, Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice, parse_duration
 
@@ -33,7 +33,7 @@ def parse_settings(written: Settings) -> ParsedSettings:
         "evictionPressureTransitionPeriod", parse_duration, settings.eviction_pressure_transition_period
     )
     return ParsedSettings(
-        settings=settings,
+        provenance=settings.provenance,
         kube=kube,
         system=system,
         reserved_cpus=reserved_cpus,
@@ -47,6 +47,22 @@ def parse_settings(written: Settings) -> ParsedSettings:
         memory_qos=_read_memory_qos(faults),
         thresholds=read_thresholds(faults, pods_enforced="pods" in enforced),
         transition_seconds=(transition or 0) / 10**6,
+        max_pods=max(0, settings.max_pods) or DEFAULT_MAX_PODS,
+        tiered_reservation=settings.memory_reservation_policy == "TieredReservation",
+        cgroups_per_qos=settings.cgroups_per_qos,
+        kubelet_cgroups=settings.kubelet_cgroups,
+        runtime_cgroups=settings.runtime_cgroups,
+        system_cgroups=settings.system_cgroups,
+        fail_cgroup_v1=settings.fail_cgroup_v1,
+        feature_gates=settings.feature_gates,
+        cpu_manager_policy=settings.cpu_manager_policy,
+        memory_manager_policy=settings.memory_manager_policy,
+        cpu_cfs_quota=settings.cpu_cfs_quota,
+        pod_pids_limit=settings.pod_pids_limit,
+        pods_per_core=settings.pods_per_core,
+        memory_throttling_factor=settings.memory_throttling_factor,
+        allocatable_ignore_eviction=settings.allocatable_ignore_eviction,
+        protect=settings.protect,
         findings=tuple(faults.findings),  # last, so that it holds what the arguments above found
     )
 

@@ -48,5 +48,7 @@ def lay_out(
         raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
     if version not in (None, 1, 2):
         raise InputError(error("bad-value", f"cgroup_version is {quoted(version)}", "pass 1 or 2"))
-    policy = parse_settings(config or Settings())
-    return SliceTree(policy, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size)
+    settings = parse_settings(config or Settings())
+    return SliceTree(
+        settings, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size
+    )

@@ -14,10 +14,10 @@ RUNTIMES = ("containerd.service", "crio.service", "docker.service")
 DAEMONS = (*RUNTIMES, KUBELET)
 
 
-def find_daemon_cgroup_faults(policy: ParsedSettings) -> Iterator[Finding]:
-    settings, home = policy.settings, policy.kube.slice.path
+def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
+    home = settings.kube.slice.path
     place = settings.provenance.place
-    holders = (policy.kube.slice, policy.system.slice, SYSTEM_SLICE, policy.kubepods)
+    holders = (settings.kube.slice, settings.system.slice, SYSTEM_SLICE, settings.kubepods)
     with_children = {name.path for holder in holders for name in holder.lineage}
 
     for key, text in (

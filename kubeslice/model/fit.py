@@ -25,7 +25,7 @@ def raise_if_invalid(tree: SliceTree) -> tuple[Finding, ...]:
 
 
 def require_pod_tree(tree: SliceTree) -> None:
-    settings = tree.policy.settings
+    settings = tree.settings
     if not settings.cgroups_per_qos:
         cause = f"{settings.provenance.place('cgroupsPerQOS')} is false, so pods have no slices"
         raise InputError(error("no-pod-tree", cause, "set cgroupsPerQOS: true"))
@@ -34,7 +34,7 @@ def require_pod_tree(tree: SliceTree) -> None:
 def find_faults(tree: SliceTree) -> tuple[Finding, ...]:
     """Every fault and warning of the config, with those that depend on the machine."""
     return (
-        *tree.policy.findings,
+        *tree.settings.findings,
         *_check_fit(tree),
         *_check_reserved_cpus(tree),
         *_check_numa_total(tree),
@@ -59,9 +59,9 @@ def _show(resource: str, amount: Quantity) -> str:
 
 
 def _check_fit(tree: SliceTree) -> Iterator[Finding]:
-    policy, place = tree.policy, tree.policy.settings.provenance.place
+    settings, place = tree.settings, tree.settings.provenance.place
     for resource in ("cpu", "memory", "pid"):
-        parts = {place(each.key, resource): each.amount(resource) for each in policy.reservations}
+        parts = {place(each.key, resource): each.amount(resource) for each in settings.reservations}
         if resource == "memory":
             parts[place("evictionHard", MEMORY)] = hard_eviction_memory(tree)
         total, capacity = sum(parts.values(), ZERO), tree.capacity.amount(resource)
@@ -84,30 +84,30 @@ def _check_reserved_cpus(tree: SliceTree) -> Iterator[Finding]:
     capacity = tree.capacity
     # The count is capped because it may come from the command line.
     online = capacity.online_cpus or frozenset(range(min(capacity.amount("cpu").value, 2**16)))
-    if absent := tree.policy.reserved_cpus - online:
-        place = tree.policy.settings.provenance.place("reservedSystemCPUs")
+    if absent := tree.settings.reserved_cpus - online:
+        place = tree.settings.provenance.place("reservedSystemCPUs")
         cause = f"{place}: CPU {show_cpu_list(absent)} is not online"
         yield error("reserved-cpus-offline", cause, f"choose among {show_cpu_list(online)}")
 
 
 def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
-    policy = tree.policy
-    needed = policy.reserved("memory") + hard_eviction_memory(tree)
-    if policy.settings.memory_manager_policy == "Static" and policy.numa_reserved_memory != needed:
+    settings = tree.settings
+    needed = settings.reserved("memory") + hard_eviction_memory(tree)
+    if settings.memory_manager_policy == "Static" and settings.numa_reserved_memory != needed:
         yield error(
             "reserved-memory-mismatch",
-            f"{policy.settings.provenance.place('reservedMemory')}: it totals {policy.numa_reserved_memory}, "
+            f"{settings.provenance.place('reservedMemory')}: it totals {settings.numa_reserved_memory}, "
             f"but kube-reserved, system-reserved and the hard eviction threshold add up to {needed}",
             f'set reservedMemory: [{{numaNode: 0, limits: {{memory: "{needed}"}}}}]',
         )
 
 
 def _check_protection(tree: SliceTree) -> Iterator[Finding]:
-    policy = tree.policy
-    if policy.settings.protect and not tree.protects:
+    settings = tree.settings
+    if settings.protect and not tree.protects:
         cause = "--protect has no effect: a memory floor needs cgroup v2, and this is v1"
         yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
-    for each in policy.reservations:
+    for each in settings.reservations:
         if tree.protects and each.enforcement == "full":
             yield warning(
                 "protect-overridden",

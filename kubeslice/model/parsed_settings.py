@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
@@ -12,9 +12,7 @@ from kubeslice.findings import Finding
 from kubeslice.model.names import SliceName
 from kubeslice.model.quantity import ZERO, Quantity
 
-if TYPE_CHECKING:
-    from kubeslice.config.settings import Settings
-
+DEFAULT_MAX_PODS = 110
 Enforcement = Literal["none", "compressible", "full"]
 RESOURCES = ("cpu", "memory", "ephemeral-storage", "pid")
 MEMORY = "memory.available"
@@ -100,7 +98,7 @@ class Threshold:
 class ParsedSettings:
     """Whole even when `findings` hold errors: a setting at fault counts as its default."""
 
-    settings: Settings
+    provenance: Provenance
     findings: tuple[Finding, ...]
     kube: Reservation
     system: Reservation
@@ -114,6 +112,25 @@ class ParsedSettings:
     memory_qos: bool
     thresholds: tuple[Threshold, ...]
     transition_seconds: float
+    max_pods: int
+    tiered_reservation: bool
+    """Whether memoryReservationPolicy protects the pods' memory requests."""
+
+    # These need no parsing, and have the same names and values as in `Settings`.
+    cgroups_per_qos: bool
+    kubelet_cgroups: str
+    runtime_cgroups: str
+    system_cgroups: str
+    fail_cgroup_v1: bool | None
+    feature_gates: Mapping[str, bool]
+    cpu_manager_policy: str
+    memory_manager_policy: str
+    cpu_cfs_quota: bool
+    pod_pids_limit: int
+    pods_per_core: int
+    memory_throttling_factor: float | None
+    allocatable_ignore_eviction: bool
+    protect: bool
 
     @property
     def reservations(self) -> tuple[Reservation, Reservation]:

@@ -49,9 +49,9 @@ def make_plan(tree: SliceTree, pods: Sequence[Pod] = (), pod_findings: Iterable[
 
 
 def allocatable(tree: SliceTree) -> Allocatable:
-    capacity, settings = tree.capacity, tree.policy.settings
+    capacity, settings = tree.capacity, tree.settings
     memory = tree.left_for_pods("memory") - hard_eviction_memory(tree)
-    pods = settings.max_pods or 110
+    pods = settings.max_pods
     if settings.pods_per_core > 0:
         pods = min(pods, settings.pods_per_core * capacity.amount("cpu").value)
     return Allocatable(

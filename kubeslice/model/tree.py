@@ -80,22 +80,22 @@ class PodRequestTotals(NamedTuple):
 class SliceTree:
     """One config on one machine: all that is needed to work out any slice."""
 
-    policy: ParsedSettings
+    settings: ParsedSettings
     capacity: Capacity
     version: CgroupVersion
     page_size: int = 4096
 
     def left_for_pods(self, resource: str) -> Quantity:
         """Capacity less both reservations. Eviction thresholds and huge pages do not lower it."""
-        return max(ZERO, self.capacity.amount(resource) - self.policy.reserved(resource))
+        return max(ZERO, self.capacity.amount(resource) - self.settings.reserved(resource))
 
     def node_slices(self, totals: PodRequestTotals) -> list[Slice]:
         """Everything but the pods, parents first."""
-        policy = self.policy
+        settings = self.settings
         # Where both reservations share a slice, the one that is enforced has the say.
-        reservations = sorted((policy.system, policy.kube), key=lambda each: each.enforcement != "none")
+        reservations = sorted((settings.system, settings.kube), key=lambda each: each.enforcement != "none")
         named = {each.slice: self._reserved(each) for each in reservations}
-        if policy.settings.cgroups_per_qos:
+        if settings.cgroups_per_qos:
             named.update((each.name, each) for each in self.pod_tree(totals))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
         return [
@@ -107,7 +107,7 @@ class SliceTree:
         return [self._kubepods(totals), self._tier("Burstable", totals), self._tier("BestEffort", totals)]
 
     def pod_slice(self, pod: Pod) -> Slice:
-        settings, period = self.policy.settings, self.policy.cfs_period_usec
+        settings, period = self.settings, self.settings.cfs_period_usec
         limited = pod.qos_class != "BestEffort"
         limits = cpu_share(pod.cpu_request_millis if limited else 0, self.version)
         pinned = settings.cpu_manager_policy == "static" and pod.qos_class == "Guaranteed"
@@ -124,18 +124,18 @@ class SliceTree:
             limits["MemoryMin"] = protected if protected and pod.qos_class == "Guaranteed" else None
             limits["MemoryLow"] = protected if protected and pod.qos_class != "Guaranteed" else None
             limits["MemoryHigh"] = self._memory_high(pod)
-        return Slice(pod_slice_name(self.policy.kubepods, pod.qos_class, pod.uid), "pod", limits, pod=pod)
+        return Slice(pod_slice_name(self.settings.kubepods, pod.qos_class, pod.uid), "pod", limits, pod=pod)
 
     @property
     def protects(self) -> bool:
-        return self.policy.settings.protect and self.version == 2
+        return self.settings.protect and self.version == 2
 
     @property
     def _tiered(self) -> bool:
-        return self.version == 2 and self.policy.settings.memory_reservation_policy == "TieredReservation"
+        return self.version == 2 and self.settings.tiered_reservation
 
     def _kubepods(self, totals: PodRequestTotals) -> Slice:
-        amount = self.left_for_pods if self.policy.pods_enforced else self.capacity.amount
+        amount = self.left_for_pods if self.settings.pods_enforced else self.capacity.amount
         fixed = cpu_share(amount("cpu").millis, self.version)
         fixed[MEMORY_CAP[self.version]] = amount("memory").value or None
         fixed["TasksMax"] = max(amount("pid").value, 1)
@@ -145,7 +145,7 @@ class SliceTree:
         if self._tiered:
             derived["MemoryMin"] = totals.guaranteed_memory_bytes + totals.burstable_memory_bytes or None
             derived["MemoryLow"] = totals.burstable_memory_bytes or None
-        return Slice(self.policy.kubepods, "kubepods", {**fixed, **derived}, frozenset(derived))
+        return Slice(self.settings.kubepods, "kubepods", {**fixed, **derived}, frozenset(derived))
 
     def _tier(self, qos_class: QosClass, totals: PodRequestTotals) -> Slice:
         fixed = {**cpu_share(0, self.version), MEMORY_CAP[self.version]: None}
@@ -159,18 +159,18 @@ class SliceTree:
                 fixed["MemoryLow"] = None
             if self._tiered:
                 derived["MemoryLow"] = totals.burstable_memory_bytes or None
-        percent, room = self.policy.qos_reserved_percent, self.left_for_pods("memory").value
+        percent, room = self.settings.qos_reserved_percent, self.left_for_pods("memory").value
         if percent is not None and room:
             set_aside = sum(requested * percent // 100 for requested in requests_above)
             derived[MEMORY_CAP[self.version]] = max(room - set_aside, 1)  # systemd rejects 0
         return Slice(
-            tier_name(self.policy.kubepods, qos_class), "tier", {**fixed, **derived}, frozenset(derived)
+            tier_name(self.settings.kubepods, qos_class), "tier", {**fixed, **derived}, frozenset(derived)
         )
 
     def _memory_high(self, pod: Pod) -> int | None:
-        factor = self.policy.settings.memory_throttling_factor
+        factor = self.settings.memory_throttling_factor
         request, limit = pod.memory_request_bytes, pod.memory_limit_bytes
-        if not (self.policy.memory_qos and factor and pod.has_pod_level_resources and limit):
+        if not (self.settings.memory_qos and factor and pod.has_pod_level_resources and limit):
             return None
         high = int((request + factor * (limit - request)) // self.page_size) * self.page_size
         return high if high > request else None
@@ -198,17 +198,17 @@ class SliceTree:
         """The kernel honours a floor only as far as every ancestor has one, so parents get the sum."""
         if self.version == 1 or wanted.in_pod_tree:
             return wanted
-        below = [each for each in self.policy.reservations if wanted.name.contains(each.slice)]
+        below = [each for each in self.settings.reservations if wanted.name.contains(each.slice)]
         if not self.protects:
             # MemoryQoS gives an enforced reservation a floor too, but on its own slice alone.
             enforced = (each for each in below if each.enforcement == "full" and each.slice == wanted.name)
-            below = list(enforced) if self.policy.memory_qos else []
+            below = list(enforced) if self.settings.memory_qos else []
         floor = sum(each.amount("memory").value for each in below)
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
 
 
 def hard_eviction_memory(tree: SliceTree) -> Quantity:
-    if tree.policy.settings.allocatable_ignore_eviction:
+    if tree.settings.allocatable_ignore_eviction:
         return ZERO
-    hard = (each for each in tree.policy.thresholds if each.signal == MEMORY and not each.grace_seconds)
+    hard = (each for each in tree.settings.thresholds if each.signal == MEMORY and not each.grace_seconds)
     return next((each.level.of(tree.capacity.memory_bytes) for each in hard), ZERO)

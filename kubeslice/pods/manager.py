@@ -56,7 +56,7 @@ class PodManager:
         self._host = host
         self._tree = tree
         self._configured = configured
-        self._cache = PodCache(tree.policy.kubepods)
+        self._cache = PodCache(tree.settings.kubepods)
         self._enclosing = [each.unit for each in enclosing_slices(tree, PodRequestTotals())]
         self._epoch = -1
         self.order = CallOrder()

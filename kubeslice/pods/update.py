@@ -20,7 +20,7 @@ from kubeslice.tasks import for_each
 
 def enclosing_slices(tree: SliceTree, totals: PodRequestTotals) -> list[Slice]:
     """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
-    kubepods = tree.policy.kubepods
+    kubepods = tree.settings.kubepods
     return [each for each in tree.node_slices(totals) if each.in_pod_tree or each.name.contains(kubepods)]
 
 

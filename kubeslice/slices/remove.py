@@ -17,7 +17,7 @@ from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
 
 
-async def remove(writer: Writer, policy: ParsedSettings) -> list[Finding]:
+async def remove(writer: Writer, settings: ParsedSettings) -> list[Finding]:
     """The slices are known by their Description and the state file, whatever config made them."""
     host, state = writer.host, writer.state
     units = await host.manager.units_matching(["*.slice"])
@@ -43,7 +43,7 @@ async def remove(writer: Writer, policy: ParsedSettings) -> list[Finding]:
     for _, level in itertools.groupby(deepest_first, key=lambda name: name.count("-")):
         await for_each(list(level), take_away)
     if state.damaged:
-        findings += await _unaccounted(writer, units, policy)
+        findings += await _unaccounted(writer, units, settings)
         if not writer.dry_run:
             state.damaged = False
             state.save()
@@ -58,10 +58,14 @@ def _is_ours(name: str, units: Mapping[str, Unit]) -> bool:
     return bool(units[name].active and read_pod_slice(name) and parent and parent.ours)
 
 
-async def _unaccounted(writer: Writer, units: Mapping[str, Unit], policy: ParsedSettings) -> list[Finding]:
+async def _unaccounted(writer: Writer, units: Mapping[str, Unit], settings: ParsedSettings) -> list[Finding]:
     """Limits on slices that kubeslice may have adopted, of which the damaged state file no longer tells."""
     findings = []
-    candidates = {"system.slice", policy.kubepods.unit, *(each.slice.unit for each in policy.reservations)}
+    candidates = {
+        "system.slice",
+        settings.kubepods.unit,
+        *(each.slice.unit for each in settings.reservations),
+    }
     for name in sorted(candidates.intersection(units)):
         if units[name].ours:
             continue

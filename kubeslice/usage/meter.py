@@ -45,15 +45,15 @@ def eviction_order(manifests: Iterable[object], summary: Summary, signal: str | 
 
 class Meter:
     def __init__(self, tree: SliceTree, machine: Machine, cgroups: Cgroups, manager: Manager | None) -> None:
-        policy = tree.policy
+        settings = tree.settings
         self.tree = tree
         self.cgroups = cgroups
         self.node = NodeGauges(machine)
         self.names = PodNames(machine, manager)
-        has_tree = policy.settings.cgroups_per_qos
-        self.pods_path = policy.kubepods.path if has_tree else "/"
-        self._pod_parents = [tier_name(policy.kubepods, each) for each in QOS_CLASSES if has_tree]
-        counts_hugepages = policy.settings.feature_gates.get("HugepageAwareEviction", True)
+        has_tree = settings.cgroups_per_qos
+        self.pods_path = settings.kubepods.path if has_tree else "/"
+        self._pod_parents = [tier_name(settings.kubepods, each) for each in QOS_CLASSES if has_tree]
+        counts_hugepages = settings.feature_gates.get("HugepageAwareEviction", True)
         self._hugepage_bytes = sum(tree.capacity.hugepages.values()) if counts_hugepages else 0
         self._samples: Samples = {}
         self._capacities: tuple[int | None, int | None] = (None, None)
@@ -74,7 +74,7 @@ class Meter:
                     yield name, read[path]
 
         system_containers = dict(existing(self._system_containers()))
-        reserved = (each.slice for each in self.tree.policy.reservations)
+        reserved = (each.slice for each in self.tree.settings.reservations)
         slices = dict(existing((name.unit, name.path) for name in (*reserved, *self._pod_parents[1:])))
         pods = {}
         for count, pod in enumerate(pod_slices, 1):
@@ -148,7 +148,7 @@ class Meter:
         return any(os.path.isdir(self.cgroups.directory(each, path)) for each in ("systemd", "memory"))
 
     def _system_containers(self) -> Iterator[tuple[str, str]]:
-        settings = self.tree.policy.settings
+        settings = self.tree.settings
         services = {} if settings.kubelet_cgroups and settings.runtime_cgroups else dict(self._services("/"))
         yield "pods", self.pods_path
         for name, written, units in (
@@ -161,7 +161,7 @@ class Meter:
 
     def _services(self, path: str) -> Iterator[tuple[str, str]]:
         """Each running service and its cgroup, in whichever slice it has been put."""
-        passed_over = (self.tree.policy.kubepods, SliceName("user"), SliceName("machine"))
+        passed_over = (self.tree.settings.kubepods, SliceName("user"), SliceName("machine"))
         for name in children(self.cgroups.directory("systemd", path)):
             child = f"{path.rstrip('/')}/{name}"
             if name.endswith(".service"):

@@ -23,7 +23,7 @@ class Row(NamedTuple):
 def rows_of(summary: Summary, tree: SliceTree, pod_slices: Mapping[str, PodSlice]) -> list[Row]:
     rows = [Row("node", summary.node)]
     tiers = dict(summary.slices)
-    for each in tree.policy.reservations:
+    for each in tree.settings.reservations:
         if usage := summary.slices.get(each.slice.unit):
             rows.append(Row(each.title, usage, each.amount("cpu").millis, each.amount("memory").value))
             tiers.pop(each.slice.unit, None)
@@ -44,7 +44,7 @@ def rows_of(summary: Summary, tree: SliceTree, pod_slices: Mapping[str, PodSlice
 def thresholds_of(signal: str, summary: Summary, tree: SliceTree) -> Iterator[tuple[str, int]]:
     """The signal's `hard` and `soft` level, as far as it has them."""
     capacity = summary.signals[signal].capacity
-    thresholds = [each for each in tree.policy.thresholds if each.signal == signal]
+    thresholds = [each for each in tree.settings.thresholds if each.signal == signal]
     for hardness, has_grace in (("hard", False), ("soft", True)):
         levels = [
             each.level.of(capacity).value for each in thresholds if bool(each.grace_seconds) == has_grace

@@ -20,8 +20,8 @@ async def watch(meter: Meter) -> AsyncGenerator[PressureEvent, None]:
 
     `memory.events` cuts the wait short when a pod meets a limit, or the kernel kills in one.
     """
-    policy = meter.tree.policy
-    pressure, kills = Pressure(policy.thresholds, policy.transition_seconds), OomKills(meter)
+    settings = meter.tree.settings
+    pressure, kills = Pressure(settings.thresholds, settings.transition_seconds), OomKills(meter)
     events_file = f"{meter.cgroups.directory('memory', meter.pods_path)}/memory.events"
     with contextlib.closing(Notifier(events_file)) as notifier:
         while True:
