@@ -1,28 +1,52 @@
 #!/usr/bin/env python3
-"""Provision a node's slices from a bootstrap script, and stop it if the kubelet would not start.
+"""Take a new node to a checked one: size a reservation, write it for the kubelet, apply, install and check.
 
-Usage: bootstrap.py [KUBELET_CONFIG]. The slices last until the next reboot: `kubeslice install` renews them.
+Run it as root, before the kubelet first starts. Start the kubelet with the file that it writes as its
+--config, or put that file in its --config-dir.
 """
 
+from __future__ import annotations
+
+import argparse
 import asyncio
 import sys
+from pathlib import Path
 
 import kubeslice
 
 
-def main(path: str = "/var/lib/kubelet/config.yaml") -> int:
+async def bootstrap(preset: str, config_file: Path, image: str | None) -> list[kubeslice.Finding]:
+    if not config_file.exists():  # A config that someone has already written is theirs.
+        config_file.parent.mkdir(parents=True, exist_ok=True)
+        config_file.write_text(kubeslice.recommend(preset).to_kubelet_yaml())
+    config = kubeslice.load_config(config_file, protect=True)
+
+    async with kubeslice.connect(config) as node:
+        applied = await node.apply()
+    print("\n".join(map(str, applied.changes)) or "The slices were already right.")
+
+    installed = await kubeslice.install(config_file, protect=True, root=image)
+    if installed.restarts_due:
+        print("Restart:", *installed.restarts_due)
+
+    return [*applied.findings, *installed.findings, *await kubeslice.check(config)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config_file", type=Path, nargs="?", default=Path("/etc/kubeslice/config.yaml"))
+    parser.add_argument("--preset", default="gke", help="eks, gke, aks or openshift")
+    parser.add_argument("--root", help="install the boot files into this folder, and not into /etc")
+    arguments = parser.parse_args()
     try:
-        config = kubeslice.load_config(path)
-        report = kubeslice.apply_sync(config)
-        findings = asyncio.run(kubeslice.check(config))
+        findings = asyncio.run(bootstrap(arguments.preset, arguments.config_file, arguments.root))
     except kubeslice.KubesliceError as failure:
         print(failure, file=sys.stderr)
         return 1
-    print("\n".join(map(str, report.changes)) or "The slices were already right.")
-    for finding in findings:
+    for finding in dict.fromkeys(findings):
         print(f"{finding.severity}: {finding}", file=sys.stderr)
     return int(any(finding.severity == "error" for finding in findings))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -3,7 +3,80 @@
 import importlib
 from typing import TYPE_CHECKING
 
+__version__ = "0.1.0"
+__all__ = [
+    "Allocatable",
+    "ApplyError",
+    "Capacity",
+    "CgroupStatus",
+    "Change",
+    "DeadlineError",
+    "FileChange",
+    "Finding",
+    "InputError",
+    "InstallReport",
+    "KubesliceError",
+    "Node",
+    "NodeConfig",
+    "Plan",
+    "PodSlice",
+    "PodUsage",
+    "PressureEvent",
+    "QosClass",
+    "Reading",
+    "RefusedError",
+    "Report",
+    "Slice",
+    "Status",
+    "Summary",
+    "UnavailableError",
+    "Usage",
+    "apply_sync",
+    "check",
+    "connect",
+    "eviction_order",
+    "install",
+    "load_config",
+    "load_node_config",
+    "plan",
+    "recommend",
+    "status",
+    "uninstall",
+]
+
+# The module of each public name. A name is loaded on first use, so that a command pays only for its own part.
+_MODULES = {
+    "boot.files": ["FileChange"],
+    "boot.install": ["InstallReport", "install", "uninstall"],
+    "checks.run": ["check"],
+    "errors": [
+        "ApplyError",
+        "DeadlineError",
+        "InputError",
+        "KubesliceError",
+        "RefusedError",
+        "UnavailableError",
+    ],
+    "findings": ["Finding"],
+    "inputs.node_config": ["NodeConfig", "load_config", "load_node_config"],
+    "model.capacity": ["Capacity"],
+    "model.eviction": ["PressureEvent"],
+    "model.names": ["QosClass"],
+    "model.plan": ["Allocatable", "Plan"],
+    "model.pods": ["PodSlice"],
+    "model.report": ["Change", "Report"],
+    "model.tree": ["Slice"],
+    "model.usage": ["PodUsage", "Reading", "Summary", "Usage"],
+    "node": ["Node", "apply_sync", "connect"],
+    "planning": ["plan"],
+    "sizing": ["recommend"],
+    "usage.meter": ["eviction_order"],
+    "usage.status": ["CgroupStatus", "Status", "status"],
+}
+
 if TYPE_CHECKING:
+    from kubeslice.boot.files import FileChange
+    from kubeslice.boot.install import InstallReport, install, uninstall
     from kubeslice.checks.run import check
     from kubeslice.errors import (
         ApplyError,
@@ -14,68 +87,25 @@ if TYPE_CHECKING:
         UnavailableError,
     )
     from kubeslice.findings import Finding
-    from kubeslice.inputs.node_config import NodeConfig, load_config
+    from kubeslice.inputs.node_config import NodeConfig, load_config, load_node_config
+    from kubeslice.model.capacity import Capacity
     from kubeslice.model.eviction import PressureEvent
-    from kubeslice.model.plan import Plan
+    from kubeslice.model.names import QosClass
+    from kubeslice.model.plan import Allocatable, Plan
     from kubeslice.model.pods import PodSlice
     from kubeslice.model.report import Change, Report
-    from kubeslice.model.usage import Summary
+    from kubeslice.model.tree import Slice
+    from kubeslice.model.usage import PodUsage, Reading, Summary, Usage
     from kubeslice.node import Node, apply_sync, connect
     from kubeslice.planning import plan
+    from kubeslice.sizing import recommend
     from kubeslice.usage.meter import eviction_order
-
-__version__ = "0.1.0"
-__all__ = [
-    "ApplyError",
-    "Change",
-    "DeadlineError",
-    "Finding",
-    "InputError",
-    "KubesliceError",
-    "Node",
-    "NodeConfig",
-    "Plan",
-    "PodSlice",
-    "PressureEvent",
-    "RefusedError",
-    "Report",
-    "Summary",
-    "UnavailableError",
-    "apply_sync",
-    "check",
-    "connect",
-    "eviction_order",
-    "load_config",
-    "plan",
-]
-
-_HOMES = {
-    "inputs.node_config": ["NodeConfig", "load_config"],
-    "errors": [
-        "ApplyError",
-        "DeadlineError",
-        "InputError",
-        "KubesliceError",
-        "RefusedError",
-        "UnavailableError",
-    ],
-    "findings": ["Finding"],
-    "model.plan": ["Plan"],
-    "model.pods": ["PodSlice"],
-    "model.eviction": ["PressureEvent"],
-    "model.report": ["Change", "Report"],
-    "model.usage": ["Summary"],
-    "checks.run": ["check"],
-    "usage.meter": ["eviction_order"],
-    "node": ["Node", "apply_sync", "connect"],
-    "planning": ["plan"],
-}
-
-if not TYPE_CHECKING:  # or type checkers would let any name pass
+    from kubeslice.usage.status import CgroupStatus, Status, status
+else:
+    # Type checkers must not see `__getattr__`, or they would let any name pass.
 
     def __getattr__(name: str) -> object:
-        """Each name is loaded on first use, so that a command pays only for its own part."""
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
                 return globals()[name]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from kubeslice.findings import Finding
 
 
@@ -46,9 +49,22 @@ class BadValueError(InputError):
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(Finding("bad-value", "error", cause, fix))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        (finding,) = self.findings
+        return type(self), (finding.message, finding.fix)
+
     def at(self, place: str, subject: str = "") -> Finding:
         (finding,) = self.findings
         return Finding(finding.code, "error", f"{place}: {finding.message}", finding.fix, subject)
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    """Turn a `BadValueError` into an `InputError` that says where the value stood."""
+    try:
+        yield
+    except BadValueError as fault:
+        raise InputError(fault.at(place)) from None
 
 
 def closed_error() -> UnavailableError:

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
-from kubeslice.config.settings import Settings
-from kubeslice.inputs.resolve import lay_out
-from kubeslice.kernel.machine import Machine
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.node_config import NodeConfig
+from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import parse_pods
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.plan import Plan, make_plan
 
 
 def plan(
-    config: Settings,
+    config: NodeConfig,
     *,
     pods: Iterable[object] = (),
     capacity: Mapping[str, object] | None = None,
-    cgroup_version: CgroupVersion | None = None,
+    cgroup_version: Literal[1, 2] | None = None,
 ) -> Plan:
     """The slices that `config` asks for, on this machine or on one with `capacity`, such as `{"cpu": "6"}`.
 
     Raises `InputError` with every fault of the config. A bad pod is left out, with an error in `findings`.
     """
-    listed = parse_pods(pods)
-    return make_plan(lay_out(config, Machine(), capacity, cgroup_version), listed.pods, listed.findings)
+    return plan_for(resolve(config, capacity=capacity), pods, cgroup_version)
+
+
+def plan_for(desired: Desired, pods: Iterable[object], cgroup_version: CgroupVersion | None) -> Plan:
+    tree, listed = desired.tree(cgroup_version), parse_pods(pods)
+    desired.raise_if_invalid()
+    return make_plan(tree, listed.pods, listed.findings)

@@ -19,6 +19,7 @@ from pathlib import Path
 from kubeslice.errors import UnavailableError
 from kubeslice.findings import error
 from kubeslice.kernel.files import read
+from kubeslice.model.target import Target
 
 _SCRIPT = ["/bin/sh", str(Path(__file__).with_name("sandbox.sh"))]
 _SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -126,7 +127,7 @@ class Sandbox:
 
         deadline = time.monotonic() + _START_SECONDS
         while self._is_alive() and time.monotonic() < deadline:
-            bus = Bus(self.address, _START_SECONDS)
+            bus = Bus(Target(bus_address=self.address, timeout=_START_SECONDS))
             try:
                 if (await Manager(bus).unit("default.target")).active:
                     return

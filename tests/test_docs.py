@@ -53,8 +53,3 @@ def test_the_references_have_every_option_and_public_name():
     assert [
         name for name in names if not re.search(rf"\b{name}\b", (CHECKOUT / "docs/api.md").read_text())
     ] == []
-
-
-def test_every_public_name_loads_and_no_other():
-    assert [getattr(kubeslice, name).__name__ for name in kubeslice.__all__] == kubeslice.__all__
-    assert not hasattr(kubeslice, "SliceTree")

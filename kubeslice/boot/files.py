@@ -13,26 +13,27 @@ from kubeslice.boot.units import Link
 from kubeslice.errors import ApplyError, InputError, KubesliceError, RefusedError, UnavailableError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.text import read_text
-from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.record import RECORDED_INPUT, parse_record
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 
-_MOST_LINKS = 40  # as in the kernel
+_MADE_BY_KUBESLICE = "user.kubeslice"
+"""The extended attribute on a folder that `install` made. Only such a folder is ever deleted."""
 _UNITS = [f"{units.UNIT_DIR}/{unit}" for unit in (units.BOOT_UNIT, units.CHECK_UNIT, units.TIMER)]
 
 
 class FileChange(NamedTuple):
+    """A file or link that `install` or `uninstall` changed, by the path that the node knows."""
+
     path: str
-    """As the node sees it."""
     action: Literal["create", "update", "delete"]
 
 
 class Installation:
     def __init__(self, root: Path) -> None:
         self.root = root
-        drop_ins = sorted(self.locate(units.UNIT_DIR).glob(f"*.service.d/{units.DROP_IN}"))
-        paths = [RECORDED_INPUT, *_UNITS, *(f"/{path.relative_to(root)}" for path in drop_ins)]
-        found = {path: self._read_if_ours(path) for path in (*paths, *units.LINKS.values())}
+        found = {path: self._read_if_ours(path) for path in self._possible_paths()}
         # A link to someone else's unit of the same name is theirs too.
         theirs = [path for path in _UNITS if not found[path] and os.path.lexists(self.locate(path))]
         self.files = {
@@ -52,6 +53,11 @@ class Installation:
         }
 
     @property
+    def record(self) -> Inputs | None:
+        text = self.files.get(RECORDED_INPUT)
+        return parse_record(str(text)) if text else None
+
+    @property
     def has_timer(self) -> bool:
         return f"{units.UNIT_DIR}/{units.TIMER}" in self.files
 
@@ -62,18 +68,6 @@ class Installation:
 
     def locate(self, path: str) -> Path:
         return self.root / path.lstrip("/")
-
-    def follow(self, path: str) -> Path:
-        """Like `locate`, but through symbolic links as the node will see them: from its own root."""
-        reached, parts, links = "/", path.split("/"), 0
-        while parts:
-            step = os.path.normpath(os.path.join(reached, parts.pop(0)))
-            if os.path.islink(self.locate(step)) and (links := links + 1) <= _MOST_LINKS:
-                target = os.readlink(self.locate(step))
-                reached, parts = "/" if target.startswith("/") else reached, target.split("/") + parts
-            else:
-                reached = step
-        return self.locate(reached)
 
     def changes_to(self, wanted: Mapping[str, str | Link]) -> list[FileChange]:
         """Raises `RefusedError` if any of them would touch what is not kubeslice's."""
@@ -97,7 +91,7 @@ class Installation:
         ]
 
     def carry_out(self, changes: Sequence[FileChange], wanted: Mapping[str, str | Link]) -> None:
-        """Every file is on the disk before the first takes its name, so a full disk changes none."""
+        """Every file is written as a draft before the first is renamed, so a full disk changes none."""
         drafts: dict[Path, Path] = {}
         try:
             for change in changes:
@@ -115,20 +109,32 @@ class Installation:
         except OSError as failure:
             raise _unwritable(place, failure) from failure
         finally:
-            self._tidy(changes, drafts)
+            self._tidy(changes)
 
-    def _tidy(self, changes: Sequence[FileChange], drafts: Mapping[Path, Path]) -> None:
-        for place in (self.locate(change.path) for change in changes):
-            with contextlib.suppress(OSError):
-                if place in drafts:
-                    drafts[place].unlink(missing_ok=True)
-                if place.parent != self.locate(units.UNIT_DIR):
-                    place.parent.rmdir()  # refused unless it is empty
+    def _tidy(self, changes: Sequence[FileChange]) -> None:
+        """Delete every draft, also those of a run that was killed, and kubeslice's folders that are empty."""
+        folders = {self.locate(change.path).parent for change in changes}
+        for place in filter(self._is_inside, map(self.locate, self._possible_paths())):
+            for draft in place.parent.glob(f".{place.name}.{'[0-9a-f]' * 8}"):
+                with contextlib.suppress(OSError):
+                    draft.unlink()
+                    folders.add(place.parent)
+        for folder in folders - {self.locate(units.UNIT_DIR)}:
+            with contextlib.suppress(OSError):  # The folder is someone else's, or is not empty.
+                os.getxattr(folder, _MADE_BY_KUBESLICE)
+                folder.rmdir()
+
+    def _possible_paths(self) -> list[str]:
+        services = sorted(folder.stem for folder in self.locate(units.UNIT_DIR).glob("*.service.d"))
+        return [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, services), *units.LINKS.values()]
+
+    def _is_inside(self, place: Path) -> bool:
+        return Path(os.path.realpath(place.parent)).is_relative_to(os.path.realpath(self.root))
 
     def _obstacle(self, change: FileChange) -> Finding | None:
         place = self.locate(change.path)
-        folder = Path(os.path.realpath(place.parent))
-        if not folder.is_relative_to(os.path.realpath(self.root)):
+        if not self._is_inside(place):
+            folder = os.path.realpath(place.parent)
             cause = f"a symbolic link leads from {place.parent} to {folder}, outside {self.root}"
             return error("foreign-file", cause, "make the link relative, or run install inside the image")
         if change.action == "create" and os.path.lexists(place):
@@ -147,7 +153,7 @@ class Installation:
         try:
             text = read_text(str(place))
             if path == RECORDED_INPUT:
-                Inputs.from_json(text)  # JSON has no comments, so its format is its mark
+                parse_record(text)  # JSON cannot hold the comment that marks the other files.
         except InputError:
             return None
         return text if path == RECORDED_INPUT or text.startswith(units.MARK) else None
@@ -159,6 +165,9 @@ def _write_new(place: Path, content: str | Link) -> None:
         if not folder.is_dir():
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
+            # Where the file system has no extended attributes, `uninstall` leaves an empty folder.
+            with contextlib.suppress(OSError):
+                os.setxattr(folder, _MADE_BY_KUBESLICE, b"1")
     if isinstance(content, Link):
         place.symlink_to(content.target)
         return

@@ -1,4 +1,4 @@
-"""`install` and `uninstall` on disk. Telling a live systemd is `reloading`'s part."""
+"""`install` and `uninstall`: change the files, reload systemd, and say which restarts are due."""
 
 from __future__ import annotations
 
@@ -11,107 +11,128 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
-from kubeslice.boot.recording import on_node, readable_now, to_record
-from kubeslice.config.validation import parse_settings
+from kubeslice.boot.recording import find_dropped_options, on_node, resolve_record, to_record
+from kubeslice.boot.reload import Placement, reload
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, errors_in, warning
+from kubeslice.findings import Finding, error, errors_in, quoted, warning
 from kubeslice.formats.text import is_absent
-from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
-from kubeslice.inputs.resolve import lay_out
+from kubeslice.inputs.arguments import Inputs, StrPath
+from kubeslice.inputs.record import RECORDED_INPUT, format_record
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.capacity import Capacity
-from kubeslice.model.daemons import DAEMONS, find_daemon_cgroup_faults
-from kubeslice.model.fit import find_faults
-from kubeslice.model.names import SliceName
-from kubeslice.model.parsed_settings import ParsedSettings
-
-# A preset needs some machine to size for. Nothing is held against it, or kept.
-_ANY_MACHINE = Capacity(cpu_millis=8000, memory_bytes=2**35, pids=2**22)
+from kubeslice.model.daemons import DAEMONS
 
 
 @attrs.frozen(kw_only=True)
 class InstallReport:
-    changes: Sequence[FileChange]
-    findings: Sequence[Finding]
-    read: Sequence[str] = ()
-    placed: Mapping[str, SliceName | None] = attrs.field(factory=dict)
-    """The slice of each service that has a drop-in now."""
-    released: Mapping[str, SliceName | None] = attrs.field(factory=dict)
-    """The former slice of each service that has lost its drop-in."""
-    has_timer: bool = False
+    """The result of `install` or `uninstall`."""
+
+    changes: tuple[FileChange, ...]
+    restarts_due: tuple[str, ...]
+    """The units that have to be restarted before the files take effect. kubeslice restarts none."""
+    files: tuple[str, ...]
+    """The config files that were read."""
+    findings: tuple[Finding, ...]
+
+    @property
+    def changed(self) -> bool:
+        """Whether any file was changed, or would be in a dry run."""
+        return bool(self.changes)
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        """The errors among `findings`: the files are in place, but systemd was not told."""
+        return errors_in(self.findings)
 
 
-def install(
-    typed: Inputs,
-    root: Path,
-    *,
-    is_image: bool,
-    executable: str | None = None,
+async def install(
+    *paths: str | os.PathLike[str],
+    config_dir: str | os.PathLike[str] | None = None,
+    flags: Sequence[str] = (),
+    preset: str | None = None,
+    protect: bool = False,
+    capacity: Mapping[str, object] | None = None,
     services: Sequence[str] = (),
     timer: bool = False,
+    executable: str | os.PathLike[str] | None = None,
+    root: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
 ) -> InstallReport:
-    """With files, `typed` and the rest are the whole installation. Without, they add to the present one."""
-    installed = Installation(root)
+    """Run `apply` at every boot, and put the kubelet, the runtime and `services` in the kube-reserved slice.
+
+    The input is that of `load_config`. With `paths`, the arguments replace the earlier installation; without,
+    they add to it. `timer` runs `check` every 15 minutes. With `root`, the files go into the image in that
+    folder, and no systemd is contacted.
+    """
+    typed = Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset)
+    installed = Installation(_parse_root(root))
+    if isinstance(services, str):
+        raise InputError(error("bad-value", "services is a string", f"pass a list: [{quoted(services)}]"))
     names = [*DAEMONS, *map(units.parse_service, services)]
     if not typed.files:
         names, timer = [*names, *installed.services], timer or installed.has_timer
     record = to_record(typed, installed)
-    recorded = record.to_json()
-    policy, findings = _validated(readable_now(record, installed), is_image=is_image)
+    desired, findings = resolve_record(record, installed.root, is_image=root is not None)
+    findings += find_dropped_options(installed, record, names, timer=timer)
 
-    if is_image and not typed.files and installed.command[1:2] == ["apply"]:
+    # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
+    if root is not None and not typed.files and installed.command[1:2] == ["apply"]:
         executable = executable or installed.command[0]
-    program, *arguments = [executable] if executable else own_command()
-    program = on_node(program, root)
+    program, *arguments = [os.fspath(executable)] if executable else own_command()
+    program = on_node(program, installed.root)
     if not os.path.islink(place := installed.locate(program)) and is_absent(place):
         fix = "put kubeslice there before the next boot, or name it with --executable"
         findings.append(
             warning("executable-missing", f"the units run {program}, but {place} is missing", fix)
         )
 
-    placed = dict.fromkeys(names, policy.kube.slice)
-    rendered = units.render([program, *arguments], policy.kube.slice, placed, timer=timer)
-    wanted = {RECORDED_INPUT: recorded, **rendered}
-    changes = installed.changes_to(wanted)
+    home = desired.settings.kube.slice
+    placed = dict.fromkeys(names, home)
+    wanted = {
+        RECORDED_INPUT: format_record(record),
+        **units.render([program, *arguments], home, placed, timer=timer),
+    }
+    released = {name: former for name, former in installed.services.items() if name not in placed}
+    placement = Placement(installed.changes_to(wanted), placed, released, timer)
     if not dry_run:
-        installed.carry_out(changes, wanted)
-    return InstallReport(
-        changes=changes,
-        findings=findings,
-        read=policy.provenance.files,
-        placed=placed,
-        released={name: former for name, former in installed.services.items() if name not in placed},
-        has_timer=timer,
-    )
+        installed.carry_out(placement.changes, wanted)
+    return await _finish(placement, desired.files, findings, is_image=root is not None, dry_run=dry_run)
 
 
-def uninstall(root: Path, *, dry_run: bool = False) -> InstallReport:
-    installed = Installation(root)
-    changes, findings = installed.changes_to({}), installed.left_alone()
+async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = False) -> InstallReport:
+    """Delete the files that `install` wrote. The slices stay until `Node.remove` or a reboot."""
+    installed = Installation(_parse_root(root))
+    placement, findings = Placement(installed.changes_to({}), {}, installed.services), installed.left_alone()
     if not dry_run:
-        installed.carry_out(changes, {})
-    return InstallReport(changes=changes, findings=findings, released=installed.services)
+        installed.carry_out(placement.changes, {})
+    return await _finish(placement, (), findings, is_image=root is not None, dry_run=dry_run)
 
 
 def own_command() -> list[str]:
-    """How to run this kubeslice again. Links are not resolved: they are what outlasts an upgrade."""
+    """How to run this kubeslice again. Links are not resolved, because they outlast an upgrade."""
     for script in (sys.argv[0], os.path.join(os.path.dirname(sys.executable), "kubeslice")):
         if os.path.basename(script) == "kubeslice" and os.path.isfile(script) and os.access(script, os.X_OK):
             return [script]
     return [sys.executable, "-m", "kubeslice"]
 
 
-def _validated(inputs: Inputs, *, is_image: bool) -> tuple[ParsedSettings, list[Finding]]:
-    if is_image:
-        policy = parse_settings(inputs.read(_ANY_MACHINE.overridden(inputs.capacity)))
-        findings = policy.findings
-    else:
-        settings = inputs.read(Machine().capacity(inputs.capacity))
-        tree = lay_out(settings, Machine(), inputs.capacity, None)
-        policy, findings = tree.settings, find_faults(tree)
-    if errors_in(findings):
-        raise InputError(*findings)
-    # Moving the daemons is what makes such a path wrong, so this is the time to say it.
-    stale = (attrs.evolve(each, severity="warning") for each in find_daemon_cgroup_faults(policy))
-    return policy, [*findings, *stale]
+def _parse_root(root: StrPath | None) -> Path:
+    if root == "":  # An unset variable in a build script must not mean the build machine.
+        raise InputError(error("bad-value", "--root is empty", "name the image's folder, or leave it out"))
+    return Path("/" if root is None else Machine.at(root).root or "/")
+
+
+async def _finish(
+    placement: Placement,
+    files: tuple[str, ...],
+    findings: Sequence[Finding],
+    *,
+    is_image: bool,
+    dry_run: bool,
+) -> InstallReport:
+    due, obstacles = ([], []) if is_image else await reload(placement, dry_run=dry_run)
+    return InstallReport(
+        changes=tuple(placement.changes),
+        restarts_due=tuple(due),
+        files=files,
+        findings=(*findings, *obstacles),
+    )

@@ -1,18 +1,28 @@
-"""From the input that `install` was given to the record for boot, and to the settings that it has today."""
+"""From the input that `install` was given to the record for boot, and to what that record asks for today."""
 
 from __future__ import annotations
 
 import os
+import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 import attrs
 
 from kubeslice.boot.files import Installation
-from kubeslice.findings import Finding, info, warning
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
-from kubeslice.inputs.discovery import KUBEADM_EXTRA_ARGS, KUBEADM_FILES, OWN_CONFIG, RECORDED_INPUT, Inputs
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.discovery import OWN_CONFIG, USUAL_FILES, follow_record
+from kubeslice.inputs.resolve import read_settings, resolve
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.daemons import find_daemon_cgroup_faults
+from kubeslice.model.fit import find_faults
 
-_MACHINES_OWN = (OWN_CONFIG, *KUBEADM_FILES, *KUBEADM_EXTRA_ARGS)
+# An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
+_ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
 
 
 def on_node(path: str, root: Path) -> str:
@@ -26,35 +36,48 @@ def on_node(path: str, root: Path) -> str:
 
 def to_record(typed: Inputs, installed: Installation) -> Inputs:
     """Without files of its own, `typed` adds to the earlier record, as it does for every other command."""
-    root = installed.root
-    files = tuple(path if path == STDIN else on_node(path, root) for path in typed.files)
-    directory = on_node(typed.config_dir, root) if typed.config_dir else None
-    if not files and RECORDED_INPUT in installed.files:
-        earlier = Inputs.from_json(str(installed.files[RECORDED_INPUT]))
-        typed, files, directory = typed.discovered(root), earlier.files, directory or earlier.config_dir
-    return attrs.evolve(typed, files=files, config_dir=directory, record=None, findings=())
+    if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in typed.files):
+        cause = "standard input or a pipe cannot be read again at boot"
+        raise InputError(error("bad-value", cause, f"save it as {OWN_CONFIG}, and give that"))
+    record = attrs.evolve(
+        typed,
+        files=tuple(on_node(path, installed.root) for path in typed.files),
+        config_dir=on_node(typed.config_dir, installed.root) if typed.config_dir else None,
+    )
+    return record.on_top_of(installed.record) if installed.record and not typed.files else record
 
 
-def readable_now(record: Inputs, installed: Installation) -> Inputs:
-    """The record with its paths as they are found from here, less those that do not exist yet."""
-    findings: list[Finding] = []
+def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desired, list[Finding]]:
+    """What boot would read today, and the warnings about it. Raises `InputError` if it has faults."""
+    machine, findings = Machine.at(root), []
 
-    def find(path: str) -> str | None:
-        place = installed.follow(path)
-        if not is_absent(place):
-            return str(place)
-        if not is_absent(path) and path not in _MACHINES_OWN:
-            cause = f"{path} was read from this machine, but is not in {installed.root}"
+    def locate(path: str) -> str:
+        place = machine.locate(path)
+        # An image builder may keep the config outside the image until a later step.
+        if is_absent(place) and not is_absent(path) and path not in USUAL_FILES:
+            cause = f"{path} was read from this machine, but is not in {root}"
             findings.append(warning("input-outside-root", cause, f"copy it to {place}"))
             return path
-        findings.append(info("input-absent", f"{place} does not exist yet, and is read once it does"))
-        return None
+        return place
 
-    files = tuple(filter(None, map(find, record.files)))
-    usual = Inputs() if record.files else Inputs().with_usual_files(installed.root)
-    return attrs.evolve(
-        record,
-        files=files or usual.files,
-        config_dir=find(record.config_dir) if record.config_dir else usual.config_dir,
-        findings=tuple(findings),
-    )
+    settings = read_settings(follow_record(record, machine, locate=locate), record)
+    desired = resolve(settings, root=root, capacity={**_ANY_MACHINE, **record.capacity} if is_image else None)
+    findings += desired.settings.findings if is_image else find_faults(desired.tree())
+    if errors_in(findings):
+        raise InputError(*findings)
+    # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
+    stale = (attrs.evolve(fault, severity="warning") for fault in find_daemon_cgroup_faults(desired.settings))
+    return desired, [*findings, *stale]
+
+
+def find_dropped_options(
+    installed: Installation, record: Inputs, services: Collection[str], *, timer: bool
+) -> list[Finding]:
+    """A warning that names what the present installation has, and the new one lacks."""
+    kept = {option.partition("=")[0] for option in record.as_arguments()}
+    earlier = installed.record.as_arguments() if installed.record else ()
+    dropped = [option for option in earlier if option.partition("=")[0] not in kept]
+    dropped += [f"--service={name}" for name in installed.services if name not in services]
+    dropped += ["--timer"] * (installed.has_timer and not timer)
+    cause = f"naming a config file replaces the whole installation, so this drops {shlex.join(dropped)}"
+    return [warning("installed-lifted", cause, "to keep them, install again with them")] if dropped else []

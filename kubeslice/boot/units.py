@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.resources
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -78,14 +78,11 @@ def patterns_of(services: Iterable[str]) -> list[str]:
     return [service.replace("@.", "@*.") for service in services]
 
 
-def restart_command(units: Iterable[str]) -> str:
-    return shlex.join(["systemctl", "restart", *units])
-
-
 def _shipped(name: str) -> str:
-    package = Path(__file__).resolve().parents[1]
-    in_wheel, in_checkout = package / "units" / name, package.parent / "units" / name
-    return _HEADER + (in_wheel if in_wheel.exists() else in_checkout).read_text(encoding="utf-8")
+    """A wheel has the units inside the package, and a checkout has them beside it."""
+    in_package = importlib.resources.files("kubeslice") / "units" / name
+    file = in_package if in_package.is_file() else Path(__file__).parents[2] / "units" / name
+    return _HEADER + file.read_text(encoding="utf-8")
 
 
 def _exec_word(word: str) -> str:

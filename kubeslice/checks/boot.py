@@ -10,8 +10,9 @@ from kubeslice.checks.context import CheckContext
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.text import is_absent
-from kubeslice.inputs.discovery import RECORDED_INPUT, Inputs
-from kubeslice.inputs.resolve import lay_out
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.record import RECORDED_INPUT
+from kubeslice.inputs.resolve import resolve
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.tree import PodRequestTotals
 
@@ -57,20 +58,19 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
 
 
 def _check_input(context: CheckContext, install: str) -> Iterator[Finding]:
-    """The boot unit takes no arguments, so it may well read something other than what was checked."""
+    """The boot unit takes no arguments, so it may read something other than what was checked."""
     if not context.compares_limits:
         return
-    machine, tree = context.case.machine, context.tree
     try:
-        inputs = Inputs().discovered(context.installed.root)
-        settings = inputs.read(machine.capacity(inputs.capacity))
-        at_boot = lay_out(settings, machine, inputs.capacity, tree.version)
+        at_boot = resolve(Inputs(), root=context.desired.machine.root)
+        at_boot.raise_if_unreadable()
     except InputError as failure:
         cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"
         yield warning("boot-input-differs", cause, failure.findings[0].fix)
         return
-    planned = at_boot.node_slices(PodRequestTotals())
-    if differing := [each.unit for each in tree.node_slices(PodRequestTotals()) if each not in planned]:
-        read = ", ".join(settings.provenance.files) or f"no file (there is no {RECORDED_INPUT})"
+    planned = at_boot.tree(context.tree.version).node_slices(PodRequestTotals())
+    checked = context.tree.node_slices(PodRequestTotals())
+    if differing := [wanted.unit for wanted in checked if wanted not in planned]:
+        read = ", ".join(at_boot.files) or f"no file (there is no {RECORDED_INPUT})"
         cause = f"the boot unit reads {read}, which gives other values for {', '.join(differing)}"
         yield warning("boot-input-differs", cause, install)

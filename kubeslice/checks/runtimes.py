@@ -18,7 +18,7 @@ _HARM = "its containers run outside their pods' slices"
 
 
 async def check_runtimes(context: CheckContext) -> list[Finding]:
-    manager, root = context.host.manager, context.case.machine.root
+    manager, root = context.host.manager, context.desired.machine.root
     present = {
         name: unit for name, unit in (await manager.units(RUNTIMES)).items() if unit.load_state == "loaded"
     }

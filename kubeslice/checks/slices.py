@@ -13,8 +13,8 @@ from kubeslice.model.diff import Step
 from kubeslice.model.limits import ACCOUNTING, LIMITS, Value, show_value
 from kubeslice.model.report import Change
 from kubeslice.model.tree import PodRequestTotals, Slice
-from kubeslice.slices.apply import goal_for
-from kubeslice.slices.writer import Writer
+from kubeslice.slices.compare import compare, goal_for, lacks_cpuset
+from kubeslice.slices.state_file import StateFile
 
 # On v1, systemd prefers these newer settings whenever they are set.
 _SUCCESSORS = {"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight"}
@@ -26,15 +26,15 @@ async def check_slices(context: CheckContext) -> list[Finding]:
     units = await host.manager.units(each.unit for each in slices)
     kubelet_pid = await host.kubelet_pid()
     try:
-        writer = Writer(host, dry_run=True)
+        state = StateFile(host.state_dir)
     except RefusedError as refusal:
         return list(refusal.findings)
-    findings = [*host.unenforceable(slices), *writer.state.findings()]
+    findings = [*host.unenforceable(slices), *state.findings(host.target)]
     for wanted in slices:
         unit = units[wanted.unit]
-        goal = goal_for(wanted, unit, configured=context.compares_limits)
+        goal = goal_for(wanted, unit, context.desired.scope)
         try:
-            step = await writer.prepare(goal, unit)
+            step = await compare(host, state, goal, unit)
         except RefusedError as refusal:
             findings += refusal.findings
             continue
@@ -45,7 +45,7 @@ async def check_slices(context: CheckContext) -> list[Finding]:
             parent = units.get(wanted.name.parent.unit)
             findings += _absence(context, wanted, has_parent=not parent or parent.active)
         else:
-            findings += [*_controllers(context, writer, wanted), *_drift(context, step)]
+            findings += [*_controllers(context, wanted), *_drift(context, step)]
     return findings
 
 
@@ -74,14 +74,14 @@ def _absence(context: CheckContext, wanted: Slice, *, has_parent: bool) -> Itera
         yield warning(code, f"{wanted.path} {state}; the kubelet can start without it", fix, wanted.unit)
 
 
-def _controllers(context: CheckContext, writer: Writer, wanted: Slice) -> Iterator[Finding]:
+def _controllers(context: CheckContext, wanted: Slice) -> Iterator[Finding]:
     cgroups, key = context.host.cgroups, _needed_as(context, wanted)
     if not key:
         return
     missing = set(cgroups.controllers.intersection(KUBELET_CONTROLLERS) - cgroups.controllers_of(wanted.path))
     parent = wanted.name.parent
     # On v1 the kubelet fills the slice's own cpuset, which the kernel refuses below an empty one.
-    if parent.stem and any("cpuset" in each.property for each in writer.pending(Slice(parent, "parent", {}))):
+    if parent.stem and lacks_cpuset(context.host, parent):
         missing.add("cpuset")
     if not missing:
         return

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -10,6 +12,7 @@ import click
 from kubeslice import __version__
 from kubeslice.cli.output import say
 from kubeslice.errors import InputError, KubesliceError
+from kubeslice.findings import error
 
 # Each command's module is loaded only when it is needed, which keeps start-up short.
 _COMMANDS = {
@@ -35,6 +38,17 @@ class _Commands(click.Group):
             importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name
         )
         return command
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().main(*arguments, **options)
+        except OSError as failure:
+            # The library reports its own files, so what is left is nearly always standard output.
+            cause = f"cannot write {failure.filename or 'the output'}: {failure.strerror}"
+            say([error("file-unwritable", cause, "make room there, or send the output elsewhere")])
+            # Python would try to flush the rest of the output at exit, and fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from kubeslice.cli.target import Target
-from kubeslice.config.settings import SETTINGS, Setting, Settings
+from kubeslice.config.settings import SETTINGS, Setting
 from kubeslice.config.value_types import VALUE_TYPES
-from kubeslice.errors import InputError
-from kubeslice.findings import error, quoted
-from kubeslice.host.host import DEFAULT_TIMEOUT_SECONDS
-from kubeslice.inputs.discovery import Inputs
-from kubeslice.kernel.machine import Machine
+from kubeslice.inputs.arguments import Inputs, parse_capacity
 from kubeslice.model.presets import PRESETS
 
 Command = Callable[..., None]
@@ -24,23 +19,10 @@ Decorator = Callable[[Command], Command]
 _FLAGS = [setting for setting in SETTINGS if setting.flag]
 
 
-def _parse_capacity(
-    _context: click.Context, _option: click.Parameter, texts: Iterable[str]
-) -> dict[str, str]:
-    amounts = {}
-    for item in filter(None, (item.strip() for text in texts for item in text.split(","))):
-        resource, equals, amount = item.partition("=")
-        if not equals:
-            cause = f"--capacity: {quoted(item)} is not RESOURCE=AMOUNT"
-            raise InputError(error("bad-value", cause, "write it like cpu=6,memory=8Gi"))
-        amounts[resource.strip()] = amount
-    return amounts
-
-
 capacity_option = click.option(
     "--capacity",
     multiple=True,
-    callback=_parse_capacity,
+    callback=lambda _context, _option, texts: parse_capacity(texts),
     metavar="K=V,...",
     help="Use this in place of the machine's own, as in cpu=6,memory=8Gi,pid=63428,hugepages-2Mi=64Mi.",
 )
@@ -54,7 +36,7 @@ def output_option(*more: str) -> Decorator:
 
 
 def input_options(command: Command) -> Command:
-    """Passes `inputs`, as they were typed: `discovered()` adds what the node has."""
+    """Adds the options that name input, and passes them to the command as `inputs`."""
 
     @functools.wraps(command)
     def with_inputs(**values: Any) -> None:
@@ -68,7 +50,7 @@ def input_options(command: Command) -> Command:
         )
         command(inputs=inputs, **values)
 
-    return _decorated(
+    return with_options(
         with_inputs,
         click.option(
             "--config",
@@ -86,35 +68,6 @@ def input_options(command: Command) -> Command:
     )
 
 
-def target_options(command: Command) -> Command:
-    """Passes `target`."""
-
-    @functools.wraps(command)
-    def with_target(*, user: bool, sandbox: bool, timeout: float, **values: Any) -> None:
-        if user and sandbox:
-            raise click.UsageError("--user and --sandbox name different targets: give one of them.")
-        command(target=Target(user, sandbox, timeout), **values)
-
-    return _decorated(
-        with_target,
-        click.option("--user", is_flag=True, help="Use the caller's own systemd."),
-        click.option("--sandbox", is_flag=True, help="Use a private, throw-away systemd."),
-        click.option(
-            "--timeout",
-            type=click.FloatRange(0, 86400, min_open=True),
-            default=DEFAULT_TIMEOUT_SECONDS,
-            metavar="SECONDS",
-            help=f"The deadline of each call to systemd (default {DEFAULT_TIMEOUT_SECONDS:g}).",
-        ),
-    )
-
-
-def read_inputs(typed: Inputs) -> tuple[Inputs, Settings]:
-    """The inputs with what the node adds to them, and their unchecked settings."""
-    inputs = typed.discovered()
-    return inputs, inputs.read(Machine().capacity(inputs.capacity))
-
-
 def _kubelet_flag(setting: Setting) -> Decorator:
     bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if setting.kind == "bool" else {}
     return click.option(
@@ -127,7 +80,7 @@ def _kubelet_flag(setting: Setting) -> Decorator:
     )
 
 
-def _decorated(command: Command, *options: Decorator) -> Command:
+def with_options(command: Command, *options: Decorator) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

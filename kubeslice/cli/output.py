@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from kubeslice.findings import Finding, printable
+from kubeslice.config.export import KubeletConfiguration
+from kubeslice.findings import Finding, printable, warning
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
@@ -38,6 +39,16 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(**fields: object) -> None:
     click.echo(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
+
+
+def print_kubelet_config(config: KubeletConfiguration, output: str) -> None:
+    if output == "json":
+        click.echo(json.dumps(config.as_dict(), indent=2))
+        # JSON has no comments, in which the YAML form names these.
+        cause = "the kubelet takes this setting only as a flag"
+        say(warning("flag-only", cause, f"pass {flag}") for flag in config.flags)
+    else:
+        print_lines(config.as_yaml().splitlines())
 
 
 def findings_json(findings: Iterable[Finding]) -> list[dict[str, str]]:

@@ -6,20 +6,29 @@ from collections.abc import Sequence
 
 import click
 
-from kubeslice.cli.options import input_options, output_option, pods_option, read_inputs
-from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say, table, tree_branches
+from kubeslice.cli.options import input_options, output_option, pods_option
+from kubeslice.cli.output import (
+    files_line,
+    findings_json,
+    print_json,
+    print_kubelet_config,
+    print_lines,
+    say,
+    table,
+    tree_branches,
+)
 from kubeslice.config.export import explain, kubelet_dropin
 from kubeslice.findings import errors_in, printable
-from kubeslice.inputs.discovery import Inputs
-from kubeslice.inputs.resolve import lay_out
-from kubeslice.kernel.machine import Machine
-from kubeslice.manifests.lists import parse_pods, read_pods
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.resolve import resolve
+from kubeslice.manifests.lists import read_pods
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import CPU_SHARE, LIMITS, MEMORY_CAP, QUOTA, CgroupVersion, show_value
 from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
-from kubeslice.model.plan import Allocatable, Plan, make_plan
+from kubeslice.model.plan import Allocatable, Plan
 from kubeslice.model.quantity import Quantity, show_bytes, show_millis
 from kubeslice.model.tree import Slice, SliceTree, hard_eviction_memory
+from kubeslice.planning import plan_for
 
 # Every node has these beside the planned slices, and they compete for CPU at the default weight.
 _NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
@@ -44,13 +53,11 @@ def plan(
 
     It needs no root and no systemd, and with --capacity it plans for any machine.
     """
-    inputs, settings = read_inputs(inputs)
-    tree = lay_out(settings, Machine(), inputs.capacity, cgroup_version)
-    listed = read_pods(pods) if pods is not None else parse_pods(())
-    planned = make_plan(tree, listed.pods, listed.findings)
-    files = settings.provenance.files
+    desired = resolve(inputs)
+    planned = plan_for(desired, () if pods is None else read_pods(pods), cgroup_version)
+    files, settings, tree = desired.files, desired.written, desired.tree(cgroup_version)
     if kubelet_config:
-        print_lines([f"# {files_line(files)}", *kubelet_dropin(settings, tree).splitlines()])
+        print_kubelet_config(kubelet_dropin(settings, desired.settings, tree.version), output)
     elif output == "json":
         fields = {**_fields(planned), "files": files}
         if explained:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from kubeslice.findings import printable
-from kubeslice.model.tree import SliceTree
-from kubeslice.model.usage import Summary
-from kubeslice.usage.status import Row, thresholds_of
+from kubeslice.usage.status import CgroupStatus, Status
 
 # The metric, its attribute of `Usage`, how many of those make a base unit, and its help.
 _OF_USAGE = (
@@ -32,8 +30,9 @@ _OF_USAGE = (
 )
 
 
-def metric_lines(rows: Sequence[Row], summary: Summary, tree: SliceTree) -> Iterator[str]:
-    labelled = [(_labels_of(row), row) for row in rows]
+def metric_lines(status: Status) -> Iterator[str]:
+    summary = status.summary
+    labelled = [(_labels_of(row), row) for row in status.cgroups]
     for name, attribute, per_unit, text in _OF_USAGE:
         yield from _family(
             name, text, ((at, getattr(row.usage, attribute)) for at, row in labelled), per_unit
@@ -53,7 +52,7 @@ def metric_lines(rows: Sequence[Row], summary: Summary, tree: SliceTree) -> Iter
     levels = (
         (_labels(signal=signal, threshold=hardness), level)
         for signal in summary.signals
-        for hardness, level in thresholds_of(signal, summary, tree)
+        for hardness, level in status.thresholds[signal].items()
     )
     yield from _family("signal_threshold", "The level below which the signal is under pressure.", levels)
 
@@ -68,7 +67,7 @@ def _family(name: str, text: str, samples: Iterable[tuple[str, int | None]], per
     return [f"# HELP kubeslice_{name} {text}", f"# TYPE kubeslice_{name} {kind}", *lines] if lines else []
 
 
-def _labels_of(row: Row) -> str:
+def _labels_of(row: CgroupStatus) -> str:
     pod = row.pod
     of_pod = {"namespace": pod.namespace, "pod": pod.name, "uid": pod.uid} if pod else {}
     return _labels(role=row.role, cgroup=row.usage.path, **of_pod)

@@ -3,56 +3,41 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
+import functools
 import itertools
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from kubeslice.config.settings import Settings
-from kubeslice.node import Node, connect
-from kubeslice.systemd.address import default_address
+from kubeslice.cli.options import Command, with_options
+from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.tasks import cancel_and_wait
 
 T = TypeVar("T")
 
 
-class Target(NamedTuple):
+class TargetOptions(NamedTuple):
     user: bool
     sandbox: bool
     timeout: float
 
-    @contextlib.contextmanager
-    def address(self) -> Iterator[str]:
-        """The bus, for as long as the block lasts."""
+    def run(self, call: Callable[[Target], Awaitable[T]]) -> T:
+        """Make a library call on the systemd that the options name. A sandbox lasts as long as the call."""
         if not self.sandbox:
-            yield default_address(user=self.user)
-            return
+            return run_with_progress(call(Target(self.user, None, self.timeout)))
         from kubeslice.sandbox import Sandbox
 
         with Sandbox() as sandbox:
-            yield sandbox.address
-
-    def run(
-        self,
-        config: Settings | None,
-        capacity: Mapping[str, str],
-        work: Callable[[Node], Awaitable[T]],
-        *,
-        configured: bool = True,
-    ) -> T:
-        async def connected(address: str) -> T:
-            async with connect(config, bus_address=address, capacity=capacity, timeout=self.timeout) as node:
-                node._configured = configured
-                return await work(node)
-
-        with self.address() as address:
-            return asyncio.run(with_progress(connected(address)))
+            return run_with_progress(call(Target(False, sandbox.address, self.timeout)))
 
 
-async def with_progress(work: Awaitable[T]) -> T:
+def run_with_progress(work: Awaitable[T]) -> T:
+    return asyncio.run(_with_progress(work))
+
+
+async def _with_progress(work: Awaitable[T]) -> T:
     if not sys.stderr.isatty():
         return await work
     spinner = asyncio.ensure_future(_spin())
@@ -72,3 +57,26 @@ async def _spin() -> None:
             await asyncio.sleep(0.1)
     finally:
         click.echo("\r\x1b[K", nl=False, err=True)
+
+
+def target_options(command: Command) -> Command:
+    """Adds the options that name a systemd, and passes them to the command as `target`."""
+
+    @functools.wraps(command)
+    def with_target(*, user: bool, sandbox: bool, timeout: float, **values: Any) -> None:
+        if user and sandbox:
+            raise click.UsageError("--user and --sandbox name different targets: give one of them.")
+        command(target=TargetOptions(user, sandbox, timeout), **values)
+
+    return with_options(
+        with_target,
+        click.option("--user", is_flag=True, help="Use the caller's own systemd."),
+        click.option("--sandbox", is_flag=True, help="Use a private, throw-away systemd."),
+        click.option(
+            "--timeout",
+            type=click.FloatRange(0, 86400, min_open=True),
+            default=DEFAULT_TIMEOUT_SECONDS,
+            metavar="SECONDS",
+            help=f"The deadline of each call to systemd (default {DEFAULT_TIMEOUT_SECONDS:g}).",
+        ),
+    )

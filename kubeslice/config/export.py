@@ -1,60 +1,73 @@
-"""The KubeletConfiguration drop-in that makes a kubelet agree with a plan."""
+"""Settings as a KubeletConfiguration, or as rows that say where each came from."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Settings
 from kubeslice.findings import printable
-from kubeslice.model.tree import SliceTree
+from kubeslice.formats.yaml_json import dump_yaml
+from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.parsed_settings import ParsedSettings
 
-# Written even at their defaults, so that the main file cannot say otherwise.
-_ALWAYS = ("cgroupDriver", "cgroupRoot", "cgroupsPerQOS", "enforceNodeAllocatable", "evictionHard")
+# These are written even at their defaults, so that the kubelet's main file cannot override them.
+_ALWAYS = (
+    "cgroupDriver",
+    "cgroupRoot",
+    "cgroupsPerQOS",
+    "enforceNodeAllocatable",
+    "evictionHard",
+    "kubeReservedCgroup",
+    "systemReservedCgroup",
+)
 
 
-def kubelet_dropin(written: Settings, tree: SliceTree) -> str:
-    settings = tree.settings
+class KubeletConfiguration(NamedTuple):
+    values: Mapping[str, Any]
+    """The settings, by their keys."""
+    comments: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    """Settings that the kubelet takes only on its command line."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"apiVersion": API_VERSION, "kind": KIND, **self.values}
+
+    def as_yaml(self) -> str:
+        notes = [*self.comments, *(f"The kubelet takes this only as a flag: {flag}" for flag in self.flags)]
+        return "".join(f"# {printable(note)}\n" for note in notes) + dump_yaml(self.as_dict())
+
+
+def kubelet_dropin(
+    written: Settings, settings: ParsedSettings, version: CgroupVersion
+) -> KubeletConfiguration:
+    """The drop-in that makes a kubelet agree with the plan for these settings."""
     values = {setting.key: getattr(written, setting.attribute) for setting in SETTINGS}
-    enforced = list(values["enforceNodeAllocatable"]) or ["none"]  # an empty list is lost in the merge
-    for each in settings.reservations:
+    # The kubelet loses an empty list when it merges a drop-in.
+    enforced = list(values["enforceNodeAllocatable"]) or ["none"]
+    for reservation in settings.reservations:
         # The kubelet refuses reserved cgroups beside reserved CPUs.
-        values[f"{each.key}Cgroup"] = "" if settings.reserved_cpus else each.slice.path
-        if tree.protects and each.title in enforced:
-            enforced[enforced.index(each.title)] = f"{each.title}-compressible"
+        values[f"{reservation.key}Cgroup"] = "" if settings.reserved_cpus else reservation.slice.path
+        if settings.protect and version == 2 and reservation.title in enforced:
+            enforced[enforced.index(reservation.title)] = f"{reservation.title}-compressible"
     values["enforceNodeAllocatable"] = enforced
 
-    lines = [f"apiVersion: {API_VERSION}", f"kind: {KIND}"]
+    keys, flags = {}, []
     for setting in SETTINGS:
         value = values[setting.key]
-        if (
-            value == setting.default
-            and setting.key not in _ALWAYS
-            and not setting.key.endswith("ReservedCgroup")
-        ):
+        if value == setting.default and setting.key not in _ALWAYS:
             continue
         if setting.key in FLAG_ONLY:
-            lines.append(f"# The kubelet takes this only as a flag: --{setting.flag}={_scalar(value)}")
-        elif isinstance(value, Mapping) and value:
-            lines.append(f"{setting.key}:")
-            # Amounts are quoted, since the kubelet refuses a bare number.
-            entries = (
-                value if setting.kind == "gates" else {name: str(entry) for name, entry in value.items()}
-            )
-            lines += (f"  {_key(name)}: {_scalar(entry)}" for name, entry in entries.items())
+            flags.append(shlex.quote(f"--{setting.flag}={_text(value)}"))
+        elif setting.kind in ("map", "thresholds"):
+            # The kubelet refuses an amount that is a bare number.
+            keys[setting.key] = {name: str(amount) for name, amount in value.items()}
         else:
-            lines.append(f"{setting.key}: {_scalar(value)}")
-    return "\n".join(lines) + "\n"
-
-
-def _key(name: str) -> str:
-    return name if name.isascii() and name.replace(".", "").replace("-", "").isalpha() else _scalar(name)
-
-
-def _scalar(value: Any) -> str:
-    """JSON is YAML, and its quoting keeps any text a text."""
-    return json.dumps(value, default=dict)
+            keys[setting.key] = value
+    files = written.provenance.files
+    return KubeletConfiguration(keys, [f"Read {', '.join(files)}"] if files else [], flags)
 
 
 def explain(settings: Settings) -> list[tuple[str, str, str]]:

@@ -20,7 +20,7 @@ class Faults:
     """`settings` have the right types throughout: one that had not is reported, and back at its default."""
 
     def __init__(self, settings: Settings) -> None:
-        self.findings: list[Finding] = list(settings.provenance.findings)
+        self.findings: list[Finding] = [*settings.provenance.unreadable, *settings.provenance.findings]
         self.place = settings.provenance.place
         defaults = {}
         for setting in SETTINGS:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flags import Flag
@@ -24,11 +24,13 @@ from kubeslice.config.settings import (
 )
 from kubeslice.config.typos import buried_keys, stray_flags, stray_gates, stray_keys
 from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text, parse_value
-from kubeslice.errors import BadValueError
+from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.formats.text import files_below, not_understood
 from kubeslice.formats.yaml_json import LocatedMap, Number, shown
 from kubeslice.model.parsed_settings import Provenance
+
+T = TypeVar("T")
 
 _HARD = "evictionHard"
 # Packages ship these with only a comment. Any other file that is empty was probably cut short.
@@ -45,16 +47,31 @@ _NO_THRESHOLDS = info(
 def merge(
     files: Sequence[str], config_dir: str | None, flags: Sequence[Flag], *, assume_config: bool = False
 ) -> Settings:
-    """`assume_config` keeps the eviction defaults, which the kubelet has only when it loads a config file."""
-    sources = [
-        Source(path, may_be_empty=len(files) > 1 and bool(_ENVIRONMENT_FILE.search(path))) for path in files
-    ]
-    drop_ins = [_drop_in(path) for path in files_below(config_dir, ".conf")] if config_dir else []
+    """A file that cannot be read is left out, and reported in `provenance.unreadable`.
+
+    `assume_config` keeps the eviction defaults, which the kubelet has only when it loads a config file.
+    """
+    unreadable: list[Finding] = []
+
+    def read_each(paths: Iterable[str], read: Callable[[str], T]) -> Iterator[T]:
+        for path in paths:
+            try:
+                yield read(path)
+            except InputError as failure:
+                unreadable.extend(failure.findings)
+
+    def read_file(path: str) -> Source:
+        return Source(path, may_be_empty=len(files) > 1 and bool(_ENVIRONMENT_FILE.search(path)))
+
+    sources = list(read_each(files, read_file))
+    listings = read_each(filter(None, [config_dir]), lambda folder: files_below(folder, ".conf"))
+    drop_ins = list(read_each(next(listings, ()), _drop_in))
     documents = [document for source in sources for document in source.documents]
     file_flags = [flag for source in sources for flag in source.flags]
     merged = _Merged()
     merged.findings += [finding for source in sources + drop_ins for finding in source.findings]
-    merged.findings += _unread(sources, [*file_flags, *flags], bool(documents), bool(config_dir))
+    if not unreadable:
+        merged.findings += _unread(sources, [*file_flags, *flags], bool(documents), bool(config_dir))
 
     if documents:
         merged.load(documents[0])
@@ -66,9 +83,9 @@ def merge(
         merged.patch(document)
     merged.set_flags(file_flags)
     merged.set_flags(list(flags))
-    if not documents and _HARD not in merged.values:
+    if not documents and not unreadable and _HARD not in merged.values:
         merged.findings.append(_NO_THRESHOLDS)
-    return merged.settings(tuple(source.file for source in sources + drop_ins))
+    return merged.settings(tuple(source.file for source in sources + drop_ins), tuple(unreadable))
 
 
 def _drop_in(path: str) -> Source:
@@ -101,11 +118,13 @@ class _Merged:
         self.findings: list[Finding] = []
         self._places: dict[str, dict[str, str]] = {}
 
-    def settings(self, files: tuple[str, ...]) -> Settings:
+    def settings(self, files: tuple[str, ...], unreadable: tuple[Finding, ...]) -> Settings:
         origins = {name: place for places in self._places.values() for name, place in places.items()}
         gate_faults = stray_gates(self.values.get("featureGates", ()), Provenance(files, origins))
         values = {BY_KEY[key].attribute: value for key, value in {_HARD: {}, **self.values}.items()}
-        return Settings(**values, provenance=Provenance(files, origins, (*self.findings, *gate_faults)))
+        return Settings(
+            **values, provenance=Provenance(files, origins, (*self.findings, *gate_faults), unreadable)
+        )
 
     def forget(self, key: str) -> None:
         self.values.pop(key, None)

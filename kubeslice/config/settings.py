@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import attrs
 
+from kubeslice.model.frozen import freeze
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
 
 Kind = Literal["text", "bool", "int", "float", "list", "map", "thresholds", "gates", "reserved-memory"]
@@ -20,16 +21,8 @@ DEFAULT_EVICTION_HARD: Mapping[str, str] = {
 }
 
 
-def _own_copy(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    return tuple(value) if isinstance(value, list) else value
-
-
 def _setting(key: str, flag: str | None, kind: Kind, default: object) -> Any:
-    return attrs.field(
-        default=default, converter=_own_copy, metadata={"key": key, "flag": flag, "kind": kind}
-    )
+    return attrs.field(default=default, converter=freeze, metadata={"key": key, "flag": flag, "kind": kind})
 
 
 @attrs.frozen(kw_only=True)

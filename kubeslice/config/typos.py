@@ -20,6 +20,7 @@ _LOOKALIKE_KEYS = frozenset({"cpuManagerPolicyOptions", "topologyManagerPolicy",
 _LOOKALIKE_FLAGS = frozenset(
     {"cpu-manager-policy-options", "topology-manager-policy", "eviction-max-pod-grace-period"}
 )
+OWN_OPTIONS = ("preset", "protect", "capacity")
 _GATES = ("MemoryQoS", "QOSReserved")
 _PARENTS = {
     **dict.fromkeys(RESOURCES, "kubeReserved or systemReserved"),
@@ -85,6 +86,9 @@ def stray_flags(flags: list[Flag]) -> Iterator[Finding]:
     for flag in islice(others, MOST_COMPARED):
         name = flag.name.split(" ")[0]
         meant = BY_KEY[name].flag if name in BY_KEY else closest(name, BY_FLAG, _LIKENESS)
-        if meant:
+        if name in OWN_OPTIONS:
+            cause = f"{flag.origin}: --{name} is an option of kubeslice, and the kubelet would refuse it"
+            yield error("key-misplaced", cause, "give it to kubeslice itself, as an option or an argument")
+        elif meant:
             cause = f"{flag.origin}: the kubelet has no flag {quoted(flag.name)}"
             yield error("key-misspelt", cause, f"write --{meant}=VALUE")

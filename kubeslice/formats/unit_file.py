@@ -15,7 +15,7 @@ class Directive(NamedTuple):
 
 
 def read_directives(text: str) -> Iterator[Directive]:
-    """Every line that is not blank, a comment or a section's name. A comment does not end a continued line."""
+    """Every line but blanks, comments and section names. A comment does not end a continued line."""
     section = ""
     held: list[str] = []
     for number, line in enumerate([*map(str.strip, text.split("\n")), ""], 1):

@@ -6,6 +6,7 @@ limits hold before libyaml could recurse.
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,7 @@ TEMPLATE = re.compile(r"\{[{%]|\$[{(A-Za-z_]|<%")
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_PLAIN_WORD = re.compile(r"[A-Za-z][\w./-]+", re.ASCII)
 _BLANKS = re.compile(r"\s*")
 _WORDS: Mapping[str, bool | None] = {
     spelling: value
@@ -217,3 +219,17 @@ def shown(value: object) -> str:
     if isinstance(value, (dict, list)):
         return "a map" if isinstance(value, dict) else "a list"
     return str(value).lower() if isinstance(value, bool) else quoted(value)
+
+
+def dump_yaml(document: Mapping[str, Any]) -> str:
+    """Block-style YAML in which every string is still a string when Go reads it."""
+    plain = json.loads(json.dumps(document))  # PyYAML knows only the built-in containers.
+    root = yaml.SafeDumper(io.StringIO(), default_flow_style=False, sort_keys=False).represent_data(plain)
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, yaml.ScalarNode):
+            pending += [item[1] if isinstance(item, tuple) else item for item in node.value]
+        elif node.tag.endswith(":str") and not _PLAIN_WORD.fullmatch(node.value):
+            node.style = '"'  # PyYAML would leave 1e3 and n bare, which Go reads as a number and as false.
+    return str(yaml.serialize(root, width=2**20))

@@ -20,14 +20,13 @@ from kubeslice.kernel.processes import find_kubelet
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, MEMORY_NODES, PERIOD
 from kubeslice.model.observed import Abilities
+from kubeslice.model.target import Target
 from kubeslice.model.tree import Slice
 from kubeslice.systemd.journal import Journal
 
 if TYPE_CHECKING:
     from kubeslice.systemd.bus import Bus
     from kubeslice.systemd.manager import Manager
-
-DEFAULT_TIMEOUT_SECONDS = 30.0
 
 
 @attrs.frozen
@@ -44,13 +43,13 @@ class Host:
     journal: Journal = attrs.field(factory=Journal)
 
     @classmethod
-    async def open(cls, address: str, machine: Machine, timeout: float) -> Host:
+    async def open(cls, target: Target, machine: Machine) -> Host:
         """Connect, without writing anything. The caller closes `bus`."""
         # Imported here so that work without a bus does not pay for loading a D-Bus library.
         from kubeslice.systemd.bus import Bus
         from kubeslice.systemd.manager import Manager
 
-        bus = Bus(address, timeout)
+        bus = Bus(target)
         manager = Manager(bus)
         try:
             unit_path: list[str] = await manager.own_property("UnitPath")
@@ -75,8 +74,19 @@ class Host:
         )
         state_dir = Path(f"{view.root}{_runtime_dir(unit_path, is_system=is_system)}/kubeslice")
         return cls(
-            bus, manager, machine, cgroups, abilities, is_system, state_dir, WriteLock(state_dir, timeout)
+            bus,
+            manager,
+            machine,
+            cgroups,
+            abilities,
+            is_system,
+            state_dir,
+            WriteLock(state_dir, target.timeout),
         )
+
+    @property
+    def target(self) -> Target:
+        return self.bus.target
 
     async def kubelet_pid(self) -> int | None:
         """A running kubelet of this systemd's, unless it is the very program that embeds this library."""

@@ -12,15 +12,14 @@ from kubeslice.model.limits import LIMITS
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import CurrentUse, Observed, Unit
 
-_CURES = {"masked": "systemctl unmask {}", "stub": "systemctl daemon-reload"}
-
 
 async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new: bool = False) -> Observed:
     """`probably_new` saves the calls that look for unit files: creating the slice will tell if it has any."""
     if unit.load_state not in ("loaded", "not-found"):
-        cure = _CURES.get(unit.load_state, "systemctl status {}").format(unit.name)
+        cure = {"masked": ["unmask", unit.name], "stub": ["daemon-reload"]}.get(unit.load_state)
+        command = host.target.systemctl(*cure or ["status", unit.name])
         cause = f"systemd cannot use {unit.name}: its LoadState is {unit.load_state}"
-        raise RefusedError(error("unit-not-loaded", cause, f"run `{cure}`", unit.name))
+        raise RefusedError(error("unit-not-loaded", cause, f"run `{command}`", unit.name))
     exists = exists or unit.active or unit.has_job
     if not exists and probably_new and not unit.ours:
         return Observed(unit, False, {}, {}, CurrentUse())

@@ -1,29 +1,44 @@
-"""The library's way from a kubelet's files to a checked config."""
+"""`NodeConfig`, and the functions that load one."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Literal
 
 import attrs
 
-from kubeslice.config.flags import parse_arguments
-from kubeslice.config.merge import merge
+from kubeslice.config.export import kubelet_dropin
 from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in
-from kubeslice.formats.shell_words import Word
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.discovery import Found, discover
+from kubeslice.inputs.resolve import read_settings, with_preset
+from kubeslice.kernel.machine import Machine
 
 
 @attrs.frozen(kw_only=True)
 class NodeConfig(Settings):
-    """A node's kubelet settings, under their names in snake case. Raises `InputError` with every fault."""
+    """A node's kubelet settings, under their names in snake case. Raises `InputError` with every fault.
+
+    It cannot be changed, and neither can the maps in it. `attrs.evolve` makes a changed copy.
+    """
 
     def __attrs_post_init__(self) -> None:
         findings = parse_settings(self).findings
         if errors_in(findings):
             raise InputError(*findings)
+
+    def to_kubelet_yaml(self, *, cgroup_version: Literal[1, 2] | None = None) -> str:
+        """A KubeletConfiguration with these settings: what `kubeslice plan --kubelet-config` prints.
+
+        It serves as a drop-in or as a whole file. The cgroup version, by default this machine's, matters only
+        with `protect`.
+        """
+        version = cgroup_version or Machine().cgroup_version
+        return kubelet_dropin(self, parse_settings(self), version).as_yaml()
 
 
 def load_config(
@@ -31,25 +46,32 @@ def load_config(
     config_dir: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
     protect: bool = False,
+    preset: str | None = None,
 ) -> NodeConfig:
     """Read `paths` (`-` is standard input), the drop-ins in `config_dir` and `flags`, as the kubelet would.
 
-    `flags` is an argument list, such as `["--kube-reserved", "memory=1Gi"]`. Raises `InputError` with
-    every fault.
+    `flags` is an argument list, such as `["--kube-reserved", "memory=1Gi"]`. `preset` fills in the
+    reservations that are left out. Nothing else is read. Raises `InputError` with every fault.
     """
-    if not (paths or config_dir or flags):
-        fix = 'pass a file, such as "/var/lib/kubelet/config.yaml", or use NodeConfig() for the defaults'
+    inputs = Inputs.from_python(paths, config_dir, flags, protect=protect, preset=preset)
+    if not inputs.has_config:
+        fix = 'pass a file, such as "/var/lib/kubelet/config.yaml", or call load_node_config()'
         raise InputError(error("no-input", "load_config was given nothing to read", fix))
-    if isinstance(flags, str) or not all(isinstance(word, str) for word in flags):
-        raise InputError(
-            error("bad-value", "flags is not a list of strings", 'write it like ["--max-pods=58"]')
-        )
-    if not all(isinstance(path, (str, os.PathLike)) for path in (*paths, config_dir or "")):
-        fix = "pass each path as its own argument, or settings to NodeConfig(...)"
-        raise InputError(error("bad-value", "load_config was given something other than a path", fix))
-    settings = merge(
-        [os.fspath(path) for path in paths],
-        os.fspath(config_dir) if config_dir else None,
-        parse_arguments(map(Word, flags)),
-    )
-    return NodeConfig(**{**attrs.asdict(settings, recurse=False), "protect": protect})
+    return _checked(read_settings(Found(inputs), inputs), Machine())
+
+
+def load_node_config(root: str | os.PathLike[str] = "") -> NodeConfig:
+    """The config that the command line finds with no arguments, on the node whose file system is at `root`.
+
+    If the node has no config, or a recorded file is absent, applying the result changes no existing limit.
+    Raises `InputError` with every fault.
+    """
+    machine = Machine.at(root)
+    return _checked(read_settings(discover(Inputs(), machine), Inputs()), machine)
+
+
+def _checked(settings: Settings, machine: Machine) -> NodeConfig:
+    """The capacity is read only for a preset, so that a config for another machine loads anywhere."""
+    if settings.provenance.preset:
+        settings = with_preset(settings, machine.capacity(settings.provenance.capacity))
+    return NodeConfig(**attrs.asdict(settings, recurse=False))

@@ -1,54 +1,102 @@
-"""The one way from input to what is wanted."""
+"""The one way from input to `Desired`. Every command and public function takes it once."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
+from kubeslice.config.flags import Flag
+from kubeslice.config.merge import merge
 from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
-from kubeslice.errors import BadValueError, InputError
-from kubeslice.findings import error, quoted
+from kubeslice.errors import InputError
+from kubeslice.findings import error, errors_in, info, quoted
+from kubeslice.inputs.arguments import Inputs, StrPath
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.discovery import Found, discover
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.fit import find_faults
+from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import ceil_div
-from kubeslice.model.syntax import parse_choice
 from kubeslice.model.tree import SliceTree
 
 
-def with_preset(settings: Settings, name: str, capacity: Capacity) -> Settings:
-    """`settings`, with the preset's amount for each resource that its reservation leaves out."""
-    try:
-        preset = PRESETS[parse_choice(name, PRESETS)]
-    except BadValueError as fault:
-        raise InputError(fault.at("preset")) from None
-    max_pods = max(0, settings.max_pods)
+def resolve(
+    source: Inputs | Settings | None, *, root: StrPath = "", capacity: Mapping[str, object] | None = None
+) -> Desired:
+    """`Inputs` are completed by discovery and read. None stands for the kubelet's defaults, with no config.
+
+    Faults of the config are returned in `errors` and not raised, since `check` and `--keep-going` go on.
+    """
+    machine = Machine.at(root)
+    if isinstance(source, Inputs):
+        written = read_settings(discover(source, machine), source)
+    elif isinstance(source, Settings):
+        written = source
+    elif source is None:
+        written = Settings(provenance=Provenance(is_complete=False))
+    else:
+        cause = f"the config is {quoted(source)}, not a NodeConfig"
+        raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
+    return on_machine(written, machine, machine.capacity({**written.provenance.capacity, **(capacity or {})}))
+
+
+def on_machine(written: Settings, machine: Machine, capacity: Capacity) -> Desired:
+    """The second half of `resolve`, for a caller who already has the settings and the capacity."""
+    written = with_preset(written, capacity)
+    settings = parse_settings(written)
+    # No error depends on the cgroup version, so either one will do here.
+    errors = errors_in(find_faults(SliceTree(settings, capacity, 2)))
+    return Desired(written=written, settings=settings, machine=machine, capacity=capacity, errors=errors)
+
+
+def read_settings(found: Found, typed: Inputs) -> Settings:
+    """The merged settings, unchecked. Their provenance holds the rest of the input, and every fault."""
+    inputs = found.inputs
+    settings = merge(
+        inputs.files,
+        inputs.config_dir,
+        [Flag(name, value) for name, value in inputs.flags],
+        assume_config=not (inputs.files or inputs.config_dir) and bool(inputs.preset or not inputs.flags),
+    )
+    absent = (
+        info("input-absent", f"{path} does not exist yet; until it does, no existing limit is changed")
+        for path in found.absent
+    )
+    read = settings.provenance
+    provenance = attrs.evolve(
+        read,
+        files=((found.record,) if found.record else ()) + read.files,
+        findings=(*absent, *read.findings),
+        unreadable=found.unreadable + read.unreadable,
+        is_complete=inputs.has_config and not found.absent,
+        arguments=typed.as_arguments(),
+        capacity=inputs.capacity,
+        preset=inputs.preset,
+    )
+    return attrs.evolve(settings, protect=inputs.protect, provenance=provenance)
+
+
+def with_preset(settings: Settings, capacity: Capacity) -> Settings:
+    """`settings`, with their preset's amount for each resource that the config leaves out."""
+    provenance = settings.provenance
+    if not provenance.preset:
+        return settings
+    preset = PRESETS[provenance.preset]
+    max_pods = max(0, settings.max_pods) or DEFAULT_MAX_PODS
     if settings.pods_per_core > 0:
         max_pods = min(max_pods, settings.pods_per_core * ceil_div(capacity.cpu_millis, 1000))
-    given = settings.kube_reserved if preset.kind == "kube" else settings.system_reserved
+    reserved: Mapping[str, str] = getattr(settings, preset.attribute)
+    given = {key: text for key, text in reserved.items() if provenance.preset_amounts.get(key) != text}
     filled = {key: text for key, text in preset.amounts(capacity, max_pods).items() if key not in given}
-    origins = dict.fromkeys((preset.key, *(f"{preset.key}.{key}" for key in filled)), f"preset {name}")
-    provenance = attrs.evolve(settings.provenance, origins={**origins, **settings.provenance.origins})
-    if preset.kind == "kube":
-        return attrs.evolve(settings, provenance=provenance, kube_reserved={**filled, **given})
-    return attrs.evolve(settings, provenance=provenance, system_reserved={**filled, **given})
-
-
-def lay_out(
-    config: Settings | None,
-    machine: Machine,
-    capacity: Mapping[str, object] | None,
-    version: CgroupVersion | None,
-) -> SliceTree:
-    if not isinstance(config, (Settings, type(None))):
-        cause = f"the config is {quoted(config)}, not a NodeConfig"
-        raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
-    if version not in (None, 1, 2):
-        raise InputError(error("bad-value", f"cgroup_version is {quoted(version)}", "pass 1 or 2"))
-    settings = parse_settings(config or Settings())
-    return SliceTree(
-        settings, machine.capacity(capacity), version or machine.cgroup_version, machine.page_size
-    )
+    places = (preset.key, *(f"{preset.key}.{key}" for key in filled))
+    origins = {**dict.fromkeys(places, f"preset {provenance.preset}"), **provenance.origins}
+    changes: dict[str, Any] = {
+        preset.attribute: {**filled, **given},
+        "provenance": attrs.evolve(provenance, origins=origins, preset_amounts=filled),
+    }
+    return Settings(**{**attrs.asdict(settings, recurse=False), **changes})

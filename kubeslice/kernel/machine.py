@@ -10,17 +10,39 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from kubeslice.errors import InputError
-from kubeslice.findings import error
+from kubeslice.findings import error, quoted
 from kubeslice.kernel.files import read, read_number
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.syntax import parse_cpu_list
 
+_MOST_LINKS = 40  # The kernel follows no more than this either.
+
 
 @attrs.frozen
 class Machine:
     root: str = ""
-    """The folder that holds `proc` and `sys`; empty for the machine at hand."""
+    """The folder that holds the machine's file system. It is empty for the machine that this runs on."""
+
+    @classmethod
+    def at(cls, root: str | os.PathLike[str]) -> Machine:
+        if not isinstance(root, (str, os.PathLike)):
+            raise InputError(error("bad-value", f"root is {quoted(root)}", "give the path of a folder"))
+        return cls(os.path.abspath(root).rstrip("/") if root else "")
+
+    def locate(self, path: str) -> str:
+        """Where to open one of the machine's files from here. Its symbolic links lead from its own root."""
+        if not self.root:
+            return path
+        reached, parts, links = "/", path.split("/"), 0
+        while parts:
+            step = os.path.normpath(os.path.join(reached, parts.pop(0)))
+            if os.path.islink(self.root + step) and (links := links + 1) <= _MOST_LINKS:
+                target = os.readlink(self.root + step)
+                reached, parts = "/" if target.startswith("/") else reached, target.split("/") + parts
+            else:
+                reached = step
+        return self.root + reached
 
     @property
     def cgroupfs(self) -> str:

@@ -14,7 +14,7 @@ _KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite")
 
 
 def find_kubelet(machine: Machine) -> int | None:
-    """The PID of a running kubelet, other than this process and the kubelets of nested nodes such as kind's."""
+    """The PID of a running kubelet. This process does not count, nor do nested nodes such as kind's."""
     proc = f"{machine.root}/proc"
     for pid in filter(str.isdigit, os.listdir(proc)):
         if read(f"{proc}/{pid}/comm") in _KUBELET_PROCESSES and int(pid) != os.getpid():

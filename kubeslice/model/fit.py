@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, errors_in, warning
+from kubeslice.findings import Finding, error, warning
 from kubeslice.model.limits import CPU_SHARE, LIMITS
 from kubeslice.model.parsed_settings import MEMORY
 from kubeslice.model.pods import Pod
@@ -14,14 +14,6 @@ from kubeslice.model.syntax import show_cpu_list
 from kubeslice.model.tree import PodRequestTotals, SliceTree, hard_eviction_memory
 
 _CPU_FOR_DEFAULT_SHARE = {1: "1 CPU", 2: "2538m of CPU"}
-
-
-def raise_if_invalid(tree: SliceTree) -> tuple[Finding, ...]:
-    """The warnings about this layout. Raises `InputError` with every fault if it has any."""
-    findings = find_faults(tree)
-    if errors_in(findings):
-        raise InputError(*findings)
-    return findings
 
 
 def require_pod_tree(tree: SliceTree) -> None:

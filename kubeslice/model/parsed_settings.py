@@ -9,6 +9,7 @@ from typing import Literal
 import attrs
 
 from kubeslice.findings import Finding
+from kubeslice.model.frozen import freeze
 from kubeslice.model.names import SliceName
 from kubeslice.model.quantity import ZERO, Quantity
 
@@ -28,13 +29,24 @@ SIGNALS = (
 
 @attrs.frozen
 class Provenance:
-    """Where settings came from."""
+    """Where settings came from, and the parts of the input that are not kubelet settings."""
 
     files: tuple[str, ...] = ()
-    origins: Mapping[str, str] = attrs.field(factory=dict)
+    origins: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """A place, such as `config.yaml:7`, for each key (`maxPods`) and map entry (`kubeReserved.cpu`) given."""
     findings: tuple[Finding, ...] = ()
-    """What the readers had to say."""
+    """What the readers found wrong in the files and flags that they could read."""
+    unreadable: tuple[Finding, ...] = ()
+    """An error for each file that could not be read at all."""
+    is_complete: bool = True
+    """False if there is no config, or if a file that `install` recorded is absent."""
+    arguments: tuple[str, ...] = ()
+    """The input as a command line, so that a suggested command can be pasted."""
+    capacity: Mapping[str, str] = attrs.field(default={}, converter=freeze)
+    """Amounts that replace the machine's own."""
+    preset: str | None = None
+    preset_amounts: Mapping[str, str] = attrs.field(default={}, converter=freeze)
+    """The amounts that the preset filled in. They are worked out again for each machine."""
 
     def place(self, key: str, entry: str | None = None) -> str:
         """The key, after its origin if that is known."""

@@ -8,7 +8,7 @@ import attrs
 
 from kubeslice.findings import Finding
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.fit import find_pod_faults, raise_if_invalid, require_pod_tree
+from kubeslice.model.fit import find_faults, find_pod_faults, require_pod_tree
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.pods import Pod
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree, hard_eviction_memory
@@ -36,7 +36,6 @@ class Plan:
 
 
 def make_plan(tree: SliceTree, pods: Sequence[Pod] = (), pod_findings: Iterable[Finding] = ()) -> Plan:
-    findings = raise_if_invalid(tree)
     if pods:
         require_pod_tree(tree)
     return Plan(
@@ -44,7 +43,7 @@ def make_plan(tree: SliceTree, pods: Sequence[Pod] = (), pod_findings: Iterable[
         capacity=tree.capacity,
         allocatable=allocatable(tree),
         cgroup_version=tree.version,
-        findings=(*findings, *pod_findings, *find_pod_faults(tree, pods)),
+        findings=(*find_faults(tree), *pod_findings, *find_pod_faults(tree, pods)),
     )
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from kubeslice.errors import located
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.quantity import ceil_div
+from kubeslice.model.syntax import parse_choice
 
 _REST = 2**63
 
@@ -26,6 +28,10 @@ class Preset(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.kind}Reserved"
+
+    @property
+    def attribute(self) -> str:
+        return f"{self.kind}_reserved"
 
     def amounts(self, capacity: Capacity, max_pods: int, disk_gib: int | None = None) -> dict[str, str]:
         cpus = ceil_div(capacity.cpu_millis, 1000)
@@ -77,3 +83,8 @@ PRESETS: Mapping[str, Preset] = {
     "aks": Preset("kube", _aks),
     "openshift": Preset("system", _openshift),
 }
+
+
+def parse_preset(name: object) -> str:
+    with located("preset"):
+        return parse_choice(str(name), PRESETS)

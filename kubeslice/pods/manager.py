@@ -12,18 +12,20 @@ from typing import NamedTuple
 from kubeslice.errors import ApplyError, InputError, RefusedError
 from kubeslice.findings import error, errors_in, warning
 from kubeslice.host.host import Host
+from kubeslice.inputs.desired import Desired
 from kubeslice.manifests.lists import PodList
 from kubeslice.model.daemons import KUBELET
-from kubeslice.model.fit import find_pod_faults, raise_if_invalid, require_pod_tree
+from kubeslice.model.fit import find_pod_faults, require_pod_tree
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.report import Report
-from kubeslice.model.tree import PodRequestTotals, SliceTree
+from kubeslice.model.tree import PodRequestTotals
 from kubeslice.pods.cache import PodCache
 from kubeslice.pods.ordering import Batcher, CallOrder, LaterCalls
 from kubeslice.pods.update import PodUpdate, enclosing_slices
-from kubeslice.slices.writer import Writer
-from kubeslice.tasks import for_each
+from kubeslice.slices.apply import apply_node
+from kubeslice.slices.writer import Writer, writing
+from kubeslice.tasks import cancel_and_wait, for_each
 
 log = logging.getLogger(__name__)
 
@@ -50,19 +52,27 @@ def check_prune_arguments(pods: PodList | None, *, prune: bool, allow_empty: boo
 
 
 class PodManager:
-    def __init__(self, host: Host, tree: SliceTree, *, configured: bool) -> None:
-        raise_if_invalid(tree)
+    def __init__(self, host: Host, desired: Desired) -> None:
+        desired.raise_if_invalid()
+        tree = desired.tree(host.cgroups.version)
         require_pod_tree(tree)
         self._host = host
         self._tree = tree
-        self._configured = configured
+        self._desired = desired
         self._cache = PodCache(tree.settings.kubepods)
         self._enclosing = [each.unit for each in enclosing_slices(tree, PodRequestTotals())]
         self._epoch = -1
+        self._tasks: set[asyncio.Future[None]] = set()
         self.order = CallOrder()
         self._requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
 
+    def own(self, task: asyncio.Future[None]) -> None:
+        """End this task, if it still runs, when the node is closed."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
     async def close(self) -> None:
+        await cancel_and_wait(*self._tasks)
         await self._requests.close()
 
     async def ensure(self, pod: Pod, *, raise_only: bool) -> PodSlice:
@@ -85,12 +95,12 @@ class PodManager:
         units = (unit for unit in (await self._list_all()).values() if unit.active)
         return sorted(self._cache.read(units).values(), key=lambda pod: pod.unit)
 
-    async def stop_orphan_processes(
+    async def _stop_orphan_processes(
         self, given: PodList, grace_seconds: float, later_calls: LaterCalls
     ) -> set[str]:
         """End the processes of the pods that are not in the list, all at once. Returns their UIDs."""
 
-        async def evacuate(pod: PodSlice) -> None:
+        async def stop_pod(pod: PodSlice) -> None:
             async with self.order.lock(pod.uid):
                 if pod.uid not in later_calls.uids:
                     await end_processes(self._host, pod.unit, grace_seconds)
@@ -100,17 +110,48 @@ class PodManager:
         orphans = _not_in(given, slices)
         if later_calls.listed:
             orphans = _not_in(later_calls.listed, orphans)
-        await for_each(orphans, evacuate, workers=len(orphans))
+        await for_each(orphans, stop_pod, workers=len(orphans))
         return {pod.uid for pod in orphans}
 
-    async def sync(
+    async def apply(
+        self,
+        given: PodList,
+        later_calls: LaterCalls,
+        *,
+        prune: bool,
+        dry_run: bool = False,
+        force: bool = False,
+        keep_going: bool = False,
+    ) -> Report:
+        """`Node.apply` with a pod list: the node's own slices, and then the pods'."""
+        async with writing(self._host, self._tree.capacity, dry_run=dry_run, force=force) as writer:
+            findings = await apply_node(writer, self._desired, given, keep_going=keep_going)
+            if not force and (pid := await self._host.kubelet_pid()):
+                cause = f"the pods' slices are left to the running kubelet (pid {pid})"
+                synced = Report(
+                    findings=(warning("kubelet-owns", cause, "stop the kubelet, or pass --force"),)
+                )
+            else:
+                synced = await self._sync(writer, given, later_calls, prune=prune)
+        return Report(writer.changes, tuple(findings)) + synced
+
+    async def sync(self, given: PodList, *, prune: bool, stop: bool, grace_seconds: float) -> Report:
+        async with self.order.for_list(given) as later_calls:
+            stopped: Collection[str] = ()
+            if prune and stop:
+                stopped = await self._stop_orphan_processes(given, grace_seconds, later_calls)
+            async with writing(self._host, self._tree.capacity) as writer:
+                report = await self._sync(writer, given, later_calls, prune=prune, stopped=stopped)
+        return Report(writer.changes) + report
+
+    async def _sync(
         self,
         writer: Writer,
         given: PodList,
         later_calls: LaterCalls,
         *,
         prune: bool,
-        evacuated: Collection[str] = (),
+        stopped: Collection[str] = (),
     ) -> Report:
         """The caller holds the turn, and adds the writer's changes to the report."""
         cache = PodCache(self._cache.kubepods) if writer.dry_run else self._cache
@@ -126,10 +167,10 @@ class PodManager:
         orphans = [pod for pod in _not_in(given, cache.slices.values()) if pod.uid not in overtaken]
         cache.orphans = {unit for unit in cache.orphans if cache.slices[unit].uid in overtaken}
         cache.orphans.update(pod.unit for pod in orphans)
-        leaving = [pod for pod in orphans if prune or pod.uid in evacuated]
+        leaving = [pod for pod in orphans if prune or pod.uid in stopped]
 
-        work = PodUpdate(writer, self._tree, cache, units, configured=self._configured)
-        await work.run(pods, leaving, stopping=evacuated)
+        work = PodUpdate(writer, self._tree, cache, units, scope=self._desired.scope)
+        await work.run(pods, leaving, stopping=stopped)
         findings = [*given.findings, *find_pod_faults(self._tree, given.pods), *work.findings]
         findings += (each for failure in work.failures.values() for each in failure.findings)
         if prune and given.uncertain:
@@ -150,7 +191,7 @@ class PodManager:
             cache.raising.difference_update(requests)
             cache.raising.update(uid for uid, request in requests.items() if request.raise_only)
             with Writer(self._host, self._tree.capacity.hugepages) as writer:
-                work = PodUpdate(writer, self._tree, cache, units, configured=self._configured)
+                work = PodUpdate(writer, self._tree, cache, units, scope=self._desired.scope)
                 await work.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
             cache.raising.difference_update(work.failures)
         for finding in dict.fromkeys(work.findings):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info
+from kubeslice.inputs.desired import Scope
 from kubeslice.model.diff import is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.observed import Unit
@@ -13,8 +14,9 @@ from kubeslice.model.pods import Pod, PodSlice, slice_of
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
 from kubeslice.pods.cache import PodCache
+from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
-from kubeslice.slices.writer import Goal, Writer
+from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
 
 
@@ -28,9 +30,9 @@ class PodUpdate:
     """`units` holds the enclosing slices, and every slice that these pods have."""
 
     def __init__(
-        self, writer: Writer, tree: SliceTree, cache: PodCache, units: Mapping[str, Unit], *, configured: bool
+        self, writer: Writer, tree: SliceTree, cache: PodCache, units: Mapping[str, Unit], *, scope: Scope
     ) -> None:
-        self._configured = configured
+        self._scope = scope
         self._unenforceable: dict[object, list[Finding]] = {}
         self._writer = writer
         self._tree = tree
@@ -93,7 +95,7 @@ class PodUpdate:
         goal = Goal(self._tree.pod_slice(interim), raise_only=raise_only)
         cache.written.pop(name, None)
         try:
-            step = await writer.prepare(goal, self._units.get(name) or Unit(name))
+            step = await writer.compare(goal, self._units.get(name) or Unit(name))
             # Say so now if the second half of a resize would be refused, before any container is changed.
             refusals = errors_in(step.findings)
             if raise_only:
@@ -131,15 +133,16 @@ class PodUpdate:
 
     async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_totals: bool) -> None:
         writer = self._writer
-        keep = set() if self._configured else LIMITS.keys() - wanted.derived_from_pods
+        keep = set() if self._scope is Scope.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
         goal = Goal(wanted, keep if knows_totals or not unit.active else keep | wanted.derived_from_pods)
         self._cache.written.pop(unit.name, None)
         try:
-            step = await writer.prepare(goal, unit)
+            step = await writer.compare(goal, unit)
             if errors_in(step.findings) and not unit.active:
                 raise RefusedError(*step.findings)
             step = await writer.apply_step(goal, step)
         except (ApplyError, RefusedError) as failure:
+            await writer.forget_refused_changes(unit.name)
             if not unit.active:
                 raise
             self.findings += failure.findings  # as in the kubelet, this does not hold the pods up

@@ -3,49 +3,64 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.observe import processes_in
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.installed import find_lifted_limits
 from kubeslice.model.descriptions import describe_role, read_pod_slice, read_role
 from kubeslice.model.diff import Step
-from kubeslice.model.limits import CPU_SHARE, LIMITS, cpu_share
+from kubeslice.model.fit import find_faults
+from kubeslice.model.limits import CPU_SHARE, LIMITS, CgroupVersion, cpu_share
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
-from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
+from kubeslice.model.pods import Pod
+from kubeslice.model.tree import PodRequestTotals, Slice
+from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.rollback import release_adopted, roll_back
-from kubeslice.slices.writer import Goal, Writer
+from kubeslice.slices.writer import Writer
 
 
-def goal_for(wanted: Slice, unit: Unit, *, configured: bool) -> Goal:
-    """The slice, less the limits that a caller without a pod list, or without a config, has no say in."""
-    if not configured:
-        return Goal(wanted, keep=LIMITS)
-    return Goal(wanted, keep=wanted.derived_from_pods if unit.active else ())
-
-
-async def apply_slices(
-    writer: Writer,
-    slices: Sequence[Slice],
-    *,
-    configured: bool,
-    kubelet_pid: int | None,
-    keep_going: bool,
+async def apply_node(
+    writer: Writer, desired: Desired, pods: Iterable[Pod] = (), *, keep_going: bool
 ) -> list[Finding]:
-    """Bring the slices to the plan. Without `keep_going`, all of them or none."""
+    """Bring the node's slices to `desired`, as far as its scope allows. `pods` only size the tiers."""
+    version = writer.host.cgroups.version
+    tree = desired.tree(version)
+    slices = tree.node_slices(PodRequestTotals.of(pods))
+    findings = list(desired.errors or find_faults(tree))
+    writer.host.write_lock.invalidate_caches()  # This makes the next sync read every pod back too.
+    if desired.scope is Scope.NAMES_ONLY:
+        slices = _without_limits(slices, version)
+    findings += await _apply_slices(writer, slices, desired.scope, keep_going=keep_going)
+    if desired.scope is Scope.NAMES_ONLY:
+        cause = "the input has errors, so missing slices are made for the kubelet but no limit is changed"
+        findings.append(info("limits-skipped", cause))
+    elif desired.scope is Scope.CREATE_ONLY:
+        cause = "the config is absent, so missing slices are made and no existing limit is changed"
+        findings.append(info("no-input", cause))
+    return [*findings, *find_lifted_limits(desired, version, writer.changes)]
+
+
+async def _apply_slices(
+    writer: Writer, slices: Sequence[Slice], scope: Scope, *, keep_going: bool
+) -> list[Finding]:
+    """Without `keep_going`, either every slice is changed or none is."""
     host = writer.host
+    kubelet_pid = None if writer.force and scope is not Scope.NAMES_ONLY else await host.kubelet_pid()
     units = await host.manager.units_matching(["*.slice"])
     units.update(await host.manager.units(each.unit for each in slices))
-    findings = [*host.unenforceable(slices), *writer.state.findings()]
+    findings = [*host.unenforceable(slices), *writer.state.findings(host.target)]
 
     async def prepare(wanted: Slice) -> tuple[Goal, Step] | None:
         unit = units[wanted.unit]
-        goal = goal_for(wanted, unit, configured=configured)
+        goal = goal_for(wanted, unit, scope)
         try:
-            step = await writer.prepare(goal, unit)
+            step = await writer.compare(goal, unit)
         except RefusedError as refusal:
             findings.extend(refusal.findings)
             return None
@@ -59,24 +74,18 @@ async def apply_slices(
     if errors_in(findings) and not keep_going:
         raise RefusedError(*findings)
     findings += await _carry_out(writer, work, keep_going=keep_going)
-    if configured:
+    if scope is Scope.ALL_LIMITS:
         planned = {each.unit for each in slices}
         findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
     return findings
 
 
-async def apply_without_limits(writer: Writer, tree: SliceTree) -> list[Finding]:
-    """Make the slices and their controllers, with no limit: a faulty config is trusted no further."""
-    lowest = cpu_share(0, tree.version)  # a tier starts with this under any config
-    slices = [
-        attrs.evolve(each, limits=lowest if each.role == "tier" else {}, derived_from_pods=frozenset())
-        for each in tree.node_slices(PodRequestTotals())
+def _without_limits(slices: Sequence[Slice], version: CgroupVersion) -> list[Slice]:
+    lowest = cpu_share(0, version)  # A tier starts with this weight under any config.
+    return [
+        attrs.evolve(wanted, limits=lowest if wanted.role == "tier" else {}, derived_from_pods=frozenset())
+        for wanted in slices
     ]
-    kubelet_pid = await writer.host.kubelet_pid()
-    findings = await apply_slices(writer, slices, configured=False, kubelet_pid=kubelet_pid, keep_going=True)
-    verb = "would be" if writer.dry_run else "are"
-    cause = f"the slices {verb} there in spite of this, so that a kubelet can start, but no limit is changed"
-    return [*findings, info("limits-skipped", cause)]
 
 
 async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:
@@ -102,6 +111,7 @@ async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_goin
             if not keep_going:
                 raise type(failure)(*failure.findings, *findings, *await roll_back_all()) from failure
             findings += failure.findings
+            await writer.forget_refused_changes(goal.wanted.unit)
         except Exception:
             if not keep_going:
                 await roll_back_all()

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error
 from kubeslice.model.descriptions import read_pod_slice
-from kubeslice.model.limits import LIMITS, show_value
+from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
@@ -16,10 +16,14 @@ from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
 
+# systemctl knows these two limits by other names than D-Bus does.
+_UNIT_FILE_NAMES = {QUOTA: "CPUQuota", PERIOD: "CPUQuotaPeriodSec"}
 
-async def remove(writer: Writer, settings: ParsedSettings) -> list[Finding]:
+
+async def remove_slices(writer: Writer, settings: ParsedSettings) -> list[Finding]:
     """The slices are known by their Description and the state file, whatever config made them."""
     host, state = writer.host, writer.state
+    host.write_lock.invalidate_caches()
     units = await host.manager.units_matching(["*.slice"])
     kubelet_pid = await host.kubelet_pid()
     findings: list[Finding] = []
@@ -74,8 +78,7 @@ async def _unaccounted(writer: Writer, units: Mapping[str, Unit], settings: Pars
         if limits:
             shown = ", ".join(f"{key} {show_value(key, value)}" for key, value in limits.items())
             cause = f"{name} keeps {shown}: the state file was damaged, so the earlier values are unknown"
-            fix = f"systemctl set-property --runtime {name} " + " ".join(f"{key}=" for key in limits)
-            findings.append(
-                error("state-damaged", cause, fix.replace("CPUQuotaPerSecUSec", "CPUQuota"), name)
-            )
+            resets = (f"{_UNIT_FILE_NAMES.get(key, key)}=" for key in limits)
+            fix = writer.host.target.systemctl("set-property", "--runtime", name, *resets)
+            findings.append(error("state-damaged", cause, fix, name))
     return findings

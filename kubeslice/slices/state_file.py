@@ -16,6 +16,7 @@ from kubeslice.findings import Finding, error, warning
 from kubeslice.kernel.direct_writes import V1_DIRECTORIES
 from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, MEMORY_NODES, Value
 from kubeslice.model.report import ACTIVE_STATE
+from kubeslice.model.target import Target
 
 VERSION = 1
 RECORDED = (ACTIVE_STATE, *ACCOUNTING, *LIMITS, MEMORY_NODES, *V1_DIRECTORIES)
@@ -31,9 +32,9 @@ class StateFile:
         """Whether some of that was lost. It stays so until `remove`."""
         self._load()
 
-    def findings(self) -> list[Finding]:
+    def findings(self, target: Target) -> list[Finding]:
         cause = f"{self.path} was damaged, so limits that kubeslice set on adopted slices may not be lifted"
-        fix = "run `kubeslice remove`, which lists them, or reboot"
+        fix = f"run `{target.kubeslice('remove')}`, which lists them, or reboot"
         return [warning("state-damaged", cause, fix)] if self.damaged else []
 
     def put(self, unit: str, earlier: Mapping[str, Value]) -> None:

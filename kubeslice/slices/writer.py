@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import Finding, error, errors_in
 from kubeslice.host.host import Host
 from kubeslice.host.observe import listed, observe, processes_in, units_in
 from kubeslice.kernel import direct_writes
-from kubeslice.model.diff import Step, diff_slice, is_adopted, step_to, without_lowering
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.diff import Step, is_adopted, step_to
 from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Observed, Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.model.tree import Slice
+from kubeslice.slices.compare import Goal, compare
 from kubeslice.slices.state_file import RECORDED, StateFile
 
 log = logging.getLogger("kubeslice.changes")
 
 _RETRIES = 3
 _SETTLE_SECONDS = 0.05
-
-
-class Goal(NamedTuple):
-    wanted: Slice
-    keep: Collection[str] = ()
-    """Limits to leave as they are if the slice exists."""
-    raise_only: bool = False
 
 
 class Writer:
@@ -65,17 +60,10 @@ class Writer:
         """Each property's first old value and last new one, including those of a step that then failed."""
         return tuple(change for of_unit in self._changes.values() for change in of_unit.values())
 
-    async def prepare(self, goal: Goal, unit: Unit, *, exists: bool = False) -> Step:
-        wanted = goal.wanted
-        observed = await observe(self.host, unit, exists=exists, probably_new=wanted.role == "pod")
-        if goal.raise_only and observed.exists:
-            wanted = without_lowering(wanted, observed.properties)
-        earlier = self.state.original_values.get(unit.name, {})
-        return diff_slice(
-            wanted, observed, self.host.abilities, earlier=earlier, keep=goal.keep, force=self.force
-        )
+    async def compare(self, goal: Goal, unit: Unit, *, exists: bool = False) -> Step:
+        return await compare(self.host, self.state, goal, unit, exists=exists, force=self.force)
 
-    def pending(self, wanted: Slice) -> list[Change]:
+    def _pending(self, wanted: Slice) -> list[Change]:
         """What has to be written to cgroupfs for this slice, beside what its step sends to systemd."""
         return direct_writes.pending(self.host.cgroups, wanted, self._page_sizes)
 
@@ -83,7 +71,7 @@ class Writer:
         """Carry `step` out until the kernel agrees. Returns the step as it was in the end."""
         wanted, manager = goal.wanted, self.host.manager
         if self.dry_run:
-            self.record(step.changes + self.pending(wanted))
+            self.record(step.changes + self._pending(wanted))
             return step
         attempt = 0
         while True:
@@ -105,7 +93,7 @@ class Writer:
             unit = await manager.unit(wanted.unit)
             if not step.observed.exists and not unit.ours:
                 self._changes.pop(unit.name, None)  # someone else made it
-            step = await self.prepare(goal, unit, exists=True)
+            step = await self.compare(goal, unit, exists=True)
 
     async def _doubt_after_start(self, wanted: Slice, step: Step) -> Finding | None:
         """A slice with files of its own has to be looked at again once it has been started.
@@ -119,7 +107,8 @@ class Writer:
         if not observed.exists and not await self.host.manager.unit_property(wanted.unit, "DropInPaths"):
             return None
         cause = f"{wanted.unit} stops again each time that it is started"
-        fix = f"remove StopWhenUnneeded= or BindsTo= from the files that `systemctl cat {wanted.unit}` shows"
+        show_files = self.host.target.systemctl("cat", wanted.unit)
+        fix = f"remove StopWhenUnneeded= or BindsTo= from the files that `{show_files}` shows"
         return error("slice-stops", cause, fix, wanted.unit)
 
     async def restore(self, unit: Unit, values: Mapping[str, Value]) -> list[Finding]:
@@ -129,7 +118,11 @@ class Writer:
         )
         self.record(step.changes)
         if step.changes and not self.dry_run:
-            await self._update(unit.name, step.send)
+            try:
+                await self._update(unit.name, step.send)
+            except ApplyError:
+                await self.forget_refused_changes(unit.name)
+                raise
             if unit.active and (fault := self._read_back(SliceName.of_unit(unit.name), step.target)):
                 return [*step.findings, fault]
         return step.findings
@@ -166,6 +159,17 @@ class Writer:
             raise ApplyError(_cgroupfs_fault(change.unit, f"set its {change.property}", failure)) from failure
         self.record([change])
 
+    async def forget_refused_changes(self, name: str) -> None:
+        """After a failed step, keep in `changes` only those of the unit's that systemd did take."""
+        if name not in self._changes:
+            return
+        unit, properties = await self.host.manager.unit(name), await self.host.manager.slice_properties(name)
+        held = {**properties, ACTIVE_STATE: unit.active_state, "Description": unit.description}
+        changes = self.take_changes(name)
+        # If the slice neither runs nor has files, nothing is left of the call that was to create it.
+        if unit.active or await self.host.manager.has_own_files(name):
+            self.record(change for change in changes if held.get(change.property, change.new) == change.new)
+
     def take_changes(self, unit: str) -> list[Change]:
         """Remove a unit's changes from the account, in order to undo them."""
         return list(self._changes.pop(unit, {}).values())
@@ -191,12 +195,12 @@ class Writer:
         await self.host.manager.update(unit, properties)
 
     def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
-        changes = self.pending(wanted)
+        changes = self._pending(wanted)
         if changes:
             self._remember(wanted, observed, changes)
             for change in changes:
                 self.write(change)
-            if unwritten := self.pending(wanted):
+            if unwritten := self._pending(wanted):
                 cause = f"the kernel did not take {unwritten[0]}"
                 raise ApplyError(error("not-in-force", cause, "see `dmesg`", wanted.unit))
 
@@ -212,9 +216,10 @@ class Writer:
             )
             wanted = show_value(limit, target[limit])
             cause = f"systemd took {limit} {wanted} for {name}, but the kernel has {found}"
-            return error(
-                "not-in-force", cause, f"see `journalctl -b _PID=1` and `systemctl cat {name}`", name.unit
+            fix = (
+                f"see `{self.host.target.journalctl()}` and `{self.host.target.systemctl('cat', name.unit)}`"
             )
+            return error("not-in-force", cause, fix, name.unit)
         return None
 
     def _remember(self, wanted: Slice, observed: Observed, changes: list[Change]) -> None:
@@ -244,6 +249,16 @@ class Writer:
             of_unit = self._changes.setdefault(change.unit, {})
             first = of_unit.get(change.property)
             of_unit[change.property] = change._replace(old=first.old) if first else change
+
+
+@contextlib.asynccontextmanager
+async def writing(
+    host: Host, capacity: Capacity, *, dry_run: bool = False, force: bool = False
+) -> AsyncIterator[Writer]:
+    """Hold the write lock, and give a writer for that time."""
+    async with host.write_lock.hold(dry_run=dry_run):
+        with Writer(host, capacity.hugepages, force=force, dry_run=dry_run) as writer:
+            yield writer
 
 
 def _cgroupfs_fault(unit: str, what: str, failure: OSError) -> Finding:

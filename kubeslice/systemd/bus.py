@@ -20,7 +20,8 @@ from kubeslice.errors import (
     closed_error,
 )
 from kubeslice.findings import error, quoted
-from kubeslice.systemd.address import listener_pid, local_address
+from kubeslice.model.target import Target
+from kubeslice.systemd.address import default_address, listener_pid, local_address
 from kubeslice.systemd.connection import SYSTEMD, Call, Connection, Reply
 
 log = logging.getLogger(__name__)
@@ -49,10 +50,12 @@ class CallError(ApplyError):
 
 
 class Bus:
-    def __init__(self, address: str, timeout: float) -> None:
+    def __init__(self, target: Target) -> None:
+        timeout = target.timeout
         if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
             raise InputError(error("bad-value", f"timeout is {quoted(timeout)}", "give seconds, above 0"))
-        self.address = local_address(address)
+        self.target = target
+        self.address = local_address(target.bus_address or default_address(user=target.user))
         self.timeout = timeout
         self.listener_pid = 0
         self._loop = asyncio.get_running_loop()
@@ -104,7 +107,7 @@ class Bus:
                 if name not in _SYSTEMD_IS_AWAY and ".Spawn." not in (reply.error_name or ""):
                     self._reached = True
                     if name:
-                        raise _refusal(call, name, reply)
+                        raise _refusal(call, name, reply, self.target)
                     return reply
                 obstacle: OSError | str = name
             except asyncio.TimeoutError:
@@ -161,7 +164,8 @@ class Bus:
 
     def _overdue(self, call: Call, obstacle: object = "no answer") -> DeadlineError:
         cause = f"{_title(call)} took over {self.timeout:g} s ({obstacle}), and its outcome is unknown"
-        return DeadlineError(error("deadline", cause, "see `systemctl list-jobs`, then try again"))
+        fix = f"see `{self.target.systemctl('list-jobs')}`, then try again"
+        return DeadlineError(error("deadline", cause, fix))
 
     def _unreachable(self, obstacle: OSError | str) -> KubesliceError:
         try_sandbox = "run this on a node that systemd has booted, or try it with --sandbox"
@@ -179,13 +183,13 @@ def _title(call: Call) -> str:
     return f"{call.member} of {unit}" if unit else call.member
 
 
-def _refusal(call: Call, name: str, reply: Reply) -> KubesliceError:
+def _refusal(call: Call, name: str, reply: Reply, target: Target) -> KubesliceError:
     cause = f"systemd refused {_title(call)}: {str(reply.body[0]).rstrip('.') if reply.body else name}"
     if name in _NOT_ALLOWED:
         return UnavailableError(
             error("no-permission", cause, "run it as root, or try it with --user or --sandbox")
         )
-    refusal = CallError(error("systemd-refused", cause, "see `journalctl -b _PID=1` for the reason"))
+    refusal = CallError(error("systemd-refused", cause, f"see `{target.journalctl()}` for the reason"))
     refusal.name = name
     return refusal
 

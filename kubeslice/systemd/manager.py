@@ -100,6 +100,9 @@ class Manager:
         """Stop the slice and every unit below it. It fails rather than cancel a start that is under way."""
         await self._job(Call("StopUnit", "ss", [unit, "fail"]), ends_active=False)
 
+    async def reload(self) -> None:
+        await self._bus.call(Call("Reload"))
+
     async def kill(self, unit: str, signal_number: int) -> None:
         await self._bus.call(Call("KillUnit", "ssi", [unit, "all", int(signal_number)]))
 
@@ -108,7 +111,7 @@ class Manager:
         result = await self._bus.run_job(call)
         if result != "done" and (await self.unit(unit)).active != ends_active:
             cause = f"{call.member} of {unit} ended as {result or 'lost'}"
-            raise ApplyError(error("job-failed", cause, f"see `journalctl -b -u {unit}`", unit))
+            raise ApplyError(error("job-failed", cause, f"see `{self._bus.target.journalctl(unit)}`", unit))
 
 
 def _units(rows: Iterable[Sequence[Any]]) -> dict[str, Unit]:

@@ -1,53 +1,145 @@
-"""A summary's cgroups, each beside what is set aside for it."""
+"""`status`: what each cgroup uses, beside what is set aside for it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
+import attrs
+
+from kubeslice.errors import DeadlineError, InputError, UnavailableError
+from kubeslice.findings import Finding, error, info, quoted, warning
+from kubeslice.host.host import Host
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.node_config import NodeConfig
+from kubeslice.inputs.resolve import resolve
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.plan import allocatable
 from kubeslice.model.pods import PodSlice
+from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary, Usage
+from kubeslice.usage.meter import Meter
 
 
-class Row(NamedTuple):
+class CgroupStatus(NamedTuple):
+    """One cgroup's use, beside the reservation, the allocatable amount or the pod's request."""
+
     role: str
+    """`node`, `kube-reserved`, `system-reserved`, `pods`, `kubelet`, `runtime`, `misc`, `tier` or `pod`."""
     usage: Usage
     reserved_millis: int | None = None
-    """A reservation, what is allocatable, or a pod's request. Likewise for memory."""
     reserved_bytes: int | None = None
     pod: PodUsage | None = None
 
 
-def rows_of(summary: Summary, tree: SliceTree, pod_slices: Mapping[str, PodSlice]) -> list[Row]:
-    rows = [Row("node", summary.node)]
+@attrs.frozen(kw_only=True)
+class Status:
+    """The result of `status`."""
+
+    summary: Summary
+    cgroups: tuple[CgroupStatus, ...]
+    thresholds: Mapping[str, Mapping[str, int]]
+    """For each signal in the summary, its `hard` and `soft` level, as far as it has them."""
+    capacity: Capacity
+    cgroup_version: Literal[1, 2]
+    files: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    """An error here is a fault of the config. The figures hold, but a reservation shown may not."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `kubeslice status --output json` prints: the kubelet's Summary API, with additions."""
+        document = self.summary.as_dict()
+        findings = [attrs.asdict(finding) for finding in self.findings]
+        additions = {"version": 1, "files": list(self.files), **document["kubeslice"], "findings": findings}
+        return {**document, "kubeslice": additions}
+
+
+async def status(
+    config: NodeConfig | None = None,
+    *,
+    interval: float = 0.5,
+    user: bool = False,
+    bus_address: str | None = None,
+    capacity: Mapping[str, object] | None = None,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    root: str | os.PathLike[str] = "",
+) -> Status:
+    """Use beside limit and reservation. It changes nothing, and needs neither root nor the system bus.
+
+    With no `config`, it reads the node's own. CPU use is measured over `interval` seconds, and 0 leaves it
+    out. The other arguments are those of `connect`.
+    """
+    desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity)
+    return await measure_status(desired, Target(user, bus_address, timeout), interval)
+
+
+async def measure_status(desired: Desired, target: Target, interval: float) -> Status:
+    if not isinstance(interval, (int, float)) or not 0 <= interval <= 3600:
+        raise InputError(error("bad-value", f"interval is {quoted(interval)}", "give 0 to 3600 seconds"))
+    machine, findings = desired.machine, list(desired.errors)
+    with contextlib.ExitStack() as cleanup:
+        try:
+            host = await Host.open(target, machine)
+            cleanup.callback(host.bus.close)
+            meter = Meter(desired.tree(host.cgroups.version), machine, host.cgroups, host.manager)
+        except (UnavailableError, DeadlineError) as failure:
+            # The machine's cgroups can stand in only for the system's own systemd.
+            if target.user or target.bus_address:
+                raise
+            cause = f"{failure.findings[0].message}, so pods may be shown by UID alone"
+            findings.append(info("cgroupfs-only", cause))
+            meter = Meter(desired.tree(), machine, Cgroups.of(machine), None)
+        if interval:
+            await meter.summary()
+            await asyncio.sleep(interval)
+        summary = await meter.summary()
+    if "pods" not in summary.system_containers:
+        unit, fix = desired.settings.kubepods.unit, f"run `{target.kubeslice('apply', *desired.arguments)}`"
+        findings.append(warning("slice-missing", f"{unit} does not exist", fix, unit))
+    return Status(
+        summary=summary,
+        cgroups=tuple(_cgroups_of(summary, meter.tree, meter.names.known.values())),
+        thresholds={
+            signal: _levels_of(signal, reading.capacity, desired.settings)
+            for signal, reading in summary.signals.items()
+        },
+        capacity=desired.capacity,
+        cgroup_version=meter.tree.version,
+        files=desired.files,
+        findings=tuple(findings),
+    )
+
+
+def _cgroups_of(summary: Summary, tree: SliceTree, pod_slices: Iterable[PodSlice]) -> Iterator[CgroupStatus]:
+    yield CgroupStatus("node", summary.node)
     tiers = dict(summary.slices)
-    for each in tree.settings.reservations:
-        if usage := summary.slices.get(each.slice.unit):
-            rows.append(Row(each.title, usage, each.amount("cpu").millis, each.amount("memory").value))
-            tiers.pop(each.slice.unit, None)
+    for reservation in tree.settings.reservations:
+        if usage := summary.slices.get(reservation.slice.unit):
+            cpu, memory = reservation.amount("cpu").millis, reservation.amount("memory").value
+            yield CgroupStatus(reservation.title, usage, cpu, memory)
+            tiers.pop(reservation.slice.unit, None)
     for_pods = allocatable(tree)
     for name, usage in summary.system_containers.items():
-        rows.append(
-            Row(name, usage, *((for_pods.cpu_millis, for_pods.memory_bytes) if name == "pods" else ()))
+        yield CgroupStatus(
+            name, usage, *((for_pods.cpu_millis, for_pods.memory_bytes) if name == "pods" else ())
         )
-    rows += [Row("tier", usage) for usage in tiers.values()]
-    requests = {
-        each.uid: (each.cpu_request_millis, each.memory_request_bytes) for each in pod_slices.values()
-    }
+    yield from (CgroupStatus("tier", usage) for usage in tiers.values())
+    requests = {pod.uid: (pod.cpu_request_millis, pod.memory_request_bytes) for pod in pod_slices}
     for uid, pod in summary.pods.items():
-        rows.append(Row("pod", pod.usage, *requests.get(uid, (None, None)), pod))
-    return rows
+        yield CgroupStatus("pod", pod.usage, *requests.get(uid, (None, None)), pod)
 
 
-def thresholds_of(signal: str, summary: Summary, tree: SliceTree) -> Iterator[tuple[str, int]]:
-    """The signal's `hard` and `soft` level, as far as it has them."""
-    capacity = summary.signals[signal].capacity
-    thresholds = [each for each in tree.settings.thresholds if each.signal == signal]
-    for hardness, has_grace in (("hard", False), ("soft", True)):
-        levels = [
-            each.level.of(capacity).value for each in thresholds if bool(each.grace_seconds) == has_grace
-        ]
-        if levels:
-            yield hardness, max(levels)
+def _levels_of(signal: str, capacity: int, settings: ParsedSettings) -> dict[str, int]:
+    levels: dict[str, int] = {}
+    for threshold in sorted(settings.thresholds, key=lambda threshold: threshold.grace_seconds):
+        if threshold.signal == signal:
+            hardness = "soft" if threshold.grace_seconds else "hard"
+            levels[hardness] = max(threshold.level.of(capacity).value, levels.get(hardness, 0))
+    return levels

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from kubeslice.inputs.discovery import Inputs
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.discovery import discover
+from kubeslice.kernel.machine import Machine
 
 from ..helpers import cli, cli_json
 
@@ -133,7 +135,7 @@ def test_boot_reads_the_files_anew_with_the_flags_given(root):
     install(root, "--config", CONFIG, "--config-dir=/etc/kubelet.d", *flags)
     (root / "etc/kubelet.d").mkdir()
 
-    assert Inputs().discovered(root) == Inputs(
+    assert discover(Inputs(), Machine.at(root)).inputs == Inputs(
         files=(f"{root}{CONFIG}",),
         config_dir=f"{root}/etc/kubelet.d",
         flags=(("eviction-hard", "memory.available<5%"),),

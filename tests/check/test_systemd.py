@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kubeslice.boot.install import install, uninstall
-from kubeslice.boot.reload import reload
-from kubeslice.inputs.discovery import Inputs
+import kubeslice
+from kubeslice.boot.reload import Placement, reload
+from kubeslice.model.names import RUNTIME_SLICE
 
 from ..helpers import CAPACITY_FLAG, cli, cli_json
 from .node import ENFORCED, follow
@@ -23,6 +23,12 @@ def config(tmp_path):
 def faults(config, exit_code=0):
     findings = cli_json("check", *config, exit_code=exit_code)["findings"]
     return [each for each in findings if each["severity"] != "info"]
+
+
+def install_and_reload(root, service):
+    """Install into a folder, and tell the private systemd as if that were its own root."""
+    report = asyncio.run(kubeslice.install(root=root, services=[service]))
+    return asyncio.run(reload(Placement(report.changes, {service: RUNTIME_SLICE}, {}), dry_run=False))
 
 
 def test_missing_slices_are_errors_only_where_the_kubelet_needs_them(systemd, config):
@@ -148,8 +154,7 @@ def test_a_daemon_that_its_shims_hold_outside_its_slice(systemd, config, tmp_pat
     shim = systemd.attach("containerd.service")
     drop_ins = "etc/systemd/system/containerd.service.d"
     (systemd.sandbox.unit_dir / "containerd.service.d").symlink_to(tmp_path / drop_ins)
-    outcome = install(Inputs(), tmp_path, is_image=True)
-    _, (caution,) = asyncio.run(reload(outcome, systemd.sandbox.address, dry_run=False))
+    _, (caution,) = install_and_reload(tmp_path, "containerd.service")
     assert caution.code == "restart-not-enough"
 
     systemd.systemctl("restart", "containerd")
@@ -174,22 +179,17 @@ def test_install_reloads_and_lists_the_restarts_without_making_them(systemd, tmp
     pid = systemd.systemctl("show", "-p", "MainPID", "store")
     (systemd.sandbox.unit_dir / "store.service.d").symlink_to(tmp_path / "etc/systemd/system/store.service.d")
 
-    def due(outcome):
-        restarts, cautions = asyncio.run(reload(outcome, systemd.sandbox.address, dry_run=False))
-        assert cautions == []
-        return restarts
-
-    def installed():
-        return install(Inputs(), tmp_path, is_image=True, services=["store"])
-
-    installed()  # cut short before its reload
-    assert due(installed()) == ["store.service"]
+    asyncio.run(kubeslice.install(root=tmp_path, services=["store"]))  # As if cut short before its reload.
+    assert install_and_reload(tmp_path, "store.service") == (["store.service"], [])
     assert (
         systemd.systemctl("show", "-p", "MainPID", "-p", "Slice", "store") == f"{pid}Slice=podruntime.slice\n"
     )
     systemd.systemctl("restart", "store")
-    assert due(installed()) == []
-    assert due(uninstall(tmp_path)) == ["store.service"]
+    assert install_and_reload(tmp_path, "store.service") == ([], [])
+    placement = Placement(
+        asyncio.run(kubeslice.uninstall(tmp_path)).changes, {}, {"store.service": RUNTIME_SLICE}
+    )
+    assert asyncio.run(reload(placement, dry_run=False)) == (["store.service"], [])
 
 
 def test_no_start_limit_stops_the_boot_unit(systemd, tmp_path):

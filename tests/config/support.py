@@ -7,11 +7,12 @@ from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding
-from kubeslice.inputs.discovery import Inputs
-from kubeslice.model.capacity import Capacity
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.discovery import Found
+from kubeslice.inputs.resolve import read_settings, resolve
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-CAPACITY = Capacity(cpu_millis=8000, memory_bytes=16 * 2**30, pids=100_000)
+CAPACITY = {"cpu": "8", "memory": "16Gi", "pid": "100000"}
 
 
 def write(path: Path, content: str | bytes) -> str:
@@ -23,7 +24,10 @@ def write(path: Path, content: str | bytes) -> str:
 def read(folder: Path, *contents: str | bytes, **inputs) -> Settings:
     """The settings in files that are named 1, 2 and so on."""
     files = tuple(write(folder / str(number), content) for number, content in enumerate(contents, 1))
-    return Inputs(files, **inputs).read(CAPACITY)
+    named = Inputs(files, **inputs)
+    desired = resolve(read_settings(Found(named), named), capacity={**CAPACITY, **named.capacity})
+    desired.raise_if_unreadable()
+    return desired.written
 
 
 def findings(folder: Path, *contents: str | bytes, **inputs) -> list[Finding]:

@@ -1,14 +1,22 @@
 """Finding a node's input, and the record that `install` leaves."""
 
+import asyncio
 import json
 
 import pytest
 
+import kubeslice
+from kubeslice import InputError
 from kubeslice.config.settings import Settings
-from kubeslice.errors import InputError
-from kubeslice.inputs.discovery import OWN_CONFIG, RECORDED_INPUT, Inputs
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import Scope
+from kubeslice.inputs.discovery import OWN_CONFIG, discover
+from kubeslice.inputs.record import RECORDED_INPUT, format_record, parse_record
+from kubeslice.inputs.resolve import resolve
+from kubeslice.kernel.machine import Machine
 
-from .support import CAPACITY, write
+from ..config.support import write
+from ..helpers import CAPACITY, codes
 
 KUBEADM_CONFIG = "/var/lib/kubelet/config.yaml"
 # Nodes keep this text across upgrades, so every later release must read it.
@@ -21,52 +29,61 @@ def put(tmp_path):
     return lambda path, content: write(tmp_path / path.lstrip("/"), content)
 
 
-def test_no_input_is_empty_and_gives_the_defaults(tmp_path):
-    assert Inputs().discovered(tmp_path).is_empty
-    assert Inputs().read(CAPACITY) == Settings()
-    assert not Inputs(protect=True).is_empty
+@pytest.fixture
+def found(tmp_path):
+    return lambda **named: resolve(Inputs(**named), root=tmp_path, capacity=CAPACITY)
 
 
-def test_the_first_place_that_exists_is_taken(tmp_path, put):
-    kubeadm = put(KUBEADM_CONFIG, "maxPods: 1"), put("/var/lib/kubelet/kubeadm-flags.env", "KUBELET_ARGS=")
+def test_no_input_gives_the_defaults_and_may_change_no_limit(found):
+    assert (found().written, found().scope) == (Settings(), Scope.CREATE_ONLY)
+    assert found(protect=True, capacity={"cpu": "1"}).scope is Scope.CREATE_ONLY
+    assert found(preset="eks").scope is Scope.ALL_LIMITS
+
+
+def test_the_first_place_that_exists_is_taken(found, put):
+    config = put(KUBEADM_CONFIG, "maxPods: 1")
+    flags = put("/var/lib/kubelet/kubeadm-flags.env", "KUBELET_ARGS=--v=2")
     put("/etc/default/kubelet", "# KUBELET_EXTRA_ARGS=--v=2")
     extra = put("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=2")
-    assert Inputs().discovered(tmp_path).files == (*kubeadm, extra)
+    assert found().files == (config, flags, extra)
     own = put(OWN_CONFIG, "maxPods: 3")
-    assert Inputs().discovered(tmp_path).files == (own,)
-    record, named = put(RECORDED_INPUT, Inputs(("/k.yaml",)).to_json()), put("/k.yaml", "maxPods: 4")
-    assert Inputs().discovered(tmp_path).read(CAPACITY).provenance.files == (record, named)
-    assert Inputs(("given",)).discovered(tmp_path) == Inputs(("given",))
+    assert found().files == (own,)
+    record, named = put(RECORDED_INPUT, format_record(Inputs(("/k.yaml",)))), put("/k.yaml", "maxPods: 4")
+    assert found().files == (record, named)
+    assert found(files=(config,)).files == (config,)
 
 
-def test_the_drop_ins_that_kubeadms_flags_name_are_found(tmp_path, put):
+def test_the_drop_ins_that_kubeadms_flags_name_are_found(found, put):
     put("/var/lib/kubelet/kubeadm-flags.env", 'KUBELET_KUBEADM_ARGS="--config-dir=/etc/k.d"')
-    assert Inputs().discovered(tmp_path).config_dir == f"{tmp_path}/etc/k.d"
+    put(
+        "/etc/k.d/a.conf", "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 7"
+    )
+    assert found().settings.max_pods == 7
 
 
-def test_a_record_without_files_falls_through(tmp_path, put):
-    put(RECORDED_INPUT, Inputs(preset="gke").to_json())
-    config = put(KUBEADM_CONFIG, "maxPods: 1")
-    assert Inputs().discovered(tmp_path) == Inputs((config,), preset="gke")
+def test_a_record_without_files_falls_through(found, put):
+    put(RECORDED_INPUT, format_record(Inputs(preset="eks")))
+    put(KUBEADM_CONFIG, "maxPods: 1")
+    assert found().written.kube_reserved["memory"] == "266Mi"
 
 
-def test_recorded_paths_may_not_exist_yet_and_the_callers_input_goes_on_top(tmp_path, put):
+def test_recorded_paths_may_not_exist_yet_and_the_callers_input_goes_on_top(tmp_path, found, put):
     put(RECORDED_INPUT, VERSION_1)
-    found = Inputs(flags=(("kube-reserved", "cpu=1"),), capacity={"memory": "1Gi"}).discovered(tmp_path)
+    named = {"flags": (("kube-reserved", "cpu=1"),), "capacity": {"memory": "1Gi"}}
     flags = (("max-pods", "3"), ("kube-reserved", "cpu=1"))
-    assert found == Inputs((), None, flags, {"cpu": "4", "memory": "1Gi"}, True, "eks")
-    assert [finding.code for finding in found.read(CAPACITY).provenance.findings] == ["input-absent"] * 2
+    merged = discover(Inputs(**named), Machine.at(tmp_path)).inputs
+    assert merged == Inputs((), None, flags, {"cpu": "4", "memory": "1Gi"}, True, "eks")
+    assert codes(found(**named).settings.findings) == ["input-absent"] * 2
+    assert found(**named).scope is Scope.CREATE_ONLY
 
 
-def test_the_record_keeps_its_format_and_has_absolute_paths(tmp_path, monkeypatch):
-    assert json.loads(Inputs.from_json(VERSION_1).to_json()) == json.loads(VERSION_1)
-    monkeypatch.chdir(tmp_path)
-    assert Inputs.from_json(Inputs(("a",), "d").to_json()) == Inputs((f"{tmp_path}/a",), f"{tmp_path}/d")
+def test_the_record_keeps_its_format():
+    assert json.loads(format_record(parse_record(VERSION_1))) == json.loads(VERSION_1)
 
 
-def test_standard_input_cannot_be_recorded():
+def test_standard_input_cannot_be_recorded(tmp_path):
     with pytest.raises(InputError, match="again at boot"):
-        Inputs(("-",)).to_json()
+        asyncio.run(kubeslice.install("-", root=tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -77,10 +94,12 @@ def test_standard_input_cannot_be_recorded():
         VERSION_1[:40],
         VERSION_1.replace(": 1,", ": 2,"),
         VERSION_1.replace("true", '"yes"'),
+        VERSION_1.replace('"eks"', '"other"'),
+        VERSION_1.replace('"4"', '"many"'),
         '{"version": 1}',
     ],
 )
 def test_a_damaged_record_is_refused(tmp_path, put, text):
     put(RECORDED_INPUT, text)
     with pytest.raises(InputError, match=r"input\.json.*install again"):
-        Inputs().discovered(tmp_path)
+        kubeslice.load_node_config(tmp_path)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from kubeslice.config.export import explain
 from kubeslice.config.settings import BY_FLAG, OUR_KEYS
 from kubeslice.errors import KubesliceError
-from kubeslice.inputs.discovery import Inputs
+from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.node_config import load_config
+from kubeslice.inputs.record import format_record, parse_record
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pods
 from kubeslice.model import names, syntax
 from kubeslice.model.capacity import hugepage_size
@@ -128,12 +129,16 @@ def test_damaged_manifests_raise_only_our_errors(tmp_path, data):
 
 
 @seeded
-@given(st.lists(st.tuples(texts, texts), max_size=2), st.dictionaries(texts, texts, max_size=2), st.data())
+@given(
+    st.lists(st.tuples(st.sampled_from(list(BY_FLAG)), texts), max_size=2),
+    st.dictionaries(texts, texts, max_size=2),
+    st.data(),
+)
 def test_a_record_reads_back_equal_or_is_refused(flags, capacity, data):
     inputs = Inputs(("/a",), "/d", tuple(flags), capacity, True, "eks")
-    assert Inputs.from_json(inputs.to_json()) == inputs
+    assert parse_record(format_record(inputs)) == inputs
     with suppress(KubesliceError):
-        Inputs.from_json(json.dumps(damaged(data, json.loads(inputs.to_json()))))
+        parse_record(json.dumps(damaged(data, json.loads(format_record(inputs)))))
 
 
 @seeded

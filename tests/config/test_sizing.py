@@ -2,6 +2,7 @@
 
 import pytest
 
+import kubeslice
 from kubeslice.errors import InputError
 from kubeslice.model.presets import PRESETS, Shape
 
@@ -44,6 +45,6 @@ def test_a_preset_counts_the_pods_that_the_config_allows(tmp_path):
     assert read(tmp_path, "maxPods: 50\npodsPerCore: 2", preset="eks").kube_reserved["memory"] == "431Mi"
 
 
-def test_an_unknown_preset_is_refused(tmp_path):
+def test_an_unknown_preset_is_refused():
     with pytest.raises(InputError, match="write openshift"):
-        read(tmp_path, preset="OpenShift")
+        kubeslice.load_config(preset="OpenShift")

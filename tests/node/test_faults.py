@@ -231,10 +231,10 @@ def test_processes_that_apply_at_once_take_turns(systemd):
 
 async def test_a_busy_agent_lets_a_waiting_process_have_its_turn(systemd, node):
     async with kubeslice.connect(NodeConfig(), capacity=CAPACITY) as other:
-        async with node._host.turn.take():
+        async with node._host.write_lock.hold():
             waiting = asyncio.ensure_future(other.ensure_pod(PODS[0]))
             await asyncio.sleep(0.01)
-        async with node._host.turn.take():
+        async with node._host.write_lock.hold():
             assert "kubepods-burstable-pod0.slice" in systemd.slices()
         await waiting
 

@@ -2,9 +2,8 @@ import pytest
 
 from benchmarks.recorded import RecordedNode
 from kubeslice import NodeConfig
-from kubeslice.inputs.resolve import lay_out
+from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.machine import Machine
 from kubeslice.usage.meter import Meter
 
 
@@ -18,8 +17,7 @@ def meter(recorded):
     """Makes a meter of the recorded node, with these settings and no bus."""
 
     def make(manager=None, capacity=None, **settings):
-        machine = Machine(str(recorded.root))
-        layout = lay_out(NodeConfig(**settings), machine, capacity, None)
-        return Meter(layout, machine, Cgroups.of(machine), manager)
+        desired = resolve(NodeConfig(**settings), root=recorded.root, capacity=capacity)
+        return Meter(desired.tree(), desired.machine, Cgroups.of(desired.machine), manager)
 
     return make

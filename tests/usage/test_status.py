@@ -1,5 +1,6 @@
 """`kubeslice status` in its three outputs."""
 
+import functools
 import re
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 import kubeslice
 from benchmarks.recorded import KUBEPODS
 from kubeslice.cli.status import _bar
-from kubeslice.kernel.machine import Machine
+from kubeslice.inputs.resolve import resolve
 
 from ..helpers import GI, MI, burstable, cli, cli_json
 from .promtool import promtool
@@ -22,7 +23,7 @@ STATUS = ("status", "--interval=0", "--kube-reserved=cpu=500m,memory=512Mi")
 def node(recorded, monkeypatch):
     """The recorded node, with no bus and one pod of a hostile name."""
     monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={recorded.root}/no-bus")
-    monkeypatch.setattr("kubeslice.cli.status.Machine", lambda: Machine(str(recorded.root)))
+    monkeypatch.setattr("kubeslice.cli.status.resolve", functools.partial(resolve, root=recorded.root))
     recorded.use_memory(KUBEPODS, 512 * MI, limit=GI)
     recorded.use_memory(recorded.add_pod("a"), 64 * MI)
     recorded.add("/podruntime.slice/kubelet.service")

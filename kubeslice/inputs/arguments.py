@@ -1,0 +1,122 @@
+"""The input that a caller named, on the command line or in Python."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Union
+
+import attrs
+
+from kubeslice.config.flags import parse_arguments
+from kubeslice.config.settings import BY_FLAG
+from kubeslice.config.value_types import parse_text
+from kubeslice.errors import InputError, located
+from kubeslice.findings import error, quoted
+from kubeslice.formats.shell_words import Word
+from kubeslice.model.presets import parse_preset
+
+StrPath = Union[str, os.PathLike[str]]
+
+# Passing over one of these in silence could do harm: `--dry-run` would write.
+_COMMAND_OPTIONS = re.compile(
+    "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
+    "|root|service|timer|executable|cgroup-version"
+)
+
+
+@attrs.frozen
+class Inputs:
+    files: tuple[str, ...] = ()
+    config_dir: str | None = None
+    flags: tuple[tuple[str, str], ...] = ()
+    """Each kubelet flag's name, without dashes, and its raw value."""
+    capacity: Mapping[str, str] = attrs.field(factory=dict)
+    protect: bool = False
+    preset: str | None = None
+
+    @classmethod
+    def from_python(
+        cls,
+        paths: Sequence[StrPath],
+        config_dir: StrPath | None,
+        flags: Sequence[str],
+        *,
+        capacity: Mapping[str, object] | None = None,
+        protect: bool,
+        preset: str | None,
+    ) -> Inputs:
+        """Check a public function's arguments. `flags` may hold --preset, --protect and --capacity too."""
+        if isinstance(flags, str) or not all(isinstance(word, str) for word in flags):
+            raise _bad_argument("flags is not a list of strings", 'write it like ["--max-pods=58"]')
+        if wrong := [path for path in (*paths, config_dir or "") if not isinstance(path, (str, os.PathLike))]:
+            fix = "pass each path as its own argument; write a NodeConfig to a file with to_kubelet_yaml()"
+            raise _bad_argument(f"{quoted(wrong[0])} was given where a path belongs", fix)
+        amounts = {str(resource): str(amount) for resource, amount in (capacity or {}).items()}
+        kubelet_flags = []
+        for name, value, _ in parse_arguments(map(Word, flags)):
+            if _COMMAND_OPTIONS.fullmatch(name):
+                cause = f"--{name} is an option of a kubeslice command, and cannot stand in flags"
+                raise _bad_argument(cause, "pass it as a keyword argument of the function that takes it")
+            if name == "preset":
+                preset = value
+            elif name == "protect":
+                with located("--protect"):
+                    protect = parse_text("bool", value or "true")
+            elif name == "capacity":
+                amounts.update(parse_capacity([value]))
+            else:
+                kubelet_flags.append((name, value))
+        return cls(
+            files=tuple(os.fspath(path) for path in paths),
+            config_dir=os.fspath(config_dir) if config_dir else None,
+            flags=tuple(kubelet_flags),
+            capacity=amounts,
+            protect=bool(protect),
+            preset=None if preset is None else parse_preset(preset),
+        )
+
+    @property
+    def has_config(self) -> bool:
+        """Whether anything here says how much to reserve. `protect` and `capacity` alone do not."""
+        return bool(self.files or self.config_dir or self.flags or self.preset)
+
+    def on_top_of(self, recorded: Inputs) -> Inputs:
+        """The recorded input, changed by what is named here. A flag replaces the recorded one of its name."""
+        replaced = {name for name, _ in self.flags} - {"feature-gates"}
+        return Inputs(
+            files=self.files or recorded.files,
+            config_dir=self.config_dir or recorded.config_dir,
+            flags=(*(flag for flag in recorded.flags if flag[0] not in replaced), *self.flags),
+            capacity={**recorded.capacity, **self.capacity},
+            protect=self.protect or recorded.protect,
+            preset=self.preset or recorded.preset,
+        )
+
+    def as_arguments(self) -> tuple[str, ...]:
+        """This input as a command line. Flags that kubeslice ignores are left out: they may hold secrets."""
+        named = [
+            *(("config", path) for path in self.files),
+            ("config-dir", self.config_dir or None),
+            ("preset", self.preset),
+            ("capacity", ",".join(map("=".join, self.capacity.items())) or None),
+            *(flag for flag in self.flags if flag[0] in BY_FLAG),
+        ]
+        options = [f"--{name}={value}" for name, value in named if value is not None]
+        return (*options, *["--protect"] * self.protect)
+
+
+def parse_capacity(texts: Iterable[str]) -> dict[str, str]:
+    amounts = {}
+    for item in filter(None, (item.strip() for text in texts for item in text.split(","))):
+        resource, equals, amount = item.partition("=")
+        if not equals:
+            cause = f"--capacity: {quoted(item)} is not RESOURCE=AMOUNT"
+            raise _bad_argument(cause, "write it like cpu=6,memory=8Gi")
+        amounts[resource.strip()] = amount
+    return amounts
+
+
+def _bad_argument(cause: str, fix: str) -> InputError:
+    return InputError(error("bad-value", cause, fix))

@@ -1,0 +1,72 @@
+"""What the input asks for on one machine. `resolve` makes it, and everything else works from it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+
+import attrs
+
+from kubeslice.config.settings import Settings
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, error, quoted
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.fit import find_faults
+from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.tree import SliceTree
+
+
+class Scope(enum.Enum):
+    """How far the input may be trusted."""
+
+    ALL_LIMITS = enum.auto()
+    """The config is whole and valid, so every limit is brought to it."""
+    CREATE_ONLY = enum.auto()
+    """There is no config, or a recorded file is absent. Missing slices are made, and no limit changes."""
+    NAMES_ONLY = enum.auto()
+    """The config has errors. At most, the slices that it names are made, without limits."""
+
+
+@attrs.frozen(kw_only=True)
+class Desired:
+    written: Settings
+    settings: ParsedSettings
+    machine: Machine
+    capacity: Capacity
+    errors: tuple[Finding, ...]
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.settings.provenance.files
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The input as it was typed, for the commands that fixes suggest."""
+        return self.settings.provenance.arguments
+
+    @property
+    def scope(self) -> Scope:
+        if self.errors:
+            return Scope.NAMES_ONLY
+        return Scope.ALL_LIMITS if self.settings.provenance.is_complete else Scope.CREATE_ONLY
+
+    def tree(self, cgroup_version: CgroupVersion | None = None) -> SliceTree:
+        """The wanted slices. The version is an argument because a private systemd may have another one."""
+        if cgroup_version not in (None, 1, 2):
+            raise InputError(error("bad-value", f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2"))
+        version = cgroup_version or self.machine.cgroup_version
+        return SliceTree(self.settings, self.capacity, version, self.machine.page_size)
+
+    def with_errors(self, errors: Iterable[Finding]) -> Desired:
+        return attrs.evolve(self, errors=(*self.errors, *errors))
+
+    def raise_if_invalid(self, *, keep_going: bool = False) -> None:
+        """With `keep_going`, only a kubelet that uses no slices at all is a reason to make none."""
+        if self.errors and (not keep_going or any(fault.code == "cgroupfs-driver" for fault in self.errors)):
+            raise InputError(*dict.fromkeys((*find_faults(self.tree()), *self.errors)))
+
+    def raise_if_unreadable(self) -> None:
+        if self.settings.provenance.unreadable:
+            raise InputError(*self.settings.provenance.unreadable)

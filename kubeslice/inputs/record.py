@@ -1,0 +1,85 @@
+"""/etc/kubeslice/input.json, in which `install` records its input for every boot.
+
+This is a stored format: every later release must read what is written here.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kubeslice.config.settings import BY_FLAG
+from kubeslice.errors import InputError
+from kubeslice.findings import error, quoted
+from kubeslice.formats.text import is_absent, read_text
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.presets import PRESETS
+
+RECORDED_INPUT = "/etc/kubeslice/input.json"
+RECORD_VERSION = 1
+
+
+def read_record(machine: Machine) -> Inputs | None:
+    """None if nothing is installed."""
+    file = machine.locate(RECORDED_INPUT)
+    if is_absent(file):
+        return None
+    recorded = parse_record(read_text(file), file)
+    try:
+        Capacity(cpu_millis=1, memory_bytes=1, pids=1).overridden(recorded.capacity)
+    except InputError as failure:
+        raise _damaged(file, failure.findings[0].message) from None
+    return recorded
+
+
+def format_record(inputs: Inputs) -> str:
+    record = {
+        "version": RECORD_VERSION,
+        "files": inputs.files,
+        "config_dir": inputs.config_dir,
+        # Anyone may read the file, and the kubelet's other flags can hold secrets.
+        "flags": [flag for flag in inputs.flags if flag[0] in BY_FLAG],
+        "capacity": dict(inputs.capacity),
+        "protect": inputs.protect,
+        "preset": inputs.preset,
+    }
+    return json.dumps(record, indent=2) + "\n"
+
+
+def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as fault:
+        raise _damaged(file, f"it is not JSON ({fault})") from None
+    version = record.get("version") if isinstance(record, dict) else None
+    if version != RECORD_VERSION:
+        raise _damaged(file, f"its version is {quoted(version)}, and this release reads {RECORD_VERSION}")
+    for key, fits in _RECORD_FIELDS.items():
+        if key not in record or not fits(record[key]):
+            raise _damaged(file, f"{key} is missing or has a wrong value")
+    fields = {key: record[key] for key in _RECORD_FIELDS}
+    return Inputs(**{**fields, "files": tuple(record["files"]), "flags": tuple(map(tuple, record["flags"]))})
+
+
+def _are_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+_RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
+    "files": _are_texts,
+    "config_dir": lambda value: value is None or isinstance(value, str),
+    "flags": lambda value: (
+        isinstance(value, list) and all(_are_texts(pair) and len(pair) == 2 for pair in value)
+    ),
+    "capacity": lambda value: isinstance(value, dict) and _are_texts(list(value.values())),
+    "protect": lambda value: isinstance(value, bool),
+    "preset": lambda value: value in (None, *PRESETS),
+}
+
+
+def _damaged(file: str, cause: str) -> InputError:
+    fix = "delete it, and run kubeslice install again"
+    return InputError(error("record-damaged", f"{file}: the recorded input cannot be used: {cause}", fix))
