@@ -1,6 +1,10 @@
 import pytest
 
-pytest_plugins = ["kubeslice.testing"]
+import kubeslice
+
+from .helpers import CAPACITY
+
+pytest_plugins = ["kubeslice.testing", "tests.traffic"]
 pytest.register_assert_rewrite("tests.helpers", "tests.node_files", "tests.private_systemd")
 
 
@@ -29,3 +33,11 @@ def node_files(tmp_path):
     from .node_files import NodeFiles
 
     return NodeFiles(tmp_path / "node")
+
+
+@pytest.fixture
+async def node(systemd):
+    """An applied node with the default config."""
+    async with kubeslice.connect(kubeslice.NodeConfig(), capacity=CAPACITY) as connected:
+        await connected.apply()
+        yield connected

@@ -7,7 +7,7 @@ from kubeslice.formats.text import MAX_CONFIG_BYTES
 from kubeslice.formats.yaml_json import MAX_DEPTH
 from kubeslice.manifests.lists import MAX_PODS, parse_pods, read_pods
 
-from .support import findings, manifest, write
+from ..config.support import findings, manifest, write
 
 
 def codes(folder, content):

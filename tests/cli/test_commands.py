@@ -12,10 +12,10 @@ import pytest
 import kubeslice
 from kubeslice import NodeConfig
 
-from .helpers import CAPACITY_FLAG, GI, MI, burstable, cli, cli_json, planned
+from ..helpers import CAPACITY_FLAG, GI, MI, burstable, cli, cli_json, planned
 
-EXAMPLE = Path(__file__).parent.parent / "examples/kubelet.yaml"
-KOPS = Path(__file__).parent / "recordings/kops/kubelet.yaml"
+EXAMPLE = Path(__file__).parents[2] / "examples/kubelet.yaml"
+KOPS = Path(__file__).parents[1] / "recordings/kops/kubelet.yaml"
 SHAPE = (CAPACITY_FLAG, "--cgroup-version=2")
 KUBESLICE = [sys.executable, "-m", "kubeslice"]
 

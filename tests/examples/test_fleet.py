@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 import yaml
 
-from .helpers import CAPACITY_FLAG, GI, cli
+from ..helpers import CAPACITY_FLAG, GI, cli
 from .vm import cache
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

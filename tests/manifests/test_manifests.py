@@ -10,7 +10,7 @@ import yaml
 from kubeslice.errors import InputError
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pods
 
-from .support import container, manifest, write
+from ..config.support import container, manifest, write
 
 MI = 2**20
 

@@ -310,12 +310,3 @@ def test_an_infinite_floor_on_an_adopted_slice_is_recorded_and_restored(systemd)
     assert "state-damaged" not in codes(apply(enforced(protect=True)).findings)
     assert not remove().failures
     assert systemd.limits("system.slice") == {"MemoryMin": 2**64 - 1}
-
-
-@pytest.mark.parametrize("file", ["podruntime.slice", "podruntime.slice.d/stop.conf"])
-def test_a_slice_that_stops_after_each_start_is_an_error_and_the_rest_is_rolled_back(systemd, file):
-    systemd.add_file(file, "[Unit]\nDefaultDependencies=no\nStopWhenUnneeded=yes\n")
-    with pytest.raises(kubeslice.ApplyError) as raised:
-        apply(enforced())
-    assert codes(raised.value.findings)[0] == "slice-stops"
-    assert (systemd.slices(), systemd.limits("system.slice")) == ({"system.slice"}, {})

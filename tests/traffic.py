@@ -1,9 +1,8 @@
+"""The `traffic` fixture, which watches kubeslice's calls to systemd."""
+
 import pytest
 
-import kubeslice
 from kubeslice.systemd.connection import Connection
-
-from ..helpers import CAPACITY
 
 WRITES = ("StartTransientUnit", "SetUnitProperties", "StartUnit", "StopUnit", "KillUnit")
 
@@ -41,11 +40,3 @@ def traffic(systemd, monkeypatch):
 
     monkeypatch.setattr(Connection, "send", watched)
     return seen
-
-
-@pytest.fixture
-async def node(systemd):
-    """An applied node with the default config."""
-    async with kubeslice.connect(kubeslice.NodeConfig(), capacity=CAPACITY) as connected:
-        await connected.apply()
-        yield connected

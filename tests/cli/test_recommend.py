@@ -9,7 +9,7 @@ from kubeslice.cli.recommend import recommend
 from kubeslice.errors import InputError
 from kubeslice.model.presets import PRESETS
 
-from .support import findings, read
+from ..config.support import findings, read
 
 MACHINE = ("--capacity", "cpu=8,memory=16Gi,hugepages-2Mi=0,hugepages-1Gi=0", "--max-pods", "58")
 

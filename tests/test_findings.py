@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[1]
 MAKERS = re.compile(r"error|warning|info|Finding|report|faults\.(reject|warn)")
 
 

@@ -6,7 +6,7 @@ import kubeslice
 from kubeslice.errors import InputError
 from kubeslice.model.presets import PRESETS, Shape
 
-from .support import read
+from ..config.support import read
 
 GI = 1024
 
