@@ -5,7 +5,6 @@ import kubeslice
 from .helpers import CAPACITY
 
 pytest_plugins = ["kubeslice.testing", "tests.traffic"]
-pytest.register_assert_rewrite("tests.helpers", "tests.node_files", "tests.private_systemd")
 
 
 def pytest_addoption(parser):

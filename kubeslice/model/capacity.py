@@ -16,6 +16,8 @@ HUGEPAGES_PREFIX = "hugepages-"
 
 @attrs.frozen(kw_only=True)
 class Capacity:
+    """What a machine has: its own figures, or those given as `capacity`."""
+
     cpu_millis: int
     memory_bytes: int
     pids: int

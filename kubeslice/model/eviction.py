@@ -27,6 +27,8 @@ _FASTEST_FALL = {MEMORY: 2**31, ALLOCATABLE_MEMORY: 2**31, PIDS: 20_000}
 
 @attrs.frozen
 class PressureEvent:
+    """A change in memory or PID pressure, or an OOM kill."""
+
     kind: Kind
     """`crossed` and `cleared` are about a threshold, and `evict` says that its grace period is over.
 

@@ -27,6 +27,8 @@ class Allocatable:
 
 @attrs.frozen(kw_only=True)
 class Plan:
+    """The result of `plan`: the wanted slices, and what is left for pods."""
+
     slices: tuple[Slice, ...]
     """Parents come first."""
     capacity: Capacity

@@ -34,6 +34,8 @@ class Change(NamedTuple):
 
 @attrs.frozen
 class Report:
+    """What a call changed on the slices, and what it has to say about that."""
+
     changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()
     orphans: tuple[PodSlice, ...] = ()

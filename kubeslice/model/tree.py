@@ -30,6 +30,8 @@ Role = Literal["parent", "kube-reserved", "system-reserved", "kubepods", "tier",
 
 @attrs.frozen
 class Slice:
+    """One wanted slice. `unit`, `path` and `properties` are public."""
+
     name: SliceName
     role: Role
     limits: Limits

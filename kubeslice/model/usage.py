@@ -51,6 +51,8 @@ class Usage(NamedTuple):
 
 
 class PodUsage(NamedTuple):
+    """What one pod uses."""
+
     uid: str
     namespace: str | None
     name: str | None

@@ -1,5 +1,6 @@
 """`install` and `uninstall` on an image's folder."""
 
+import asyncio
 import json
 import os
 import resource
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import kubeslice
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import discover
 from kubeslice.kernel.machine import Machine
@@ -335,3 +337,54 @@ def test_a_bare_install_reads_the_drop_ins_that_it_discovers(root):
     put(root, "/etc/kubelet.d/10-slice.conf", f"{header}kubeReservedCgroup: /daemons.slice\n")
     assert codes(install(root)) == []
     assert "\nSlice=daemons.slice\n" in drop_in(root, "kubelet").read_text()
+
+
+async def test_the_library_installs_what_the_command_does_and_records_no_secret(root):
+    await asyncio.to_thread(install, root, "--config", CONFIG, "--max-pods=9", "--preset=eks", "--timer")
+    flags = ["--max-pods", "9", "--token=secret"]
+    report = await kubeslice.install(
+        CONFIG, flags=flags, preset="eks", timer=True, executable="/usr/bin/kubeslice", root=root
+    )
+    assert (report.changed, report.files) == (False, (f"{root}{CONFIG}",))
+    assert ("/etc/kubeslice/input.json", "delete") in (await kubeslice.uninstall(root)).changes
+
+
+@pytest.mark.parametrize(
+    ("paths", "options", "said"),
+    [
+        ([], {"services": "iscsid"}, "services is a string"),
+        ([], {"flags": ["--dry-run"]}, "keyword argument"),
+        ([], {"preset": "gce"}, "write gke"),
+        ([kubeslice.NodeConfig()], {}, "to_kubelet_yaml"),
+    ],
+)
+async def test_a_wrong_argument_writes_nothing(root, paths, options, said):
+    with pytest.raises(kubeslice.InputError, match=said):
+        await kubeslice.install(*paths, root=root, **options)
+    assert not (root / "etc").exists()
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+def test_the_drafts_of_a_killed_install_go_at_the_next_run(root, command):
+    script = """if True:
+        import os, sys
+        from kubeslice.cli import main
+        sys.addaudithook(lambda event, at: event == "os.rename" and "/image/" in str(at) and os._exit(9))
+        main()"""
+    killed = subprocess.run(
+        [sys.executable, "-c", script, "install", f"--root={root}", "--timer", "--service=a"]
+    )
+    assert (killed.returncode, len(list(root.rglob(".*")))) == (9, 11)
+    cli_json(command, "--root", root)
+    assert list(root.rglob(".*")) == []
+    assert not (root / UNITS / "a.service.d").exists()
+
+
+def test_uninstall_leaves_the_empty_folders_that_were_there_before(root):
+    (root / UNITS / "containerd.service.d").mkdir(parents=True)
+    (root / UNITS / "multi-user.target.wants").mkdir()
+    (root / UNITS / "docker.service.d").symlink_to("containerd.service.d")
+    before = set((root / "etc").rglob("*"))
+    install(root)
+    cli_json("uninstall", "--root", root)
+    assert set((root / "etc").rglob("*")) == before

@@ -199,3 +199,14 @@ def test_no_start_limit_stops_the_boot_unit(systemd, tmp_path):
     for _ in range(8):
         systemd.systemctl("start", "kubeslice")
     assert len(list(tmp_path.glob("run.*"))) == 8
+
+
+def test_check_only_reads(systemd, traffic, config):
+    assert faults(config, 3)
+    assert {call.member for call in traffic.calls} <= {
+        "AddMatch",
+        "Get",
+        "GetAll",
+        "ListUnitsByNames",
+        "ListUnitsByPatterns",
+    }

@@ -1,6 +1,8 @@
 import json
 import os
 import pty
+import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -8,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import kubeslice
 from kubeslice import NodeConfig
@@ -227,3 +230,59 @@ def test_slow_work_shows_progress_on_a_terminal(systemd):
             os.kill(systemd.sandbox.pid, signal.SIGCONT)
     os.close(screen)
     assert run.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["plan", "--config", EXAMPLE], ["recommend", "-o", "json"]]
+)
+def test_a_full_disk_under_the_output_gives_one_line(arguments):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*KUBESLICE, *arguments], stdout=full, stderr=subprocess.PIPE, text=True)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "cannot write the output: No space left" in line) == (1, True)
+
+
+def test_every_unreadable_file_is_named_at_once(tmp_path):
+    (tmp_path / "d").mkdir()
+    for name in ("broken.yaml", "d/1.conf", "d/2.conf"):
+        (tmp_path / name).write_text("kubeReserved: {cpu: [\n")
+    files = (
+        f"--config={tmp_path}/broken.yaml",
+        f"--config={tmp_path}/absent.yaml",
+        f"--config-dir={tmp_path}/d",
+    )
+    result = cli("apply", *files, f"--pods={tmp_path}/pods.yaml")
+    named = [line.split(":")[1].removeprefix(f" {tmp_path}/") for line in result.stderr.splitlines()]
+    assert (result.exit_code, named) == (
+        2,
+        ["broken.yaml", "absent.yaml", "d/1.conf", "d/2.conf", "pods.yaml"],
+    )
+
+
+def test_the_kubelet_drop_in_as_json_is_the_same_document():
+    arguments = (
+        "plan",
+        "--kube-reserved=cpu=1e0,pid=100",
+        "--runtime-cgroups=/a b",
+        *SHAPE,
+        "--kubelet-config",
+    )
+    as_yaml, as_json = cli(*arguments), cli(*arguments, "--output=json")
+    assert json.loads(as_json.stdout) == yaml.safe_load(as_yaml.stdout)
+    assert 'cpu: "1e0"' in as_yaml.stdout
+    assert all("'--runtime-cgroups=/a b'" in text for text in (as_yaml.stdout, as_json.stderr))
+
+
+def test_a_preset_reserves_for_as_many_pods_as_are_allowed_when_max_pods_is_zero():
+    zero, default = (cli_json("plan", "--preset=eks", f"--max-pods={count}", *SHAPE) for count in (0, 110))
+    assert zero["allocatable"] == default["allocatable"]
+    printed = cli_json("recommend", "--preset=eks", "--max-pods=0", CAPACITY_FLAG)
+    assert (printed["maxPods"], printed["kubeReserved"]["memory"]) == (110, "1465Mi")
+
+
+def test_a_suggested_command_is_quoted_and_names_the_same_systemd(systemd):
+    (systemd.sandbox.unit_dir / r"kube\x2dreserved.slice").symlink_to("/dev/null")
+    systemd.systemctl("daemon-reload")
+    result = cli("apply", "--user", r"--kube-reserved-cgroup=/kube\x2dreserved.slice")
+    (command,) = re.findall("`(.*?)`", result.stderr)
+    assert shlex.split(command) == ["systemctl", "--user", "unmask", r"kube\x2dreserved.slice"]

@@ -10,7 +10,7 @@ import yaml
 import kubeslice
 
 from ..helpers import burstable, is_running, manifest, wait_until
-from .usage.agent_process import EXAMPLES, AgentProcess, put_pod
+from ..usage.agent_process import EXAMPLES, AgentProcess, put_pod
 
 
 @pytest.fixture

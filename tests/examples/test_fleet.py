@@ -11,10 +11,12 @@ import jsonschema
 import pytest
 import yaml
 
-from ..helpers import CAPACITY_FLAG, GI, cli
-from .vm import cache
+import kubeslice
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from ..helpers import CAPACITY_FLAG, GI, cli
+from ..vm import cache
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAMS = Path(sys.executable).parent
 CONFIG = """\
 kubeReserved: {memory: 64Mi}
@@ -30,15 +32,23 @@ def config(tmp_path):
     return file
 
 
-def test_the_bootstrap_script(systemd, config):
+def test_the_bootstrap_script(systemd, tmp_path):
+    config = tmp_path / "image/etc/kubelet.yaml"
+
     def run():
-        return subprocess.run(
-            [sys.executable, EXAMPLES / "bootstrap.py", config], capture_output=True, text=True
-        )
+        command = [
+            sys.executable,
+            EXAMPLES / "bootstrap.py",
+            config,
+            "--preset=eks",
+            f"--root={tmp_path}/image",
+        ]
+        return subprocess.run(command, capture_output=True, text=True)
 
     result = run()
     assert result.returncode == 0, result.stderr
-    assert systemd.limits("podruntime.slice") == {"MemoryMax": 64 * 2**20}
+    assert systemd.limits("podruntime.slice") == {"MemoryMin": 1465 * 2**20}
+    assert kubeslice.load_node_config(tmp_path / "image") == kubeslice.load_config(config, protect=True)
 
     config.write_text(CONFIG.replace("64Mi", "64MB"))
     result = run()

@@ -10,7 +10,9 @@ import pytest
 import kubeslice
 from kubeslice import NodeConfig
 
-from ..helpers import CAPACITY, CAPACITY_FLAG, apply, enforced, planned, remove
+from ..helpers import CAPACITY, CAPACITY_FLAG, apply, burstable, enforced, planned, remove
+
+PODS = [burstable(str(number)) for number in range(20)]
 
 
 def test_processes_that_apply_at_once_take_turns(systemd):

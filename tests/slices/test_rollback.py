@@ -3,13 +3,16 @@
 import asyncio
 import itertools
 import os
+import shlex
 import signal
 
 import pytest
 
 import kubeslice
 
-from ..helpers import CAPACITY, MI, apply, codes, enforced, planned, remove
+from ..helpers import CAPACITY, MI, apply, burstable, codes, enforced, planned, remove
+
+PODS = [burstable(str(number)) for number in range(20)]
 
 
 def test_a_failed_step_puts_back_what_this_apply_changed(systemd):
@@ -115,3 +118,24 @@ def test_a_slice_that_stops_after_each_start_is_an_error_and_the_rest_is_rolled_
         apply(enforced())
     assert codes(raised.value.findings)[0] == "slice-stops"
     assert (systemd.slices(), systemd.limits("system.slice")) == ({"system.slice"}, {})
+
+
+def test_keep_going_reports_only_the_changes_that_systemd_took(systemd, traffic):
+    def spoil(call):
+        if call.member in ("StartTransientUnit", "SetUnitProperties") and "kubepods" not in call.body[0]:
+            call.body[2].append(["NoSuchProperty", call.body[2][0][1]])
+
+    traffic.before_each = spoil
+    report = apply(enforced(), keep_going=True)
+    assert codes(report.failures) == ["systemd-refused"] * 2
+    assert {change.unit for change in report.changes} == systemd.slices() - {"system.slice"}
+
+
+def test_systemctl_accepts_the_command_that_clears_limits_of_unknown_origin(systemd):
+    limits = ("CPUQuota=50%", "CPUQuotaPeriodSec=10ms", "MemoryMax=1G")
+    systemd.systemctl("set-property", "--runtime", "system.slice", *limits)
+    systemd.state_file.parent.mkdir()
+    systemd.state_file.write_text("{")
+    (failure,) = remove().failures
+    systemd.systemctl(*shlex.split(failure.fix)[1:])
+    assert systemd.limits("system.slice") == {}

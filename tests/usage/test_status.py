@@ -9,6 +9,7 @@ import pytest
 
 import kubeslice
 from benchmarks.recorded import KUBEPODS
+from kubeslice import NodeConfig
 from kubeslice.cli.status import _bar
 from kubeslice.inputs.resolve import resolve
 
@@ -93,3 +94,18 @@ def test_a_users_systemd_that_is_not_there_is_not_replaced_by_the_nodes(monkeypa
     monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:path={tmp_path}/no-bus")
     result = cli(*STATUS, "--user")
     assert (result.exit_code, result.stdout) == (1, "")
+
+
+def test_a_faulty_config_still_gives_the_figures(node):
+    result = cli(*STATUS, "--system-reserved=memory=1GB")
+    assert (result.exit_code, "write 1Gi" in result.stderr) == (2, True)
+    assert "512Mi 1Gi" in line_with(result.stdout, "─ kubepods.slice")
+
+
+async def test_the_library_gives_use_beside_reservation(node):
+    status = await kubeslice.status(NodeConfig(kube_reserved={"memory": "512Mi"}), interval=0, root=node.root)
+    by_role = {cgroup.role: cgroup for cgroup in status.cgroups}
+    assert by_role["kube-reserved"].reserved_bytes == 512 * MI
+    assert (by_role["pod"].pod.uid, by_role["pod"].usage.working_set_bytes) == ("a", 64 * MI)
+    assert status.thresholds["memory.available"] == {"hard": 100 * MI}
+    assert [finding.code for finding in status.findings] == ["cgroupfs-only"]

@@ -1,0 +1,143 @@
+"""Programs that were written against a release keep working, and what it stored still opens.
+
+Each release is taken from the git history and run beside today's code.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kubeslice
+
+from ..helpers import CAPACITY, CAPACITY_FLAG, burstable, cli_json, guaranteed
+
+RELEASES = {"0.1.0": "f198836"}
+CHECKOUT = Path(__file__).parents[2]
+RECORDINGS = CHECKOUT / "tests/recordings"
+KOPS = RECORDINGS / "kops/kubelet.yaml"
+
+
+class Release:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def python(self, *arguments):
+        environment = {**os.environ, "PYTHONPATH": str(self.folder)}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+
+    def json(self, *arguments):
+        done = self.python("-m", "kubeslice", *arguments, "--output=json")
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout), done.returncode
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.check_output(["git", "archive", RELEASES[request.param]], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    assert str(folder) in Release(folder).python("-c", "import kubeslice; print(kubeslice)").stdout
+    return Release(folder)
+
+
+def assert_holds(old, new, place="the result"):
+    """`new` may have more fields and items than `old`. Messages are not promised."""
+    if isinstance(old, dict):
+        for key in old.keys() - {"message", "fix"}:
+            assert key in new, f"{place} has lost {key}"
+            assert_holds(old[key], new[key], f"{place}.{key}")
+    elif isinstance(old, list):
+        remaining = iter(new)
+        for item in old:
+            assert any(holds(item, other) for other in remaining), f"{place} has lost {item}"
+    else:
+        assert old == new, place
+
+
+def holds(old, new):
+    try:
+        assert_holds(old, new)
+    except AssertionError:
+        return False
+    return True
+
+
+def test_every_name_argument_and_flag_is_still_there(release):
+    script = (Path(__file__).with_name("surface.py"), release.folder / "docs/api.md")
+    old, new = (set(each.python(*script).stdout.splitlines()) for each in (release, Release(CHECKOUT)))
+    assert {"Node.sync_pods(prune=False)", "apply --keep-going", "PodSlice.cgroup_parent"} <= old
+    assert old - new == set()
+
+
+def test_every_finding_code_is_still_there(release):
+    old, new = (
+        set(re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (folder / "docs/findings.md").read_text()))
+        for folder in (release.folder, CHECKOUT)
+    )
+    assert "drift" in old
+    assert old - new == set()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (
+            "plan",
+            f"--config={KOPS}",
+            f"--pods={RECORDINGS}/pod-shapes/pods.json",
+            "--cgroup-version=1",
+            "--explain",
+        ),
+        ("plan", f"--config={RECORDINGS}/qos-reserved/kubelet.yaml", "--protect", "--cgroup-version=2"),
+        ("apply", f"--config={KOPS}", f"--pods={RECORDINGS}/kops/pods.json", "--dry-run"),
+        ("check", f"--config={KOPS}"),
+        ("recommend",),
+        ("recommend", "--preset=gke", "--disk=100Gi"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_json_results_keep_their_fields_and_values(release, systemd, arguments):
+    old, exit_code = release.json(*arguments, CAPACITY_FLAG)
+    assert_holds(old, cli_json(*arguments, CAPACITY_FLAG, exit_code=exit_code))
+
+
+def test_status_keeps_its_fields(release, systemd):
+    def shape(value):
+        if isinstance(value, dict):
+            return {key: shape(inner) for key, inner in value.items()}
+        return list(map(shape, value)) if isinstance(value, list) else type(value)
+
+    release.json("apply", f"--config={KOPS}", f"--pods={RECORDINGS}/kops/pods.json", CAPACITY_FLAG)
+    arguments = ("status", f"--config={KOPS}", CAPACITY_FLAG, "--interval=0")
+    assert_holds(shape(release.json(*arguments)[0]), shape(cli_json(*arguments)))
+
+
+async def test_a_node_that_it_provisioned_is_taken_over_and_removed_whole(release, systemd, tmp_path):
+    systemd.systemctl("set-property", "--runtime", "system.slice", "MemoryMax=9G")
+    pods = [burstable("a", cpu="300m"), guaranteed("b")]
+    (tmp_path / "pods.json").write_text(json.dumps(pods))
+    assert release.json("apply", f"--config={KOPS}", CAPACITY_FLAG, f"--pods={tmp_path}")[0]["changed"]
+
+    async with kubeslice.connect(kubeslice.load_config(KOPS), capacity=CAPACITY) as node:
+        listed = {(pod.name, pod.cpu_request_millis) for pod in await node.list_pods()}
+        assert listed == {("pod-a", 300), ("pod-b", 200)}
+        assert (await node.apply(pods=pods)).changes == ()
+        assert (await node.remove()).findings == ()
+    assert (systemd.slices(), systemd.limits("system.slice")) == ({"system.slice"}, {"MemoryMax": 9 * 2**30})
+
+
+def test_an_image_that_it_installed_is_read_renewed_and_uninstalled_whole(release, node_files):
+    config, root = node_files.put("/etc/kubelet.yaml", KOPS.read_text()), f"--root={node_files.root}"
+    named = (f"--config={config}", "--preset=eks", "--protect", "--max-pods=9", CAPACITY_FLAG)
+    assert release.json("install", root, *named, "--timer", "--service=iscsid", "--executable=/bin/k")[1] == 0
+
+    assert node_files.run("plan")["slices"] == release.json("plan", *named)[0]["slices"]
+    assert cli_json("install", root)["changes"] == []
+    cli_json("uninstall", root)
+    assert [path for path in node_files.root.rglob("*") if not path.is_dir()] == [config]
