@@ -51,6 +51,9 @@ class Settings:
     feature_gates: Mapping[str, bool] = _setting("featureGates", "feature-gates", "gates", {})
 
     cpu_manager_policy: str = _setting("cpuManagerPolicy", "cpu-manager-policy", "text", "none")
+    cpu_manager_policy_options: Mapping[str, str] = _setting(
+        "cpuManagerPolicyOptions", "cpu-manager-policy-options", "map", {}
+    )
     memory_manager_policy: str = _setting("memoryManagerPolicy", "memory-manager-policy", "text", "None")
     cpu_cfs_quota: bool = _setting("cpuCFSQuota", "cpu-cfs-quota", "bool", True)
     cpu_cfs_quota_period: str = _setting("cpuCFSQuotaPeriod", "cpu-cfs-quota-period", "text", "100ms")
@@ -60,6 +63,9 @@ class Settings:
     qos_reserved: Mapping[str, str] = _setting("qosReserved", "qos-reserved", "map", {})
     memory_reservation_policy: str = _setting("memoryReservationPolicy", None, "text", "None")
     memory_throttling_factor: float | None = _setting("memoryThrottlingFactor", None, "float", None)
+    fail_swap_on: bool = _setting("failSwapOn", "fail-swap-on", "bool", True)
+    memory_swap: Mapping[str, str] = _setting("memorySwap", None, "map", {})
+    single_process_oom_kill: bool | None = _setting("singleProcessOOMKill", None, "bool", None)
 
     eviction_hard: Mapping[str, str] = _setting(
         "evictionHard", "eviction-hard", "thresholds", DEFAULT_EVICTION_HARD

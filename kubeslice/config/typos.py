@@ -16,9 +16,11 @@ from kubeslice.model.syntax import closest
 MOST_COMPARED = 500
 _LIKENESS = 0.84
 # Real settings that are spelt much like one of ours.
-_LOOKALIKE_KEYS = frozenset({"cpuManagerPolicyOptions", "topologyManagerPolicy", "evictionMaxPodGracePeriod"})
+_LOOKALIKE_KEYS = frozenset(
+    {"topologyManagerPolicyOptions", "topologyManagerPolicy", "evictionMaxPodGracePeriod"}
+)
 _LOOKALIKE_FLAGS = frozenset(
-    {"cpu-manager-policy-options", "topology-manager-policy", "eviction-max-pod-grace-period"}
+    {"topology-manager-policy-options", "topology-manager-policy", "eviction-max-pod-grace-period"}
 )
 OWN_OPTIONS = ("preset", "protect", "capacity")
 _GATES = ("MemoryQoS", "QOSReserved")

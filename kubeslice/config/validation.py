@@ -62,6 +62,10 @@ def parse_settings(written: Settings) -> ParsedSettings:
         pods_per_core=settings.pods_per_core,
         memory_throttling_factor=settings.memory_throttling_factor,
         allocatable_ignore_eviction=settings.allocatable_ignore_eviction,
+        limited_swap=settings.memory_swap.get("swapBehavior") == "LimitedSwap",
+        fail_swap_on=settings.fail_swap_on,
+        single_process_oom_kill=settings.single_process_oom_kill,
+        cpu_manager_policy_options=settings.cpu_manager_policy_options,
         protect=settings.protect,
         findings=tuple(faults.findings),  # last, so that it holds what the arguments above found
     )

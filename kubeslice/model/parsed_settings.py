@@ -125,6 +125,8 @@ class ParsedSettings:
     thresholds: tuple[Threshold, ...]
     transition_seconds: float
     max_pods: int
+    limited_swap: bool
+    """Whether memorySwap.swapBehavior lets Burstable containers use swap."""
     tiered_reservation: bool
     """Whether memoryReservationPolicy protects the pods' memory requests."""
 
@@ -142,6 +144,9 @@ class ParsedSettings:
     pods_per_core: int
     memory_throttling_factor: float | None
     allocatable_ignore_eviction: bool
+    fail_swap_on: bool
+    single_process_oom_kill: bool | None
+    cpu_manager_policy_options: Mapping[str, str]
     protect: bool
 
     @property

@@ -19,6 +19,7 @@ DEBIAN_PACKAGES = (
     "systemd,systemd-sysv,udev,kmod,dbus,dbus-user-session,libpam-systemd,procps,python3,python3-pystemd,"
     "linux-image-cloud-amd64,initramfs-tools,containerd,runc,busybox-static"
 )
+EXTRA_PACKAGES = {"trixie": ",curl,dbus-broker"}
 PYTHON_PACKAGES = ["attrs", "click", "PyYAML", "dbus-next", "pytest", "pytest-asyncio"]
 # pip judges environment markers by the host's Python, so it would leave these out.
 BACKPORTS = {"3.9": ["exceptiongroup", "tomli", "backports.asyncio.runner", "typing-extensions"]}
@@ -48,6 +49,9 @@ install -d -o alice -g alice /home/alice
 
 systemctl enable guest-agent.service
 systemctl disable containerd.service
+if [ -e /usr/bin/dbus-broker ]; then
+    systemctl disable dbus-broker.service && systemctl --global disable dbus-broker.service
+fi
 systemctl set-default multi-user.target
 for unit in systemd-udevd.service systemd-udevd-control.socket systemd-udevd-kernel.socket \
     systemd-udev-trigger.service systemd-hwdb-update.service systemd-journal-catalog-update.service \
@@ -109,7 +113,7 @@ def _debian(suite: str) -> Path:
         "mmdebstrap",
         "--variant=apt",
         "--architectures=amd64",
-        f"--include={DEBIAN_PACKAGES}",
+        f"--include={DEBIAN_PACKAGES}{EXTRA_PACKAGES.get(suite, '')}",
         # The index of a suite that has left support is no longer renewed.
         '--aptopt=Acquire::Check-Valid-Until "false"',
         f"--setup-hook={SMALL_INITRAMFS}",
