@@ -44,7 +44,7 @@ __all__ = [
     "uninstall",
 ]
 
-# The module of each public name. A name is loaded on first use, so that a command pays only for its own part.
+# The module of each public name. Names are loaded on first use, so that a command imports only what it needs.
 _MODULES = {
     "boot.files": ["FileChange"],
     "boot.install": ["InstallReport", "install", "uninstall"],
@@ -102,7 +102,7 @@ if TYPE_CHECKING:
     from kubeslice.usage.meter import eviction_order
     from kubeslice.usage.status import CgroupStatus, Status, status
 else:
-    # Type checkers must not see `__getattr__`, or they would let any name pass.
+    # Type checkers must not see `__getattr__`, or they would accept any attribute name.
 
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():

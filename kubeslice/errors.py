@@ -1,4 +1,4 @@
-"""Errors, split by what the caller does next."""
+"""The error classes. There is one for each way in which a caller has to react."""
 
 from __future__ import annotations
 
@@ -36,15 +36,15 @@ class DeadlineError(KubesliceError):
 
 
 class ApplyError(KubesliceError):
-    """systemd or the kernel did not take a change. The findings say what was put back, and what was not."""
+    """systemd or the kernel rejected a change. The findings say what was rolled back, and what was not."""
 
 
 class UnitExistsError(ApplyError):
-    """The slice cannot be created, and has to be updated instead."""
+    """A unit of this name already exists, so it cannot be created."""
 
 
 class BadValueError(InputError):
-    """One value cannot be read. Whoever knows where it stood reports it with `at`."""
+    """One value cannot be parsed. A caller that knows the value's location adds it with `at`."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(Finding("bad-value", "error", cause, fix))
@@ -60,7 +60,7 @@ class BadValueError(InputError):
 
 @contextlib.contextmanager
 def located(place: str) -> Iterator[None]:
-    """Turn a `BadValueError` into an `InputError` that says where the value stood."""
+    """Convert a `BadValueError` to an `InputError` that gives the value's location."""
     try:
         yield
     except BadValueError as fault:

@@ -1,4 +1,4 @@
-"""The one shape of everything kubeslice has to say: faults in input, warnings, refusals and check results."""
+"""`Finding`, the common form of input errors, warnings, refusals and check results."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Severity = Literal["error", "warning", "info"]
 
 
 def printable(text: str) -> str:
-    """Escape line ends and control characters, so that a user's text cannot steer a terminal."""
+    """Escape line breaks and control characters, so that a user's text cannot control a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -20,21 +20,21 @@ def printable(text: str) -> str:
 def quoted(value: object, most: int = 80) -> str:
     """A user's value as it is shown inside a message."""
     if isinstance(value, int) and value.bit_length() > 4 * most:
-        return "a huge number"  # Python refuses to print the longest
+        return "a huge number"  # From Python 3.11, repr() refuses integers of over 4,300 digits.
     text = repr(value) if isinstance(value, (str, int, float, type(None))) else f"a {type(value).__name__}"
     return text if len(text) <= most else f"{text[:most]}..."
 
 
 @attrs.frozen
 class Finding:
-    """A fault or a caution, with its evidence in `message` and what to do in `fix`."""
+    """An error, warning or note. `message` says what was found, and `fix` says what to do."""
 
     code: str
     severity: Severity
     message: str = attrs.field(converter=printable)
     fix: str = attrs.field(converter=printable)
     subject: str = ""
-    """The unit, or the pod's UID, that this is about, if it is about one."""
+    """The unit name or pod UID that the finding concerns, or an empty string."""
 
     def __str__(self) -> str:
         return f"{self.message}. Fix: {self.fix}" if self.fix else self.message

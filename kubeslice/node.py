@@ -1,4 +1,4 @@
-"""`Node`: the library's way to a live systemd. Each method checks its arguments and calls one package."""
+"""`Node`, the API to a live systemd. Each method checks its arguments and calls one package."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from kubeslice.usage.watcher import watch
 
 
 class Node:
-    """Made by `connect`. Every method is safe to call twice, from many tasks at once, and to cancel."""
+    """`connect` returns it. Every method is safe to call twice, from many tasks at once, and to cancel."""
 
     def __init__(self, host: Host, desired: Desired, cleanup: contextlib.AsyncExitStack) -> None:
         self._host = host
@@ -52,8 +52,8 @@ class Node:
     ) -> Report:
         """Bring the node to the plan, reading every value back. Without `pods`, their slices are left alone.
 
-        A limit below present use, and the pod tree of a running kubelet, are touched only with `force`. If a
-        step fails, the node's own slices are put back and the error is raised, unless `keep_going`.
+        Without `force`, it lowers no limit below present use and leaves a running kubelet's pod tree alone.
+        If a step fails, it rolls the node's own slices back and raises the error, unless `keep_going`.
         """
         self._desired.raise_if_invalid(keep_going=keep_going)
         if self._desired.scope is not Scope.NAMES_ONLY:
@@ -69,7 +69,7 @@ class Node:
         return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
     async def remove(self, *, dry_run: bool = False) -> Report:
-        """Restore adopted slices and stop kubeslice's empty ones. What is left is in `failures`."""
+        """Restore adopted slices and stop kubeslice's empty ones. `failures` lists the slices that remain."""
         async with writing(self._host, self._desired.capacity, dry_run=dry_run) as writer:
             findings = await remove_slices(writer, self._desired.settings)
         return Report(writer.changes, tuple(findings))
@@ -84,7 +84,7 @@ class Node:
     async def remove_pod(
         self, uid: str, *, stop: bool = False, grace_seconds: float = DEFAULT_GRACE_SECONDS
     ) -> None:
-        """Remove a pod's slice, if it has one. An occupied one is refused, unless `stop` empties it."""
+        """Remove a pod's slice, if it has one. A slice with processes is refused, unless `stop` ends them."""
         await self._pods.remove(parse_pod_uid(str(uid)), stop=stop, grace_seconds=grace_seconds)
 
     async def sync_pods(
@@ -141,7 +141,7 @@ class Node:
 
     @cached_property
     def _pods(self) -> PodManager:
-        """It is made on first use, because it refuses a config that has no pod tree."""
+        """The manager is created on first use, because it raises an error if the config has no pod tree."""
         manager = PodManager(self._host, self._desired)
         self._cleanup.push_async_callback(manager.close)
         return manager
@@ -204,7 +204,7 @@ async def apply_once(
 
 
 async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Report:
-    # A broken config that nobody named must not stand in the way of cleaning up.
+    # A faulty config blocks the clean-up only if the caller named it explicitly.
     if desired.arguments:
         desired.raise_if_unreadable()
     async with _open(desired, target) as (node, _):

@@ -25,7 +25,7 @@ _SCRIPT = ["/bin/sh", str(Path(__file__).with_name("sandbox.sh"))]
 _SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _START_SECONDS = 60
 
-# No <limit>: dbus-daemon's built-in ones are the system bus's. A session bus's would hide real faults.
+# There is no <limit>, so dbus-daemon uses the system bus's. A session bus's higher limits would hide faults.
 _BUS_CONFIG = """<busconfig>
   <listen>unix:runtime=yes</listen>
   <auth>EXTERNAL</auth>
@@ -51,7 +51,7 @@ class Sandbox:
 
     address: str
     pid: int
-    """Of its systemd."""
+    """The process ID of the sandbox's systemd."""
     unit_dir: Path
     """Unit files and drop-ins that are put here are found at the next reload."""
     environment: dict[str, str]
@@ -68,24 +68,24 @@ class Sandbox:
             *launcher,
             "env",
             "-i",
-            *self._furnish(dbus_daemon),
+            *self._write_files(dbus_daemon),
             systemd,
             "--user",
             "--log-target=console",
         ]
-        self._keeper = subprocess.Popen(
-            [*_SCRIPT, "keep", name, hierarchy, str(self._home), *command],
+        self._supervisor = subprocess.Popen(
+            [*_SCRIPT, "supervise", name, hierarchy, str(self._home), *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
             env={**os.environ, "PATH": _SEARCH_PATH},
-            start_new_session=True,  # so that Ctrl-C reaches only the owner, which then ends it in order
+            start_new_session=True,  # Ctrl-C must reach only the owner, which then stops the sandbox.
         )
         try:
-            assert self._keeper.stdout is not None
-            self.pid = int(self._keeper.stdout.readline())
-            # In a thread, because the caller may or may not have an event loop running.
+            assert self._supervisor.stdout is not None
+            self.pid = int(self._supervisor.stdout.readline())
+            # The wait runs in a thread, because the caller may or may not have an event loop running.
             with concurrent.futures.ThreadPoolExecutor(1) as thread:
                 thread.submit(lambda: asyncio.run(self._wait_until_up())).result()
         except BaseException:
@@ -94,11 +94,11 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A line, and not just the end of input: a forked child may still hold the pipe open.
-        self._keeper.communicate(b"\n")
+        # Closing the pipe is not enough, because a forked child may still hold it open.
+        self._supervisor.communicate(b"\n")
 
-    def _furnish(self, dbus_daemon: str) -> list[str]:
-        """Write the sandbox's files, and return its systemd's environment."""
+    def _write_files(self, dbus_daemon: str) -> list[str]:
+        """Write the sandbox's files, and return the environment for its systemd."""
         home = self._home
         self.address = f"unix:path={home}/bus"
         self.unit_dir = home / "units"
@@ -136,15 +136,15 @@ class Sandbox:
             finally:
                 bus.close()
             await asyncio.sleep(0.01)
-        last_words = (read(f"{self._home}/log") or "it said nothing").splitlines()[-1]
-        raise _unavailable(f"its systemd did not start: {last_words}", "run it as root, outside a container")
+        last_line = (read(f"{self._home}/log") or "its log is empty").splitlines()[-1]
+        raise _unavailable(f"its systemd did not start: {last_line}", "run it as root, outside a container")
 
     def _is_alive(self) -> bool:
         return ") Z " not in (read(f"/proc/{self.pid}/stat") or ") Z ")
 
 
 def _launcher(name: str, hierarchy: str) -> list[str]:
-    """The commands that put what follows them in a new cgroup, and for root in new namespaces."""
+    """A command prefix that runs a program in a new cgroup, and for root also in new namespaces."""
     is_root = os.geteuid() == 0
     isolate = [_program("unshare"), "--mount", "--cgroup", *_SCRIPT, "isolate"] if is_root else []
     if os.path.isdir("/run/systemd/system"):
@@ -196,4 +196,4 @@ def _program(name: str, path: str = _SEARCH_PATH) -> str:
 
 
 def _unavailable(cause: str, fix: str) -> UnavailableError:
-    return UnavailableError(error("no-sandbox", f"there can be no sandbox here: {cause}", fix))
+    return UnavailableError(error("no-sandbox", f"cannot start a sandbox: {cause}", fix))

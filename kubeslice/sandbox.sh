@@ -1,10 +1,10 @@
 # The steps of sandbox.py that run in processes of their own. The first argument names one.
 set -u
 
-# keep CGROUP_NAME HIERARCHY HOME COMMAND...
-# Runs COMMAND until standard input closes, and then removes every trace of it. The input closes however
-# the owner ends, so this also cleans up after a SIGKILL.
-keep() {
+# supervise CGROUP_NAME HIERARCHY HOME COMMAND...
+# Runs COMMAND until standard input closes, and then removes its cgroup and files. The input closes whenever
+# the owner exits, so this also cleans up after a SIGKILL.
+supervise() {
     name=$1 hierarchy=$2 home=$3
     shift 3
     trap '' HUP INT PIPE TERM
@@ -41,7 +41,7 @@ isolate() {
         mkdir -p /run/systemd/system &&
         mount -t tmpfs tmpfs /sys/fs/cgroup &&
         mount -t cgroup2 cgroup2 /sys/fs/cgroup || return
-    # systemd 247 finds the hierarchy's root by PID 1's cgroup, which is out of sight here.
+    # systemd 247 finds the hierarchy's root from PID 1's cgroup, which lies outside this cgroup namespace.
     echo 0::/init.scope >/run/cgroup && mount --bind /run/cgroup /proc/1/cgroup
     exec "$@"
 }

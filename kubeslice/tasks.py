@@ -1,4 +1,4 @@
-"""Two patterns: a bounded pool, and serving a burst of requests as one batch."""
+"""Helpers for asyncio tasks: a bounded pool of workers, and reliable cancellation."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, workers: int = 32) -> None:
-    """Work on several items at once. The first exception ends all of the work before it is raised."""
+    """Work on several items at once. The first exception cancels the other workers, and is then raised."""
     remaining = iter(items)
 
     async def worker() -> None:
@@ -26,7 +26,7 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, 
 
 
 async def cancel_and_wait(*tasks: asyncio.Future[None]) -> None:
-    """Cancel tasks, and wait until they are over."""
-    # Before Python 3.12, wait_for can swallow a cancellation.
+    """Cancel tasks, and wait until they have finished."""
+    # Before Python 3.12, wait_for can swallow a cancellation, so the tasks are cancelled repeatedly.
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=0.1)

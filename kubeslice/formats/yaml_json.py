@@ -1,7 +1,7 @@
 """YAML and JSON to plain values that remember their lines, their repeated keys and their numbers as typed.
 
-Values are built from the parser's events, with no constructor in between. So no tag can run code, and the
-limits hold before libyaml could recurse.
+Values are built directly from the parser's events, with no YAML constructor. So no tag can run code, and
+the limits on depth and size are enforced before libyaml could recurse.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _TEXT_TAGS = {"!", "tag:yaml.org,2002:str"}
 
 
 class Number(str):
-    """An unquoted number, as typed: a float would turn 0.1 into something else."""
+    """An unquoted number, kept as text because a float cannot hold 0.1 exactly."""
 
 
 class LocatedMap(dict[str, Any]):
@@ -126,7 +126,7 @@ class _Builder:
         self._written += 1
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
-            self._written += len(event.value) // 16  # a long string weighs as much as many values
+            self._written += len(event.value) // 16  # A long string counts as many values.
         elif depth > MAX_DEPTH:
             raise _too_deep(self._place(event))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -164,11 +164,11 @@ class _Builder:
         pairs, lines, blank, inherited, is_template = [], {}, set(), [], False
         for event in self._until_end():
             key = self._value(event, depth + 1)
-            key = getattr(event, "value", key)  # a key is always text, even `on` or `1`
+            key = getattr(event, "value", key)  # A key is always text, even `on` or `1`.
             following = next(self._events)
             value = self._value(following, depth + 1)
             if not isinstance(key, str):
-                is_template = True  # to YAML, `{{ name }}` is a mapping whose key is a mapping
+                is_template = True  # In YAML, `{{ name }}` is a mapping whose key is a mapping.
             elif key == "<<":
                 inherited += value if isinstance(value, list) else [value]
             else:

@@ -14,10 +14,10 @@ from kubeslice.model.observed import CurrentUse, Observed, Unit
 
 
 async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new: bool = False) -> Observed:
-    """`probably_new` saves the calls that look for unit files: creating the slice will tell if it has any."""
+    """`probably_new` skips the calls that look for unit files. If there are any, creating the slice fails."""
     if unit.load_state not in ("loaded", "not-found"):
-        cure = {"masked": ["unmask", unit.name], "stub": ["daemon-reload"]}.get(unit.load_state)
-        command = host.target.systemctl(*cure or ["status", unit.name])
+        remedy = {"masked": ["unmask", unit.name], "stub": ["daemon-reload"]}.get(unit.load_state)
+        command = host.target.systemctl(*remedy or ["status", unit.name])
         cause = f"systemd cannot use {unit.name}: its LoadState is {unit.load_state}"
         raise RefusedError(error("unit-not-loaded", cause, f"run `{command}`", unit.name))
     exists = exists or unit.active or unit.has_job
@@ -41,11 +41,11 @@ async def processes_in(host: Host, unit: str) -> list[str]:
 
 async def units_in(host: Host, unit: str, *, ignoring: Collection[str]) -> list[str]:
     """The units that stopping this slice would stop too."""
-    # A scope is only its processes, but a service without any may still have work to do when it stops.
+    # Scopes are judged by their processes alone. A service with no process may still run ExecStop=.
     below = await host.manager.unit_property(unit, "RequiredBy")
     below = [name for name in below if name not in ignoring and not name.endswith(".scope")]
     units = await host.manager.units(below) if below else {}
-    return sorted(name for name, each in units.items() if each.active or each.has_job)
+    return sorted(name for name, found in units.items() if found.active or found.has_job)
 
 
 def listed(names: list[str], most: int = 5) -> str:

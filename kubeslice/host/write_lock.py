@@ -1,4 +1,4 @@
-"""Writers take turns, among tasks and among processes."""
+"""A lock that allows one writer at a time, among tasks and among processes."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ class WriteLock:
     def __init__(self, directory: Path, timeout: float) -> None:
         self._directory = directory
         self._timeout = timeout
-        self._among_tasks = asyncio.Lock()
-        self._signature = os.urandom(8).hex().encode()
+        self._task_lock = asyncio.Lock()
+        self._token = os.urandom(8).hex().encode()
         self.epoch = 0
-        """What was cached in an earlier epoch is stale: another process had a turn, or one broke off."""
+        """Incremented when another process has written or a write has failed. Drop cached state then."""
 
     @contextlib.asynccontextmanager
     async def hold(self, *, dry_run: bool = False) -> AsyncIterator[None]:
-        async with self._among_tasks, contextlib.AsyncExitStack() as held:
+        async with self._task_lock, contextlib.AsyncExitStack() as held:
             try:
                 if not dry_run:
                     deadline = asyncio.get_running_loop().time() + self._timeout
-                    # Whoever waits holds the queue, so a busy agent cannot take turn after turn ahead of it.
+                    # A waiter holds the queue lock, so a busy agent cannot keep retaking the lock before it.
                     async with self._locked("queue", deadline):
-                        self._sign(await held.enter_async_context(self._locked("lock", deadline)))
+                        self._store_token(await held.enter_async_context(self._locked("lock", deadline)))
                 yield
             except BaseException:
                 self.invalidate_caches()
@@ -41,12 +41,12 @@ class WriteLock:
     def invalidate_caches(self) -> None:
         self.epoch += 1
 
-    def _sign(self, descriptor: int) -> None:
-        if os.pread(descriptor, len(self._signature), 0) != self._signature:
+    def _store_token(self, descriptor: int) -> None:
+        if os.pread(descriptor, len(self._token), 0) != self._token:
             self.invalidate_caches()
-            # On a full disk, every turn just counts as following another's.
+            # If the disk is full, the token is not stored, and the caches are dropped every time.
             with contextlib.suppress(OSError):
-                os.pwrite(descriptor, self._signature, 0)
+                os.pwrite(descriptor, self._token, 0)
 
     @contextlib.asynccontextmanager
     async def _locked(self, name: str, deadline: float) -> AsyncIterator[int]:
@@ -60,7 +60,7 @@ class WriteLock:
                 await asyncio.sleep(_RETRY_SECONDS)
             yield descriptor
         finally:
-            # Closing alone would leave the lock with a child that was forked meanwhile.
+            # Closing the file would not release the lock if a forked child has a copy of the descriptor.
             fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
@@ -69,7 +69,7 @@ class WriteLock:
             with contextlib.suppress(FileExistsError):
                 self._directory.mkdir()
                 self._directory.chmod(0o755)
-            # Whoever can open the file can hold the lock, so only its owner may.
+            # Any user who can open the file can hold the lock, so only its owner may open it.
             return os.open(f"{self._directory}/{name}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as failure:
             cause = f"cannot write to {self._directory}: {failure.strerror}"

@@ -12,7 +12,7 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, CgroupVersion
 
 KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
-V1_UNLIMITED = 2**62  # v1 has no word for it, and shows a figure just under 2^63
+V1_UNLIMITED = 2**62  # cgroup v1 shows "no limit" as a number just under 2^63.
 
 
 @attrs.frozen
@@ -48,7 +48,7 @@ class Cgroups:
         return frozenset(name for name in self.controllers if os.path.isdir(self.directory(name, path)))
 
     def read_limits(self, path: str, names: Iterable[str]) -> dict[str, int | None]:
-        """Those of the limits whose files are there, in systemd's units."""
+        """The values of these limits, in systemd's units. A limit whose file is absent is left out."""
         found = {}
         for name in names:
             limit = LIMITS.get(name)

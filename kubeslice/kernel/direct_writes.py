@@ -1,4 +1,4 @@
-"""The only module that writes to cgroupfs, for what systemd has no property: hugetlb, and cpuset on v1.
+"""The only module that writes to cgroupfs. It covers what systemd has no property for: hugetlb, v1 cpuset.
 
 Every path comes from `Cgroups.directory`, so nothing above systemd's own cgroup is ever written.
 """
@@ -20,7 +20,7 @@ V1_DIRECTORIES = {"cpuset directory": "cpuset", "hugetlb directory": "hugetlb"}
 
 
 def pending(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int]) -> list[Change]:
-    """What `wanted` still lacks, in the order in which `perform` has to be given it."""
+    """The writes that `wanted` still needs, in the order in which `perform` must make them."""
     changes = []
     if cgroups.version == 1:
         changes += [
@@ -29,7 +29,7 @@ def pending(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int]) -> list[
             if controller in cgroups.controllers and not _is_ready(cgroups, controller, wanted.path)
         ]
     if "hugetlb" in cgroups.controllers:
-        if cgroups.version == 2 and "hugetlb" not in (read(_parent_switches(cgroups, wanted.name)) or ""):
+        if cgroups.version == 2 and "hugetlb" not in (read(_subtree_control(cgroups, wanted.name)) or ""):
             changes.append(Change(wanted.unit, HUGETLB_CONTROLLER, False, True))
         changes += _hugepage_limits(cgroups, wanted, page_sizes)
     return changes
@@ -38,7 +38,7 @@ def pending(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int]) -> list[
 def perform(cgroups: Cgroups, change: Change) -> None:
     name = SliceName.of_unit(change.unit)
     if change.property == HUGETLB_CONTROLLER:
-        write(_parent_switches(cgroups, name), "+hugetlb")
+        write(_subtree_control(cgroups, name), "+hugetlb")
     elif change.property not in V1_DIRECTORIES:
         unlimited = "max" if cgroups.version == 2 else "-1"
         file = f"{cgroups.directory('hugetlb', name.path)}/{change.property}"
@@ -59,7 +59,7 @@ def remove_leftovers(cgroups: Cgroups, name: SliceName) -> None:
                     os.rmdir(directory)
 
 
-def _parent_switches(cgroups: Cgroups, name: SliceName) -> str:
+def _subtree_control(cgroups: Cgroups, name: SliceName) -> str:
     return f"{cgroups.directory('hugetlb', name.parent.path)}/cgroup.subtree_control"
 
 

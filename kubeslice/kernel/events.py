@@ -9,19 +9,19 @@ import select
 
 
 class Notifier:
-    """Where the file is missing or cannot notify, as on cgroup v1, a wait simply lasts its full time."""
+    """If the file is missing or cannot notify, as on cgroup v1, each wait lasts until its timeout."""
 
     def __init__(self, file: str) -> None:
         self._file = file
         self._descriptor: int | None = None
-        # The file is always readable. asyncio cannot wait for POLLPRI, but can for an epoll that does.
+        # The file signals with POLLPRI. asyncio cannot wait for that, but it can wait for an epoll that does.
         self._epoll = select.epoll()
         self._loop = asyncio.get_running_loop()
         self._listening = False
         self._woken: asyncio.Future[None] | None = None
 
     def arm(self) -> None:
-        """Forget the changes so far. If the cgroup has been made anew, follow the new one."""
+        """Acknowledge the changes so far. If the cgroup has been recreated, open the new file."""
         if not self._acknowledge():
             self._release()
             with contextlib.suppress(OSError):
@@ -30,7 +30,7 @@ class Notifier:
             self._acknowledge()
 
     async def wait(self, seconds: float, *, at_least: float) -> None:
-        """Until a change since `arm`. `at_least` bounds the cost of a cgroup that changes without pause."""
+        """Wait for a change since `arm`. `at_least` limits the CPU cost of a file that changes constantly."""
         loop = self._loop
         if not self._listening:
             loop.add_reader(self._epoll.fileno(), self._on_change)
@@ -62,7 +62,7 @@ class Notifier:
     def _acknowledge(self) -> bool:
         try:
             return self._descriptor is not None and bool(os.pread(self._descriptor, 4096, 0))
-        except OSError:  # ENODEV, once the cgroup is gone
+        except OSError:  # The read fails with ENODEV once the cgroup is removed.
             return False
 
     def _release(self) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import errno
 import os
 
-# ENODEV is what an open file gives once its cgroup is gone, ESRCH once its process is.
+# Reading an open file fails with ENODEV once its cgroup is removed, and with ESRCH once its process exits.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH, errno.EOPNOTSUPP, errno.EACCES)
 
 
 def read(path: str) -> str | None:
-    """The file's text, or None if the kernel does not give it, or not to this user."""
+    """The file's text, or None if the file is absent or this user may not read it."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -32,7 +32,7 @@ def read_number(path: str) -> int | None:
 
 
 def write(path: str, text: str) -> None:
-    # Without O_CREAT, so that a wrong path fails instead of leaving a file.
+    # O_CREAT is left out, so that a wrong path fails instead of creating a file.
     descriptor = os.open(path, os.O_WRONLY)
     try:
         os.write(descriptor, text.encode())

@@ -32,7 +32,7 @@ class NodeGauges:
         )
 
     def capacities(self) -> tuple[int | None, int | None]:
-        """Of memory, and of tasks."""
+        """The machine's total memory, and its limit on tasks."""
         return self._machine.meminfo("MemTotal"), self._machine.most_tasks()
 
     def working_set(self) -> int | None:
@@ -43,5 +43,5 @@ class NodeGauges:
         return int(rest.split()[0]) if found else None
 
     def oom_kills(self) -> int | None:
-        """Since boot, those for a cgroup's limit among them."""
+        """The number of OOM kills since boot, including those caused by a cgroup's limit."""
         return number(f"\n{read(f'{self._proc}/vmstat')}\n", "oom_kill")

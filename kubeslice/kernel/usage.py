@@ -10,7 +10,7 @@ from kubeslice.kernel.files import read
 from kubeslice.model.observed import CurrentUse
 from kubeslice.model.usage import Psi, Usage
 
-_LONGEST_PATH = 4000  # with a file's name, just within PATH_MAX
+_LONGEST_PATH = 4000  # This leaves room for a file name within PATH_MAX.
 
 
 def read_usage(cgroups: Cgroups, path: str) -> Usage:
@@ -47,13 +47,13 @@ def read_oom_kills(cgroups: Cgroups, path: str) -> dict[str, int]:
     directories, file = (
         ([top], "memory.events") if cgroups.version == 2 else (_walk(top), "memory.oom_control")
     )
-    counts = ((each, number(_read_table(f"{each}/{file}"), "oom_kill")) for each in directories)
+    counts = ((folder, number(_read_table(f"{folder}/{file}"), "oom_kill")) for folder in directories)
     return {directory: count for directory, count in counts if count is not None}
 
 
 def count_processes(cgroups: Cgroups, path: str) -> int | None:
-    """In the cgroup and below it. None if it is gone."""
-    lists = [read(f"{each}/cgroup.procs") for each in _walk(cgroups.directory("systemd", path))]
+    """The number of processes in the cgroup and below it, or None if the cgroup does not exist."""
+    lists = [read(f"{folder}/cgroup.procs") for folder in _walk(cgroups.directory("systemd", path))]
     return sum(len(pids.split()) for pids in lists if pids) if lists and lists[0] is not None else None
 
 
@@ -66,7 +66,7 @@ def children(directory: str) -> list[str]:
 
 
 def number(table: str, key: str, scale: int = 1) -> int | None:
-    """A key's figure, in text with a line end around each line. Of the 60 in memory.stat, few are wanted."""
+    """The number after `key`. `table` must start and end with a newline. This avoids parsing every line."""
     _, found, rest = table.partition(f"\n{key} ")
     return int(rest[: rest.index("\n")]) * scale if found else None
 
@@ -81,7 +81,7 @@ def read_psi(file: str) -> Psi | None:
 
 
 def _read_whole(file: str) -> str:
-    """A file that the kernel writes in one piece. Not asking for a second saves a tenth of a summary."""
+    """Read a small file with one read(). Skipping the read that finds its end saves a tenth of a summary."""
     try:
         descriptor = os.open(file, os.O_RDONLY)
         try:
@@ -89,7 +89,7 @@ def _read_whole(file: str) -> str:
         finally:
             os.close(descriptor)
     except OSError:
-        return read(file) or ""  # which tells an absent file from a fault
+        return read(file) or ""  # `read` ignores an absent file, and raises any other error.
 
 
 def _read_figure(file: str) -> int | None:
@@ -139,7 +139,7 @@ def _read_v1(cgroups: Cgroups, path: str) -> Usage:
     used = _read_figure(f"{memory}/memory.usage_in_bytes")
     quota = _read_figure(f"{cpu}/cpu.cfs_quota_us")
     period = quota and _read_figure(f"{cpu}/cpu.cfs_period_us")
-    # The root's kills are in /proc/vmstat, which spares a walk of the whole machine.
+    # The root's kills are read from /proc/vmstat, which avoids walking every cgroup.
     oom_kills = read_oom_kills(cgroups, path) if path != "/" else {}
     return Usage(
         path,
@@ -168,7 +168,7 @@ def _read_v1(cgroups: Cgroups, path: str) -> Usage:
 
 def _v2_memory_bytes(directory: str, stat: str) -> int | None:
     used = _read_figure(f"{directory}/memory.current")
-    if used is None and (anon := number(stat, "anon")) is not None:  # the root has no memory.current
+    if used is None and (anon := number(stat, "anon")) is not None:  # The root has no memory.current.
         return anon + (number(stat, "file") or 0)
     return used
 
@@ -179,12 +179,12 @@ def _working_set(used: int | None, stat: str, inactive_key: str) -> int | None:
 
 
 def _walk(directory: str) -> Iterator[str]:
-    # With a list, not recursion: a container that is delegated its cgroup can nest them without end.
+    # This avoids recursion, because a container with a delegated cgroup can nest them arbitrarily deep.
     pending = [directory]
     while pending:
         directory = pending.pop()
         try:
-            is_leaf = os.stat(directory).st_nlink == 2  # far cheaper than listing its 80 files
+            is_leaf = os.stat(directory).st_nlink == 2  # This is far cheaper than listing its 80 files.
         except OSError:
             continue
         if len(directory) < _LONGEST_PATH:

@@ -1,4 +1,4 @@
-"""Typed access to the fields of one manifest, noting each fault and going on."""
+"""Typed access to the fields of one manifest. Faults are collected, so that all of them are reported."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SCALARS = (str, int, float, Decimal, type(None))
 
 @lru_cache(maxsize=4096, typed=True)
 def _millis(resource: object, amount: object, as_admitted: bool) -> int | None:
-    """None for a resource that has no bearing on a slice."""
+    """The amount in thousandths, or None for a resource that does not affect a slice."""
     if not isinstance(resource, str):
         raise BadValueError("it is not a resource", "write cpu or memory")
     if "/" in resource or resource == "ephemeral-storage":
@@ -44,7 +44,7 @@ def _millis(resource: object, amount: object, as_admitted: bool) -> int | None:
 class Fields:
     def __init__(self) -> None:
         self.faults: list[tuple[str, str, str, str]] = []
-        """The code, path, cause and fix of each."""
+        """The code, path, cause and fix of each fault."""
 
     def reject(self, path: str, cause: str, fix: str, code: str = "bad-value") -> None:
         self.faults.append((code, path, cause, fix))
@@ -82,7 +82,7 @@ class Fields:
         return ""
 
     def resources(self, written: object, path: str, is_admitted: bool) -> tuple[Amounts, Amounts]:
-        """Requests and limits. Pods do run with a request of `memory: 100m`, so an admitted one keeps it."""
+        """Requests and limits. `memory: 100m` is legal, so it is accepted on a pod that has been admitted."""
         block = self.block(written, path, RESOURCES)
         requests = self.amounts(block.get("requests"), f"{path}.requests", is_admitted)
         limits = self.amounts(block.get("limits"), f"{path}.limits")

@@ -1,4 +1,4 @@
-"""The keys of a Pod manifest: which are sound, which are slips, and their names in the official client."""
+"""The keys of a Pod manifest: the valid ones, likely typos, and their names in the official client."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from kubeslice.findings import quoted
 from kubeslice.model.syntax import closest
 
 _MOST_COMPARED = 100
-_HOMES = {
+_PARENT_KEYS = {
     "resources": "a container",
     "limits": "resources",
     "requests": "resources",
@@ -24,7 +24,7 @@ _HOMES = {
 
 
 class KnownKeys(NamedTuple):
-    """A mapping in a manifest. Keys beyond `usual` are allowed, but cost a closer look."""
+    """The keys of one mapping in a manifest. Keys outside `usual` are allowed, but are checked for typos."""
 
     read: frozenset[str]
     usual: frozenset[str]
@@ -62,8 +62,8 @@ STATUS = _known_keys("phase qosClass", "")
 def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str, str]]:
     """The code, cause and fix of each key that was meant to be one that kubeslice reads."""
     for key in islice((key for key in block if key not in known.usual), _MOST_COMPARED):
-        if key in _HOMES:
-            yield "key-misplaced", f"{key} is at the wrong indentation", f"put it under {_HOMES[key]}"
+        if key in _PARENT_KEYS:
+            yield "key-misplaced", f"{key} is at the wrong indentation", f"put it under {_PARENT_KEYS[key]}"
         elif isinstance(key, str) and (meant := closest(key, known.read, 0.8)):
             typo = "has the wrong case" if key.lower() == meant.lower() else "is not a field"
             yield "key-misspelt", f"{quoted(key)} {typo}", f"write {meant}"
@@ -71,8 +71,8 @@ def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str
             yield "key-misspelt", f"{quoted(key)} is not a field", "write requests or limits"
 
 
-def buried_resources(container: Mapping[str, Any]) -> str | None:
-    """The key, such as `ports`, that a container's resources slipped under."""
+def misplaced_resources(container: Mapping[str, Any]) -> str | None:
+    """The key, such as `ports`, under which a container's resources were indented by mistake."""
     for key, value in container.items():
         if not isinstance(value, str):
             for inner in value if isinstance(value, list) else (value,):
@@ -85,7 +85,7 @@ _LEVELS = {"metadata": METADATA, "spec": SPEC, "status": STATUS, "resources": RE
 
 
 def from_client(value: Any, known: KnownKeys = POD) -> Any:
-    """A `V1Pod`, or its `to_dict()`, which has keys in snake case, as a manifest."""
+    """Convert a `V1Pod` to a manifest. Its `to_dict()`, which has keys in snake case, is accepted too."""
     if value is None or isinstance(value, (str, int, float, list)):
         return value
     manifest = {}

@@ -1,4 +1,4 @@
-"""Pods from manifests as people have them: mappings, the official client's objects, files and directories."""
+"""Read pods from mappings, the official client's objects, files and directories."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ _GIVE_PODS = "give Pod manifests, or the output of kubectl get pods -o json"
 class PodList:
     pods: tuple[Pod, ...]
     findings: tuple[Finding, ...]
-    """An error for each fault in the other pods, with the pod's UID as its subject if that is known."""
+    """An error for each fault in the rejected manifests. Its subject is the pod's UID, if that is known."""
     given: int
-    """How many manifests there were, with the finished and the bad ones."""
+    """The number of manifests, including finished pods and rejected manifests."""
     uncertain: tuple[str, ...] = ()
-    """The manifests whose UID is in doubt. Any running pod may be one of them, so none counts as gone."""
+    """The manifests whose UID is in doubt. Any running pod may be one of them, so none is an orphan."""
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self.pods)
@@ -112,7 +112,7 @@ def _list_items(value: Any) -> list[object] | None:
     if not isinstance(value, Mapping):
         items = getattr(value, "items", None)
     elif value.get("kind") in ("List", "PodList") and value.get("items", ()) is None:
-        items = []  # how Go writes an empty list
+        items = []  # Go writes an empty list as null.
     else:
         items = value.get("items") if value.get("kind") in ("List", "PodList", None) else None
     return items if isinstance(items, list) else None

@@ -1,4 +1,4 @@
-"""One manifest to one `Pod`. This runs for every pod at every sync, so a sound manifest takes no detour."""
+"""Convert one manifest to a `Pod`. This runs for every pod at every sync, so valid input must be fast."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ _SYSTEM_PRIORITIES = {"system-cluster-critical": _CRITICAL_PRIORITY, "system-nod
 
 
 def _stable_uid(namespace: str, name: str) -> str:
-    import hashlib  # slow to import, and pods from an API server never need it
+    import hashlib  # It is slow to import, and pods from an API server never need it.
 
     digits = hashlib.sha256(f"{namespace}/{name}".encode(errors="surrogatepass")).hexdigest()
     return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:32]))
 
 
 class PodReader(Fields):
-    """Reads who the pod is at once, and the rest in `pod`."""
+    """The constructor reads the pod's identity, and `pod` reads the rest."""
 
     def __init__(self, manifest: Any) -> None:
         super().__init__()
@@ -68,7 +68,7 @@ class PodReader(Fields):
         ]
 
     def pod(self) -> Pod | None:
-        """None if there are `findings`."""
+        """The pod, or None if the manifest has faults. `findings` then lists them."""
         if self._kind != "Pod":
             self.faults.clear()
             self.reject("kind", f"{shown(self._kind)} is not Pod", "give the pods themselves", "not-a-pod")
@@ -153,7 +153,7 @@ class PodReader(Fields):
         for index, item in enumerate(listed):
             path = f"spec.{key}[{index}]"
             container = self.block(item, path, keys.CONTAINER)
-            if "resources" not in container and (parent := keys.buried_resources(container)):
+            if "resources" not in container and (parent := keys.misplaced_resources(container)):
                 cause = f"resources is indented under {quoted(parent)}"
                 self.reject(path, cause, "put it directly under the container", "key-misplaced")
             elif (
@@ -167,8 +167,8 @@ class PodReader(Fields):
             requests, limits = self.resources(
                 container.get("resources"), f"{path}.resources", self._is_admitted
             )
-            ends = key == "initContainers" and not self._is_sidecar(container, path)
-            containers.append(pod_resources.container_defaults(requests, limits, ends))
+            runs_to_completion = key == "initContainers" and not self._is_sidecar(container, path)
+            containers.append(pod_resources.container_defaults(requests, limits, runs_to_completion))
         return containers
 
     def _is_sidecar(self, container: Mapping[str, Any], path: str) -> bool:

@@ -32,7 +32,7 @@ def describe_role(role: str, claims: Collection[str] = ()) -> str:
 
 
 def describe(pod: Pod) -> str:
-    """The unit's Description, which is where a pod's name and requests are stored: weights lose them."""
+    """A pod slice's Description. It stores the name and requests, which the limits cannot give back."""
     return (
         f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)} "
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"

@@ -1,4 +1,4 @@
-"""From a wanted slice and an observed one to the step between them. A dry run and a real one share this."""
+"""Compute the step from an observed slice to a wanted one. A dry run and a real run share this."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from kubeslice.model.tree import Slice
 class Step(NamedTuple):
     observed: Observed
     target: Mapping[str, Value]
-    """Everything that is to hold afterwards."""
+    """The value that each property must have afterwards."""
     changes: list[Change]
-    """The part of it that has to be sent, and the start if the slice is not active."""
+    """The properties that have to be sent, and a change of ActiveState if the slice is not active."""
     findings: list[Finding]
-    """An error is a limit that was refused, and left out."""
+    """Each error here is about a limit that was refused, and is left out of `target`."""
 
     @property
     def send(self) -> dict[str, Value]:
@@ -74,12 +74,12 @@ def diff_slice(
 
 
 def is_adopted(wanted: Slice, observed: Observed) -> bool:
-    # Naming a pod hands its slice over, whoever made it.
+    # A pod's slice is never adopted: once the caller names the pod, kubeslice owns the slice.
     return observed.exists and not observed.unit.ours and wanted.role != "pod"
 
 
 def step_to(target: Mapping[str, Value], observed: Observed, abilities: Abilities, *, force: bool) -> Step:
-    """The step to these very values, less those that this systemd lacks and those that would do harm."""
+    """The step to exactly these values, without those that this systemd lacks or that would do harm."""
     unit = observed.unit
     refusals = {} if force else limits_below_use(target, observed)
     target = {

@@ -21,7 +21,7 @@ CONDITIONS = {MEMORY: "MemoryPressure", ALLOCATABLE_MEMORY: "MemoryPressure", PI
 EVICT_AGAIN_SECONDS = 0.5
 SHORTEST_WAIT_SECONDS = 0.02
 LONGEST_WAIT_SECONDS = 0.2
-# How fast a leak or a fork loop is taken to eat its signal, each second.
+# The assumed fastest fall of each signal per second, under a memory leak or a fork loop.
 _FASTEST_FALL = {MEMORY: 2**31, ALLOCATABLE_MEMORY: 2**31, PIDS: 20_000}
 
 
@@ -52,7 +52,9 @@ class PressureEvent:
             return f"eased: {', '.join(sorted(self.conditions)) or 'no condition'} remains"
         if self.available is None or self.threshold is None:
             return f"{self.kind}: {self.signal} cannot be read"
-        available, threshold = (show_signal(self.signal, each) for each in (self.available, self.threshold))
+        available, threshold = (
+            show_signal(self.signal, amount) for amount in (self.available, self.threshold)
+        )
         hardness = "hard" if self.hard else "soft"
         return f"{self.kind}: {self.signal} is {available}, against a {hardness} threshold of {threshold}"
 
@@ -62,7 +64,7 @@ def show_signal(signal: str | None, amount: int) -> str:
 
 
 class _Tracked:
-    """One threshold, and what has been seen of it."""
+    """One threshold and its present state."""
 
     def __init__(self, threshold: Threshold) -> None:
         self.threshold = threshold
@@ -79,7 +81,7 @@ class _Tracked:
         if reading:
             if reading.capacity != self._capacity:
                 level, reclaim = (
-                    each.of(reading.capacity) for each in (threshold.level, threshold.minimum_reclaim)
+                    part.of(reading.capacity) for part in (threshold.level, threshold.minimum_reclaim)
                 )
                 self._capacity, self.level, self._reclaimed = (
                     reading.capacity,
@@ -98,28 +100,30 @@ class _Tracked:
 
 class Pressure:
     def __init__(self, thresholds: Iterable[Threshold], transition_seconds: float) -> None:
-        watched = dict.fromkeys(each for each in thresholds if each.signal in CONDITIONS)
+        watched = dict.fromkeys(threshold for threshold in thresholds if threshold.signal in CONDITIONS)
         # The order in which they may evict: memory first, and hard before soft.
-        in_order = sorted(watched, key=lambda each: (each.signal == PIDS, each.grace_seconds))
-        self._tracked = [_Tracked(each) for each in in_order]
+        in_order = sorted(watched, key=lambda threshold: (threshold.signal == PIDS, threshold.grace_seconds))
+        self._tracked = [_Tracked(threshold) for threshold in in_order]
         self._transition_seconds = transition_seconds
         self._last_met: dict[str, float] = {}
         self._last_evict = -math.inf
-        self.signals = frozenset(each.signal for each in watched)
+        self.signals = frozenset(threshold.signal for threshold in watched)
         self.conditions: frozenset[str] = frozenset()
 
     def observe(self, readings: Mapping[str, Reading], now: float) -> list[PressureEvent]:
-        """One pass. Only the last event can be `evict`, since evicting a pod outdates every reading."""
-        news = [(each, each.observe(readings.get(each.threshold.signal), now)) for each in self._tracked]
-        met = {CONDITIONS[each.threshold.signal] for each in self._tracked if each.met_since is not None}
+        """Process one set of readings. `evict` comes last, because an eviction makes the readings stale."""
+        transitions = [
+            (state, state.observe(readings.get(state.threshold.signal), now)) for state in self._tracked
+        ]
+        met = {CONDITIONS[state.threshold.signal] for state in self._tracked if state.met_since is not None}
         self._last_met.update(dict.fromkeys(met, now))
         held = (name for name, last in self._last_met.items() if now - last < self._transition_seconds)
         earlier, self.conditions = self.conditions, frozenset(met.union(held))
 
-        events = [self._event(kind, each, readings) for each, kind in news if kind]
+        events = [self._event(kind, state, readings) for state, kind in transitions if kind]
         if earlier - self.conditions:
             events.append(PressureEvent("eased", self.conditions))
-        due = next((each for each in self._tracked if each.past_grace), None)
+        due = next((state for state in self._tracked if state.past_grace), None)
         if due is None:
             self._last_evict = -math.inf
         elif now - self._last_evict >= EVICT_AGAIN_SECONDS:
@@ -129,13 +133,13 @@ class Pressure:
 
     @property
     def wait_seconds(self) -> float:
-        """How long the next pass can wait: less, the nearer a signal is to a threshold."""
+        """How long to wait before the next reading. The wait shrinks as a signal nears a threshold."""
         return max(SHORTEST_WAIT_SECONDS, min([LONGEST_WAIT_SECONDS, *self._seconds_to_cross()]))
 
     def _seconds_to_cross(self) -> Iterator[float]:
-        for each in self._tracked:
-            if each.margin is not None and each.margin >= 0:
-                yield each.margin / _FASTEST_FALL[each.threshold.signal]
+        for state in self._tracked:
+            if state.margin is not None and state.margin >= 0:
+                yield state.margin / _FASTEST_FALL[state.threshold.signal]
 
     def _event(self, kind: Kind, tracked: _Tracked, readings: Mapping[str, Reading]) -> PressureEvent:
         threshold = tracked.threshold
@@ -151,7 +155,7 @@ class Pressure:
 
 
 def rank(pods: Iterable[Pod], measured: Mapping[str, PodUsage], signal: str | None) -> list[Pod]:
-    """First victim first. Critical pods are never evicted, and so are left out."""
+    """Sort pods into the order of eviction. Critical pods are never evicted, so they are left out."""
     if signal not in CONDITIONS:
         cause = f"pods cannot be ranked by the signal {quoted(signal)}"
         raise InputError(error("bad-value", cause, f"give one of {', '.join(CONDITIONS)}"))

@@ -1,6 +1,6 @@
 """The one table of limits: systemd's name for each, and where the kernel shows it.
 
-Limits travel as a mapping from those names. A number is a limit, None is "unlimited", and a name that is
+Limits are passed as a mapping from those names. A number is a limit, None is "unlimited", and a name that is
 left out means "leave it alone".
 """
 

@@ -12,7 +12,7 @@ from kubeslice.model.limits import LIMITS, Limits, Value, in_force
 
 
 class Unit(NamedTuple):
-    """A row of systemd's list of units. Any slice name loads, so only `active` shows that one is there."""
+    """A row of systemd's unit list. systemd loads any slice name, so only `active` shows that one exists."""
 
     name: str
     description: str = ""
@@ -36,7 +36,7 @@ class Unit(NamedTuple):
 
 
 class CurrentUse(NamedTuple):
-    """None where the kernel does not count."""
+    """A cgroup's present use. A figure is None if the kernel does not account for it."""
 
     memory_bytes: int | None = None
     working_set_bytes: int | None = None
@@ -61,7 +61,7 @@ class Abilities:
     controllers: frozenset[str]
     page_size: int
     memory_nodes: str | None
-    """All memory nodes, if allowing them is how a slice gets the cpuset controller here."""
+    """The list of all memory nodes, if AllowedMemoryNodes is needed to get the cpuset controller."""
 
     def not_in_force(self, wanted: Mapping[str, Value], kernel: Limits) -> list[str]:
         """The limits among `wanted` that the kernel could enforce, and does not."""

@@ -15,7 +15,7 @@ COMPUTE = ("cpu", "memory")
 
 
 class Resources(NamedTuple):
-    """Those of a container, or of the pod as a whole."""
+    """The requests and limits of a container, or of the pod as a whole."""
 
     requests: Amounts
     limits: Amounts
@@ -67,24 +67,28 @@ def pod_defaults(written: Resources, containers: Sequence[Resources]) -> Resourc
 
 def qos_class(containers: Sequence[Resources], pod_level: Resources | None) -> QosClass:
     """The class that follows from every container, or from the pod-level resources alone."""
-    asks, guaranteed = False, True
+    has_resources, guaranteed = False, True
     for requests, limits, _ in [pod_level] if pod_level else containers:
         for resource in COMPUTE:
             request, limit = requests.get(resource), limits.get(resource)
             if request or limit:
-                asks = True
+                has_resources = True
             if not limit or request != limit:
                 guaranteed = False
-    if not asks:
+    if not has_resources:
         return "BestEffort"
     return "Guaranteed" if guaranteed else "Burstable"
 
 
 def effective(containers: Sequence[Resources], pod_level: Resources | None) -> Resources:
-    """Before overhead. A limit counts only if it is declared: by every container, or for the whole pod."""
+    """The pod's amounts without overhead. A limit counts only if every container or the pod declares it."""
     requests, limits, _ = aggregate(containers)
     if len(containers) > 1:
-        limits = {name: limits[name] for name in limits if all(each.limits.get(name) for each in containers)}
+        limits = {
+            name: limits[name]
+            for name in limits
+            if all(container.limits.get(name) for container in containers)
+        }
     if pod_level:
         requests, limits = {**requests, **pod_level.requests}, {**limits, **pod_level.limits}
     return Resources(requests, limits)

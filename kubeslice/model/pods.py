@@ -31,7 +31,7 @@ class Pod:
     critical: bool = False
     """A static, mirror or system-critical pod, which the kubelet never evicts."""
     eviction_request_bytes: int = 0
-    """The memory request that the order of eviction goes by."""
+    """The memory request that is used to rank pods for eviction."""
 
 
 @attrs.frozen(kw_only=True)
@@ -42,7 +42,7 @@ class PodSlice:
     qos_class: QosClass
     unit: str
     namespace: str | None = None
-    """None, like the name and the requests, on a slice that kubeslice has not described."""
+    """The namespace, name and requests are None on a slice whose Description kubeslice did not write."""
     name: str | None = None
     cpu_request_millis: int | None = None
     memory_request_bytes: int | None = None

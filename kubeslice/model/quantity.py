@@ -87,7 +87,7 @@ ZERO = Quantity(0)
 
 
 def parse_amount(resource: str, text: str) -> Quantity:
-    """Read an amount of `resource` as an operator typed it, naming the usual slips."""
+    """Read an amount of `resource` as an operator typed it. Common typos get a specific error."""
     try:
         amount = Quantity.parse(text.strip())
     except BadValueError as unreadable:
@@ -96,7 +96,7 @@ def parse_amount(resource: str, text: str) -> Quantity:
         raise BadValueError(f"{quoted(text)} is negative", f"write {text.strip()[1:]}, or remove it")
     if amount.nano > INT64_MAX * (10**6 if resource == "cpu" else NANO):
         raise BadValueError(f"{quoted(text)} is more than 64 bits can hold", "lower it")
-    # The API server itself prints 1.1Gi as 1181116006400m, so only small amounts are taken for the slip.
+    # The API server itself prints 1.1Gi as 1181116006400m, so only a small amount in m counts as a typo.
     if resource not in _EXAMPLES and text.rstrip().endswith("m") and 0 < amount.nano < 1000 * NANO:
         raise BadValueError(
             f"{quoted(text)} is {amount.nano / NANO:g} bytes, because m means a thousandth",

@@ -1,4 +1,4 @@
-"""What a call changed, and what it has to say."""
+"""The changes that a call made, and its findings."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ ACTIVE_STATE = "ActiveState"
 
 
 class Change(NamedTuple):
-    """None stands for unlimited. A slice that starts or stops changes its `ActiveState`."""
+    """One changed property. None means unlimited. A slice that starts or stops changes `ActiveState`."""
 
     unit: str
     property: str
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 @attrs.frozen
 class Report:
-    """What a call changed on the slices, and what it has to say about that."""
+    """The changes that a call made to slices, and its findings."""
 
     changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()

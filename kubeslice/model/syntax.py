@@ -11,7 +11,7 @@ from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.model.quantity import MAX_LENGTH, NANO
 
-MAX_CPU_NUMBER = 8191  # the highest that the kernel can be built for
+MAX_CPU_NUMBER = 8191  # Linux can be built for at most 8,192 CPUs.
 
 _NANOSECONDS = {
     "ns": 1,

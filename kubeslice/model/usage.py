@@ -43,11 +43,11 @@ class Usage(NamedTuple):
 
     @property
     def available_bytes(self) -> int | None:
-        return _left(self.memory_limit_bytes, self.working_set_bytes)
+        return _remaining(self.memory_limit_bytes, self.working_set_bytes)
 
     @property
     def swap_available_bytes(self) -> int | None:
-        return _left(self.swap_limit_bytes, self.swap_bytes)
+        return _remaining(self.swap_limit_bytes, self.swap_bytes)
 
 
 class PodUsage(NamedTuple):
@@ -58,7 +58,7 @@ class PodUsage(NamedTuple):
     name: str | None
     qos_class: QosClass
     processes: int
-    """With the sandbox's, which the kubelet leaves out."""
+    """This count includes the sandbox's processes, which the kubelet leaves out."""
     usage: Usage
 
 
@@ -92,13 +92,13 @@ class Summary:
             "nodeName": self.node_name,
             "systemContainers": containers,
             **self._stats(self.node),
-            **self._sections(rlimit=_given(maxpid=self.node.tasks_limit, curproc=self.node.tasks)),
+            **self._sections(rlimit=_without_none(maxpid=self.node.tasks_limit, curproc=self.node.tasks)),
         }
-        if MEMORY in self.signals:  # which, as in the kubelet, counts huge pages as taken
+        if MEMORY in self.signals:  # As in the kubelet, this signal counts huge pages as used.
             node["memory"]["availableBytes"] = self.signals[MEMORY].available
         pods = [
             {
-                "podRef": _given(name=pod.name, namespace=pod.namespace, uid=pod.uid),
+                "podRef": _without_none(name=pod.name, namespace=pod.namespace, uid=pod.uid),
                 **self._stats(pod.usage),
                 "process_stats": {"process_count": pod.processes},
             }
@@ -106,7 +106,7 @@ class Summary:
         ]
         additions = {
             "signals": {name: reading._asdict() for name, reading in self.signals.items()},
-            "node": _given(**self.node._asdict()),
+            "node": _without_none(**self.node._asdict()),
             "system_containers": _figures(self.system_containers),
             "slices": _figures(self.slices),
             "pods": _figures({uid: pod.usage for uid, pod in self.pods.items()}),
@@ -115,12 +115,12 @@ class Summary:
 
     def _stats(self, usage: Usage) -> dict[str, Any]:
         return self._sections(
-            cpu=_given(
+            cpu=_without_none(
                 usageNanoCores=usage.cpu_nanocores,
                 usageCoreNanoSeconds=usage.cpu_nanoseconds,
                 psi=usage.cpu_psi,
             ),
-            memory=_given(
+            memory=_without_none(
                 availableBytes=usage.available_bytes,
                 usageBytes=usage.memory_bytes,
                 workingSetBytes=usage.working_set_bytes,
@@ -129,21 +129,23 @@ class Summary:
                 majorPageFaults=usage.major_page_faults,
                 psi=usage.memory_psi,
             ),
-            io=_given(psi=usage.io_psi),
-            swap=_given(swapAvailableBytes=usage.swap_available_bytes, swapUsageBytes=usage.swap_bytes),
+            io=_without_none(psi=usage.io_psi),
+            swap=_without_none(
+                swapAvailableBytes=usage.swap_available_bytes, swapUsageBytes=usage.swap_bytes
+            ),
         )
 
     def _sections(self, **sections: Mapping[str, Any]) -> dict[str, Any]:
         return {name: {"time": self.time, **fields} for name, fields in sections.items() if fields}
 
 
-def _left(limit: int | None, used: int | None) -> int | None:
+def _remaining(limit: int | None, used: int | None) -> int | None:
     return None if limit is None or used is None else max(0, limit - used)
 
 
-def _given(**fields: object) -> dict[str, Any]:
+def _without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def _figures(usages: Mapping[str, Usage]) -> dict[str, Any]:
-    return {name: _given(**usage._asdict()) for name, usage in usages.items()}
+    return {name: _without_none(**usage._asdict()) for name, usage in usages.items()}

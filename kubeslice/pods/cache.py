@@ -1,4 +1,4 @@
-"""What an agent knows of its pods. A cache of systemd's units, and what the agent has said."""
+"""A cache of the pods' slices in systemd, together with what the agent has said about the pods."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ class PodCache:
         self.slices: dict[str, PodSlice] = {}
         """Each pod's slice, by unit."""
         self.written: dict[str, tuple[Pod | Slice, bool]] = {}
-        """What each unit was last seen to match, and whether it bore kubeslice's mark then."""
+        """For each unit, the pod or slice that it last matched, and whether it had our Description then."""
         self.stopped: set[str] = set()
-        """Units that were stopped, and are still there because of a process. The tiers do not count them."""
+        """Stopped units that stay loaded because they still hold a process. The tiers do not count them."""
         self.orphans: set[str] = set()
         """Units whose pods were missing from the last list. The tiers do not count them."""
         self.raising: set[str] = set()
@@ -37,7 +37,7 @@ class PodCache:
         return self.units_for(pod.uid)[QOS_CLASSES.index(pod.qos_class)]
 
     def read(self, units: Iterable[Unit]) -> dict[str, PodSlice]:
-        """The pod slices among these units. One that is stopped is still there while a process holds it."""
+        """The pod slices among these units, including stopped ones that still hold a process."""
         candidates = (
             unit for unit in units if (unit.active or unit.ours) and unit.name.startswith(self._prefixes)
         )
@@ -45,7 +45,7 @@ class PodCache:
         return {pod.unit: pod for pod in found if pod}
 
     def learn(self, units: Mapping[str, Unit], *, complete: bool) -> None:
-        """Take in a listing: of every pod if `complete`, else of just these units."""
+        """Update the cache from a listing of units. With `complete`, forget the pods that it lacks."""
         found = self.read(units.values())
         for name in list(self.slices) if complete else units:
             if name not in found:
@@ -55,7 +55,10 @@ class PodCache:
         self.stopped.update(name for name in found if not units[name].active)
 
     def is_current(self, unit: Unit | None, wanted: Pod | Slice) -> bool:
-        """A slice that was stopped, and started again by a unit inside it, is bare, and has lost its mark."""
+        """Whether the unit still has the values that were last written for `wanted`.
+
+        A slice that was stopped, and then started by a unit inside it, has lost its limits and Description.
+        """
         return unit is not None and unit.active and self.written.get(unit.name) == (wanted, unit.ours)
 
     def forget(self, unit: str) -> None:
@@ -66,17 +69,17 @@ class PodCache:
         self.stopped.discard(unit)
 
     def totals(self, arriving: Mapping[str, Pod] | None = None) -> PodRequestTotals | None:
-        """What the tiers must allow for, with `arriving` pods by unit. None if a pod's is unknown."""
+        """The total requests, including the `arriving` pods (by unit). None if some pod's are unknown."""
         arriving = arriving or {}
         uncounted = {*arriving, *self.orphans, *self.stopped}
         others = [pod for unit, pod in self.slices.items() if unit not in uncounted]
         if any(pod.name is None for pod in others):
             return None
         return PodRequestTotals.of(
-            [*others, *(self.at_its_largest(unit, pod) for unit, pod in arriving.items())]
+            [*others, *(self.with_larger_requests(unit, pod) for unit, pod in arriving.items())]
         )
 
-    def at_its_largest(self, unit: str, pod: Pod) -> Pod:
+    def with_larger_requests(self, unit: str, pod: Pod) -> Pod:
         """The pod with the greater of its old and new requests, which is what it may use during a resize."""
         old = self.slices.get(unit)
         cpu, memory = (old.cpu_request_millis or 0, old.memory_request_bytes or 0) if old else (0, 0)

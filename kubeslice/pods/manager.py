@@ -36,7 +36,7 @@ _KILL_SECONDS = 5.0
 
 class Request(NamedTuple):
     pod: Pod | None
-    """None to remove it."""
+    """None asks for the pod's removal."""
     raise_only: bool = False
     stop: bool = False
 
@@ -60,7 +60,7 @@ class PodManager:
         self._tree = tree
         self._desired = desired
         self._cache = PodCache(tree.settings.kubepods)
-        self._enclosing = [each.unit for each in enclosing_slices(tree, PodRequestTotals())]
+        self._enclosing = [wanted.unit for wanted in enclosing_slices(tree, PodRequestTotals())]
         self._epoch = -1
         self._tasks: set[asyncio.Future[None]] = set()
         self.order = CallOrder()
@@ -84,7 +84,7 @@ class PodManager:
     async def remove(self, uid: str, *, stop: bool, grace_seconds: float) -> None:
         async with self.order.for_pod(uid):
             if stop:
-                # Outside any turn, so that other pods need not wait out the grace period.
+                # This runs without the write lock, so that other pods need not wait for the grace period.
                 await self._refuse_beside_kubelet()
                 units = await self._host.manager.units(self._cache.units_for(uid))
                 for name in self._cache.read(units.values()):
@@ -153,12 +153,12 @@ class PodManager:
         prune: bool,
         stopped: Collection[str] = (),
     ) -> Report:
-        """The caller holds the turn, and adds the writer's changes to the report."""
+        """The caller holds the write lock, and adds the writer's changes to the report."""
         cache = PodCache(self._cache.kubepods) if writer.dry_run else self._cache
         units = await self._list_all()
         if not writer.force and (prune or self._may_have_kubelet(units)):
             await self._refuse_beside_kubelet()
-        self._relearn(cache, units, forget_writes=self._is_stale())
+        self._reload_cache(cache, units, forget_writes=self._is_stale())
 
         overtaken = later_calls.uids
         if later_calls.listed:
@@ -169,10 +169,10 @@ class PodManager:
         cache.orphans.update(pod.unit for pod in orphans)
         leaving = [pod for pod in orphans if prune or pod.uid in stopped]
 
-        work = PodUpdate(writer, self._tree, cache, units, scope=self._desired.scope)
-        await work.run(pods, leaving, stopping=stopped)
-        findings = [*given.findings, *find_pod_faults(self._tree, given.pods), *work.findings]
-        findings += (each for failure in work.failures.values() for each in failure.findings)
+        update = PodUpdate(writer, self._tree, cache, units, scope=self._desired.scope)
+        await update.run(pods, leaving, stopping=stopped)
+        findings = [*given.findings, *find_pod_faults(self._tree, given.pods), *update.findings]
+        findings += (finding for failure in update.failures.values() for finding in failure.findings)
         if prune and given.uncertain:
             cause = f"nothing is pruned: the UID of {given.uncertain[0]} is in doubt, so it may be any pod"
             fix = "correct its name, namespace and uid, and remove unknown keys from its metadata"
@@ -184,30 +184,33 @@ class PodManager:
         cache = self._cache
         pods = [request.pod for request in requests.values() if request.pod]
         async with self._host.write_lock.hold():
-            theirs = [unit for uid in requests for unit in cache.units_for(uid)]
-            units = await self._look_up(theirs)
-            found = (cache.slices[unit] for unit in theirs if unit in cache.slices)
+            pod_units = [unit for uid in requests for unit in cache.units_for(uid)]
+            units = await self._look_up(pod_units)
+            found = (cache.slices[unit] for unit in pod_units if unit in cache.slices)
             leaving = [pod for pod in found if not requests[pod.uid].pod]
             cache.raising.difference_update(requests)
             cache.raising.update(uid for uid, request in requests.items() if request.raise_only)
             with Writer(self._host, self._tree.capacity.hugepages) as writer:
-                work = PodUpdate(writer, self._tree, cache, units, scope=self._desired.scope)
-                await work.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
-            cache.raising.difference_update(work.failures)
-        for finding in dict.fromkeys(work.findings):
+                update = PodUpdate(writer, self._tree, cache, units, scope=self._desired.scope)
+                await update.run(pods, leaving, stopping={uid for uid in requests if requests[uid].stop})
+            cache.raising.difference_update(update.failures)
+        for finding in dict.fromkeys(update.findings):
             log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
         made = {pod.uid: cache.slices.get(cache.unit_of(pod)) for pod in pods}
-        return {uid: work.failures.get(uid) or made.get(uid) for uid in requests}
+        return {uid: update.failures.get(uid) or made.get(uid) for uid in requests}
 
     async def _look_up(self, names: list[str]) -> dict[str, Unit]:
-        """These pods' units and those around them. Asked each time: a set would half revive a lost slice."""
+        """List these units and the slices that enclose them.
+
+        Always ask systemd: SetUnitProperties on a stopped slice stores the values without starting it.
+        """
         units = await self._host.manager.units_matching([KUBELET, *self._enclosing, *names])
         if self._may_have_kubelet(units):
             await self._refuse_beside_kubelet()
         # Stopping an enclosing slice stops the pods in it.
         if self._is_stale() or not all(name in units and units[name].active for name in self._enclosing):
             units = await self._list_all()
-            self._relearn(self._cache, units, forget_writes=True)
+            self._reload_cache(self._cache, units, forget_writes=True)
         self._cache.learn({name: units.get(name) or Unit(name) for name in names}, complete=False)
         return units
 
@@ -215,7 +218,7 @@ class PodManager:
         pods = f"{self._cache.kubepods.stem}-*.slice"
         return await self._host.manager.units_matching([pods, KUBELET, *self._enclosing])
 
-    def _relearn(self, cache: PodCache, units: Mapping[str, Unit], *, forget_writes: bool) -> None:
+    def _reload_cache(self, cache: PodCache, units: Mapping[str, Unit], *, forget_writes: bool) -> None:
         if forget_writes:
             cache.written.clear()
         cache.learn(units, complete=True)
@@ -226,7 +229,7 @@ class PodManager:
         return self._epoch != self._host.write_lock.epoch
 
     def _may_have_kubelet(self, units: Mapping[str, Unit]) -> bool:
-        """Whether it is worth a search of the processes, which is too slow for every call."""
+        """Whether to search /proc for a kubelet. That search is too slow to make on every call."""
         return self._is_stale() or (KUBELET in units and units[KUBELET].active)
 
     async def _refuse_beside_kubelet(self) -> None:
@@ -238,7 +241,7 @@ class PodManager:
 
 
 def _not_in(given: PodList, slices: Iterable[PodSlice]) -> list[PodSlice]:
-    """The orphans. A pod whose manifest is bad may well be running, and must not be taken for gone."""
+    """The slices of pods that are not listed. A pod with a bad manifest may be running, so it is listed."""
     present = {pod.uid for pod in given.pods}.union(fault.subject for fault in errors_in(given.findings))
     return [] if given.uncertain else [pod for pod in slices if pod.uid not in present]
 

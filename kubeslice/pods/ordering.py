@@ -1,4 +1,4 @@
-"""The order among calls about pods: of two that concern one pod, the later has the last word."""
+"""The order of calls about pods. When two calls concern one pod, the later one wins."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ R = TypeVar("R")
 
 @attrs.define(eq=False)
 class LaterCalls:
-    """What later calls have finished while a list was waiting for its turn."""
+    """The later calls that finished while a call with a pod list was waiting."""
 
-    ticket: int
+    sequence: int
     uids: set[str] = attrs.field(factory=set)
     """The pods that were ensured or removed."""
     listed: PodList | None = None
@@ -32,7 +32,7 @@ class LaterCalls:
 
 class CallOrder:
     def __init__(self) -> None:
-        self._tickets = itertools.count()
+        self._sequence = itertools.count()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._waiting: list[LaterCalls] = []
 
@@ -41,46 +41,46 @@ class CallOrder:
 
     @contextlib.asynccontextmanager
     async def for_pod(self, uid: str) -> AsyncIterator[None]:
-        ticket = next(self._tickets)
+        sequence = next(self._sequence)
         try:
             async with self.lock(uid):
                 yield
         finally:
-            for later_calls in self._before(ticket):
+            for later_calls in self._before(sequence):
                 later_calls.uids.add(uid)
 
     @contextlib.asynccontextmanager
     async def for_list(self, pods: PodList, *, dry_run: bool = False) -> AsyncIterator[LaterCalls]:
-        """It waits for earlier calls about single pods, and holds up no later ones."""
-        with self._listening(next(self._tickets)) as own:
+        """Wait for earlier calls about single pods. Later calls are not blocked."""
+        with self._track_later_calls(next(self._sequence)) as own:
             for lock in list(self._locks.values()):
                 async with lock:
                     pass
             yield own
-            for later_calls in [] if dry_run else self._before(own.ticket):
+            for later_calls in [] if dry_run else self._before(own.sequence):
                 later_calls.listed = own.listed or pods
 
     def for_fetched_list(self) -> contextlib.AbstractContextManager[LaterCalls]:
-        """Every call that ends from now on counts as later: its caller may not have updated the source."""
-        return self._listening(-1)
+        """Treat every call that finishes from now on as later, since the fetched list may not reflect it."""
+        return self._track_later_calls(-1)
 
     @contextlib.contextmanager
-    def _listening(self, ticket: int) -> Iterator[LaterCalls]:
-        later_calls = LaterCalls(ticket)
+    def _track_later_calls(self, sequence: int) -> Iterator[LaterCalls]:
+        later_calls = LaterCalls(sequence)
         self._waiting.append(later_calls)
         try:
             yield later_calls
         finally:
             self._waiting.remove(later_calls)
 
-    def _before(self, ticket: int) -> list[LaterCalls]:
-        return [each for each in self._waiting if each.ticket < ticket]
+    def _before(self, sequence: int) -> list[LaterCalls]:
+        return [calls for calls in self._waiting if calls.sequence < sequence]
 
 
 class Batcher(Generic[T, R]):
     """Requests that arrive while a batch is served form the next one. A key has one request at a time.
 
-    A batch runs in a task of its own, so a caller who is cancelled does not cut the others short.
+    A batch runs in a task of its own, so cancelling one caller does not affect the others.
     """
 
     def __init__(self, serve: Callable[[Mapping[str, T]], Awaitable[Mapping[str, R | Exception]]]) -> None:
@@ -103,10 +103,10 @@ class Batcher(Generic[T, R]):
         if self._task:
             await cancel_and_wait(self._task)
         for _, answer in self._waiting.values():
-            _settle(answer, closed_error())
+            _set_outcome(answer, closed_error())
 
     async def _run(self) -> None:
-        while batch := {key: each for key, each in self._waiting.items() if not each[1].cancelled()}:
+        while batch := {key: entry for key, entry in self._waiting.items() if not entry[1].cancelled()}:
             self._waiting = {}
             results: Mapping[str, R | Exception] = {}
             try:
@@ -115,10 +115,10 @@ class Batcher(Generic[T, R]):
                 results = dict.fromkeys(batch, failure)
             finally:
                 for key, (_, answer) in batch.items():
-                    _settle(answer, results[key] if results else closed_error())
+                    _set_outcome(answer, results[key] if results else closed_error())
 
 
-def _settle(answer: asyncio.Future[R], result: R | Exception) -> None:
+def _set_outcome(answer: asyncio.Future[R], result: R | Exception) -> None:
     if answer.done():
         return
     if isinstance(result, Exception):

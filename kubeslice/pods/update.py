@@ -1,4 +1,4 @@
-"""One round of pod changes: the tiers make room, the pods change, the tiers follow."""
+"""One batch of pod changes. It raises the tiers' limits, changes the pods, and then lowers the tiers'."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from kubeslice.tasks import for_each
 def enclosing_slices(tree: SliceTree, totals: PodRequestTotals) -> list[Slice]:
     """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
     kubepods = tree.settings.kubepods
-    return [each for each in tree.node_slices(totals) if each.in_pod_tree or each.name.contains(kubepods)]
+    return [
+        wanted for wanted in tree.node_slices(totals) if wanted.in_pod_tree or wanted.name.contains(kubepods)
+    ]
 
 
 class PodUpdate:
@@ -39,7 +41,7 @@ class PodUpdate:
         self._cache = cache
         self._units = dict(units)
         self.failures: dict[str, KubesliceError] = {}
-        """By UID. Only what is wrong with the node as a whole is raised."""
+        """The error of each pod that failed, by UID. Only errors about the whole node are raised."""
         self.findings: list[Finding] = []
 
     async def run(
@@ -64,11 +66,11 @@ class PodUpdate:
             self.findings.append(info("tiers-unknown", cause, "call sync_pods with every pod"))
 
     def _admit(self, pod: Pod) -> bool:
-        if objections := list(self._objections(pod)):
-            self._fail(pod, RefusedError(*objections))
-        return not objections
+        if refusals := list(self._refusals(pod)):
+            self._fail(pod, RefusedError(*refusals))
+        return not refusals
 
-    def _objections(self, pod: Pod) -> Iterator[Finding]:
+    def _refusals(self, pod: Pod) -> Iterator[Finding]:
         host = self._writer.host
         for unit in self._cache.units_for(pod.uid):
             present = self._cache.slices.get(unit)
@@ -79,7 +81,7 @@ class PodUpdate:
         kind = (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes))
         if kind not in self._unenforceable:
             self._unenforceable[kind] = host.unenforceable([self._tree.pod_slice(pod)])
-            self.findings += [each for each in self._unenforceable[kind] if each.severity != "error"]
+            self.findings += [note for note in self._unenforceable[kind] if note.severity != "error"]
         yield from errors_in(self._unenforceable[kind])
         sizes = self._tree.capacity.hugepages if "hugetlb" in host.cgroups.controllers else ()
         for size, amount in pod.hugepages.items():
@@ -91,12 +93,12 @@ class PodUpdate:
         name, pod = entry
         writer, cache = self._writer, self._cache
         raise_only = pod.uid in cache.raising
-        interim = cache.at_its_largest(name, pod) if raise_only else pod
+        interim = cache.with_larger_requests(name, pod) if raise_only else pod
         goal = Goal(self._tree.pod_slice(interim), raise_only=raise_only)
         cache.written.pop(name, None)
         try:
             step = await writer.compare(goal, self._units.get(name) or Unit(name))
-            # Say so now if the second half of a resize would be refused, before any container is changed.
+            # If the second half of a resize would be refused, refuse now, before any container changes.
             refusals = errors_in(step.findings)
             if raise_only:
                 refusals += tuple(limits_below_use(goal.wanted.limits, step.observed).values())
@@ -105,8 +107,8 @@ class PodUpdate:
             if refusals:
                 raise RefusedError(*refusals)
         except (ApplyError, RefusedError) as failure:
-            aftermath = [] if writer.dry_run else await roll_back(writer, name, {})
-            self._fail(pod, type(failure)(*failure.findings, *aftermath))
+            rollback_findings = [] if writer.dry_run else await roll_back(writer, name, {})
+            self._fail(pod, type(failure)(*failure.findings, *rollback_findings))
             return
         cache.slices[name] = slice_of(interim, name)
         cache.stopped.discard(name)
@@ -145,7 +147,7 @@ class PodUpdate:
             await writer.forget_refused_changes(unit.name)
             if not unit.active:
                 raise
-            self.findings += failure.findings  # as in the kubelet, this does not hold the pods up
+            self.findings += failure.findings  # As in the kubelet, the pods' changes still go ahead.
             return
         self.findings += step.findings
         if not unit.active and not writer.dry_run:
@@ -154,10 +156,10 @@ class PodUpdate:
             self._cache.written[unit.name] = wanted, not is_adopted(wanted, step.observed)
 
     def _fail(self, pod: Pod | PodSlice, failure: KubesliceError) -> None:
-        who = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"
+        title = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"
         self.failures[pod.uid] = type(failure)(
             *(
-                Finding(each.code, each.severity, f"{who}: {each.message}", each.fix, pod.uid)
-                for each in failure.findings
+                Finding(finding.code, finding.severity, f"{title}: {finding.message}", finding.fix, pod.uid)
+                for finding in failure.findings
             )
         )

@@ -53,7 +53,7 @@ async def _apply_slices(
     host = writer.host
     kubelet_pid = None if writer.force and scope is not Scope.NAMES_ONLY else await host.kubelet_pid()
     units = await host.manager.units_matching(["*.slice"])
-    units.update(await host.manager.units(each.unit for each in slices))
+    units.update(await host.manager.units(wanted.unit for wanted in slices))
     findings = [*host.unenforceable(slices), *writer.state.findings(host.target)]
 
     async def prepare(wanted: Slice) -> tuple[Goal, Step] | None:
@@ -70,12 +70,12 @@ async def _apply_slices(
         findings.extend(step.findings)
         return goal, step
 
-    work = [each for each in await asyncio.gather(*map(prepare, slices)) if each]
+    work = [prepared for prepared in await asyncio.gather(*map(prepare, slices)) if prepared]
     if errors_in(findings) and not keep_going:
         raise RefusedError(*findings)
-    findings += await _carry_out(writer, work, keep_going=keep_going)
+    findings += await _apply_steps(writer, work, keep_going=keep_going)
     if scope is Scope.ALL_LIMITS:
-        planned = {each.unit for each in slices}
+        planned = {wanted.unit for wanted in slices}
         findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
     return findings
 
@@ -88,7 +88,7 @@ def _without_limits(slices: Sequence[Slice], version: CgroupVersion) -> list[Sli
     ]
 
 
-async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:
+async def _apply_steps(writer: Writer, work: list[tuple[Goal, Step]], *, keep_going: bool) -> list[Finding]:
     records = dict(writer.state.original_values)
     findings: list[Finding] = []
 
@@ -103,9 +103,9 @@ async def _carry_out(writer: Writer, work: list[tuple[Goal, Step]], *, keep_goin
                 raise ApplyError(*outcome.findings)
             findings += outcome.findings
         except DeadlineError as failure:
-            # Undoing would only wait on the same systemd.
+            # A rollback would time out too, because it needs the same unresponsive systemd.
             touched = ", ".join(dict.fromkeys(change.unit for change in writer.changes))
-            cause = f"nothing was put back; changes were sent for {touched or 'no slice'}"
+            cause = f"nothing was rolled back; changes were sent for {touched or 'no slice'}"
             raise DeadlineError(*failure.findings, error("not-undone", cause, "apply again")) from failure
         except KubesliceError as failure:
             if not keep_going:
@@ -125,8 +125,8 @@ def _left_to_kubelet(step: Step, pid: int) -> list[Finding]:
     differences += [finding.message for finding in errors_in(step.findings)]
     if unit.active and not differences:
         return []
-    how = f"differs from the plan ({'; '.join(differences)})" if unit.active else "is missing"
-    cause = f"{unit.name} {how}, and is left to the running kubelet (pid {pid})"
+    state = f"differs from the plan ({'; '.join(differences)})" if unit.active else "is missing"
+    cause = f"{unit.name} {state}, and is left to the running kubelet (pid {pid})"
     return [
         warning("kubelet-owns", cause, "restart the kubelet with this config, or pass --force", unit.name)
     ]
@@ -160,7 +160,7 @@ async def _lift(writer: Writer, unit: Unit) -> list[Finding]:
         return [warning("slice-dropped", cause, "drain the node, then apply again", unit.name)]
     lifted = dict.fromkeys(LIMITS if in_pod_tree else unit.limits_claimed)
     for name in CPU_SHARE.values() if role == "tier" else ():
-        del lifted[name]  # should the tree return, only a pod list could set it again
+        del lifted[name]  # If the pod tree is configured again, only a pod list could restore the weight.
     findings = await writer.restore(unit, {**lifted, "Description": describe_role(role)})
     cause = f"{dropped}: it runs on, without kubeslice's limits"
     return [*findings, info("slice-dropped", cause, subject=unit.name)]

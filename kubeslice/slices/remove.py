@@ -1,4 +1,4 @@
-"""`remove`: undo what `apply` did, short of stopping anything that runs."""
+"""`remove` reverses `apply`, but never stops a slice in which something runs."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ async def remove_slices(writer: Writer, settings: ParsedSettings) -> list[Findin
     kubelet_pid = await host.kubelet_pid()
     findings: list[Finding] = []
 
-    async def take_away(name: str) -> None:
+    async def remove_one(name: str) -> None:
         unit = units.get(name, Unit(name))
         try:
             if kubelet_pid and SliceName.of_unit(name).in_pod_tree:
@@ -45,9 +45,9 @@ async def remove_slices(writer: Writer, settings: ParsedSettings) -> list[Findin
     names = {*state.original_values, *(name for name in units if _is_ours(name, units))}
     deepest_first = sorted(names, key=lambda name: (-name.count("-"), name))
     for _, level in itertools.groupby(deepest_first, key=lambda name: name.count("-")):
-        await for_each(list(level), take_away)
+        await for_each(list(level), remove_one)
     if state.damaged:
-        findings += await _unaccounted(writer, units, settings)
+        findings += await _unrecorded_limits(writer, units, settings)
         if not writer.dry_run:
             state.damaged = False
             state.save()
@@ -55,20 +55,22 @@ async def remove_slices(writer: Writer, settings: ParsedSettings) -> list[Findin
 
 
 def _is_ours(name: str, units: Mapping[str, Unit]) -> bool:
-    """Made by kubeslice, or a pod's slice in a tier that was."""
+    """Whether kubeslice made this slice, or it is a pod's slice in a tier that kubeslice made."""
     if units[name].ours:
         return True
     parent = units.get(SliceName.of_unit(name).parent.unit)
     return bool(units[name].active and read_pod_slice(name) and parent and parent.ours)
 
 
-async def _unaccounted(writer: Writer, units: Mapping[str, Unit], settings: ParsedSettings) -> list[Finding]:
-    """Limits on slices that kubeslice may have adopted, of which the damaged state file no longer tells."""
+async def _unrecorded_limits(
+    writer: Writer, units: Mapping[str, Unit], settings: ParsedSettings
+) -> list[Finding]:
+    """Report limits that kubeslice may or may not have set, because the state file is damaged."""
     findings = []
     candidates = {
         "system.slice",
         settings.kubepods.unit,
-        *(each.slice.unit for each in settings.reservations),
+        *(reservation.slice.unit for reservation in settings.reservations),
     }
     for name in sorted(candidates.intersection(units)):
         if units[name].ours:

@@ -1,4 +1,4 @@
-"""Putting slices back as they were: after a failed step, when the config drops them, and for `remove`."""
+"""Restore slices' earlier values: after a failed step, when the config drops them, and for `remove`."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from kubeslice.slices.writer import Writer
 
 
 async def restore_values(writer: Writer, unit: Unit, earlier: Mapping[str, Value]) -> list[Finding]:
-    """Give a slice its earlier values, and stop it if it was not running then. Returns the obstacles."""
+    """Restore a slice's earlier values, and stop it if it was not running then. Returns what failed."""
     started = ACTIVE_STATE in earlier
     if started and unit.ours:
         return [left] if (left := await writer.stop(unit)) else []
-    # Setting a property would bring a slice that is gone half back to life.
+    # Setting a property on a stopped slice would create its cgroup again without starting the unit.
     is_there = unit.active or await writer.host.manager.has_own_files(unit.name)
     findings = await writer.restore(unit, earlier) if is_there else []
     if started:
@@ -33,7 +33,7 @@ async def restore_values(writer: Writer, unit: Unit, earlier: Mapping[str, Value
 
 
 async def release_adopted(writer: Writer, unit: Unit, *, may_stop: bool) -> list[Finding]:
-    """Return an adopted slice to its owner. That kubeslice started it stays on record until it is stopped."""
+    """Restore an adopted slice. If kubeslice started it, the state file says so until it is stopped."""
     earlier = dict(writer.state.original_values[unit.name])
     remaining = {ACTIVE_STATE: earlier.pop(ACTIVE_STATE)} if ACTIVE_STATE in earlier and not may_stop else {}
     findings = await restore_values(writer, unit, earlier)
@@ -43,7 +43,7 @@ async def release_adopted(writer: Writer, unit: Unit, *, may_stop: bool) -> list
 
 
 async def roll_back(writer: Writer, name: str, stored: Mapping[str, Value]) -> list[Finding]:
-    """Take back this writer's changes to a unit. `stored` is its entry in the state file before them."""
+    """Roll back this writer's changes to a unit. `stored` is its entry in the state file before them."""
     changes = writer.take_changes(name)
     if not changes:
         return []
@@ -58,10 +58,10 @@ async def roll_back(writer: Writer, name: str, stored: Mapping[str, Value]) -> l
     if obstacles:
         writer.record(changes)
         return [
-            error("not-undone", f"{name} was not put back: {each.message}", each.fix, name)
-            for each in obstacles
+            error("not-undone", f"{name} was not put back: {obstacle.message}", obstacle.fix, name)
+            for obstacle in obstacles
         ]
     what = "stopped again" if ACTIVE_STATE in earlier else f"put back ({', '.join(earlier)})"
-    # Switching the controller off could pull it from under someone who has begun to use it.
+    # The controller is not switched off again, because another program may have begun to use it.
     caveat = ", but the hugetlb controller stays on in its parent" if HUGETLB_CONTROLLER in earlier else ""
     return [info("undone", f"{name} was {what}{caveat}", subject=name)]

@@ -1,6 +1,6 @@
 """The state file: what kubeslice overwrote on slices that it did not create.
 
-It is written before the change that it records, so that a crash can only leave too much in it.
+It is written before the change that it records, so a crash can leave extra entries but never lose one.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class StateFile:
         self.original_values: dict[str, dict[str, Value]] = {}
         """For each adopted unit, the value that each property had before kubeslice first set it."""
         self.damaged = False
-        """Whether some of that was lost. It stays so until `remove`."""
+        """Whether some original values were lost. Only `remove` clears the flag."""
         self._load()
 
     def findings(self, target: Target) -> list[Finding]:
@@ -53,7 +53,7 @@ class StateFile:
                 self.path.unlink(missing_ok=True)
                 return
             draft.write_text(json.dumps(document, indent=2) + "\n")
-            draft.chmod(0o644)  # `check` reads it without root
+            draft.chmod(0o644)  # `check` reads it without root.
             os.replace(draft, self.path)
         except OSError as failure:
             cause = f"cannot write {self.path}: {failure.strerror}"
@@ -71,17 +71,19 @@ class StateFile:
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             self.damaged = True
             return
-        self.original_values = {unit: record for unit, record in records if _is_whole(unit, record)}
+        self.original_values = {unit: record for unit, record in records if _is_valid_record(unit, record)}
         self.damaged = bool(document.get("damaged")) or len(self.original_values) < len(records)
 
 
-def _is_whole(unit: str, record: object) -> bool:
+def _is_valid_record(unit: str, record: object) -> bool:
     return (
-        bool(_UNIT.fullmatch(unit)) and isinstance(record, dict) and all(map(_fits, record, record.values()))
+        bool(_UNIT.fullmatch(unit))
+        and isinstance(record, dict)
+        and all(map(_is_valid_value, record, record.values()))
     )
 
 
-def _fits(name: str, value: object) -> bool:
+def _is_valid_value(name: str, value: object) -> bool:
     if name in LIMITS:
         return value is None or (type(value) is int and 0 <= value <= INFINITY)
     if name == MEMORY_NODES:

@@ -1,4 +1,4 @@
-"""Carries steps out and reads them back from the kernel. Every change passes through here."""
+"""Apply steps and read them back from the kernel. Every change to a slice goes through this module."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SETTLE_SECONDS = 0.05
 
 
 class Writer:
-    """For one turn. With `dry_run` it notes the same changes, and makes none."""
+    """It is used while the write lock is held. With `dry_run` it records changes without making them."""
 
     def __init__(
         self, host: Host, page_sizes: Iterable[int] = (), *, force: bool = False, dry_run: bool = False
@@ -46,7 +46,7 @@ class Writer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Log the turn's changes and send them to the journal, however it ends."""
+        """Log the changes and send them to the journal, even after an error."""
         if self.dry_run or not self._changes:
             return
         if log.isEnabledFor(logging.INFO):
@@ -68,7 +68,7 @@ class Writer:
         return direct_writes.pending(self.host.cgroups, wanted, self._page_sizes)
 
     async def apply_step(self, goal: Goal, step: Step) -> Step:
-        """Carry `step` out until the kernel agrees. Returns the step as it was in the end."""
+        """Apply `step`, retrying until the kernel has the values. Returns the step of the last attempt."""
         wanted, manager = goal.wanted, self.host.manager
         if self.dry_run:
             self.record(step.changes + self._pending(wanted))
@@ -78,25 +78,25 @@ class Writer:
             try:
                 await self._send(wanted, step)
                 self._write_cgroupfs(wanted, step.observed)
-                fault = await self._doubt_after_start(wanted, step) or self._read_back(
+                fault = await self._recheck_after_start(wanted, step) or self._read_back(
                     wanted.name, step.target
                 )
                 if not fault:
-                    self._release(wanted, step)
+                    self._forget_restored_limits(wanted, step)
                     return step
-            except UnitExistsError as surprise:
-                fault = surprise.findings[0]
+            except UnitExistsError as conflict:
+                fault = conflict.findings[0]
             if attempt == _RETRIES:
                 raise ApplyError(fault)
             await asyncio.sleep(_SETTLE_SECONDS * attempt)
             attempt += 1
             unit = await manager.unit(wanted.unit)
             if not step.observed.exists and not unit.ours:
-                self._changes.pop(unit.name, None)  # someone else made it
+                self._changes.pop(unit.name, None)  # Another program created the slice.
             step = await self.compare(goal, unit, exists=True)
 
-    async def _doubt_after_start(self, wanted: Slice, step: Step) -> Finding | None:
-        """A slice with files of its own has to be looked at again once it has been started.
+    async def _recheck_after_start(self, wanted: Slice, step: Step) -> Finding | None:
+        """Return a finding if the slice was just started and has unit files, so that it is compared again.
 
         Its drop-ins win over the values that were just sent, and StopWhenUnneeded= stops it again. The
         finding is raised only if every attempt finds the slice stopped.
@@ -128,7 +128,7 @@ class Writer:
         return step.findings
 
     async def stop(self, unit: Unit, *, with_units: bool = False) -> Finding | None:
-        """Stop a slice unless something runs in it. Returns why it was left.
+        """Stop a slice unless something runs in it. Returns the reason if it was left running.
 
         `with_units` is for a caller who has ended its processes: the units in it may then stop too.
         """
@@ -160,24 +160,24 @@ class Writer:
         self.record([change])
 
     async def forget_refused_changes(self, name: str) -> None:
-        """After a failed step, keep in `changes` only those of the unit's that systemd did take."""
+        """After a failed step, drop from `changes` those of this unit that systemd did not accept."""
         if name not in self._changes:
             return
         unit, properties = await self.host.manager.unit(name), await self.host.manager.slice_properties(name)
         held = {**properties, ACTIVE_STATE: unit.active_state, "Description": unit.description}
         changes = self.take_changes(name)
-        # If the slice neither runs nor has files, nothing is left of the call that was to create it.
+        # If the slice neither runs nor has files, the call that was to create it had no effect.
         if unit.active or await self.host.manager.has_own_files(name):
             self.record(change for change in changes if held.get(change.property, change.new) == change.new)
 
     def take_changes(self, unit: str) -> list[Change]:
-        """Remove a unit's changes from the account, in order to undo them."""
+        """Remove a unit's changes from `changes` and return them, so that they can be rolled back."""
         return list(self._changes.pop(unit, {}).values())
 
     async def _send(self, wanted: Slice, step: Step) -> None:
         manager, observed = self.host.manager, step.observed
-        self._remember(wanted, observed, step.changes)
-        # Noted first: a call that is cut short may still take effect.
+        self._save_original_values(wanted, observed, step.changes)
+        # The changes are recorded first, because a cancelled call may still take effect.
         self.record(step.changes)
         if not observed.exists:
             await manager.create(wanted.unit, step.send)
@@ -188,7 +188,7 @@ class Writer:
             await manager.start(wanted.unit)
 
     async def _update(self, unit: str, properties: Mapping[str, Value]) -> None:
-        # Once nothing asks for the cpu controller, systemd leaves its files alone, with the old share.
+        # When its last CPU property is unset, systemd 257 leaves the old weight in the kernel's file.
         lifted = [name for name in CPU_SHARE.values() if properties.get(name, 0) is None]
         if lifted:
             await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
@@ -197,7 +197,7 @@ class Writer:
     def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
         changes = self._pending(wanted)
         if changes:
-            self._remember(wanted, observed, changes)
+            self._save_original_values(wanted, observed, changes)
             for change in changes:
                 self.write(change)
             if unwritten := self._pending(wanted):
@@ -222,12 +222,12 @@ class Writer:
             return error("not-in-force", cause, fix, name.unit)
         return None
 
-    def _remember(self, wanted: Slice, observed: Observed, changes: list[Change]) -> None:
+    def _save_original_values(self, wanted: Slice, observed: Observed, changes: list[Change]) -> None:
         if not is_adopted(wanted, observed):
             self.state.put(wanted.unit, {})
             return
         overwritten = {
-            # systemd's own value, since `old` is the kernel's where only the kernel had drifted.
+            # Record systemd's value. `old` is the kernel's value if only the kernel had drifted.
             change.property: observed.properties.get(change.property, change.old)
             for change in changes
             if change.property in RECORDED
@@ -235,8 +235,8 @@ class Writer:
         }
         self.state.put(wanted.unit, {**overwritten, **self.state.original_values.get(wanted.unit, {})})
 
-    def _release(self, wanted: Slice, step: Step) -> None:
-        """Forget the limits that are back at their earlier values: they are their owner's again."""
+    def _forget_restored_limits(self, wanted: Slice, step: Step) -> None:
+        """Remove limits from the state file once they have their original values again."""
         earlier = self.state.original_values.get(wanted.unit)
         if earlier and not errors_in(step.findings):
             lifted = {name for name, value in wanted.limits.items() if value is None and name in step.target}

@@ -1,1 +1,1 @@
-"""Everything that speaks to systemd."""
+"""The D-Bus client for systemd."""

@@ -1,4 +1,4 @@
-"""Where the bus is, and who is behind it."""
+"""Find the bus's address, and the process that listens on it."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ def local_address(address: str) -> str:
 
 
 def listener_pid(address: str) -> int:
-    """The process that opened the socket, or 0 if it is out of sight. Raises OSError if none listens.
+    """The listening process, or 0 if it is in another PID namespace. Raises OSError if none listens.
 
-    It never blocks, so it also finds a full backlog before dbus-next's blocking connect would.
+    It never blocks, so it detects a full backlog, on which dbus-next 0.2.3's connect would block.
     """
     kind, _, place = address.removeprefix("unix:").partition("=")
     with socket.socket(socket.AF_UNIX) as probe:

@@ -1,4 +1,4 @@
-"""The connection's one owner: deadlines, reconnection, and the cap on open calls and unfinished jobs.
+"""The owner of the connection. It handles deadlines, reconnection, and the cap on open calls and jobs.
 
 A call that may or may not have arrived is sent again, so callers make only calls that can be repeated.
 """
@@ -27,12 +27,12 @@ from kubeslice.systemd.connection import SYSTEMD, Call, Connection, Reply
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Each unfinished job costs systemd a match rule, and past 512 of them dbus-daemon throws it off the bus.
+# Each unfinished job costs systemd a match rule, and dbus-daemon disconnects it when it has over 512.
 MAX_OPEN = 32
-_SIGNAL_PATIENCE_SECONDS = 1.0
+_SIGNAL_WAIT_SECONDS = 1.0
 _FIRST_CONTACT_SECONDS = 2.0
 _RETRY_SECONDS = 0.05
-_SYSTEMD_IS_AWAY = (
+_RETRIED_ERRORS = (
     "NoReply",
     "ServiceUnknown",
     "NameHasNoOwner",
@@ -59,7 +59,7 @@ class Bus:
         self.timeout = timeout
         self.listener_pid = 0
         self._loop = asyncio.get_running_loop()
-        self._places = asyncio.Semaphore(MAX_OPEN)
+        self._slots = asyncio.Semaphore(MAX_OPEN)
         self._connecting = asyncio.Lock()
         self._connection: Connection | None = None
         self._reached = self._closed = False
@@ -67,60 +67,60 @@ class Bus:
 
     async def call(self, call: Call) -> list[Any]:
         queued_at = self._loop.time()
-        async with self._places:
+        async with self._slots:
             return (await self._call(call, self._deadline(call, queued_at))).body
 
     async def run_job(self, call: Call) -> str | None:
         """Queue a job and wait for its end. The result is None if its signal was lost."""
         queued_at = self._loop.time()
-        async with self._places:
+        async with self._slots:
             deadline = self._deadline(call, queued_at)
             reply = await self._call(call, deadline)
             assert reply.job_result is not None
             with contextlib.suppress(asyncio.TimeoutError):
-                patience = min(deadline, self._loop.time() + _SIGNAL_PATIENCE_SECONDS)
-                if result := await self._before(patience, reply.job_result):
+                signal_deadline = min(deadline, self._loop.time() + _SIGNAL_WAIT_SECONDS)
+                if result := await self._await_until(signal_deadline, reply.job_result):
                     return result
-            # A re-exec or a restart of the bus can swallow the signal.
+            # The signal is lost if systemd re-executes or the bus restarts, so poll for the job's end.
             while await self._job_exists(reply.body[0], deadline):
                 if self._loop.time() + _RETRY_SECONDS >= deadline:
-                    raise self._overdue(call)
+                    raise self._deadline_error(call)
                 await asyncio.sleep(_RETRY_SECONDS)
             return None
 
     def close(self) -> None:
         self._closed = True
-        self._hang_up()
+        self._disconnect()
 
     def _deadline(self, call: Call, queued_at: float) -> float:
-        # Otherwise a thousand calls that queue before a frozen systemd would time out 32 at a time.
+        # Calls that were queued before a timeout fail at once. Otherwise they would time out 32 at a time.
         if queued_at < self._timed_out_at:
-            raise self._overdue(call)
+            raise self._deadline_error(call)
         return self._loop.time() + self.timeout
 
     async def _call(self, call: Call, deadline: float) -> Reply:
         give_up = deadline if self._reached else min(deadline, self._loop.time() + _FIRST_CONTACT_SECONDS)
         while True:
             try:
-                reply = await self._before(deadline, (await self._connect(deadline)).send(call))
+                reply = await self._await_until(deadline, (await self._connect(deadline)).send(call))
                 name = (reply.error_name or "").rpartition(".")[2]
-                if name not in _SYSTEMD_IS_AWAY and ".Spawn." not in (reply.error_name or ""):
+                if name not in _RETRIED_ERRORS and ".Spawn." not in (reply.error_name or ""):
                     self._reached = True
                     if name:
                         raise _refusal(call, name, reply, self.target)
                     return reply
                 obstacle: OSError | str = name
             except asyncio.TimeoutError:
-                # The bus counts an unanswered call against this connection for as long as it lasts.
-                self._hang_up()
+                # The bus counts an unanswered call against this connection's quota until it is closed.
+                self._disconnect()
                 self._timed_out_at = self._loop.time()
-                raise self._overdue(call) from None
+                raise self._deadline_error(call) from None
             except OSError as failure:
                 obstacle = failure
-            hopeless = not self._reached and isinstance(obstacle, (FileNotFoundError, PermissionError))
-            if hopeless or self._loop.time() + _RETRY_SECONDS >= give_up:
+            is_permanent = not self._reached and isinstance(obstacle, (FileNotFoundError, PermissionError))
+            if is_permanent or self._loop.time() + _RETRY_SECONDS >= give_up:
                 self._timed_out_at = self._loop.time()
-                raise self._overdue(call, obstacle) if self._reached else self._unreachable(obstacle)
+                raise self._deadline_error(call, obstacle) if self._reached else self._unreachable(obstacle)
             log.debug("%s: %s; trying again", call.member, obstacle)
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -137,17 +137,17 @@ class Bus:
                     await asyncio.wait_for(connection.open(), deadline - self._loop.time())
                 except (OSError, asyncio.TimeoutError):
                     raise
-                except Exception as failure:  # each library has errors of its own for a failed handshake
+                except Exception as failure:  # Each library raises its own errors for a failed handshake.
                     raise ConnectionResetError(f"the handshake failed: {failure!r}") from failure
                 self._connection = connection
             return self._connection
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
 
-    async def _before(self, deadline: float, future: asyncio.Future[T]) -> T:
-        """Like `wait_for`, at a fraction of its cost, and it never loses a cancellation."""
+    async def _await_until(self, deadline: float, future: asyncio.Future[T]) -> T:
+        """Like `wait_for`, but faster. Unlike that before Python 3.12, it never loses a cancellation."""
         timer = self._loop.call_at(deadline, _expire, future)
         try:
             return await future
@@ -162,7 +162,7 @@ class Bus:
             return False
         return True
 
-    def _overdue(self, call: Call, obstacle: object = "no answer") -> DeadlineError:
+    def _deadline_error(self, call: Call, obstacle: object = "no answer") -> DeadlineError:
         cause = f"{_title(call)} took over {self.timeout:g} s ({obstacle}), and its outcome is unknown"
         fix = f"see `{self.target.systemctl('list-jobs')}`, then try again"
         return DeadlineError(error("deadline", cause, fix))

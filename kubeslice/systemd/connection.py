@@ -1,4 +1,4 @@
-"""One connection to the bus, from its first byte to its last. It matches replies and jobs to futures."""
+"""One connection to the bus. It matches replies and job results to the calls that wait for them."""
 
 from __future__ import annotations
 
@@ -47,14 +47,14 @@ class Connection:
             self._bus.add_message_handler(self._receive)
             self._watcher = asyncio.ensure_future(self._bus.wait_for_disconnect())
             self._watcher.add_done_callback(self._on_disconnect)
-            # systemd tells a caller of its own jobs unasked. Subscribe would have it broadcast every change.
+            # systemd sends JobRemoved to a job's caller without Subscribe, which would broadcast everything.
             await self.send(Call("AddMatch", "s", [_JOB_SIGNALS], "/org/freedesktop/DBus", _BUS, _BUS))
         except BaseException:
             self.close()
             raise
 
     def send(self, call: Call) -> asyncio.Future[Reply]:
-        """The reply to come. It fails with ConnectionError if the connection ends first."""
+        """Send a call. The future fails with ConnectionError if the connection ends before the reply."""
         if self.closed:
             raise ConnectionResetError("the bus closed the connection")
         message = Message(
@@ -112,6 +112,6 @@ def _resolve(waiters: list[asyncio.Future[str | None]], result: str | None) -> N
 
 
 def _retrieve(future: asyncio.Future[Any]) -> None:
-    """Keep asyncio from logging a failure that `close` passes on in its own way."""
+    """Mark the exception as retrieved, so that asyncio does not log it. `close` reports the failure."""
     if not future.cancelled():
         future.exception()

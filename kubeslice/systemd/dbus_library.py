@@ -18,7 +18,7 @@ __all__ = ["Message", "MessageBus", "Variant", "release"]
 
 class MessageBus(aio.MessageBus):
     async def _auth_readline(self: Any) -> str:
-        # At end of file, dbus-next's own spins for ever and blocks the event loop. So does dbus-fast 2's.
+        # At end of file, this method loops for ever in dbus-next 0.2.3 and in dbus-fast before 5.
         line = b""
         while not line.endswith(b"\r\n"):
             received = await self._loop.sock_recv(self._sock, 256)
@@ -29,10 +29,10 @@ class MessageBus(aio.MessageBus):
 
 
 def release(bus: Any) -> None:
-    """Close at once. `disconnect` only shuts the socket down, and dbus-next never closes it."""
+    """Close the socket now. `disconnect` only shuts it down, and dbus-next 0.2.3 never closes it."""
     if bus._sock is None:
         return
-    # Once closed, the descriptor's number may be another socket's, which must stay in the event loop.
+    # A closed descriptor's number may now belong to another socket, which must stay in the event loop.
     if bus._sock.fileno() >= 0:
         bus._user_disconnect = True
         bus._finalize(None)

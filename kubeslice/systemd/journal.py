@@ -21,7 +21,7 @@ class Journal:
             self._installed = False
             return
         for change in changes:
-            # The change is made, whether or not the journal hears of it.
+            # The change has already been made, so a failure to log it must not fail the call.
             with contextlib.suppress(Exception):
                 sendv(
                     MESSAGE=str(change),

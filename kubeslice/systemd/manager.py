@@ -1,4 +1,4 @@
-"""systemd's methods, in the model's terms."""
+"""systemd's D-Bus methods, with arguments and results converted to the model's types."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ def _variant(name: str, value: Value) -> Variant:
         return Variant("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))
     if name not in LIMITS:
         return Variant("s" if isinstance(value, str) else "b", value)
-    # Beyond 64 bits a limit is as good as none, and systemd could not be sent it.
+    # systemd takes only 64 bits, and a larger limit is in effect no limit.
     return Variant("t", LIMITS[name].unset if value is None else min(int(value), INFINITY))
 
 

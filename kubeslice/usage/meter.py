@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager
 
 _PODS_BETWEEN_PAUSES = 16
-_CAPACITIES_SECONDS = 5.0  # they change only by hotplug or sysctl
+_CAPACITIES_SECONDS = 5.0  # Capacities change only by hotplug or sysctl, so they are cached.
 
 Gauge = tuple[Optional[int], Optional[int]]
 """A limit, and the use against it."""
@@ -52,7 +52,7 @@ class Meter:
         self.names = PodNames(machine, manager)
         has_tree = settings.cgroups_per_qos
         self.pods_path = settings.kubepods.path if has_tree else "/"
-        self._pod_parents = [tier_name(settings.kubepods, each) for each in QOS_CLASSES if has_tree]
+        self._pod_parents = [tier_name(settings.kubepods, qos) for qos in QOS_CLASSES if has_tree]
         counts_hugepages = settings.feature_gates.get("HugepageAwareEviction", True)
         self._hugepage_bytes = sum(tree.capacity.hugepages.values()) if counts_hugepages else 0
         self._samples: Samples = {}
@@ -74,12 +74,12 @@ class Meter:
                     yield name, read[path]
 
         system_containers = dict(existing(self._system_containers()))
-        reserved = (each.slice for each in self.tree.settings.reservations)
+        reserved = (reservation.slice for reservation in self.tree.settings.reservations)
         slices = dict(existing((name.unit, name.path) for name in (*reserved, *self._pod_parents[1:])))
         pods = {}
         for count, pod in enumerate(pod_slices, 1):
             usage = self._with_rate(read_usage(self.cgroups, paths[pod.unit]), samples)
-            # Read last, so that a pod which went meanwhile is left out rather than shown in part.
+            # This is read last, so that a pod that is removed during the read is left out altogether.
             if (processes := count_processes(self.cgroups, usage.path)) is not None:
                 pods[pod.uid] = PodUsage(pod.uid, pod.namespace, pod.name, pod.qos_class, processes, usage)
             if count % _PODS_BETWEEN_PAUSES == 0:
@@ -101,7 +101,7 @@ class Meter:
         )
 
     def signals(self, wanted: Collection[str]) -> dict[str, Reading]:
-        """Those of `wanted` that can be read, from as few files as it takes: the watcher calls it often."""
+        """Read the `wanted` signals. The watcher calls this often, so it opens as few files as possible."""
         if time.monotonic() >= self._capacities_expire:
             self._capacities = self.node.capacities()
             self._capacities_expire = time.monotonic() + _CAPACITIES_SECONDS
@@ -140,12 +140,14 @@ class Meter:
             return usage
         now, used = samples[usage.path] = time.monotonic_ns(), usage.cpu_nanoseconds
         then, used_then = self._samples.get(usage.path, (now, used))
-        if now <= then or used < used_then:  # the count starts again when a slice is made anew
+        if now <= then or used < used_then:  # The counter restarts when a slice is recreated.
             return usage
         return usage._replace(cpu_nanocores=(used - used_then) * 10**9 // (now - then))
 
     def _exists(self, path: str) -> bool:
-        return any(os.path.isdir(self.cgroups.directory(each, path)) for each in ("systemd", "memory"))
+        return any(
+            os.path.isdir(self.cgroups.directory(hierarchy, path)) for hierarchy in ("systemd", "memory")
+        )
 
     def _system_containers(self) -> Iterator[tuple[str, str]]:
         settings = self.tree.settings
@@ -161,10 +163,10 @@ class Meter:
 
     def _services(self, path: str) -> Iterator[tuple[str, str]]:
         """Each running service and its cgroup, in whichever slice it has been put."""
-        passed_over = (self.tree.settings.kubepods, SliceName("user"), SliceName("machine"))
+        skipped = (self.tree.settings.kubepods, SliceName("user"), SliceName("machine"))
         for name in children(self.cgroups.directory("systemd", path)):
             child = f"{path.rstrip('/')}/{name}"
             if name.endswith(".service"):
                 yield name, child
-            elif name.endswith(".slice") and SliceName.of_unit(name) not in passed_over:
+            elif name.endswith(".slice") and SliceName.of_unit(name) not in skipped:
                 yield from self._services(child)

@@ -1,4 +1,4 @@
-"""Whose each pod slice is. cgroupfs has only the UID."""
+"""Find a pod slice's namespace and name. cgroupfs has only the UID."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# An agent asks for a summary when memory is short, which is when systemd is slowest.
-_PATIENCE_SECONDS = 2.0
+# The wait is short, because agents ask for a summary when memory is low, which is when systemd is slowest.
+_TIMEOUT_SECONDS = 2.0
 
 
 class PodNames:
@@ -29,7 +29,7 @@ class PodNames:
         self._log_directory = f"{machine.root}/var/log/pods"
         self._manager = manager
         self.known: dict[str, PodSlice] = {}
-        """By unit. The requests are those of when the slice was first seen."""
+        """The pod slices by unit. Their requests are those from when each slice was first seen."""
 
     async def look_up(self, units: list[str]) -> list[PodSlice]:
         """systemd is asked only about slices that are new."""
@@ -50,9 +50,9 @@ class PodNames:
         if not units or not self._manager:
             return {}
         try:
-            found = await asyncio.wait_for(self._manager.units(units), _PATIENCE_SECONDS)
+            found = await asyncio.wait_for(self._manager.units(units), _TIMEOUT_SECONDS)
         except (KubesliceError, asyncio.TimeoutError) as failure:
-            log.warning("new pods go without names in this summary: %s", str(failure) or "systemd is slow")
+            log.warning("new pods have no names in this summary: %s", str(failure) or "systemd is slow")
             return None
         return {name: unit.description for name, unit in found.items()}
 

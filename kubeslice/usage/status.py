@@ -51,7 +51,7 @@ class Status:
     cgroup_version: Literal[1, 2]
     files: tuple[str, ...]
     findings: tuple[Finding, ...]
-    """An error here is a fault of the config. The figures hold, but a reservation shown may not."""
+    """An error here is a fault in the config. The use is still right, but a reservation may be wrong."""
 
     def as_dict(self) -> dict[str, Any]:
         """What `kubeslice status --output json` prints: the kubelet's Summary API, with additions."""
@@ -90,7 +90,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
             cleanup.callback(host.bus.close)
             meter = Meter(desired.tree(host.cgroups.version), machine, host.cgroups, host.manager)
         except (UnavailableError, DeadlineError) as failure:
-            # The machine's cgroups can stand in only for the system's own systemd.
+            # Reading cgroupfs without a bus is valid only for the system's own systemd.
             if target.user or target.bus_address:
                 raise
             cause = f"{failure.findings[0].message}, so pods may be shown by UID alone"

@@ -16,9 +16,9 @@ from kubeslice.usage.meter import Meter
 
 
 async def watch(meter: Meter) -> AsyncGenerator[PressureEvent, None]:
-    """No notification marks a level of the working set, so thresholds are polled.
+    """The kernel cannot notify on a working-set threshold, so the thresholds are polled.
 
-    `memory.events` cuts the wait short when a pod meets a limit, or the kernel kills in one.
+    A change of `memory.events` ends the wait early: a pod has reached a limit, or has had an OOM kill.
     """
     settings = meter.tree.settings
     pressure, kills = Pressure(settings.thresholds, settings.transition_seconds), OomKills(meter)
@@ -34,29 +34,29 @@ async def watch(meter: Meter) -> AsyncGenerator[PressureEvent, None]:
 
 
 class OomKills:
-    """Follows the machine's one counter, and looks at the pods' many only when that has moved."""
+    """Polls the machine's OOM kill counter, and reads the pods' counters only when that has risen."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._counts = {counter: count for _, counter, count in self._pod_counters()}
-        self._told = meter.node.oom_kills() or 0
+        self._reported = meter.node.oom_kills() or 0
 
     def news(self) -> Counter[str | None]:
         """The kills since the last call, by UID. None stands for those that no pod accounts for."""
         kills: Counter[str | None] = Counter()
-        untold = (self._meter.node.oom_kills() or 0) - self._told
-        if untold > 0:
+        unreported = (self._meter.node.oom_kills() or 0) - self._reported
+        if unreported > 0:
             earlier, self._counts = self._counts, {}
             for uid, counter, count in self._pod_counters():
                 self._counts[counter] = count
                 kills[uid] += max(0, count - earlier.get(counter, 0))
-            kills[None] = untold - sum(kills.values())
+            kills[None] = unreported - sum(kills.values())
             kills = +kills
-            self._told += sum(kills.values())
+            self._reported += sum(kills.values())
         return kills
 
     def _pod_counters(self) -> Iterator[tuple[str, tuple[str, int], int]]:
-        """The inode tells a cgroup from an earlier one of the same name."""
+        """A counter's key has the inode, to distinguish a cgroup from an earlier one of the same name."""
         for unit, path in self._meter.pod_paths().items():
             for directory, count in read_oom_kills(self._meter.cgroups, path).items():
                 if count and (pod := read_pod_slice(unit)):

@@ -89,7 +89,7 @@ async def test_the_bus_hangs_up_during_authentication(systemd, tmp_path):
 
 async def test_no_jobs_signal_ever_comes(systemd, monkeypatch):
     monkeypatch.setattr(connection, "_JOB_SIGNALS", "type='signal',member='Never'")
-    monkeypatch.setattr(bus, "_SIGNAL_PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(bus, "_SIGNAL_WAIT_SECONDS", 0.02)
     async with kubeslice.connect(NodeConfig(), capacity=CAPACITY) as node:
         await node.apply(pods=PODS[:3])
         await node.remove_pod("2")
