@@ -6,15 +6,15 @@ from .support import HEADER, findings, read
 
 OTHER_KEYS = """
     address allowedUnsafeSysctls authentication clusterDNS clusterDomain containerLogMaxFiles
-    containerRuntimeEndpoint cpuManagerPolicyOptions cpuManagerReconcilePeriod crashLoopBackOff enableServer
-    evictionMaxPodGracePeriod experimentalAllowedUnsafeSysctls failSwapOn imageMinimumGCAge
+    containerRuntimeEndpoint cpuManagerReconcilePeriod crashLoopBackOff enableServer
+    evictionMaxPodGracePeriod experimentalAllowedUnsafeSysctls imageMinimumGCAge
     kernelMemcgNotification kubeAPIBurst kubeAPIQPS kubeconfigPath localStorageCapacityIsolation
-    maxOpenFiles maxParallelImagePulls memorySwap memorySwapBehavior nodeStatusMaxImages podCIDR podLogsDir
-    registryPullQPS resolvConf runtimeRequestTimeout singleProcessOOMKill staticPodPath syncFrequency
+    maxOpenFiles maxParallelImagePulls memorySwapBehavior nodeStatusMaxImages podCIDR podLogsDir
+    registryPullQPS resolvConf runtimeRequestTimeout staticPodPath syncFrequency
     topologyManagerPolicy topologyManagerPolicyOptions topologyManagerScope userNamespaces
 """
 OTHER_FLAGS = """
-    cpu-manager-policy-options cpu-manager-reconcile-period eviction-max-pod-grace-period fail-swap-on
+    cpu-manager-reconcile-period eviction-max-pod-grace-period
     experimental-mounter-path kernel-memcg-notification kube-api-burst kube-api-qps kubeconfig
     max-open-files node-labels pod-cidr pod-manifest-path register-node resolv-conf root-dir
     runtime-request-timeout topology-manager-policy topology-manager-policy-options v
