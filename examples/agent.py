@@ -2,8 +2,8 @@
 
     sudo python examples/agent.py examples/pods --sandbox
 
-Each YAML file holds one pod. A container's `command` and `args` run on the host, as a transient service in
-the pod's slice. systemd holds all the state, so the agent can be killed and started again at any moment.
+Each YAML file holds one pod. A container's `command` and `args` run on the host, in a scope with the
+container's limits. systemd holds all the state, so the agent can be killed and started again at any moment.
 """
 
 from __future__ import annotations
@@ -14,109 +14,101 @@ import contextlib
 import logging
 import os
 import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 import kubeslice
-from kubeslice.sandbox import Sandbox
+from kubeslice.testing import Sandbox
 
 log = logging.getLogger("agent")
 
 GRACE_SECONDS = 1
+RETRY_SECONDS = 10  # This often, ended containers are restarted and refused pods are tried again.
 
 
 class Agent:
-    def __init__(self, node: kubeslice.Node, folder: Path, *, user: bool) -> None:
+    def __init__(self, node: kubeslice.Node, folder: Path) -> None:
         self.node = node
         self.folder = folder
-        self.user = user
-        self.pods: dict[str, tuple[Path, Any]] = {}  # by UID: the file, and the manifest in it
-        self.changing = asyncio.Lock()  # or a sync could restart the pod that is being evicted
+        self.pods: dict[Path, kubeslice.Pod] = {}
+        self.changing = asyncio.Lock()  # Without it, a sync could restart the pod that is being evicted.
 
     async def follow_folder(self) -> None:
-        synced = None
+        synced, retry_at = None, 0.0
         while True:
             async with self.changing:
                 try:
-                    files = {
-                        path: path.read_bytes() for path in self.folder.iterdir() if path.suffix == ".yaml"
-                    }
-                    if files != synced:
-                        await self.sync({path: parse(text) for path, text in sorted(files.items())})
-                        synced = files
+                    paths = sorted(path for path in self.folder.iterdir() if path.suffix == ".yaml")
+                    files = {path: path.read_bytes() for path in paths}
+                    if files != synced or time.monotonic() > retry_at:
+                        await self.sync(files)
+                        synced, retry_at = files, time.monotonic() + RETRY_SECONDS
                 except (OSError, kubeslice.KubesliceError) as failure:
                     log.warning("will try again: %s", failure)
             await asyncio.sleep(0.5)
 
-    async def sync(self, manifests: dict[Path, Any]) -> None:
-        report = await self.node.sync_pods(
-            manifests.values(), prune=True, stop=True, allow_empty=True, grace_seconds=GRACE_SECONDS
-        )
-        self.pods = {}
-        for path, manifest in manifests.items():
-            try:
-                pod = await self.node.ensure_pod(manifest)  # made above; this returns it, or says why not
-            except (kubeslice.InputError, kubeslice.RefusedError, kubeslice.ApplyError) as failure:
-                log.warning("%s: %s", path.name, failure)
-                continue
-            self.pods[pod.uid] = path, manifest
-            for index, container in enumerate(manifest["spec"]["containers"]):
-                outcome = await self.start(f"pod-{pod.uid}-{index}.service", pod.unit, container)
-                log.info("%s: %s: %s", path.name, container.get("name"), outcome)
-        log.info("in sync: %d pods, %d changes", len(self.pods), len(report.changes))
+    async def sync(self, files: dict[Path, bytes]) -> None:
+        self.pods, manifests = {}, {}
+        for path, text in files.items():
+            with logging_failure(path):
+                manifests[path] = yaml.safe_load(text)
+                self.pods[path] = kubeslice.read_pod(manifests[path])
+        wanted = {pod.uid for pod in self.pods.values()}
+        for running in await self.node.list_pods():
+            # A broken file may be any pod's, so nothing is removed until it is mended.
+            if running.uid not in wanted and len(self.pods) == len(files):
+                await self.node.remove_pod(running.uid, stop=True, grace_seconds=GRACE_SECONDS)
+        for path, pod in self.pods.items():
+            with logging_failure(path):
+                await self.node.ensure_pod(pod, admit=True)  # This also resizes its containers.
+                await self.start_containers(path, pod, manifests[path]["spec"]["containers"])
+        log.info("in sync: %d pods", len(await self.node.list_pods()))
 
-    async def start(self, service: str, pod_slice: str, container: Any) -> str:
-        """With a container runtime, this is where it would be given the pod's `cgroup_parent`."""
-        words = [container.get("command"), container.get("args", [])]
-        if not all(isinstance(each, list) for each in words):
-            return "not started: give its command and args as lists"
-        process = await asyncio.create_subprocess_exec(
-            *("systemd-run", "--user" if self.user else "--system", "--quiet", "--collect"),
-            *(f"--unit={service}", f"--slice={pod_slice}", "--property=DefaultDependencies=no"),
-            *("--property=Restart=always", "--property=RestartSec=10", "--"),
-            *(str(word).replace("$", "$$") for each in words for word in each),  # systemd expands $NAME
-            stderr=asyncio.subprocess.PIPE,
-        )
-        _, complaint = await process.communicate()
-        if process.returncode == 0:
-            return "started"
-        # systemd refuses a second unit of the same name, which is all that taking a pod back needs.
-        return "taken back" if b"already" in complaint else f"not started: {complaint.decode().strip()}"
+    async def start_containers(self, path: Path, pod: kubeslice.Pod, containers: list[Any]) -> None:
+        running = {scope.name for scope in await self.node.list_containers(pod.uid)}
+        for container in containers:
+            name, command, args = container.get("name"), container.get("command"), container.get("args", [])
+            if not (isinstance(command, list) and isinstance(args, list)):
+                raise ValueError(f"{name}: give its command and args as lists")
+            if name not in running:
+                await self.node.spawn(pod, name, [str(word) for word in command + args])
+            log.info("%s: %s: %s", path.name, name, "running" if name in running else "started")
 
     async def relieve_pressure(self) -> None:
         async for event in self.node.watch_pressure():
-            log.info("%s", event)
+            log.info("%s", event)  # An OOM kill names its container, and the limit that was met.
             if event.kind == "evict":
-                try:
-                    async with self.changing:
+                async with self.changing:
+                    with logging_failure(self.folder):
                         await self.evict_one(event.signal)
-                except (OSError, kubeslice.KubesliceError) as failure:
-                    log.warning("could not evict: %s", failure)
 
     async def evict_one(self, signal: str | None) -> None:
-        manifests = [manifest for _, manifest in self.pods.values()]
-        for uid in kubeslice.eviction_order(manifests, await self.node.summary(), signal)[:1]:
-            path, _ = self.pods.pop(uid)
-            path.rename(path.with_suffix(".evicted"))  # first, so that it stays evicted after a crash
-            await self.node.remove_pod(uid, stop=True, grace_seconds=GRACE_SECONDS)
+        summary = await self.node.summary(containers=False)
+        paths = {pod.uid: path for path, pod in self.pods.items() if pod.uid in summary.pods}
+        for uid in kubeslice.eviction_order(map(self.pods.get, paths.values()), summary, signal)[:1]:
+            path = paths[uid]
+            path.rename(path.with_suffix(".evicted"))  # This comes first, so that a crash cannot undo it.
+            await self.node.remove_pod(self.pods.pop(path).uid, stop=True, grace_seconds=GRACE_SECONDS)
             log.info("%s: evicted", path.name)
 
 
-def parse(text: bytes) -> Any:
-    """None for a broken file. `sync_pods` then prunes nothing, since the file may be any pod's."""
+@contextlib.contextmanager
+def logging_failure(path: Path) -> Iterator[None]:
     try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError):  # the latter for an impossible date
-        return None
+        yield
+    except (kubeslice.KubesliceError, yaml.YAMLError, OSError, ValueError) as failure:
+        log.warning("%s: %s", path.name, failure)
 
 
 async def run(config: kubeslice.NodeConfig, folder: Path, *, user: bool) -> None:
     async with kubeslice.connect(config, user=user) as node:
         log.info("node ready: %d changes", len((await node.apply()).changes))
-        agent = Agent(node, folder, user=user)
-        await asyncio.gather(agent.follow_folder(), agent.relieve_pressure())
+        agent = Agent(node, folder)
+        await asyncio.gather(agent.relieve_pressure(), agent.follow_folder())
 
 
 def main() -> None:

@@ -10,6 +10,10 @@ __all__ = [
     "Capacity",
     "CgroupStatus",
     "Change",
+    "Container",
+    "ContainerResources",
+    "ContainerScope",
+    "ContainerUsage",
     "DeadlineError",
     "FileChange",
     "Finding",
@@ -19,6 +23,7 @@ __all__ = [
     "Node",
     "NodeConfig",
     "Plan",
+    "Pod",
     "PodSlice",
     "PodUsage",
     "PressureEvent",
@@ -38,7 +43,9 @@ __all__ = [
     "install",
     "load_config",
     "load_node_config",
+    "parse_quantity",
     "plan",
+    "read_pod",
     "recommend",
     "status",
     "uninstall",
@@ -59,14 +66,17 @@ _MODULES = {
     ],
     "findings": ["Finding"],
     "inputs.node_config": ["NodeConfig", "load_config", "load_node_config"],
+    "manifests.lists": ["read_pod"],
     "model.capacity": ["Capacity"],
+    "model.containers": ["ContainerResources", "ContainerScope"],
     "model.eviction": ["PressureEvent"],
     "model.names": ["QosClass"],
     "model.plan": ["Allocatable", "Plan"],
-    "model.pods": ["PodSlice"],
+    "model.pods": ["Container", "Pod", "PodSlice"],
+    "model.quantity": ["parse_quantity"],
     "model.report": ["Change", "Report"],
     "model.tree": ["Slice"],
-    "model.usage": ["PodUsage", "Reading", "Summary", "Usage"],
+    "model.usage": ["ContainerUsage", "PodUsage", "Reading", "Summary", "Usage"],
     "node": ["Node", "apply_sync", "connect"],
     "planning": ["plan"],
     "sizing": ["recommend"],
@@ -88,14 +98,17 @@ if TYPE_CHECKING:
     )
     from kubeslice.findings import Finding
     from kubeslice.inputs.node_config import NodeConfig, load_config, load_node_config
+    from kubeslice.manifests.lists import read_pod
     from kubeslice.model.capacity import Capacity
+    from kubeslice.model.containers import ContainerResources, ContainerScope
     from kubeslice.model.eviction import PressureEvent
     from kubeslice.model.names import QosClass
     from kubeslice.model.plan import Allocatable, Plan
-    from kubeslice.model.pods import PodSlice
+    from kubeslice.model.pods import Container, Pod, PodSlice
+    from kubeslice.model.quantity import parse_quantity
     from kubeslice.model.report import Change, Report
     from kubeslice.model.tree import Slice
-    from kubeslice.model.usage import PodUsage, Reading, Summary, Usage
+    from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
     from kubeslice.node import Node, apply_sync, connect
     from kubeslice.planning import plan
     from kubeslice.sizing import recommend

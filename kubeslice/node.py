@@ -5,30 +5,40 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+import weakref
+from asyncio.subprocess import DEVNULL, Process
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from kubeslice.errors import InputError
-from kubeslice.findings import error
+from kubeslice.findings import Finding, error
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
-from kubeslice.manifests.lists import parse_pod, parse_pods
+from kubeslice.manifests.lists import parse_pod, parse_pods, read_pod
+from kubeslice.model.arguments import check_flags, check_seconds, uid_argument, wrong_argument
+from kubeslice.model.containers import ContainerResources, ContainerScope, WeightFormula, find_container
 from kubeslice.model.eviction import PressureEvent
 from kubeslice.model.limits import CgroupVersion
-from kubeslice.model.names import parse_pod_uid
+from kubeslice.model.oom import PlacedProcesses
+from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.pods import PodSlice
 from kubeslice.model.report import Report
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
-from kubeslice.model.usage import Summary
+from kubeslice.model.usage import PodUsage, Summary
+from kubeslice.pods.containers import ContainerManager
 from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager, check_prune_arguments
 from kubeslice.pods.reconciler import keep_reconciling
+from kubeslice.pods.scopes import resources_of
+from kubeslice.pods.spawning import Command, Output, Word
 from kubeslice.slices.apply import apply_node
 from kubeslice.slices.remove import remove_slices
 from kubeslice.slices.writer import writing
+from kubeslice.tasks import running_loop
 from kubeslice.usage.meter import Meter
+from kubeslice.usage.oom_kills import OomKills
 from kubeslice.usage.watcher import watch
 
 
@@ -39,6 +49,14 @@ class Node:
         self._host = host
         self._desired = desired
         self._cleanup = cleanup
+        self._loop = running_loop()
+        self._placed = PlacedProcesses()
+        self._watchers: weakref.WeakSet[OomKills] = weakref.WeakSet()
+
+    @property
+    def allocatable(self) -> Allocatable:
+        """What the pods' requests may add up to."""
+        return allocatable(self._tree)
 
     async def apply(
         self,
@@ -55,12 +73,14 @@ class Node:
         Without `force`, it lowers no limit below present use and leaves a running kubelet's pod tree alone.
         If a step fails, it rolls the node's own slices back and raises the error, unless `keep_going`.
         """
+        running_loop(self._loop)
+        check_flags(dry_run=dry_run, force=force, keep_going=keep_going, prune=prune, allow_empty=allow_empty)
         self._desired.raise_if_invalid(keep_going=keep_going)
         if self._desired.scope is not Scope.NAMES_ONLY:
             given = None if pods is None else parse_pods(pods)
             check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
             if given is not None:
-                async with self._pods.order.for_list(given, dry_run=dry_run) as later_calls:
+                async with self._pods.order.for_list() as later_calls:
                     return await self._pods.apply(
                         given, later_calls, prune=prune, dry_run=dry_run, force=force, keep_going=keep_going
                     )
@@ -70,22 +90,35 @@ class Node:
 
     async def remove(self, *, dry_run: bool = False) -> Report:
         """Restore adopted slices and stop kubeslice's empty ones. `failures` lists the slices that remain."""
+        running_loop(self._loop)
+        check_flags(dry_run=dry_run)
         async with writing(self._host, self._desired.capacity, dry_run=dry_run) as writer:
             findings = await remove_slices(writer, self._desired.settings)
         return Report(writer.changes, tuple(findings))
 
-    async def ensure_pod(self, manifest: object, *, raise_only: bool = False) -> PodSlice:
-        """Make or resize a pod's slice, after making room in its tier.
+    async def admit(self, manifest: object) -> list[Finding]:
+        """Why the kubelet would not admit this pod, or its resize, now. The list is empty if it fits."""
+        return await self._pods.admit(parse_pod(manifest), self._meter.conditions())
 
-        To resize, call it with `raise_only` before changing the containers, and without it afterwards.
+    async def ensure_pod(
+        self, manifest: object, *, raise_only: bool = False, admit: bool = False
+    ) -> PodSlice:
+        """Make or resize a pod's slice and resize its containers' scopes, after making room in its tier.
+
+        With `admit`, a pod that does not fit raises `RefusedError`. To resize a runtime's containers, call
+        it with `raise_only` before changing them, and without it afterwards.
         """
-        return await self._pods.ensure(parse_pod(manifest), raise_only=raise_only)
+        check_flags(raise_only=raise_only, admit=admit)
+        pod, conditions = parse_pod(manifest), self._meter.conditions() if admit else None
+        return await self._pods.ensure(pod, raise_only=bool(raise_only), admit_under=conditions)
 
     async def remove_pod(
         self, uid: str, *, stop: bool = False, grace_seconds: float = DEFAULT_GRACE_SECONDS
     ) -> None:
         """Remove a pod's slice, if it has one. A slice with processes is refused, unless `stop` ends them."""
-        await self._pods.remove(parse_pod_uid(str(uid)), stop=stop, grace_seconds=grace_seconds)
+        check_flags(stop=stop)
+        check_seconds("grace_seconds", grace_seconds)
+        await self._pods.remove(uid_argument(uid), stop=stop, grace_seconds=grace_seconds)
 
     async def sync_pods(
         self,
@@ -100,6 +133,8 @@ class Node:
 
         Other pods' slices are `orphans`: `prune` removes the empty ones, and with `stop` all of them.
         """
+        check_flags(prune=prune, stop=stop, allow_empty=allow_empty)
+        check_seconds("grace_seconds", grace_seconds)
         given = parse_pods(manifests)
         check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
         return await self._pods.sync(given, prune=prune, stop=stop, grace_seconds=grace_seconds)
@@ -108,16 +143,93 @@ class Node:
         """The pods that have a slice, as systemd knows them."""
         return await self._pods.list_pods()
 
-    async def summary(self) -> Summary:
-        """What the node, its daemons and its pods use now. CPU rates are since the previous call."""
-        return await self._meter.summary()
+    def container_resources(
+        self, manifest: object, name: str, *, weight_formula: WeightFormula = "quadratic"
+    ) -> ContainerResources:
+        """The values that the kubelet and a runtime would give this container. It changes nothing.
+
+        `weight_formula="linear"` gives the CPU weight of runc before 1.3.2, and of crun before 1.23.
+        """
+        if weight_formula not in ("quadratic", "linear"):
+            raise wrong_argument("weight_formula", weight_formula, 'give "quadratic" or "linear"')
+        pod = read_pod(manifest)
+        return resources_of(self._host, self._tree, pod, find_container(pod, name), weight_formula)
+
+    async def attach_process(self, manifest: object, name: str, pid: int) -> ContainerScope:
+        """Ensure the pod, and move a process into this container's scope, which is made if need be.
+
+        The process's existing children, and the memory that it has already touched, stay where they are.
+        """
+        return await self._containers.attach(parse_pod(manifest), name, pid)
+
+    async def spawn(
+        self,
+        manifest: object,
+        name: str,
+        argv: Sequence[Word],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Word | None = None,
+        stdin: int = DEVNULL,
+        stdout: Output = None,
+        stderr: Output = None,
+    ) -> Process:
+        """Ensure the pod, and start a program that is in this container's scope from its first instruction.
+
+        Each call starts one more process. It keeps running if the agent exits.
+        """
+        return await self._containers.spawn(
+            parse_pod(manifest), name, Command(argv, env, cwd, stdin, stdout, stderr)
+        )
+
+    async def list_containers(self, uid: str | None = None) -> list[ContainerScope]:
+        """The scopes that kubeslice made and that still hold a process: those of one pod, or of all."""
+        return await self._containers.list_scopes(None if uid is None else uid_argument(uid))
+
+    async def freeze_container(self, uid: str, name: str) -> None:
+        """Pause every process in the container's scope."""
+        await self._containers.freeze(uid_argument(uid), name, frozen=True)
+
+    async def thaw_container(self, uid: str, name: str) -> None:
+        """Let a frozen container run again."""
+        await self._containers.freeze(uid_argument(uid), name, frozen=False)
+
+    async def kill_container(self, uid: str, name: str, *, grace_seconds: float = 0) -> None:
+        """End the container's processes, if it has any. With a grace period, SIGTERM comes before SIGKILL."""
+        check_seconds("grace_seconds", grace_seconds)
+        await self._containers.kill(uid_argument(uid), name, grace_seconds)
+
+    async def summary(self, *, containers: bool = True) -> Summary:
+        """What the node, its daemons, pods and `containers` use now. CPU rates are since the last call."""
+        check_flags(containers=containers)
+        return await self._meter.summary(containers=containers)
+
+    async def pod_usage(self, uid: str) -> PodUsage | None:
+        """What one pod and its containers use, or None if it has no slice."""
+        return await self._meter.pod_usage(uid_argument(uid))
+
+    async def pod_processes(self, uid: str, container: str | None = None) -> list[int]:
+        """The IDs of the processes in a pod, or in one of its containers."""
+        if not isinstance(container, (str, type(None))):
+            raise wrong_argument("container", container, "give the container's name")
+        return self._meter.processes(uid_argument(uid), container)
+
+    async def pod_for_cgroup(self, path: str | os.PathLike[str]) -> PodSlice | None:
+        """The pod that a cgroup belongs to. The path may be from /proc/PID/cgroup, cgroupfs or a log."""
+        if not isinstance(path, (str, os.PathLike)):
+            raise wrong_argument("path", path, "give a cgroup's path, as in /proc/PID/cgroup")
+        found = self._meter.pod_containing("/".join(os.fsdecode(path).splitlines()))
+        return found and await self._meter.names.describe(found)
 
     def watch_pressure(self) -> AsyncGenerator[PressureEvent, None]:
         """Eviction thresholds as they are crossed and cleared, and OOM kills, until closed or cancelled.
 
         It measures only while it is awaited, so each `evict` event reflects what was done about the last.
+        OOM kills count from this call on.
         """
-        return watch(self._meter)
+        kills = OomKills(self._meter, self._placed)
+        self._watchers.add(kills)
+        return watch(self._meter, kills)
 
     def start_reconciling(
         self,
@@ -130,21 +242,47 @@ class Node:
 
         Failures are logged. The task ends with the `async with` block at the latest.
         """
+        if not callable(active_pods):
+            raise wrong_argument("active_pods", active_pods, "give a function that returns the manifests")
+        check_seconds("interval", interval)
+        check_flags(prune=prune)
         task = asyncio.ensure_future(keep_reconciling(self._pods, active_pods, interval, prune=prune))
         self._pods.own(task)
         return task
 
-    @cached_property
+    @property
     def _meter(self) -> Meter:
-        host = self._host
-        return Meter(self._desired.tree(host.cgroups.version), host.machine, host.cgroups, host.manager)
+        running_loop(self._loop)
+        return self._own_meter
+
+    @property
+    def _pods(self) -> PodManager:
+        running_loop(self._loop)
+        return self._pod_manager
+
+    @property
+    def _containers(self) -> ContainerManager:
+        return ContainerManager(self._host, self._pods, self._tree.settings.kubepods, self._placed)
 
     @cached_property
-    def _pods(self) -> PodManager:
+    def _tree(self) -> SliceTree:
+        return self._desired.tree(self._host.cgroups.version)
+
+    @cached_property
+    def _own_meter(self) -> Meter:
+        return Meter(self._tree, self._host.machine, self._host.cgroups, self._host.manager)
+
+    @cached_property
+    def _pod_manager(self) -> PodManager:
         """The manager is created on first use, because it raises an error if the config has no pod tree."""
-        manager = PodManager(self._host, self._desired)
+        manager = PodManager(self._host, self._desired, before_removal=self._collect_oom_kills)
         self._cleanup.push_async_callback(manager.close)
         return manager
+
+    def _collect_oom_kills(self) -> None:
+        """A pod's counters go with its slice, so the watchers have to read them first."""
+        for kills in self._watchers:
+            kills.collect()
 
 
 @contextlib.asynccontextmanager

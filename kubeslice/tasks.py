@@ -6,7 +6,25 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from kubeslice.errors import InputError
+from kubeslice.findings import error
+
 T = TypeVar("T")
+
+
+def running_loop(expected: asyncio.AbstractEventLoop | None = None) -> asyncio.AbstractEventLoop:
+    """Raises `InputError` under another async library, or in a loop other than the `expected` one."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        cause = "kubeslice needs asyncio, and no asyncio event loop runs in this thread"
+        fix = "call it under asyncio.run(); from trio, do so in a thread of its own"
+        raise InputError(error("wrong-loop", cause, fix)) from None
+    if expected not in (None, loop):
+        cause = "this node was connected in another event loop"
+        fix = "connect once in each loop, or use asyncio.run_coroutine_threadsafe()"
+        raise InputError(error("wrong-loop", cause, fix))
+    return loop
 
 
 async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, workers: int = 32) -> None:

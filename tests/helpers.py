@@ -38,6 +38,15 @@ def manifest(uid, requests=None, limits=None, **spec):
     }
 
 
+def pod_of(uid, **containers):
+    """A pod with these containers, each given as its requests and its limits."""
+    listed = [
+        {"name": name, "resources": {"requests": requests, "limits": limits}}
+        for name, (requests, limits) in containers.items()
+    ]
+    return manifest(uid, containers=listed)
+
+
 def burstable(uid, cpu="100m", memory="64Mi", memory_limit="128Mi"):
     return manifest(uid, {"cpu": cpu, "memory": memory}, {"memory": memory_limit})
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 import io
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -58,16 +60,24 @@ def text_at(block: object, key: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def parse_documents(text: str, file: str, *, want_lines: bool = True) -> list[Any]:
-    """The documents in `text` that are not empty. Without lines, JSON is read many times faster."""
-    looks_like_json = text.lstrip().startswith(("{", "["))
-    if looks_like_json and not want_lines and (documents := _parse_json(text, file)):
+def looks_like_json(text: str) -> bool:
+    return bool(re.match(r"\s*[{\[]", text))
+
+
+def parse_documents(
+    text: str, file: str, *, want_lines: bool = True, most_items: int = sys.maxsize
+) -> list[Any]:
+    """The documents in `text` that are not empty. Without lines, JSON is read many times faster.
+
+    YAML is slow to read, so the reading stops at a list, or a run of documents, of more than `most_items`.
+    """
+    if looks_like_json(text) and not want_lines and (documents := _parse_json(text, file)):
         return documents
     try:
-        return _Builder(text, file).documents()
+        return _Builder(text, file, most_items).documents()
     except (yaml.YAMLError, ValueError, OverflowError) as fault:
         # Some JSON is not YAML to this parser: escaped surrogate pairs, or one object after another.
-        if looks_like_json and (documents := _parse_json(text, file)):
+        if looks_like_json(text) and (documents := _parse_json(text, file)):
             return documents
         raise _syntax_error(fault, text, file) from None
 
@@ -85,7 +95,8 @@ def _too_deep(place: str) -> InputError:
 
 
 def _parse_json(text: str, file: str) -> list[Any] | None:
-    decoder = json.JSONDecoder(object_pairs_hook=_block, parse_int=Number, parse_float=Number)
+    number = lru_cache(maxsize=1024)(Number)  # Sharing equal numbers saves 100 bytes on each.
+    decoder = json.JSONDecoder(object_pairs_hook=_block, parse_int=number, parse_float=number)
     documents, position, end = [], 0, len(text.rstrip())
     try:
         while position < end and (blanks := _BLANKS.match(text, position)):
@@ -105,8 +116,9 @@ def _parse_json(text: str, file: str) -> list[Any] | None:
 
 
 class _Builder:
-    def __init__(self, text: str, file: str) -> None:
+    def __init__(self, text: str, file: str, most_items: int) -> None:
         self._file = file
+        self._most_items = most_items
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._written = self._aliased = 0
@@ -114,7 +126,15 @@ class _Builder:
     def documents(self) -> list[Any]:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
         values = (self._value(next(self._events), 1) for _ in starts)
-        return [value for value in values if value is not None]
+        return self._items((value for value in values if value is not None), self._file)
+
+    def _items(self, values: Iterator[Any], place: str) -> list[Any]:
+        items = []
+        for value in values:
+            items.append(value)
+            if len(items) > self._most_items:
+                raise past_limit(place, f"it lists more than {self._most_items:,} items")
+        return items
 
     def _place(self, event: Any) -> str:
         return f"{self._file}:{event.start_mark.line + 1}"
@@ -130,7 +150,9 @@ class _Builder:
         elif depth > MAX_DEPTH:
             raise _too_deep(self._place(event))
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._until_end()]
+            value = self._items(
+                (self._value(item, depth + 1) for item in self._until_end()), self._place(event)
+            )
         else:
             value = self._mapping(depth)
         if event.anchor:

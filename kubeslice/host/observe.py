@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from kubeslice.errors import RefusedError
 from kubeslice.findings import error
 from kubeslice.host.host import Host
@@ -13,8 +11,13 @@ from kubeslice.model.names import SliceName
 from kubeslice.model.observed import CurrentUse, Observed, Unit
 
 
-async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new: bool = False) -> Observed:
-    """`probably_new` skips the calls that look for unit files. If there are any, creating the slice fails."""
+async def observe(
+    host: Host, unit: Unit, *, exists: bool = False, probably_new: bool = False, path: str | None = None
+) -> Observed:
+    """`probably_new` skips the calls that look for unit files. If there are any, creating the slice fails.
+
+    `path` is the cgroup of a scope, whose name does not tell it.
+    """
     if unit.load_state not in ("loaded", "not-found"):
         remedy = {"masked": ["unmask", unit.name], "stub": ["daemon-reload"]}.get(unit.load_state)
         command = host.target.systemctl(*remedy or ["status", unit.name])
@@ -28,7 +31,7 @@ async def observe(host: Host, unit: Unit, *, exists: bool = False, probably_new:
     if exists:
         properties["Description"] = unit.description
     # A stopped slice keeps its cgroup, and the processes in it, if they were put there by hand.
-    path = SliceName.of_unit(unit.name).path
+    path = path or SliceName.of_unit(unit.name).path
     return Observed(
         unit, exists, properties, host.cgroups.read_limits(path, LIMITS), read_current_use(host.cgroups, path)
     )
@@ -39,13 +42,10 @@ async def processes_in(host: Host, unit: str) -> list[str]:
     return [f"{pid} ({command[:60]})" for pid, command in sorted(processes.items())]
 
 
-async def units_in(host: Host, unit: str, *, ignoring: Collection[str]) -> list[str]:
-    """The units that stopping this slice would stop too."""
-    # Scopes are judged by their processes alone. A service with no process may still run ExecStop=.
-    below = await host.manager.unit_property(unit, "RequiredBy")
-    below = [name for name in below if name not in ignoring and not name.endswith(".scope")]
-    units = await host.manager.units(below) if below else {}
-    return sorted(name for name, found in units.items() if found.active or found.has_job)
+async def units_below(host: Host, unit: str) -> list[Unit]:
+    """The units that stopping this slice would stop too, whatever their state."""
+    names = await host.manager.unit_property(unit, "RequiredBy")
+    return sorted((await host.manager.units(names)).values()) if names else []
 
 
 def listed(names: list[str], most: int = 5) -> str:

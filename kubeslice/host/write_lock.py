@@ -1,4 +1,7 @@
-"""A lock that allows one writer at a time, among tasks and among processes."""
+"""A lock that allows one writer at a time, among tasks and among processes.
+
+A holder that changes something puts a new token in the lock file, so that others drop their caches.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,10 @@ from pathlib import Path
 
 from kubeslice.errors import DeadlineError, UnavailableError
 from kubeslice.findings import error
+from kubeslice.kernel.files import read
 
 _RETRY_SECONDS = 0.02
+_TOKEN_LENGTH = 16
 
 
 class WriteLock:
@@ -20,7 +25,10 @@ class WriteLock:
         self._directory = directory
         self._timeout = timeout
         self._task_lock = asyncio.Lock()
-        self._token = os.urandom(8).hex().encode()
+        self._token = b""
+        """The token that this process last saw or wrote."""
+        self._unannounced: int | None = None
+        """The lock file, while it is held and this turn has not put a token in it."""
         self.epoch = 0
         """Incremented when another process has written or a write has failed. Drop cached state then."""
 
@@ -32,21 +40,37 @@ class WriteLock:
                     deadline = asyncio.get_running_loop().time() + self._timeout
                     # A waiter holds the queue lock, so a busy agent cannot keep retaking the lock before it.
                     async with self._locked("queue", deadline):
-                        self._store_token(await held.enter_async_context(self._locked("lock", deadline)))
+                        self._read_token(await held.enter_async_context(self._locked("lock", deadline)))
                 yield
             except BaseException:
                 self.invalidate_caches()
                 raise
+            finally:
+                self._unannounced = None
 
     def invalidate_caches(self) -> None:
         self.epoch += 1
 
-    def _store_token(self, descriptor: int) -> None:
-        if os.pread(descriptor, len(self._token), 0) != self._token:
-            self.invalidate_caches()
+    def announce_write(self) -> None:
+        if self._unannounced is not None:
+            self._token = os.urandom(_TOKEN_LENGTH // 2).hex().encode()
             # If the disk is full, the token is not stored, and the caches are dropped every time.
             with contextlib.suppress(OSError):
-                os.pwrite(descriptor, self._token, 0)
+                os.pwrite(self._unannounced, self._token, 0)
+            self._unannounced = None
+
+    def others_have_written(self) -> bool:
+        """Whether another process has changed something since this one last held the lock."""
+        return read(f"{self._directory}/lock") != self._token.decode(errors="replace")
+
+    def _read_token(self, descriptor: int) -> None:
+        self._unannounced = descriptor
+        found = os.pread(descriptor, _TOKEN_LENGTH, 0)
+        if not found or found != self._token:
+            self.invalidate_caches()
+        self._token = found
+        if not found:
+            self.announce_write()
 
     @contextlib.asynccontextmanager
     async def _locked(self, name: str, deadline: float) -> AsyncIterator[int]:

@@ -1,6 +1,7 @@
-"""The only module that writes to cgroupfs. It covers what systemd has no property for: hugetlb, v1 cpuset.
+"""The only module that writes to cgroupfs or /proc. It covers what systemd has no property for.
 
-Every path comes from `Cgroups.directory`, so nothing above systemd's own cgroup is ever written.
+That is hugetlb, v1 cpuset, a process's OOM score, and a scope's OOM group before systemd 253.
+Every cgroup's path comes from `Cgroups.directory`, so nothing above systemd's own is ever written.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from kubeslice.kernel.cgroups import V1_UNLIMITED, Cgroups
 from kubeslice.kernel.files import read, read_number, write
-from kubeslice.model.names import SliceName
+from kubeslice.model.names import SliceName, hugetlb_size_name
 from kubeslice.model.report import Change
 from kubeslice.model.tree import Slice
 
@@ -59,6 +60,27 @@ def remove_leftovers(cgroups: Cgroups, name: SliceName) -> None:
                     os.rmdir(directory)
 
 
+def exchange_oom_score(pid: int, score: int) -> int | None:
+    """Set the process's score, and return the one that it had."""
+    file = f"/proc/{pid}/oom_score_adj"
+    earlier = read(file)
+    write(file, str(score))
+    return int(earlier) if earlier else None
+
+
+def set_oom_group(cgroups: Cgroups, path: str) -> None:
+    """The file came with Linux 4.19."""
+    file = f"{cgroups.directory('memory', path)}/memory.oom.group"
+    if read(file) == "0":
+        write(file, "1")
+
+
+def join_v1_hugetlb(cgroups: Cgroups, path: str, pid: int) -> None:
+    """On cgroup v1, systemd moves a process only in the hierarchies that it manages."""
+    if cgroups.version == 1 and "hugetlb" in cgroups.controllers:
+        write(f"{cgroups.directory('hugetlb', path)}/cgroup.procs", str(pid))
+
+
 def _subtree_control(cgroups: Cgroups, name: SliceName) -> str:
     return f"{cgroups.directory('hugetlb', name.parent.path)}/cgroup.subtree_control"
 
@@ -90,7 +112,7 @@ def _hugepage_limits(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int])
     suffix = "max" if cgroups.version == 2 else "limit_in_bytes"
     for size in page_sizes:
         amount = wanted.pod.hugepages.get(size, 0) // size * size
-        plain, reserved = (f"hugetlb.{_size_name(size)}{kind}.{suffix}" for kind in ("", ".rsvd"))
+        plain, reserved = (f"hugetlb.{hugetlb_size_name(size)}{kind}.{suffix}" for kind in ("", ".rsvd"))
         # The second file, which limits reservations, came with Linux 5.7.
         for file in (plain, reserved) if os.path.exists(f"{parent}/{reserved}") else (plain,):
             found = read_number(f"{directory}/{file}")
@@ -98,9 +120,3 @@ def _hugepage_limits(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int])
                 yield Change(
                     wanted.unit, file, found if found is not None and found < V1_UNLIMITED else None, amount
                 )
-
-
-def _size_name(size: int) -> str:
-    return next(
-        f"{size >> bits}{unit}" for bits, unit in ((30, "GB"), (20, "MB"), (10, "KB")) if size >> bits
-    )

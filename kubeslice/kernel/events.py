@@ -36,13 +36,18 @@ class Notifier:
             loop.add_reader(self._epoll.fileno(), self._on_change)
             self._listening = True
         earliest, self._woken = loop.time() + at_least, loop.create_future()
-        timer = loop.call_later(seconds, self._wake)
+        timer = loop.call_later(seconds, self.wake)
         try:
             await self._woken
         finally:
             timer.cancel()
         if (rest := earliest - loop.time()) > 0:
             await asyncio.sleep(rest)
+
+    def wake(self) -> None:
+        """End the present wait, if there is one."""
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
 
     def close(self) -> None:
         self._loop.remove_reader(self._epoll.fileno())
@@ -53,11 +58,7 @@ class Notifier:
         # The epoll stays ready until the next `arm`, and would keep the loop spinning.
         self._loop.remove_reader(self._epoll.fileno())
         self._listening = False
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._woken and not self._woken.done():
-            self._woken.set_result(None)
+        self.wake()
 
     def _acknowledge(self) -> bool:
         try:

@@ -51,10 +51,31 @@ def read_oom_kills(cgroups: Cgroups, path: str) -> dict[str, int]:
     return {directory: count for directory, count in counts if count is not None}
 
 
-def count_processes(cgroups: Cgroups, path: str) -> int | None:
-    """The number of processes in the cgroup and below it, or None if the cgroup does not exist."""
-    lists = [read(f"{folder}/cgroup.procs") for folder in _walk(cgroups.directory("systemd", path))]
-    return sum(len(pids.split()) for pids in lists if pids) if lists and lists[0] is not None else None
+def read_limit_hits(cgroups: Cgroups, path: str) -> tuple[int, int]:
+    """How often this cgroup, and how often those below it, ran out of memory at a limit of their own.
+
+    cgroup v1 knows only the first, and also counts the times when it could reclaim enough.
+    """
+    directory = cgroups.directory("memory", path)
+    if cgroups.version == 1:
+        return _read_figure(f"{directory}/memory.failcnt") or 0, 0
+    # The total is read first, so that a hit between the two reads is not taken for one below.
+    total = number(_read_table(f"{directory}/memory.events"), "oom") or 0
+    own = (number(_read_table(f"{directory}/memory.events.local"), "oom") or 0) if total else 0
+    return own, max(0, total - own)
+
+
+def read_processes(cgroups: Cgroups, path: str, *, below: bool = True) -> list[int] | None:
+    """The processes in the cgroup and `below` it, or None if the cgroup does not exist."""
+    top = cgroups.directory("systemd", path)
+    lists = [read(f"{folder}/cgroup.procs") for folder in (_walk(top) if below else [top])]
+    if not lists or lists[0] is None:
+        return None
+    return [int(pid) for pids in lists if pids for pid in pids.split()]
+
+
+def is_frozen(cgroups: Cgroups, path: str) -> bool:
+    return bool(number(_read_table(f"{cgroups.directory('systemd', path)}/cgroup.events"), "frozen"))
 
 
 def children(directory: str) -> list[str]:

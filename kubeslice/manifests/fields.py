@@ -23,7 +23,7 @@ _SCALARS = (str, int, float, Decimal, type(None))
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _millis(resource: object, amount: object, as_admitted: bool) -> int | None:
+def _millis(resource: object, amount: object, is_admitted: bool, is_request: bool) -> int | None:
     """The amount in thousandths, or None for a resource that does not affect a slice."""
     if not isinstance(resource, str):
         raise BadValueError("it is not a resource", "write cpu or memory")
@@ -31,12 +31,15 @@ def _millis(resource: object, amount: object, as_admitted: bool) -> int | None:
         return None
     if resource.startswith(HUGEPAGES_PREFIX):
         hugepage_size(resource)
+    elif is_admitted and resource not in COMPUTE:
+        return None  # An API server has accepted the name, so it is a newer resource and not a typo.
     else:
         parse_choice(resource, (*COMPUTE, "ephemeral-storage", "hugepages-2Mi"))
     if isinstance(amount, int) and abs(amount) > INT64_MAX:
         raise BadValueError("it is more than 64 bits can hold", "lower it")
     text = "" if amount is None else str(amount)
-    if as_admitted and len(text) < 10 and text.removesuffix("m").isdecimal():
+    # `memory: 100m` is most likely a typo, but it is legal, and an admitted pod already runs with it.
+    if is_admitted and is_request and len(text) < 10 and text.removesuffix("m").isdecimal():
         return Quantity.parse(text).millis
     return parse_amount(resource, text).millis
 
@@ -45,6 +48,8 @@ class Fields:
     def __init__(self) -> None:
         self.faults: list[tuple[str, str, str, str]] = []
         """The code, path, cause and fix of each fault."""
+        self.is_admitted = False
+        """Whether the manifest has been through an API server."""
 
     def reject(self, path: str, cause: str, fix: str, code: str = "bad-value") -> None:
         self.faults.append((code, path, cause, fix))
@@ -81,10 +86,10 @@ class Fields:
         self.reject_type(key, value, f"a string of up to {MAX_NAME_LENGTH} characters")
         return ""
 
-    def resources(self, written: object, path: str, is_admitted: bool) -> tuple[Amounts, Amounts]:
-        """Requests and limits. `memory: 100m` is legal, so it is accepted on a pod that has been admitted."""
+    def resources(self, written: object, path: str) -> tuple[Amounts, Amounts]:
+        """Requests and limits."""
         block = self.block(written, path, RESOURCES)
-        requests = self.amounts(block.get("requests"), f"{path}.requests", is_admitted)
+        requests = self.amounts(block.get("requests"), f"{path}.requests", is_request=True)
         limits = self.amounts(block.get("limits"), f"{path}.limits")
         for name, limit in limits.items():
             if requests.get(name, 0) > limit:
@@ -93,7 +98,7 @@ class Fields:
                 self.reject(path, cause, "lower the request, or raise the limit")
         return requests, limits
 
-    def amounts(self, written: object, path: str, as_admitted: bool = False) -> Amounts:
+    def amounts(self, written: object, path: str, *, is_request: bool = False) -> Amounts:
         amounts: Amounts = {}
         for name, amount in self.block(written, path).items():
             if name in RESOURCES.read:
@@ -104,7 +109,7 @@ class Fields:
                 self.reject_type(f"{path}.{name!s:.80}", amount, "an amount, such as 500m or 512Mi")
             else:
                 try:
-                    if (millis := _millis(name, amount, as_admitted)) is not None:
+                    if (millis := _millis(name, amount, self.is_admitted, is_request)) is not None:
                         amounts[name] = millis
                 except BadValueError as fault:
                     self.reject_value(f"{path}.{name!s:.80}", fault)

@@ -1,8 +1,7 @@
-"""The keys of a Pod manifest: the valid ones, likely typos, and their names in the official client."""
+"""The keys of a Pod manifest: the valid ones, and likely typos."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
@@ -56,7 +55,6 @@ CONTAINER = _known_keys(
     "terminationMessagePolicy tty volumeDevices volumeMounts workingDir",
 )
 RESOURCES = _known_keys("requests limits", "claims")
-STATUS = _known_keys("phase qosClass", "")
 
 
 def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str, str]]:
@@ -79,20 +77,3 @@ def misplaced_resources(container: Mapping[str, Any]) -> str | None:
                 if isinstance(inner, dict) and "resources" in inner:
                     return key
     return None
-
-
-_LEVELS = {"metadata": METADATA, "spec": SPEC, "status": STATUS, "resources": RESOURCES}
-
-
-def from_client(value: Any, known: KnownKeys = POD) -> Any:
-    """Convert a `V1Pod` to a manifest. Its `to_dict()`, which has keys in snake case, is accepted too."""
-    if value is None or isinstance(value, (str, int, float, list)):
-        return value
-    manifest = {}
-    for key in known.read:
-        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
-        inner = value.get(name, value.get(key)) if isinstance(value, Mapping) else getattr(value, name, None)
-        if key in ("containers", "initContainers") and isinstance(inner, list):
-            inner = [from_client(container, CONTAINER) for container in inner]
-        manifest[key] = from_client(inner, _LEVELS[key]) if key in _LEVELS else inner
-    return manifest

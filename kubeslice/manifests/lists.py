@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import attrs
 
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, quoted
+from kubeslice.findings import Finding, error, errors_in, quoted
 from kubeslice.formats.text import (
     MAX_PODS_BYTES,
     STDIN,
@@ -19,11 +21,15 @@ from kubeslice.formats.text import (
     read_text,
     reading,
 )
-from kubeslice.formats.yaml_json import LocatedMap, parse_documents, shown
+from kubeslice.formats.yaml_json import LocatedMap, looks_like_json, parse_documents, shown
 from kubeslice.manifests.reader import PodReader
 from kubeslice.model.pods import Pod
 
 MAX_PODS = 10_000
+MAX_LINES_AND_COMMAS = 5_000_000
+# Each pod has this key once. The patterns do not match the copies of it in annotations and managedFields.
+_JSON_CONTAINERS = re.compile(r'"containers"\s*:\s*\[')
+_YAML_CONTAINERS = re.compile(r"containers:(?<=[ {]containers:)\s+[-\[]")
 _SUFFIXES = (".yaml", ".yml", ".json")
 _GIVE_PODS = "give Pod manifests, or the output of kubectl get pods -o json"
 
@@ -41,18 +47,32 @@ class PodList:
     def __iter__(self) -> Iterator[Pod]:
         return iter(self.pods)
 
+    @property
+    def uids(self) -> set[str]:
+        """The UIDs of the pods, and of the rejected manifests."""
+        return {pod.uid for pod in self.pods}.union(fault.subject for fault in errors_in(self.findings))
 
-def parse_pod(manifest: object) -> Pod:
-    """Raises `InputError` with every fault."""
+
+def read_pod(manifest: object) -> Pod:
+    """A manifest's UID, QoS class, totals and containers. It changes nothing, and needs no bus.
+
+    Raises `InputError` with every fault. Whatever takes a manifest also takes the result.
+    """
     if isinstance(manifest, Pod):
         return manifest
     reader = PodReader(manifest)
-    if reader.is_finished:
-        cause = f"{reader.title} has finished, so it needs no slice"
-        raise InputError(error("pod-finished", cause, "remove its slice instead", reader.uid))
     pod = reader.pod()
     if pod is None:
         raise InputError(*reader.findings())
+    return pod
+
+
+def parse_pod(manifest: object) -> Pod:
+    """Like `read_pod`, for a pod that is to run."""
+    pod = read_pod(manifest)
+    if pod.finished:
+        cause = f"{pod.title} has finished, so it needs no slice"
+        raise InputError(error("pod-finished", cause, "remove its slice instead", pod.uid))
     return pod
 
 
@@ -61,6 +81,20 @@ def parse_pods(manifests: Iterable[object]) -> PodList:
     if isinstance(manifests, PodList):
         return manifests
     return _collect(("", manifest) for manifest in _unwrapped(manifests))
+
+
+def require_manifests(items: Iterable[object]) -> Iterable[object]:
+    """For a call that passes over bad manifests in silence: refuse what is no manifest at all, like a UID."""
+    if isinstance(items, PodList):
+        return items
+    listed = list(islice(_unwrapped(items), MAX_PODS + 1))
+    for item in listed:
+        if not (item is None or isinstance(item, (Mapping, Pod)) or hasattr(item, "spec")):
+            cause = f"a pod's manifest was expected, not {shown(item)}"
+            raise InputError(
+                error("not-a-pod", cause, "pass the manifests, or what `read_pod` makes of them")
+            )
+    return listed
 
 
 def read_pods(path: str | os.PathLike[str]) -> PodList:
@@ -78,11 +112,11 @@ def _collect(manifests: Iterable[tuple[str, object]]) -> PodList:
     given = 0
     for given, (place, manifest) in enumerate(manifests, 1):
         if given > MAX_PODS:
-            raise past_limit(
-                f"{place}pods", f"there are more than {MAX_PODS:,}", "give only this node's pods"
-            )
+            raise _too_many(place)
         if isinstance(manifest, Pod):
             pod = manifest
+            if pod.finished:
+                continue
         else:
             reader = PodReader(manifest)
             nodes.add(reader.node)
@@ -105,6 +139,19 @@ def _collect(manifests: Iterable[tuple[str, object]]) -> PodList:
         fix = "select one node's: kubectl get pods -A --field-selector spec.nodeName=NODE -o json"
         raise InputError(error("several-nodes", cause, fix))
     return PodList(tuple(pods.values()), tuple(findings), given, tuple(uncertain))
+
+
+def _too_many(place: str) -> InputError:
+    return past_limit(f"{place}pods", f"there are more than {MAX_PODS:,}", "give only this node's pods")
+
+
+def _check_size(text: str, file: str) -> None:
+    """Refuse a file that is past a limit before it is parsed, which could take a minute and gigabytes."""
+    key = _JSON_CONTAINERS if looks_like_json(text) else _YAML_CONTAINERS
+    if next(islice(key.finditer(text), MAX_PODS, None), None):
+        raise _too_many(f"{file}: ")
+    if text.count("\n") + text.count(",") > MAX_LINES_AND_COMMAS:
+        raise past_limit(file, f"it has more than {MAX_LINES_AND_COMMAS:,} lines and commas")
 
 
 def _list_items(value: Any) -> list[object] | None:
@@ -137,8 +184,9 @@ def _manifest_files(directory: str) -> list[str]:
 
 
 def _manifests_in(path: str) -> Iterator[object]:
-    file = name_of(path)
-    documents = parse_documents(read_text(path, MAX_PODS_BYTES), file, want_lines=False)
+    file, text = name_of(path), read_text(path, MAX_PODS_BYTES)
+    _check_size(text, file)
+    documents = parse_documents(text, file, want_lines=False, most_items=MAX_PODS)
     if not documents:
         raise not_understood(
             file, "it is empty", 'for a node with no pods, give {"kind": "List", "items": []}'

@@ -10,16 +10,18 @@ from kubeslice.errors import BadValueError
 from kubeslice.findings import Finding, error, quoted
 from kubeslice.formats.yaml_json import TEMPLATE, shown
 from kubeslice.manifests import keys
+from kubeslice.manifests.allocation import allocated, container_status, is_resize_pending, mappings_in
+from kubeslice.manifests.clients import from_client
 from kubeslice.manifests.fields import Fields
 from kubeslice.model import pod_resources
-from kubeslice.model.capacity import hugepage_size
 from kubeslice.model.names import QOS_CLASSES, parse_pod_uid
 from kubeslice.model.pod_resources import Amounts, Resources
-from kubeslice.model.pods import Pod
-from kubeslice.model.quantity import INT64_MAX, ceil_div
+from kubeslice.model.pods import Container, ContainerKind, Pod, pod_title
+from kubeslice.model.quantity import INT64_MAX
 
 _STATIC_UID = "kubernetes.io/config.hash"
 _CRITICAL_PRIORITY = 2_000_000_000
+_MEMORY_PRESSURE_TAINT = "node.kubernetes.io/memory-pressure"
 _SYSTEM_PRIORITIES = {"system-cluster-critical": _CRITICAL_PRIORITY, "system-node-critical": 2_000_001_000}
 
 
@@ -36,9 +38,9 @@ class PodReader(Fields):
     def __init__(self, manifest: Any) -> None:
         super().__init__()
         if not isinstance(manifest, (dict, Mapping)):
-            manifest = keys.from_client(manifest) if hasattr(manifest, "spec") else manifest
+            manifest = from_client(manifest) if hasattr(manifest, "spec") else manifest
         elif "api_version" in manifest:
-            manifest = keys.from_client(manifest)
+            manifest = from_client(manifest)
         top = self.block(manifest, "the manifest", keys.POD)
         metadata = self.block(top.get("metadata"), "metadata", keys.METADATA)
         self._kind = top.get("kind") or "Pod"
@@ -53,13 +55,14 @@ class PodReader(Fields):
         self._status = self.block(top.get("status"), "status")
         self.node = self.text(self._spec, "nodeName")
         self.is_finished = self._status.get("phase") in ("Succeeded", "Failed")
-        self._is_admitted = bool(metadata.get("resourceVersion") or self._status.get("phase"))
+        self.is_admitted = bool(metadata.get("resourceVersion") or self._status.get("phase"))
+        self._is_resize_pending = bool(self._status) and is_resize_pending(self._status)
         if "namespace" in top or "uid" in top or "namespace" in self._spec or "uid" in self._spec:
             self.is_uid_certain = False  # They belong under metadata.
 
     @property
     def title(self) -> str:
-        return f"pod {self.namespace}/{self.name}" if self.name else f"pod {self.uid or 'without a name'}"
+        return pod_title(self.uid, self.namespace, self.name)
 
     def findings(self, place: str = "") -> list[Finding]:
         return [
@@ -74,7 +77,8 @@ class PodReader(Fields):
             self.reject("kind", f"{shown(self._kind)} is not Pod", "give the pods themselves", "not-a-pod")
             return None
         spec = self._spec
-        containers = self._containers("initContainers") + self._containers("containers")
+        named = self._containers("initContainers") + self._containers("containers")
+        containers = [container.resources for container in named]
         pod_level = self._pod_level(containers) if spec.get("resources") else None
         overhead = self.amounts(spec["overhead"], "spec.overhead") if spec.get("overhead") else None
         priority = self._priority()
@@ -87,7 +91,8 @@ class PodReader(Fields):
         requests, limits, _ = pod_resources.with_overhead(own, overhead) if overhead else own
         if max((0, *requests.values(), *limits.values())) > INT64_MAX and not self._fits(requests, limits):
             return None
-        memory_request = ceil_div(requests.get("memory", 0), 1000)
+        memory_request = pod_resources.memory_bytes(requests)
+        critical = priority >= _CRITICAL_PRIORITY or self._is_static()
         return Pod(
             uid=self.uid,
             namespace=self.namespace,
@@ -96,14 +101,15 @@ class PodReader(Fields):
             cpu_request_millis=requests.get("cpu", 0),
             memory_request_bytes=memory_request,
             cpu_limit_millis=limits.get("cpu") or None,
-            memory_limit_bytes=ceil_div(limits.get("memory", 0), 1000) or None,
-            hugepages=_hugepages(requests),
-            has_pod_level_resources=pod_level is not None,
-            has_whole_cpu_container=qos_class == "Guaranteed"
-            and not pod_level
-            and any(container.requests.get("cpu", 1) % 1000 == 0 for container in containers),
+            memory_limit_bytes=pod_resources.memory_bytes(limits) or None,
+            hugepages=pod_resources.hugepages(requests),
+            containers=tuple(named),
+            finished=self.is_finished,
+            pod_level=pod_level,
             priority=priority,
-            critical=priority >= _CRITICAL_PRIORITY or self._is_static(),
+            critical=critical,
+            node_critical=critical and spec.get("priorityClassName") == "system-node-critical",
+            tolerates_memory_pressure=qos_class != "BestEffort" or self._tolerates(_MEMORY_PRESSURE_TAINT),
             eviction_request_bytes=memory_request if own.requests.get("memory") else 0,
         )
 
@@ -129,6 +135,15 @@ class PodReader(Fields):
         is_mirror = _STATIC_UID in annotations or "kubernetes.io/config.mirror" in annotations
         return is_mirror or annotations.get("kubernetes.io/config.source", "api") != "api"
 
+    def _tolerates(self, taint: str) -> bool:
+        """Whether a toleration matches this taint, which has no value and the effect NoSchedule."""
+        return any(
+            toleration.get("key") in (taint, None, "")
+            and toleration.get("effect") in ("NoSchedule", None, "")
+            and (toleration.get("operator") == "Exists" or not toleration.get("value"))
+            for toleration in mappings_in(self._spec.get("tolerations"))
+        )
+
     def _priority(self) -> int:
         written = self._spec.get("priority")
         if written is None:
@@ -140,7 +155,7 @@ class PodReader(Fields):
         self.reject_type("spec.priority", written, "a whole number")
         return 0
 
-    def _containers(self, key: str) -> list[Resources]:
+    def _containers(self, key: str) -> list[Container]:
         listed = self._spec.get(key)
         if not listed:
             if key == "containers":
@@ -164,21 +179,26 @@ class PodReader(Fields):
             ):
                 cause = "a stray dash makes resources part of a container without a name"
                 self.reject(path, cause, "remove the dash, or name the container", "key-misplaced")
-            requests, limits = self.resources(
-                container.get("resources"), f"{path}.resources", self._is_admitted
-            )
-            runs_to_completion = key == "initContainers" and not self._is_sidecar(container, path)
-            containers.append(pod_resources.container_defaults(requests, limits, runs_to_completion))
+            name = "" if container.get("name") is None else str(container["name"])
+            requests, limits = self.resources(container.get("resources"), f"{path}.resources")
+            if self._is_resize_pending:
+                status, place = container_status(self._status, name), f"the status of {quoted(name)}"
+                requests, limits = allocated(self, status, place, requests, limits)
+            kind = self._init_kind(container, path) if key == "initContainers" else "app"
+            resources = pod_resources.container_defaults(requests, limits, kind == "init")
+            containers.append(Container(name, kind, resources))
         return containers
 
-    def _is_sidecar(self, container: Mapping[str, Any], path: str) -> bool:
+    def _init_kind(self, container: Mapping[str, Any], path: str) -> ContainerKind:
         policy = container.get("restartPolicy")
         if policy not in (None, "Always", "OnFailure", "Never"):
             self.reject_type(f"{path}.restartPolicy", policy, "Always, OnFailure or Never")
-        return bool(policy == "Always")
+        return "sidecar" if policy == "Always" else "init"
 
     def _pod_level(self, containers: list[Resources]) -> Resources | None:
-        requests, limits = self.resources(self._spec["resources"], "spec.resources", self._is_admitted)
+        requests, limits = self.resources(self._spec["resources"], "spec.resources")
+        if self._is_resize_pending:
+            requests, limits = allocated(self, self._status, "status", requests, limits)
         if self.faults or not (requests or limits):
             return None
         return pod_resources.pod_defaults(Resources(requests, limits), containers)
@@ -192,12 +212,3 @@ class PodReader(Fields):
 
 def _is_named(container: object) -> bool:
     return isinstance(container, Mapping) and "name" in container
-
-
-def _hugepages(requests: Amounts) -> dict[int, int]:
-    pages: dict[int, int] = {}
-    for name in requests:
-        if name not in pod_resources.COMPUTE:
-            size = hugepage_size(name)
-            pages[size] = pages.get(size, 0) + ceil_div(requests[name], 1000)
-    return pages

@@ -10,15 +10,17 @@ from collections.abc import Collection, Mapping
 from urllib.parse import quote, unquote
 
 from kubeslice.model.limits import LIMITS
-from kubeslice.model.names import QosClass
+from kubeslice.model.names import QosClass, container_of_scope
 from kubeslice.model.pods import Pod, PodSlice
 
 OWNER_MARK = "kubeslice v1 "
 """A unit whose Description starts with this was made by kubeslice."""
 _SETS = " sets "
-_DESCRIPTION = re.compile(
-    OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})(?: .*)?"
-)
+_DESCRIPTION = re.compile(OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})( .*)?")
+# These fields are optional, and a reader passes over any others that a later release adds.
+_HUGEPAGES = re.compile(r" hugepages-([0-9]{1,20})=([0-9]{1,20})")
+_RESIZING = re.compile(r" resizing=([0-9]{1,20})")
+_CONTAINER = OWNER_MARK + "container in "
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
 _TIERS: Mapping[str | None, QosClass] = {
     None: "Guaranteed",
@@ -31,12 +33,27 @@ def describe_role(role: str, claims: Collection[str] = ()) -> str:
     return OWNER_MARK + role + (_SETS + ",".join(claims) if claims else "")
 
 
-def describe(pod: Pod) -> str:
+def describe(pod: Pod, resize_started: int | None = None) -> str:
     """A pod slice's Description. It stores the name and requests, which the limits cannot give back."""
-    return (
-        f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)} "
-        f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}"
-    )
+    words = [
+        f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)}",
+        f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}",
+        *(f"hugepages-{size}={amount}" for size, amount in sorted(pod.hugepages.items()) if amount),
+    ]
+    if resize_started is not None:
+        words.append(f"resizing={resize_started}")
+    return " ".join(words)
+
+
+def describe_container(pod_unit: str) -> str:
+    return _CONTAINER + pod_unit
+
+
+def read_container(unit: str, description: str) -> tuple[PodSlice, str] | None:
+    """The pod and the container's name, or None if kubeslice did not make this scope."""
+    name = container_of_scope(unit)
+    pod = read_pod_slice(description.removeprefix(_CONTAINER)) if description.startswith(_CONTAINER) else None
+    return (pod, name) if pod and name else None
 
 
 def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
@@ -48,6 +65,8 @@ def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
     described = _DESCRIPTION.fullmatch(description)
     if not described:
         return PodSlice(uid=uid, qos_class=qos_class, unit=unit)
+    more = described[5] or ""
+    resizing = _RESIZING.search(more)
     return PodSlice(
         uid=uid,
         qos_class=qos_class,
@@ -56,6 +75,8 @@ def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
         name=_decode(described[2]),
         cpu_request_millis=int(described[3]),
         memory_request_bytes=int(described[4]),
+        hugepages={int(size): int(amount) for size, amount in _HUGEPAGES.findall(more)},
+        resize_started=int(resizing[1]) if resizing else None,
     )
 
 

@@ -45,6 +45,7 @@ def diff_slice(
     earlier: Mapping[str, Value],
     keep: Collection[str] = (),
     force: bool = False,
+    resize_started: int | None = None,
 ) -> Step:
     """`earlier` is what was overwritten on an adopted slice. Limits in `keep` are set only at creation."""
     adopted, claimed = is_adopted(wanted, observed), observed.unit.limits_claimed
@@ -58,7 +59,7 @@ def diff_slice(
         elif adopted and name in earlier:
             target[name] = earlier[name]
     if wanted.pod:
-        target["Description"] = describe(wanted.pod)
+        target["Description"] = describe(wanted.pod, resize_started)
     elif not adopted:
         still_claimed = [name for name in claimed if name not in target]
         claims = [name for name in LIMITS if target.get(name) is not None or name in still_claimed]
@@ -102,10 +103,17 @@ def without_lowering(wanted: Slice, present: Mapping[str, Value]) -> Slice:
     limits = dict(wanted.limits)
     for name, value in wanted.limits.items():
         now = present.get(name)
-        if name != PERIOD and not isinstance(now, str):
-            unset = LIMITS[name].unset if LIMITS[name].default is None else 0
-            limits[name] = max(value, now, key=lambda limit: unset if limit is None else limit)
+        if not isinstance(now, str) and is_lowering(Change(wanted.unit, name, now, value)):
+            limits[name] = now
     return attrs.evolve(wanted, limits=limits)
+
+
+def is_lowering(change: Change) -> bool:
+    """Whether this change of a limit leaves the unit less. An unset cap is highest, and a weight lowest."""
+    limit = LIMITS[change.property]
+    unset = limit.unset if limit.default is None else 0
+    old, new = (unset if value is None else int(value) for value in (change.old, change.new))
+    return change.property != PERIOD and new < old
 
 
 def limits_below_use(target: Mapping[str, Value], observed: Observed) -> dict[str, Finding]:

@@ -9,7 +9,8 @@ from typing import Literal
 import attrs
 
 from kubeslice.errors import InputError
-from kubeslice.findings import error, quoted
+from kubeslice.findings import error, printable, quoted
+from kubeslice.model.oom import Level
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS, Threshold
 from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import show_bytes
@@ -44,10 +45,21 @@ class PressureEvent:
     pod_uid: str | None = None
     """The pod in which the kernel made these `kills`, if that can be told."""
     kills: int = 0
+    container: str | None = None
+    """The name of the container in which they ran, if that can be told."""
+    unit: str | None = None
+    """That container's scope."""
+    limit: Level | None = None
+    """Whose memory limit was met, if that can be told. `node` is also for kubepods and the tiers."""
 
     def __str__(self) -> str:
         if self.kind == "oom-kill":
-            return f"oom-kill: {self.kills} " + (f"in pod {self.pod_uid}" if self.pod_uid else "on the node")
+            parts = (
+                f"in pod {self.pod_uid}" if self.pod_uid else "on the node",
+                self.container and f"container {self.container}",
+                self.limit and f"at the {self.limit}'s limit",
+            )
+            return printable(f"oom-kill: {self.kills} {', '.join(filter(None, parts))}")
         if self.kind == "eased":
             return f"eased: {', '.join(sorted(self.conditions)) or 'no condition'} remains"
         if self.available is None or self.threshold is None:

@@ -47,6 +47,7 @@ LIMITS: Mapping[str, Limit] = {
     "MemoryLow": Limit("memory", "memory.low", None, unset=0, default=0),
     "MemoryHigh": Limit("memory", "memory.high", None),
     "MemoryMax": Limit("memory", "memory.max", None),
+    "MemorySwapMax": Limit("memory", "memory.swap.max", None),
     "MemoryLimit": Limit("memory", None, "memory.limit_in_bytes"),
     "TasksMax": Limit("pids", "pids.max", "pids.max"),
 }

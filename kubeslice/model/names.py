@@ -19,6 +19,9 @@ MAX_UID_LENGTH = 128
 
 _STEM = re.compile(r"[A-Za-z0-9][\w:.\\]*(-[\w:.\\]+)*", re.ASCII)
 _UID = re.compile(rf"[A-Za-z0-9:.-]{{1,{MAX_UID_LENGTH}}}")
+_CONTAINER = re.compile(r"[\w.-]{1,63}", re.ASCII)
+_SCOPE = re.compile(r"kubeslice-([^-]+)-(.+)\.scope")
+SCOPE_PATTERN = "kubeslice-*.scope"
 # systemd puts "_" before the directory of such a name, and the kubelet would not find it there.
 _ESCAPED_BY_SYSTEMD = re.compile(
     r"(cgroup|cpu|cpuacct|cpuset|io|blkio|memory|devices|pids|notify_on_release|release_agent)([.-]|$)"
@@ -123,3 +126,33 @@ def tier_name(kubepods: SliceName, qos_class: QosClass) -> SliceName:
 
 def pod_slice_name(kubepods: SliceName, qos_class: QosClass, uid: str) -> SliceName:
     return tier_name(kubepods, qos_class).child(f"pod{uid}")
+
+
+def parse_container_name(name: object) -> str:
+    if not isinstance(name, str) or not _CONTAINER.fullmatch(name):
+        raise BadValueError(
+            f"the container name {quoted(name)} cannot be part of a unit's name",
+            "use up to 63 letters, digits and dashes",
+        )
+    return name
+
+
+def scope_unit(uid: str, container: str) -> str:
+    """The name holds both, so that a cgroup's path alone tells whose it was. Later releases must read it."""
+    return f"kubeslice-{uid.replace('-', '_')}-{container}.scope"
+
+
+def scope_pattern(uid: str) -> str:
+    return scope_unit(uid, "*")
+
+
+def container_of_scope(unit: str) -> str | None:
+    named = _SCOPE.fullmatch(unit)
+    return named[2] if named else None
+
+
+def hugetlb_size_name(size: int) -> str:
+    """A page size as the kernel's files and CRI spell it, such as `2MB`."""
+    return next(
+        f"{size >> bits}{unit}" for bits, unit in ((30, "GB"), (20, "MB"), (10, "KB")) if size >> bits
+    )

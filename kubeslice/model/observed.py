@@ -26,6 +26,11 @@ class Unit(NamedTuple):
         return self.active_state == "active"
 
     @property
+    def is_live(self) -> bool:
+        """Whether it runs or is about to, as a service does that waits to be restarted."""
+        return self.has_job or self.active_state not in ("inactive", "failed")
+
+    @property
     def ours(self) -> bool:
         return self.description.startswith(OWNER_MARK)
 

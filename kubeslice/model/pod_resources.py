@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kubeslice.model.capacity import hugepage_size
 from kubeslice.model.names import QosClass
+from kubeslice.model.quantity import ceil_div
 
 Amounts = dict[str, int]
 COMPUTE = ("cpu", "memory")
@@ -100,3 +102,17 @@ def with_overhead(resources: Resources, overhead: Amounts) -> Resources:
         {name: requests.get(name, 0) + overhead.get(name, 0) for name in {**requests, **overhead}},
         {name: limit + overhead.get(name, 0) for name, limit in limits.items() if limit},
     )
+
+
+def memory_bytes(amounts: Amounts) -> int:
+    return ceil_div(amounts.get("memory", 0), 1000)
+
+
+def hugepages(amounts: Amounts) -> dict[int, int]:
+    """Bytes for each page size."""
+    pages: dict[int, int] = {}
+    for name in amounts:
+        if name not in COMPUTE:
+            size = hugepage_size(name)
+            pages[size] = pages.get(size, 0) + ceil_div(amounts[name], 1000)
+    return pages

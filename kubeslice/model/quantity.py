@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal
 
 import attrs
 
@@ -103,6 +104,19 @@ def parse_amount(resource: str, text: str) -> Quantity:
             f"write {text.strip()[:-1]}Mi",
         )
     return amount
+
+
+def parse_quantity(quantity: str | float | Decimal) -> Decimal:
+    """The exact value of a Kubernetes quantity: `500m` is 0.5, and `1Ki` is 1024."""
+    if isinstance(quantity, bool) or not isinstance(quantity, (str, int, float, Decimal)):
+        raise BadValueError(f"{quoted(quantity)} is not a quantity", 'give one like "500m", 2 or "512Mi"')
+    text = quoted(quantity) if isinstance(quantity, int) else str(quantity)
+    try:
+        nano = Quantity.parse(text.strip()).nano
+    except BadValueError as unreadable:
+        raise _typo("memory", text) or unreadable from None
+    whole, fraction = divmod(abs(nano), NANO)
+    return Decimal(f"{'-' * (nano < 0)}{whole}.{fraction:09}".rstrip("0"))
 
 
 def _typo(resource: str, text: str) -> BadValueError | None:

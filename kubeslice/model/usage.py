@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from kubeslice.model.frozen import FrozenMap
 from kubeslice.model.names import QosClass
 from kubeslice.model.parsed_settings import MEMORY
 
@@ -50,6 +51,15 @@ class Usage(NamedTuple):
         return _remaining(self.swap_limit_bytes, self.swap_bytes)
 
 
+class ContainerUsage(NamedTuple):
+    """What one container uses. Each cgroup directly below a pod's slice counts as a container."""
+
+    name: str
+    unit: str
+    processes: int
+    usage: Usage
+
+
 class PodUsage(NamedTuple):
     """What one pod uses."""
 
@@ -60,6 +70,8 @@ class PodUsage(NamedTuple):
     processes: int
     """This count includes the sandbox's processes, which the kubelet leaves out."""
     usage: Usage
+    containers: Mapping[str, ContainerUsage] = FrozenMap()
+    """By name."""
 
 
 class Reading(NamedTuple):
@@ -100,6 +112,10 @@ class Summary:
             {
                 "podRef": _without_none(name=pod.name, namespace=pod.namespace, uid=pod.uid),
                 **self._stats(pod.usage),
+                "containers": [
+                    {"name": name, **self._stats(container.usage)}
+                    for name, container in pod.containers.items()
+                ],
                 "process_stats": {"process_count": pod.processes},
             }
             for pod in self.pods.values()

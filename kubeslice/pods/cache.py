@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 
 import attrs
 
+from kubeslice.model.admission import requests_of
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.names import QOS_CLASSES, SliceName, tier_name
 from kubeslice.model.observed import Unit
@@ -17,15 +19,17 @@ class PodCache:
     def __init__(self, kubepods: SliceName) -> None:
         self.kubepods = kubepods
         self.slices: dict[str, PodSlice] = {}
-        """Each pod's slice, by unit."""
+        """Each pod's slice, by unit. Only `put` and `forget` change it."""
         self.written: dict[str, tuple[Pod | Slice, bool]] = {}
         """For each unit, the pod or slice that it last matched, and whether it had our Description then."""
-        self.stopped: set[str] = set()
-        """Stopped units that stay loaded because they still hold a process. The tiers do not count them."""
         self.orphans: set[str] = set()
-        """Units whose pods were missing from the last list. The tiers do not count them."""
-        self.raising: set[str] = set()
-        """UIDs of pods that are halfway through a resize."""
+        """Units whose pods were missing from the last list. Only `mark_orphans` changes it."""
+        self.admitted: Counter[str] = Counter()
+        """The running total of the requests of the pods that count."""
+        self._stopped: set[str] = set()
+        """Stopped units that stay loaded because they still hold a process."""
+        self._counted: dict[str, PodSlice] = {}
+        """The slices that count for the tiers and for admission: all but the orphans and the stopped."""
         self._prefixes = tuple(f"{tier_name(kubepods, qos_class).stem}-pod" for qos_class in QOS_CLASSES)
 
     def units_for(self, uid: str) -> list[str]:
@@ -36,6 +40,9 @@ class PodCache:
     def unit_of(self, pod: Pod) -> str:
         return self.units_for(pod.uid)[QOS_CLASSES.index(pod.qos_class)]
 
+    def counted(self, uid: str) -> PodSlice | None:
+        return next((self._counted[unit] for unit in self.units_for(uid) if unit in self._counted), None)
+
     def read(self, units: Iterable[Unit]) -> dict[str, PodSlice]:
         """The pod slices among these units, including stopped ones that still hold a process."""
         candidates = (
@@ -44,15 +51,31 @@ class PodCache:
         found = (read_pod_slice(unit.name, unit.description) for unit in candidates)
         return {pod.unit: pod for pod in found if pod}
 
-    def learn(self, units: Mapping[str, Unit], *, complete: bool) -> None:
-        """Update the cache from a listing of units. With `complete`, forget the pods that it lacks."""
+    def learn(self, units: Mapping[str, Unit], asked: Iterable[str]) -> None:
+        """Update the cache from a listing of units. Those that were `asked` for and are missing have gone."""
         found = self.read(units.values())
-        for name in list(self.slices) if complete else units:
-            if name not in found:
-                self.forget(name)
-        self.slices.update(found)
-        self.stopped.difference_update(found)
-        self.stopped.update(name for name in found if not units[name].active)
+        for name in [name for name in asked if name in self.slices and name not in found]:
+            self.forget(name)
+        for name, pod in found.items():
+            self.put(pod, active=units[name].active)
+
+    def put(self, pod: PodSlice, *, active: bool = True) -> None:
+        self.slices[pod.unit] = pod
+        (self._stopped.discard if active else self._stopped.add)(pod.unit)
+        self._recount(pod.unit)
+
+    def forget(self, unit: str) -> None:
+        self.slices.pop(unit, None)
+        self.written.pop(unit, None)
+        self.orphans.discard(unit)
+        self._stopped.discard(unit)
+        self._recount(unit)
+
+    def mark_orphans(self, units: Collection[str], *, orphaned: bool) -> None:
+        changed = [unit for unit in units if (unit in self.orphans) != orphaned]
+        self.orphans.symmetric_difference_update(changed)
+        for unit in changed:
+            self._recount(unit)
 
     def is_current(self, unit: Unit | None, wanted: Pod | Slice) -> bool:
         """Whether the unit still has the values that were last written for `wanted`.
@@ -61,18 +84,10 @@ class PodCache:
         """
         return unit is not None and unit.active and self.written.get(unit.name) == (wanted, unit.ours)
 
-    def forget(self, unit: str) -> None:
-        if gone := self.slices.pop(unit, None):
-            self.raising.discard(gone.uid)
-        self.written.pop(unit, None)
-        self.orphans.discard(unit)
-        self.stopped.discard(unit)
-
     def totals(self, arriving: Mapping[str, Pod] | None = None) -> PodRequestTotals | None:
         """The total requests, including the `arriving` pods (by unit). None if some pod's are unknown."""
         arriving = arriving or {}
-        uncounted = {*arriving, *self.orphans, *self.stopped}
-        others = [pod for unit, pod in self.slices.items() if unit not in uncounted]
+        others = [pod for unit, pod in self._counted.items() if unit not in arriving]
         if any(pod.name is None for pod in others):
             return None
         return PodRequestTotals.of(
@@ -90,3 +105,12 @@ class PodCache:
             cpu_request_millis=max(cpu, pod.cpu_request_millis),
             memory_request_bytes=max(memory, pod.memory_request_bytes),
         )
+
+    def _recount(self, unit: str) -> None:
+        old = self._counted.pop(unit, None)
+        new = None if unit in self.orphans or unit in self._stopped else self.slices.get(unit)
+        if new:
+            self._counted[unit] = new
+        if new != old:
+            self.admitted.subtract(requests_of(old) if old else {})
+            self.admitted.update(requests_of(new) if new else {})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -21,13 +21,24 @@ R = TypeVar("R")
 
 @attrs.define(eq=False)
 class LaterCalls:
-    """The later calls that finished while a call with a pod list was waiting."""
+    """The later calls that took effect while a call with a pod list was waiting."""
 
     sequence: int
-    uids: set[str] = attrs.field(factory=set)
-    """The pods that were ensured or removed."""
-    listed: PodList | None = None
-    """The last list that was synced."""
+    decided: set[str] = attrs.field(factory=set)
+    """The pods that they ensured or removed."""
+    listed: set[str] = attrs.field(factory=set)
+    """The pods in their lists, including those that failed."""
+    has_list: bool = False
+    survivors: set[str] | None = None
+    """If some of their lists pruned, the pods that were in all of those."""
+
+    def overrule(self, uid: str) -> bool:
+        """Whether the waiting list must not ensure this pod."""
+        return uid in self.decided or (self.survivors is not None and uid not in self.survivors)
+
+    def spare(self, uid: str) -> bool:
+        """Whether the waiting list must not treat this pod as an orphan."""
+        return uid in self.decided or uid in self.listed
 
 
 class CallOrder:
@@ -40,25 +51,34 @@ class CallOrder:
         return self._locks.setdefault(uid, asyncio.Lock())
 
     @contextlib.asynccontextmanager
-    async def for_pod(self, uid: str) -> AsyncIterator[None]:
+    async def for_pod(self, uid: str) -> AsyncIterator[int]:
+        """Wait for earlier calls about this pod, and give this call's number."""
         sequence = next(self._sequence)
-        try:
-            async with self.lock(uid):
-                yield
-        finally:
-            for later_calls in self._before(sequence):
-                later_calls.uids.add(uid)
+        async with self.lock(uid):
+            yield sequence
 
     @contextlib.asynccontextmanager
-    async def for_list(self, pods: PodList, *, dry_run: bool = False) -> AsyncIterator[LaterCalls]:
+    async def for_list(self) -> AsyncIterator[LaterCalls]:
         """Wait for earlier calls about single pods. Later calls are not blocked."""
-        with self._track_later_calls(next(self._sequence)) as own:
+        with self._track_later_calls(next(self._sequence)) as later_calls:
             for lock in list(self._locks.values()):
                 async with lock:
                     pass
-            yield own
-            for later_calls in [] if dry_run else self._before(own.sequence):
-                later_calls.listed = own.listed or pods
+            yield later_calls
+
+    def record_pod(self, sequence: int, uid: str) -> None:
+        """Only a call that took effect is recorded. One that failed or was cancelled overrules nothing."""
+        for later_calls in self._before(sequence):
+            later_calls.decided.add(uid)
+
+    def record_list(self, sequence: int, given: PodList, ensured: Collection[str], *, pruned: bool) -> None:
+        for later_calls in self._before(sequence):
+            later_calls.has_list = True
+            later_calls.decided.update(ensured)
+            later_calls.listed.update(given.uids)
+            if pruned and not given.uncertain:
+                earlier = later_calls.survivors
+                later_calls.survivors = given.uids if earlier is None else given.uids & earlier
 
     def for_fetched_list(self) -> contextlib.AbstractContextManager[LaterCalls]:
         """Treat every call that finishes from now on as later, since the fetched list may not reflect it."""

@@ -22,8 +22,9 @@ async def keep_reconciling(
 ) -> None:
     while True:
         try:
-            for failure in (await _reconcile(manager, active_pods, prune=prune)).failures:
-                log.warning("%s", failure)
+            for finding in (await _reconcile(manager, active_pods, prune=prune)).findings:
+                if finding.severity == "error" or finding.code == "resize-abandoned":
+                    log.warning("%s", finding)
         except Exception:
             log.exception("reconciling failed; trying again in %g s", interval)
         await asyncio.sleep(interval)
@@ -35,5 +36,5 @@ async def _reconcile(manager: PodManager, active_pods: PodSource, *, prune: bool
         pods = parse_pods(await listed if inspect.isawaitable(listed) else listed)
         if not pods.given:
             # A source that has lost its data also gives an empty list, so every pod is left as it is.
-            later_calls.uids.update(pod.uid for pod in await manager.list_pods())
+            later_calls.listed.update(pod.uid for pod in await manager.list_pods())
         return await manager.apply(pods, later_calls, prune=prune and pods.given > 0, keep_going=True)

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
-from kubeslice.findings import Finding, error, errors_in, info
+from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.inputs.desired import Scope
-from kubeslice.model.diff import is_adopted, limits_below_use
+from kubeslice.model.diff import Step, is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.observed import Unit
-from kubeslice.model.pods import Pod, PodSlice, slice_of
+from kubeslice.model.pods import Pod, PodSlice, pod_title, slice_of
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
 from kubeslice.pods.cache import PodCache
+from kubeslice.pods.scopes import Scopes, refusals_in
 from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
 from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
+
+ABANDONED_RESIZE_SECONDS = 300
+# Beginning a resize again restarts its clock, but not so soon that a repeated call would write.
+_RESTART_CLOCK_SECONDS = 60
 
 
 def enclosing_slices(tree: SliceTree, totals: PodRequestTotals) -> list[Slice]:
@@ -29,11 +35,19 @@ def enclosing_slices(tree: SliceTree, totals: PodRequestTotals) -> list[Slice]:
 
 
 class PodUpdate:
-    """`units` holds the enclosing slices, and every slice that these pods have."""
+    """`units` holds the enclosing slices, and every slice and scope that these pods have."""
 
     def __init__(
-        self, writer: Writer, tree: SliceTree, cache: PodCache, units: Mapping[str, Unit], *, scope: Scope
+        self,
+        writer: Writer,
+        tree: SliceTree,
+        cache: PodCache,
+        units: Mapping[str, Unit],
+        scopes: Scopes,
+        *,
+        scope: Scope,
     ) -> None:
+        self._scopes = scopes
         self._scope = scope
         self._unenforceable: dict[object, list[Finding]] = {}
         self._writer = writer
@@ -45,27 +59,39 @@ class PodUpdate:
         self.findings: list[Finding] = []
 
     async def run(
-        self, pods: Sequence[Pod], leaving: Sequence[PodSlice], *, stopping: Collection[str]
+        self,
+        pods: Sequence[Pod],
+        leaving: Sequence[PodSlice],
+        *,
+        stopping: Collection[str],
+        raise_only: Mapping[str, bool | None] | None = None,
+        as_orphans: bool = False,
     ) -> None:
-        """`stopping` has the UIDs of leaving pods whose processes the caller has ended."""
-        cache = self._cache
+        """`stopping` has the UIDs of leaving pods whose processes the caller has ended.
+
+        `raise_only` says by UID which half of a resize to make. `as_orphans` is for pods that a later list
+        has dropped.
+        """
+        cache, halves = self._cache, raise_only or {}
         by_unit = {cache.unit_of(pod): pod for pod in pods}
-        cache.orphans.difference_update(by_unit)
         stale = {
             unit: pod
             for unit, pod in by_unit.items()
-            if not cache.is_current(self._units.get(unit), pod) and self._admit(pod)
+            if not cache.is_current(self._units.get(unit), pod) and self._is_possible(pod)
         }
+        cache.mark_orphans(by_unit, orphaned=False)
         await self._update_tiers(cache.totals(stale), create=bool(stale))
-        await for_each(list(stale.items()), self._ensure)
+        await for_each(list(stale.values()), lambda pod: self._ensure(pod, halves.get(pod.uid)))
         await for_each(leaving, lambda pod: self._remove(pod, with_units=pod.uid in stopping))
+        if as_orphans:
+            cache.mark_orphans(by_unit.keys() & cache.slices, orphaned=True)
         totals = cache.totals()
         await self._update_tiers(totals, create=False)
         if totals is None:
             cause = "the tiers are left as they are, because the requests of some pod's slice are unknown"
             self.findings.append(info("tiers-unknown", cause, "call sync_pods with every pod"))
 
-    def _admit(self, pod: Pod) -> bool:
+    def _is_possible(self, pod: Pod) -> bool:
         if refusals := list(self._refusals(pod)):
             self._fail(pod, RefusedError(*refusals))
         return not refusals
@@ -89,31 +115,83 @@ class PodUpdate:
                 cause = f"it requests huge pages of {show_bytes(size)}, which this kernel cannot limit"
                 yield error("not-enforced", cause, "request a page size that the node has")
 
-    async def _ensure(self, entry: tuple[str, Pod]) -> None:
-        name, pod = entry
-        writer, cache = self._writer, self._cache
-        raise_only = pod.uid in cache.raising
-        interim = cache.with_larger_requests(name, pod) if raise_only else pod
-        goal = Goal(self._tree.pod_slice(interim), raise_only=raise_only)
+    async def _ensure(self, pod: Pod, raise_only: bool | None) -> None:
+        """Bring the pod's slice and its containers' scopes to the manifest."""
+        cache, name = self._cache, self._cache.unit_of(pod)
+        unit, started = self._units.get(name) or Unit(name), self._resize_start(pod, raise_only)
         cache.written.pop(name, None)
         try:
-            step = await writer.compare(goal, self._units.get(name) or Unit(name))
-            # If the second half of a resize would be refused, refuse now, before any container changes.
-            refusals = errors_in(step.findings)
-            if raise_only:
-                refusals += tuple(limits_below_use(goal.wanted.limits, step.observed).values())
-            if not refusals:
-                refusals = errors_in((await writer.apply_step(goal, step)).findings)
-            if refusals:
+            if started is not None:
+                await self._raise(pod, unit, started)
+                return
+            if unit.active:
+                await self._resize_containers(pod, unit)
+            goal = Goal(self._tree.pod_slice(pod))
+            await self._apply(goal, await self._writer.compare(goal, self._units.get(name, unit)))
+            cache.written[name] = pod, True
+        except (ApplyError, RefusedError) as failure:
+            self._fail(pod, failure)
+
+    def _resize_start(self, pod: Pod, raise_only: bool | None) -> int | None:
+        """When the pod's resize began, or None if the pod is to get its final values now."""
+        present, now = self._cache.counted(pod.uid), int(time.monotonic())
+        started = present.resize_started if present else None
+        if raise_only:
+            return started if started is not None and now - started < _RESTART_CLOCK_SECONDS else now
+        if started is None or raise_only is False:
+            return None
+        cause = f"{pod.title}: a resize began {now - started} s ago and was not finished"
+        fix = "follow ensure_pod(raise_only=True) with ensure_pod(), even if the resize fails"
+        if now - started < ABANDONED_RESIZE_SECONDS:
+            self.findings.append(
+                warning("resize-unfinished", f"{cause}, so no limit is lowered", fix, pod.uid)
+            )
+            return started
+        self.findings.append(
+            warning("resize-abandoned", f"{cause}, so it gets this manifest's limits", fix, pod.uid)
+        )
+        return None
+
+    async def _raise(self, pod: Pod, unit: Unit, started: int | None = None) -> None:
+        """The first half of a resize."""
+        interim = self._cache.with_larger_requests(unit.name, pod)
+        goal = Goal(self._tree.pod_slice(interim), raise_only=True, resize_started=started)
+        step = await self._writer.compare(goal, unit)
+        # If the second half would be refused, refuse now, before any container changes.
+        if not self._writer.force and (refusals := limits_below_use(goal.wanted.limits, step.observed)):
+            raise RefusedError(*refusals.values())
+        await self._apply(goal, step)
+
+    async def _resize_containers(self, pod: Pod, unit: Unit) -> None:
+        """If a container fails, the pod stays raised, since the containers before it may have grown."""
+        writer = self._writer
+        steps = await self._scopes.compare(
+            pod, self._cache.slices[unit.name], self._units, force=writer.force
+        )
+        if refusals := refusals_in(steps):
+            raise RefusedError(*refusals)
+        if any(step.changes for _, _, step in steps) and not writer.dry_run:
+            await self._raise(pod, unit)
+            self._units[unit.name] = await writer.host.manager.unit(unit.name)
+        await self._scopes.resize(writer, steps)
+
+    async def _apply(self, goal: Goal, step: Step) -> None:
+        """Change a pod's slice, and put it back if that fails."""
+        writer, name = self._writer, goal.wanted.unit
+        earlier = writer.take_changes(name)
+        try:
+            if refusals := errors_in(step.findings) or errors_in(
+                (await writer.apply_step(goal, step)).findings
+            ):
                 raise RefusedError(*refusals)
         except (ApplyError, RefusedError) as failure:
-            rollback_findings = [] if writer.dry_run else await roll_back(writer, name, {})
-            self._fail(pod, type(failure)(*failure.findings, *rollback_findings))
-            return
-        cache.slices[name] = slice_of(interim, name)
-        cache.stopped.discard(name)
-        if not raise_only:
-            cache.written[name] = pod, True
+            undone = [] if writer.dry_run else await roll_back(writer, name, {})
+            raise type(failure)(*failure.findings, *undone) from failure
+        finally:
+            # The first half of a resize is kept out of the rollback, and goes back into the report here.
+            writer.record([*earlier, *writer.take_changes(name)])
+        assert goal.wanted.pod
+        self._cache.put(slice_of(goal.wanted.pod, name, goal.resize_started))
 
     async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
         try:
@@ -156,7 +234,7 @@ class PodUpdate:
             self._cache.written[unit.name] = wanted, not is_adopted(wanted, step.observed)
 
     def _fail(self, pod: Pod | PodSlice, failure: KubesliceError) -> None:
-        title = f"pod {pod.namespace}/{pod.name}" if pod.name else f"pod {pod.uid}"
+        title = pod_title(pod.uid, pod.namespace, pod.name)
         self.failures[pod.uid] = type(failure)(
             *(
                 Finding(finding.code, finding.severity, f"{title}: {finding.message}", finding.fix, pod.uid)

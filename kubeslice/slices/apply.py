@@ -33,10 +33,11 @@ async def apply_node(
     tree = desired.tree(version)
     slices = tree.node_slices(PodRequestTotals.of(pods))
     findings = list(desired.errors or find_faults(tree))
-    writer.host.write_lock.invalidate_caches()  # This makes the next sync read every pod back too.
     if desired.scope is Scope.NAMES_ONLY:
         slices = _without_limits(slices, version)
     findings += await _apply_slices(writer, slices, desired.scope, keep_going=keep_going)
+    if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
+        writer.host.write_lock.invalidate_caches()
     if desired.scope is Scope.NAMES_ONLY:
         cause = "the input has errors, so missing slices are made for the kubelet but no limit is changed"
         findings.append(info("limits-skipped", cause))

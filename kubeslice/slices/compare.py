@@ -22,6 +22,8 @@ class Goal(NamedTuple):
     keep: Collection[str] = ()
     """Limits to leave as they are if the slice exists."""
     raise_only: bool = False
+    resize_started: int | None = None
+    """When a pod's resize began, if the caller is to finish it. The Description keeps this."""
 
 
 def goal_for(wanted: Slice, unit: Unit, scope: Scope) -> Goal:
@@ -39,7 +41,15 @@ async def compare(
     if goal.raise_only and observed.exists:
         wanted = without_lowering(wanted, observed.properties)
     earlier = state.original_values.get(unit.name, {})
-    return diff_slice(wanted, observed, host.abilities, earlier=earlier, keep=goal.keep, force=force)
+    return diff_slice(
+        wanted,
+        observed,
+        host.abilities,
+        earlier=earlier,
+        keep=goal.keep,
+        force=force,
+        resize_started=goal.resize_started,
+    )
 
 
 def lacks_cpuset(host: Host, name: SliceName) -> bool:

@@ -6,13 +6,16 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import cached_property
 
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import Finding, error, errors_in
 from kubeslice.host.host import Host
-from kubeslice.host.observe import listed, observe, processes_in, units_in
+from kubeslice.host.observe import listed, observe, processes_in, units_below
 from kubeslice.kernel import direct_writes
 from kubeslice.model.capacity import Capacity
+from kubeslice.model.containers import ContainerScope
+from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.diff import Step, is_adopted, step_to
 from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
@@ -37,10 +40,13 @@ class Writer:
         self.host = host
         self.force = force
         self.dry_run = dry_run
-        self.state = StateFile(host.state_dir)
         self._page_sizes = sorted(page_sizes)
         self._changes: dict[str, dict[str, Change]] = {}
         self._stopped: set[str] = set()
+
+    @cached_property
+    def state(self) -> StateFile:
+        return StateFile(self.host.state_dir)
 
     def __enter__(self) -> Writer:
         return self
@@ -58,7 +64,8 @@ class Writer:
     @property
     def changes(self) -> tuple[Change, ...]:
         """Each property's first old value and last new one, including those of a step that then failed."""
-        return tuple(change for of_unit in self._changes.values() for change in of_unit.values())
+        changes = (change for of_unit in self._changes.values() for change in of_unit.values())
+        return tuple(change for change in changes if change.old != change.new)
 
     async def compare(self, goal: Goal, unit: Unit, *, exists: bool = False) -> Step:
         return await compare(self.host, self.state, goal, unit, exists=exists, force=self.force)
@@ -78,8 +85,8 @@ class Writer:
             try:
                 await self._send(wanted, step)
                 self._write_cgroupfs(wanted, step.observed)
-                fault = await self._recheck_after_start(wanted, step) or self._read_back(
-                    wanted.name, step.target
+                fault = await self._recheck_after_start(wanted, step) or self.read_back(
+                    wanted.unit, wanted.path, step.target
                 )
                 if not fault:
                     self._forget_restored_limits(wanted, step)
@@ -123,9 +130,19 @@ class Writer:
             except ApplyError:
                 await self.forget_refused_changes(unit.name)
                 raise
-            if unit.active and (fault := self._read_back(SliceName.of_unit(unit.name), step.target)):
+            if unit.active and (
+                fault := self.read_back(unit.name, SliceName.of_unit(unit.name).path, step.target)
+            ):
                 return [*step.findings, fault]
         return step.findings
+
+    async def update_scope(self, scope: ContainerScope, changes: list[Change]) -> None:
+        values = {change.property: change.new for change in changes}
+        if not self.dry_run:
+            await self._update(scope.unit, values)
+        self.record(changes)
+        if not self.dry_run and (fault := self.read_back(scope.unit, scope.path, values)):
+            raise ApplyError(fault)
 
     async def stop(self, unit: Unit, *, with_units: bool = False) -> Finding | None:
         """Stop a slice unless something runs in it. Returns the reason if it was left running.
@@ -133,8 +150,11 @@ class Writer:
         `with_units` is for a caller who has ended its processes: the units in it may then stop too.
         """
         inside = await processes_in(self.host, unit.name)
+        below = [] if inside else await units_below(self.host, unit.name)
         if not inside and not with_units:
-            inside = await units_in(self.host, unit.name, ignoring=self._stopped)
+            # Scopes are judged by their processes alone. A service with no process may still run ExecStop=.
+            live = (member.name for member in below if member.is_live and member.name not in self._stopped)
+            inside = [name for name in live if not name.endswith(".scope")]
         if inside:
             cause = f"{unit.name} is left running, because it holds {listed(inside)}"
             return error("slice-occupied", cause, "stop what runs there, then try again", unit.name)
@@ -144,10 +164,14 @@ class Writer:
             self.record([Change(unit.name, ACTIVE_STATE, "active", "inactive")])
         self._stopped.add(unit.name)
         if not self.dry_run:
+            # A failed unit stays loaded, keeps its slice loaded, and blocks a new unit of its name.
+            for member in below if read_pod_slice(unit.name) else ():
+                with contextlib.suppress(ApplyError):  # Most have been unloaded by now.
+                    await self.host.manager.reset_failed(member.name)
             try:
                 direct_writes.remove_leftovers(self.host.cgroups, SliceName.of_unit(unit.name))
             except OSError as failure:
-                return _cgroupfs_fault(unit.name, "delete its directories", failure)
+                return cgroupfs_fault(unit.name, "delete its directories", failure)
         return None
 
     def write(self, change: Change) -> None:
@@ -156,7 +180,7 @@ class Writer:
             if not self.dry_run:
                 direct_writes.perform(self.host.cgroups, change)
         except OSError as failure:
-            raise ApplyError(_cgroupfs_fault(change.unit, f"set its {change.property}", failure)) from failure
+            raise ApplyError(cgroupfs_fault(change.unit, f"set its {change.property}", failure)) from failure
         self.record([change])
 
     async def forget_refused_changes(self, name: str) -> None:
@@ -204,10 +228,11 @@ class Writer:
                 cause = f"the kernel did not take {unwritten[0]}"
                 raise ApplyError(error("not-in-force", cause, "see `dmesg`", wanted.unit))
 
-    def _read_back(self, name: SliceName, target: Mapping[str, Value]) -> Finding | None:
+    def read_back(self, unit: str, path: str, target: Mapping[str, Value]) -> Finding | None:
+        """The first limit of `target` that is not in force in the kernel."""
         if not self.host.cgroups.controllers:
             return None
-        kernel = self.host.cgroups.read_limits(name.path, target)
+        kernel = self.host.cgroups.read_limits(path, target)
         for limit in self.host.abilities.not_in_force(target, kernel):
             found = (
                 show_value(limit, kernel[limit])
@@ -215,11 +240,9 @@ class Writer:
                 else f"no {LIMITS[limit].controller} files"
             )
             wanted = show_value(limit, target[limit])
-            cause = f"systemd took {limit} {wanted} for {name}, but the kernel has {found}"
-            fix = (
-                f"see `{self.host.target.journalctl()}` and `{self.host.target.systemctl('cat', name.unit)}`"
-            )
-            return error("not-in-force", cause, fix, name.unit)
+            cause = f"systemd took {limit} {wanted} for {unit}, but the kernel has {found}"
+            fix = f"see `{self.host.target.journalctl()}` and `{self.host.target.systemctl('cat', unit)}`"
+            return error("not-in-force", cause, fix, unit)
         return None
 
     def _save_original_values(self, wanted: Slice, observed: Observed, changes: list[Change]) -> None:
@@ -246,6 +269,8 @@ class Writer:
 
     def record(self, changes: Iterable[Change]) -> None:
         for change in changes:
+            if not self.dry_run:
+                self.host.write_lock.announce_write()
             of_unit = self._changes.setdefault(change.unit, {})
             first = of_unit.get(change.property)
             of_unit[change.property] = change._replace(old=first.old) if first else change
@@ -261,7 +286,7 @@ async def writing(
             yield writer
 
 
-def _cgroupfs_fault(unit: str, what: str, failure: OSError) -> Finding:
+def cgroupfs_fault(unit: str, what: str, failure: OSError) -> Finding:
     cause = f"{unit}: cannot {what} in cgroupfs: {failure.strerror}"
     return error(
         "cgroupfs-refused", cause, "see that cgroupfs is writable, and what is inside the slice", unit

@@ -23,6 +23,7 @@ from kubeslice.findings import error, quoted
 from kubeslice.model.target import Target
 from kubeslice.systemd.address import default_address, listener_pid, local_address
 from kubeslice.systemd.connection import SYSTEMD, Call, Connection, Reply
+from kubeslice.tasks import running_loop
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Bus:
         self.address = local_address(target.bus_address or default_address(user=target.user))
         self.timeout = timeout
         self.listener_pid = 0
-        self._loop = asyncio.get_running_loop()
+        self._loop = running_loop()
         self._slots = asyncio.Semaphore(MAX_OPEN)
         self._connecting = asyncio.Lock()
         self._connection: Connection | None = None
@@ -179,7 +180,7 @@ class Bus:
 
 
 def _title(call: Call) -> str:
-    unit = call.body[0] if call.body and str(call.body[0]).endswith(".slice") else None
+    unit = call.body[0] if call.body and str(call.body[0]).endswith((".slice", ".scope")) else None
     return f"{call.member} of {unit}" if unit else call.member
 
 

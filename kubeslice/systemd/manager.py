@@ -33,9 +33,10 @@ class Manager:
         return variant.value
 
     async def slice_properties(self, unit: str) -> dict[str, Value]:
-        """Accounting, limits and cpuset, as far as this systemd has them."""
+        """Accounting, limits and cpuset of a slice or a scope, as far as this systemd has them."""
+        interface = "Scope" if unit.endswith(".scope") else "Slice"
         (found,) = await self._bus.call(
-            Call("GetAll", "s", [f"{SYSTEMD}.Slice"], _object_path(unit), _PROPERTIES)
+            Call("GetAll", "s", [f"{SYSTEMD}.{interface}"], _object_path(unit), _PROPERTIES)
         )
         names = (*ACCOUNTING, *LIMITS, *_BIT_MASKS)
         return {name: _decode(name, found[name].value) for name in names if name in found}
@@ -80,8 +81,32 @@ class Manager:
         return any(pid != main_pid for pid in await self.processes(service))
 
     async def create(self, unit: str, properties: Mapping[str, Value]) -> None:
-        # Like the kubelet's, the slice has no default dependencies, so a shutdown does not stop it early.
-        body = [unit, "replace", _encode({**properties, "DefaultDependencies": False}), []]
+        await self._create(unit, _encode(properties))
+
+    async def create_scope(self, unit: str, parent: str, pid: int, properties: Mapping[str, Value]) -> None:
+        # A scope that failed, as by an OOM kill, would stay loaded and block the container's next run.
+        fixed = {"Slice": parent, "CollectMode": "inactive-or-failed"}
+        # Only a delegated scope takes more processes later. An empty list turns on no further controller.
+        arrays = [["PIDs", Variant("au", [pid])], ["DelegateControllers", Variant("as", [])]]
+        await self._create(unit, [*_encode({**properties, **fixed}), *arrays])
+
+    async def scopes_have_oom_policy(self) -> bool:
+        """It came with systemd 253, and some distributions have added it to 252."""
+        try:
+            await self.unit_property("init.scope", "OOMPolicy", "Scope")
+        except CallError:
+            return False
+        return True
+
+    async def attach(self, unit: str, pid: int) -> None:
+        await self._bus.call(Call("AttachProcessesToUnit", "ssau", [unit, "", [pid]]))
+
+    async def freeze(self, unit: str, *, frozen: bool) -> None:
+        await self._bus.call(Call("FreezeUnit" if frozen else "ThawUnit", "s", [unit]))
+
+    async def _create(self, unit: str, properties: list[list[Any]]) -> None:
+        # Like the kubelet's, the unit has no default dependencies, so a shutdown does not stop it early.
+        body = [unit, "replace", [*properties, *_encode({"DefaultDependencies": False})], []]
         try:
             await self._job(Call("StartTransientUnit", "ssa(sv)a(sa(sv))", body), ends_active=True)
         except CallError as refusal:
@@ -99,6 +124,13 @@ class Manager:
     async def stop(self, unit: str) -> None:
         """Stop the slice and every unit below it. It fails rather than cancel a start that is under way."""
         await self._job(Call("StopUnit", "ss", [unit, "fail"]), ends_active=False)
+
+    async def begin_stop(self, unit: str) -> None:
+        """Queue a stop job, and do not wait for it."""
+        await self._bus.call(Call("StopUnit", "ss", [unit, "replace"]))
+
+    async def reset_failed(self, unit: str) -> None:
+        await self._bus.call(Call("ResetFailedUnit", "s", [unit]))
 
     async def reload(self) -> None:
         await self._bus.call(Call("Reload"))

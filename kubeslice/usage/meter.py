@@ -11,21 +11,25 @@ from typing import TYPE_CHECKING, Optional
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.node_usage import NodeGauges
-from kubeslice.kernel.usage import children, count_processes, read_memory_limit, read_usage, read_working_set
-from kubeslice.manifests.lists import parse_pods
+from kubeslice.kernel.usage import children, read_memory_limit, read_processes, read_usage, read_working_set
+from kubeslice.manifests.lists import parse_pods, require_manifests
+from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.daemons import KUBELET, RUNTIMES, literal_path
 from kubeslice.model.descriptions import read_pod_slice
-from kubeslice.model.eviction import rank
-from kubeslice.model.names import QOS_CLASSES, SliceName, tier_name
+from kubeslice.model.eviction import Pressure, rank
+from kubeslice.model.names import QOS_CLASSES, SliceName, pod_slice_name, tier_name
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS
+from kubeslice.model.pods import PodSlice
 from kubeslice.model.tree import SliceTree
-from kubeslice.model.usage import PodUsage, Reading, Summary, Usage
+from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
+from kubeslice.usage.container_names import ContainerNames
 from kubeslice.usage.pod_names import PodNames
 
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager
 
-_PODS_BETWEEN_PAUSES = 16
+_PODS_BETWEEN_PAUSES = 8
+_MOST_SAMPLES = 30_000
 _CAPACITIES_SECONDS = 5.0  # Capacities change only by hotplug or sysctl, so they are cached.
 
 Gauge = tuple[Optional[int], Optional[int]]
@@ -40,26 +44,32 @@ def eviction_order(manifests: Iterable[object], summary: Summary, signal: str | 
 
     Critical pods, finished ones and manifests that cannot be read are left out.
     """
-    return [pod.uid for pod in rank(parse_pods(manifests).pods, summary.pods, signal)]
+    if not isinstance(summary, Summary):
+        raise wrong_argument("summary", summary, "give the result of `await node.summary()`")
+    return [pod.uid for pod in rank(parse_pods(require_manifests(manifests)).pods, summary.pods, signal)]
 
 
 class Meter:
     def __init__(self, tree: SliceTree, machine: Machine, cgroups: Cgroups, manager: Manager | None) -> None:
         settings = tree.settings
         self.tree = tree
+        self.machine = machine
         self.cgroups = cgroups
         self.node = NodeGauges(machine)
         self.names = PodNames(machine, manager)
+        self.container_names = ContainerNames(machine)
+        self.pressure = Pressure(settings.thresholds, settings.transition_seconds)
+        """The node's conditions, from every reading that admission or a watcher has taken."""
         has_tree = settings.cgroups_per_qos
         self.pods_path = settings.kubepods.path if has_tree else "/"
-        self._pod_parents = [tier_name(settings.kubepods, qos) for qos in QOS_CLASSES if has_tree]
+        self.pod_parents = [tier_name(settings.kubepods, qos) for qos in QOS_CLASSES if has_tree]
         counts_hugepages = settings.feature_gates.get("HugepageAwareEviction", True)
         self._hugepage_bytes = sum(tree.capacity.hugepages.values()) if counts_hugepages else 0
         self._samples: Samples = {}
         self._capacities: tuple[int | None, int | None] = (None, None)
         self._capacities_expire = 0.0
 
-    async def summary(self) -> Summary:
+    async def summary(self, *, containers: bool = True) -> Summary:
         paths = self.pod_paths()
         pod_slices = await self.names.look_up(list(paths))
         samples: Samples = {}
@@ -75,16 +85,18 @@ class Meter:
 
         system_containers = dict(existing(self._system_containers()))
         reserved = (reservation.slice for reservation in self.tree.settings.reservations)
-        slices = dict(existing((name.unit, name.path) for name in (*reserved, *self._pod_parents[1:])))
+        slices = dict(existing((name.unit, name.path) for name in (*reserved, *self.pod_parents[1:])))
         pods = {}
         for count, pod in enumerate(pod_slices, 1):
-            usage = self._with_rate(read_usage(self.cgroups, paths[pod.unit]), samples)
-            # This is read last, so that a pod that is removed during the read is left out altogether.
-            if (processes := count_processes(self.cgroups, usage.path)) is not None:
-                pods[pod.uid] = PodUsage(pod.uid, pod.namespace, pod.name, pod.qos_class, processes, usage)
+            if usage := self._pod_usage(pod, samples, containers=containers):
+                pods[pod.uid] = usage
             if count % _PODS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         self._samples = samples
+        if containers:
+            self.container_names.keep_only(
+                {entry.unit for pod in pods.values() for entry in pod.containers.values()}
+            )
         kubepods = system_containers.get("pods")
         return Summary(
             node_name=os.uname().nodename.lower(),
@@ -100,6 +112,38 @@ class Meter:
             ),
         )
 
+    async def pod_usage(self, uid: str) -> PodUsage | None:
+        if not (found := self._pod_slice(uid)):
+            return None
+        # Samples of removed pods would pile up in an agent that never asks for a summary.
+        if len(self._samples) > _MOST_SAMPLES:
+            self._samples = {path: sample for path, sample in self._samples.items() if self._exists(path)}
+            self.container_names.keep_only({os.path.basename(path) for path in self._samples})
+        samples: Samples = {}
+        usage = self._pod_usage(self.names.known.get(found.unit) or await self.names.describe(found), samples)
+        self._samples.update(samples)
+        return usage
+
+    def processes(self, uid: str, container: str | None) -> list[int]:
+        if not (pod := self._pod_slice(uid)):
+            return []
+        paths = [pod.cgroup_parent]
+        if container is not None:
+            units = children(self.cgroups.directory("systemd", pod.cgroup_parent))
+            paths = [f"{paths[0]}/{unit}" for unit in units if self.container_names.of(unit) == container]
+        return sorted(pid for path in paths for pid in read_processes(self.cgroups, path) or ())
+
+    def pod_containing(self, cgroup: str) -> PodSlice | None:
+        """The pod of this node whose slice is on the path. The slice need not exist."""
+        for pod in filter(None, map(read_pod_slice, cgroup.split("/"))):
+            if SliceName.of_unit(pod.unit).parent in self.pod_parents:
+                return pod
+        return None
+
+    def conditions(self) -> frozenset[str]:
+        self.pressure.observe(self.signals(self.pressure.signals), time.monotonic())
+        return self.pressure.conditions
+
     def signals(self, wanted: Collection[str]) -> dict[str, Reading]:
         """Read the `wanted` signals. The watcher calls this often, so it opens as few files as possible."""
         if time.monotonic() >= self._capacities_expire:
@@ -107,9 +151,9 @@ class Meter:
             self._capacities_expire = time.monotonic() + _CAPACITIES_SECONDS
         memory_total, most_tasks = self._capacities
         node = pods = _UNREAD
-        if MEMORY in wanted or not self._pod_parents:
+        if MEMORY in wanted or not self.pod_parents:
             node = pods = memory_total, self.node.working_set()
-        if ALLOCATABLE_MEMORY in wanted and self._pod_parents:
+        if ALLOCATABLE_MEMORY in wanted and self.pod_parents:
             pods = (
                 read_memory_limit(self.cgroups, self.pods_path),
                 read_working_set(self.cgroups, self.pods_path),
@@ -120,12 +164,33 @@ class Meter:
     def pod_paths(self) -> dict[str, str]:
         """The cgroup of each pod's slice, by unit."""
         paths = {}
-        for parent in self._pod_parents:
+        for parent in self.pod_parents:
             path, prefix = parent.path, f"{parent.stem}-pod"
             for unit in sorted(children(self.cgroups.directory("systemd", path))):
                 if unit in self.names.known or (unit.startswith(prefix) and read_pod_slice(unit)):
                     paths[unit] = f"{path}/{unit}"
         return paths
+
+    def _pod_slice(self, uid: str) -> PodSlice | None:
+        names = (pod_slice_name(self.tree.settings.kubepods, qos_class, uid) for qos_class in QOS_CLASSES)
+        return next((read_pod_slice(name.unit) for name in names if self._exists(name.path)), None)
+
+    def _pod_usage(self, pod: PodSlice, samples: Samples, *, containers: bool = True) -> PodUsage | None:
+        path, found = pod.cgroup_parent, {}
+        for unit in sorted(children(self.cgroups.directory("systemd", path))) if containers else ():
+            if figures := self._figures(f"{path}/{unit}", samples):
+                name = self.container_names.of(unit)
+                # A runtime can hold two runs of one container for a moment.
+                found[unit if name in found else name] = ContainerUsage(name, unit, *figures)
+        figures = self._figures(path, samples)
+        return PodUsage(pod.uid, pod.namespace, pod.name, pod.qos_class, *figures, found) if figures else None
+
+    def _figures(self, path: str, samples: Samples) -> tuple[int, Usage] | None:
+        """The number of processes, and the usage."""
+        usage = self._with_rate(read_usage(self.cgroups, path), samples)
+        # This is read last, so that a cgroup that is removed during the read is left out altogether.
+        processes = read_processes(self.cgroups, path)
+        return None if processes is None else (len(processes), usage)
 
     def _signals(self, node: Gauge, pods: Gauge, tasks: Gauge) -> dict[str, Reading]:
         gauges = ((MEMORY, node, self._hugepage_bytes), (ALLOCATABLE_MEMORY, pods, 0), (PIDS, tasks, 0))

@@ -39,11 +39,14 @@ class PodNames:
         found = (
             known.get(unit) or read_pod_slice(unit, (descriptions or {}).get(unit, "")) for unit in units
         )
-        pods = [pod for pod in found if pod]
-        if not all(pod.name for pod in pods):
-            pods = self._named_by_kubelet(pods)
+        pods = self._with_kubelets_names([pod for pod in found if pod])
         self.known = {pod.unit: pod for pod in pods if descriptions is not None or pod.unit in known}
         return pods
+
+    async def describe(self, pod: PodSlice) -> PodSlice:
+        """The slice with the name and the requests that it has now."""
+        description = (await self._descriptions([pod.unit]) or {}).get(pod.unit, "")
+        return self._with_kubelets_names([read_pod_slice(pod.unit, description) or pod])[0]
 
     async def _descriptions(self, units: list[str]) -> Mapping[str, str] | None:
         """None if systemd does not answer."""
@@ -56,8 +59,10 @@ class PodNames:
             return None
         return {name: unit.description for name, unit in found.items()}
 
-    def _named_by_kubelet(self, pods: list[PodSlice]) -> list[PodSlice]:
+    def _with_kubelets_names(self, pods: list[PodSlice]) -> list[PodSlice]:
         """A kubelet keeps each pod's logs in NAMESPACE_NAME_UID."""
+        if all(pod.name for pod in pods):
+            return pods
         folders = (name.split("_") for name in children(self._log_directory))
         names = {parts[2]: parts for parts in folders if len(parts) == 3}
         return [

@@ -20,11 +20,12 @@ def folder(tmp_path):
 
 
 def main_pid(systemd, uid):
-    return systemd.get(f"pod-{uid}-0.service", "MainPID", "org.freedesktop.systemd1.Service")
+    return int((systemd.cgroup(f"kubeslice-{uid}-main.scope") / "cgroup.procs").read_text())
 
 
-def test_after_sigkill_it_takes_its_pods_back_and_changes_nothing(systemd, folder):
-    pods = [burstable("a"), manifest("b")]
+def test_after_sigkill_it_takes_its_pods_back_and_goes_on_admitting_and_resizing(systemd, folder):
+    cpus = kubeslice.plan(kubeslice.NodeConfig()).allocatable.cpu_millis
+    pods = [burstable("a", cpu=f"{cpus - 500}m"), manifest("b")]
     for pod in pods:
         put_pod(folder, pod)
     with AgentProcess(folder, "--user") as agent:
@@ -33,14 +34,17 @@ def test_after_sigkill_it_takes_its_pods_back_and_changes_nothing(systemd, folde
     assert "/kubepods-burstable-poda.slice/" in Path(f"/proc/{pids[0]}/cgroup").read_text()
 
     with AgentProcess(folder, "--user") as agent:
-        agent.wait_for("in sync: 2 pods, 0 changes")
-        assert "node ready: 0 changes" in agent.log
-        assert agent.log.count("taken back") == 2
-        assert [main_pid(systemd, uid) for uid in "ab"] == pids
+        agent.wait_for("in sync: 2 pods")
+        assert ("node ready: 0 changes" in agent.log, ": started" in agent.log) == (True, False)
 
-        pods.append(burstable("c", cpu="1"))
+        pods.append(burstable("c", cpu="501m"))
         put_pod(folder, pods[-1])
+        agent.wait_for("c.yaml: pod default/pod-c: OutOfcpu")
+        pods[0] = burstable("a", memory_limit="200Mi")
+        put_pod(folder, pods[0])
         agent.wait_for("in sync: 3 pods")
+    assert [main_pid(systemd, uid) for uid in "ab"] == pids
+    assert systemd.get("kubeslice-a-main.scope", "MemoryMax", "org.freedesktop.systemd1.Scope") == 200 * 2**20
     systemd.assert_matches(kubeslice.plan(kubeslice.NodeConfig(), pods=pods, cgroup_version=2))
 
 
@@ -50,7 +54,7 @@ def test_a_broken_file_spares_its_pod_and_a_deleted_one_ends_it(systemd, folder)
         agent.wait_for("in sync: 1 pods")
         pid = main_pid(systemd, "a")
         (folder / "a.yaml").write_text("{ broken")
-        agent.wait_for("in sync: 0 pods")
+        wait_until(lambda: "in sync" in agent.log.partition("a.yaml: while parsing")[2])
         assert is_running(pid)
         (folder / "a.yaml").unlink()
         wait_until(lambda: "kubepods-burstable-poda.slice" not in systemd.slices())
@@ -63,6 +67,8 @@ def test_under_pressure_it_evicts_by_rank_and_spares_a_critical_pod(systemd, fol
     config.write_text(yaml.safe_dump({"kind": "KubeletConfiguration", **thresholds}))
     for uid, priority in (("high", 10), ("low", -10), ("critical", 2_000_000_000)):
         put_pod(folder, manifest(uid, priority=priority))
+    with AgentProcess(folder, "--user") as agent:  # Under pressure, only the critical pod would be admitted.
+        agent.wait_for("in sync: 3 pods")
     with AgentProcess(folder, "--user", "--config", config) as agent:
         agent.wait_for("high.yaml: evicted")
         assert agent.log.index("low.yaml: evicted") < agent.log.index("high.yaml: evicted")

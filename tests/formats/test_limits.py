@@ -1,6 +1,9 @@
 """The stated limits: input at one is read, and input past it is refused."""
 
+import json
+
 import pytest
+import yaml
 
 from kubeslice.errors import InputError
 from kubeslice.formats.text import MAX_CONFIG_BYTES
@@ -59,3 +62,32 @@ def test_pod_count():
     assert parse_pods([finished] * MAX_PODS).given == MAX_PODS
     with pytest.raises(InputError, match="more than 10,000"):
         parse_pods([finished] * (MAX_PODS + 1))
+
+
+YAML_POD = "- metadata: {name: p}\n  spec:\n    containers:\n    - name: c\n"
+JSON_POD = '{"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c"}]}},'
+
+
+@pytest.mark.parametrize(
+    ("start", "item", "count", "cause"),
+    [
+        ("items:\n", YAML_POD, MAX_PODS + 1, "more than 10,000"),
+        ('{"items": [', JSON_POD, MAX_PODS + 1, "more than 10,000"),
+        ("", "---\nkind: Pod\n", MAX_PODS + 1, "more than 10,000"),
+        ("", "- 0\n", MAX_PODS + 2, "more than 10,000"),
+        ("[", "0,", 5_000_001, "lines and commas"),
+    ],
+    ids=["yaml", "json", "documents", "scalars", "commas"],
+)
+def test_a_long_file_is_refused_before_its_end_is_read(tmp_path, start, item, count, cause):
+    with pytest.raises(InputError, match=cause):
+        read_pods(write(tmp_path / "pods", f"{start}{item * count}---\n}} not valid".encode()))
+
+
+@pytest.mark.parametrize("dump", [json.dumps, lambda pods: yaml.dump(pods, Dumper=yaml.CSafeDumper)])
+def test_copies_of_a_spec_inside_a_pod_do_not_count_as_pods(tmp_path, monkeypatch, dump):
+    monkeypatch.setattr("kubeslice.manifests.lists.MAX_PODS", 2)
+    pods = [manifest(uid=uid, annotations={"last-applied": json.dumps(manifest())}) for uid in "ab"]
+    for pod in pods:
+        pod["metadata"]["managedFields"] = [{"f:spec": {"f:containers": [{}]}}]
+    assert len(read_pods(write(tmp_path / "pods", dump(pods).encode())).pods) == 2

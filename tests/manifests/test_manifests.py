@@ -1,13 +1,16 @@
 """A manifest's QoS class and effective amounts, its slips, and lists of manifests."""
 
 import json
+from decimal import Decimal
 from types import SimpleNamespace
 
 import attrs
 import pytest
 import yaml
+from kubernetes.client import ApiClient
+from kubernetes.dynamic import ResourceInstance
 
-from kubeslice.errors import InputError
+from kubeslice import InputError, parse_quantity, read_pod
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pods
 
 from ..config.support import container, manifest, write
@@ -108,7 +111,7 @@ def test_a_missing_uid_follows_from_namespace_and_name_in_every_release():
 def test_the_official_clients_objects_and_their_dicts():
     def in_snake_case(make):
         app = make(name="app", resources=make(requests=None, limits=amounts(200, 128)), restart_policy=None)
-        sidecar = make(resources=make(limits=amounts(50, 32)), restart_policy="Always")
+        sidecar = make(name="app", resources=make(limits=amounts(50, 32)), restart_policy="Always")
         spec = make(containers=[app], init_containers=[sidecar], node_name="n", resources=None)
         return make(api_version=None, metadata=make(name="web", namespace="shop", uid="1-a"), spec=spec)
 
@@ -210,3 +213,78 @@ def test_a_file_that_is_not_understood_is_never_zero_pods(tmp_path, text):
 
 def test_an_empty_list_is_zero_pods(tmp_path):
     assert read_pods(write(tmp_path / "pods", '{"kind": "List", "items": []}')).given == 0
+
+
+def resized(status):
+    """A pod that runs with 100m and 2Gi, and whose spec now asks for far more."""
+    granted = {"requests": amounts(100, 1024), "limits": {"memory": "2Gi"}}
+    statuses = [{"name": "app", "allocatedResources": granted["requests"], "resources": granted}]
+    wanted = container(amounts(100_000, 1024), {"cpu": "100", "memory": "200Gi", "hugepages-2Mi": "2Mi"})
+    return manifest(wanted, status={"phase": "Running", "containerStatuses": statuses, **status})
+
+
+def pending(reason, status="True"):
+    return {"conditions": [{"type": "PodResizePending", "status": status, "reason": reason}]}
+
+
+@pytest.mark.parametrize("status", [pending("Infeasible"), pending("Deferred"), {"resize": "Deferred"}])
+def test_a_resize_that_was_not_granted_does_not_count(status):
+    pod = read_pod(resized(status))
+    assert (pod.cpu_request_millis, pod.cpu_limit_millis, pod.memory_limit_bytes) == (100, None, 2048 * MI)
+    assert (pod.containers[0].cpu_request_millis, pod.hugepages) == (100, {2 * MI: 2 * MI})
+
+
+@pytest.mark.parametrize("status", [{}, pending("Deferred", "False"), {"resize": "InProgress"}])
+def test_any_other_resize_does(status):
+    assert read_pod(resized(status)).cpu_request_millis == 100_000
+
+
+def test_a_pod_level_resize_that_was_not_granted_does_not_count():
+    status = {**pending("Deferred"), "resources": {"limits": amounts(500, 64)}}
+    pod = read_pod(manifest(resources={"limits": amounts(9000, 999)}, status=status))
+    assert (pod.cpu_request_millis, pod.memory_limit_bytes) == (500, 64 * MI)
+
+
+def test_the_real_clients_pods_read_like_their_manifests():
+    written = resized(pending("Deferred"))
+    written["metadata"]["annotations"] = {"kubernetes.io/config.hash": "abc"}
+    written["spec"].update(initContainers=[{**SIDECAR, "name": "proxy"}], overhead=amounts(1, 1))
+    written["status"]["containerStatuses"][0].update(image="i", imageID="i", ready=True, restartCount=0)
+    typed = ApiClient()._ApiClient__deserialize(written, "V1Pod")
+    dynamic = ResourceInstance(None, written)
+    assert [read_pod(pod) for pod in (typed, typed.to_dict(), dynamic)] == [read_pod(written)] * 3
+    listed = ResourceInstance(None, {"apiVersion": "v1", "kind": "PodList", "items": [written]})
+    assert parse_pods(listed) == parse_pods(listed.items) == parse_pods([written])
+
+
+def test_an_unknown_resource_is_a_typo_until_an_api_server_has_accepted_it():
+    newer = container({"cpu": "1", "swap": "1Gi"}, {"swap": "1Gi"})
+    assert read_pod(manifest(newer, status={"phase": "Running"})).cpu_request_millis == 1000
+    with pytest.raises(InputError, match="requests.swap"):
+        read_pod(manifest(newer))
+
+
+def test_read_pod_gives_the_containers_and_reads_a_finished_pod():
+    pod = read_pod(manifest(APP, initContainers=[INIT, SIDECAR], status={"phase": "Failed"}))
+    assert [(part.kind, part.cpu_request_millis, part.memory_limit_bytes) for part in pod.containers] == [
+        ("init", 300, 64 * MI),
+        ("sidecar", 50, 32 * MI),
+        ("app", 200, 128 * MI),
+    ]
+    assert pod.finished
+    assert pod in {pod}
+    assert parse_pods([pod]).pods == ()
+
+
+@pytest.mark.parametrize(
+    ("quantity", "value"),
+    [("500m", "0.5"), ("1.5Gi", "1610612736"), ("1e3", "1000"), (0.1, "0.1"), (0, "0"), ("-10", "-10")],
+)
+def test_parse_quantity_is_exact(quantity, value):
+    assert (parse_quantity(quantity), str(parse_quantity(quantity))) == (Decimal(value), value)
+
+
+@pytest.mark.parametrize("quantity", ["1GB", "", None, True, float("nan"), ["1"], 2**400])
+def test_parse_quantity_refuses(quantity):
+    with pytest.raises(InputError):
+        parse_quantity(quantity)

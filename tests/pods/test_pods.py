@@ -430,3 +430,99 @@ async def test_nothing_is_pruned_while_a_manifests_uid_is_in_doubt(systemd, node
     assert process.poll() is None
     assert pod.unit in systemd.slices()
     assert ("prune-skipped" in codes(report.findings), report.orphans) == (True, ())
+
+
+@pytest.mark.parametrize("fate", ["cancelled", "refused"])
+async def test_a_later_call_that_took_no_effect_does_not_void_a_list(systemd, node, fate):
+    pods = [burstable("a"), burstable("b")]
+    async with node._host.write_lock.hold():
+        other = asyncio.ensure_future(node.ensure_pod(burstable("c")))
+        syncing = asyncio.ensure_future(node.sync_pods(pods))
+        later = asyncio.ensure_future(node.ensure_pod(burstable("a", cpu="99"), admit=True))
+        await asyncio.sleep(0.01)
+        if fate == "cancelled":
+            later.cancel()
+    await asyncio.wait([other, later])
+    assert later.cancelled() or isinstance(later.exception(), kubeslice.RefusedError)
+    assert not (await syncing).failures
+    assert {unit("a"), unit("b")} <= systemd.slices()
+
+
+@pytest.mark.parametrize("prune", [False, True])
+async def test_an_overtaken_list_ends_as_if_it_had_run_first(systemd, node, prune):
+    later = [burstable("b", cpu="2")]
+
+    async def fetch():
+        await node.sync_pods(later, prune=prune)
+        return [burstable("a", cpu="1"), burstable("b")]
+
+    await reconcile_once(node, fetch)
+    systemd.assert_matches(planned(pods=later), besides=[unit("a")])
+    assert (unit("a") in systemd.slices()) != prune
+
+
+async def test_a_list_says_so_if_a_later_call_has_removed_its_pod(systemd, node):
+    await node.ensure_pod(burstable("old"))
+    process = systemd.attach(unit("old"), "trap '' TERM; exec sleep 600")
+    first = asyncio.ensure_future(node.sync_pods([burstable("a")], prune=True, stop=True, grace_seconds=600))
+    await eventually(lambda: unit("a") in systemd.slices())
+    await node.remove_pod("a")
+    process.kill()
+    assert ("overtaken", "a") in [(finding.code, finding.subject) for finding in (await first).findings]
+    systemd.assert_matches(planned())
+
+
+async def test_new_pods_do_not_wait_for_the_grace_period_of_orphans(systemd, node):
+    await node.ensure_pod(burstable("old"))
+    process = systemd.attach(unit("old"), "trap '' TERM; exec sleep 600")
+    pruning = asyncio.ensure_future(
+        node.sync_pods([burstable("a")], prune=True, stop=True, grace_seconds=600)
+    )
+    await eventually(lambda: unit("a") in systemd.slices())
+    later = asyncio.ensure_future(node.sync_pods([burstable("b")]))
+    process.kill()
+    await later
+    started_or_stopped = {
+        change.unit for change in (await pruning).changes if change.property == "ActiveState"
+    }
+    assert started_or_stopped == {unit("a"), unit("old")}
+    assert {pod.uid for pod in await node.list_pods()} == {"a", "b"}
+
+
+async def test_a_half_done_resize_outlasts_a_restart_and_an_abandoned_one_ends(systemd, node, monkeypatch):
+    large, small = burstable("a", memory_limit="256Mi"), burstable("a", memory_limit="64Mi")
+    await node.ensure_pod(large)
+    assert (await node.ensure_pod(small, raise_only=True)).resizing
+    systemd.systemctl("daemon-reload")
+    async with connect() as restarted:
+        report = await restarted.sync_pods([small])
+        assert (report.changed, "resize-unfinished" in codes(report.findings)) == (False, True)
+        assert systemd.limits(unit("a"))["MemoryMax"] == 256 * MI
+        monkeypatch.setattr("kubeslice.pods.update.ABANDONED_RESIZE_SECONDS", 0)
+        assert "resize-abandoned" in codes((await restarted.sync_pods([small])).findings)
+        assert [pod.resizing for pod in await restarted.list_pods()] == [False]
+    systemd.assert_matches(planned(pods=[small]))
+
+
+async def test_a_pod_that_keeps_failing_is_no_change(systemd, node):
+    systemd.add_file(unit("a"), "[Unit]\nRefuseManualStart=yes\n")
+    for _ in range(2):
+        report = await node.sync_pods([burstable("a", cpu="1")])
+    assert (len(report.failures), report.changes) == (1, ())
+
+
+async def test_a_sync_that_changes_nothing_makes_one_call_whatever_came_before(systemd, traffic):
+    pods = [burstable(str(number)) for number in range(70)]
+    async with connect() as node, connect() as other:
+        await node.sync_pods(pods)
+        for before in (
+            node.apply,
+            lambda: node.apply(pods=pods),
+            lambda: node.apply(dry_run=True),
+            other.apply,
+        ):
+            await before()
+            traffic.calls.clear()
+            assert not (await node.sync_pods(pods, prune=True, stop=True)).changed
+            await asyncio.gather(*map(node.ensure_pod, pods))
+            assert [call.member for call in traffic.calls] == ["ListUnitsByPatterns"] * 2

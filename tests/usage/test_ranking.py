@@ -2,21 +2,10 @@
 
 import pytest
 
-from kubeslice import InputError, Summary, eviction_order
-from kubeslice.model.usage import PodUsage, Usage
+from kubeslice import InputError, eviction_order, read_pod
+from kubeslice.testing import make_summary
 
 from ..helpers import MI, manifest
-
-
-def summary_of(measured):
-    pods = {
-        uid: PodUsage(uid, None, None, "Burstable", amount, Usage("", working_set_bytes=amount))
-        for uid, amount in measured.items()
-        if amount is not None
-    }
-    return Summary(
-        node_name="", time="", node=Usage("/"), system_containers={}, slices={}, pods=pods, signals={}
-    )
 
 
 @pytest.mark.parametrize(
@@ -36,7 +25,8 @@ def summary_of(measured):
 def test_the_kubelets_order(signal, rows):
     uids = [str(index) for index in range(len(rows))]
     pods = [manifest(uid, {"memory": f"{row[1]}Mi"}, priority=row[0]) for uid, row in zip(uids, rows)]
-    summary = summary_of({uid: row[2] for uid, row in zip(uids, rows)})
+    measured = {uid: row[2] for uid, row in zip(uids, rows) if row[2] is not None}
+    summary = make_summary(pods, working_sets=measured, processes=measured)
     assert eviction_order(reversed(pods), summary, signal) == uids
 
 
@@ -50,9 +40,31 @@ def test_critical_static_and_finished_pods_are_left_out():
         manifest("critical", priority=2 * 10**9),
         manifest("high", priority=2 * 10**9 - 1),
     ]
-    assert eviction_order(pods, summary_of({})) == ["high"]
+    assert eviction_order(pods, make_summary()) == ["high"]
 
 
 def test_a_disk_signal_is_refused():
     with pytest.raises(InputError, match=r"'nodefs\.available'.*give one of memory\.available"):
-        eviction_order([], summary_of({}), "nodefs.available")
+        eviction_order([], make_summary(), "nodefs.available")
+
+
+async def test_what_is_no_manifest_or_no_summary_is_refused(node):
+    pod = manifest("a")
+    pod_slice, summary = await node.ensure_pod(pod), await node.summary()
+    assert eviction_order([read_pod(pod)], summary) == ["a"]
+    for wrong in ([pod_slice], ["a"], summary.pods, summary.pods.values(), [pod, "b"], None):
+        with pytest.raises(InputError, match="was expected"):
+            eviction_order(wrong, summary)
+    with pytest.raises(InputError, match="node.summary"):
+        eviction_order([pod], summary.as_dict())
+
+
+def test_a_made_up_summary_takes_names_and_quantities():
+    pods = [manifest("a", limits={"memory": "1Gi"}), manifest("b")]
+    summary = make_summary(
+        pods, working_sets={"pod-a": "256Mi"}, signals={"memory.available": ("1Mi", "2Mi")}
+    )
+    assert (list(summary.pods), summary.pods["a"].usage.available_bytes) == (["a"], 768 * MI)
+    assert summary.as_dict()["node"]["memory"]["availableBytes"] == MI
+    with pytest.raises(InputError, match="'typo'"):
+        make_summary(pods, processes={"typo": 1})

@@ -66,7 +66,7 @@ def test_json_keeps_its_additions_apart(node):
     assert list(document) == ["node", "pods", "kubeslice"]
     (pod,) = document["pods"]
     assert pod["podRef"] == {"name": HOSTILE, "namespace": "shop", "uid": "a"}
-    assert set(pod) <= {"podRef", "cpu", "memory", "io", "swap", "process_stats"}
+    assert set(pod) <= {"podRef", "cpu", "memory", "io", "swap", "process_stats", "containers"}
     assert (pod["memory"]["workingSetBytes"], pod["cpu"]["usageNanoCores"]) == (64 * MI, 0)
     assert document["kubeslice"]["slices"]["podruntime.slice"]["tasks_limit"] == 1024
 

@@ -79,7 +79,10 @@ async def test_what_the_kernel_does_not_give_is_absent(recorded, meter):
         if file.is_file() and file.name != "cgroup.procs":
             file.unlink()
     document = (await meter().summary()).as_dict()
-    assert document["pods"] == [{"podRef": {"uid": "a"}, "process_stats": {"process_count": 3}}]
+    containers = [{"name": "main.scope"}, {"name": "pause.scope"}]
+    assert document["pods"] == [
+        {"podRef": {"uid": "a"}, "containers": containers, "process_stats": {"process_count": 3}}
+    ]
     assert list(document["kubeslice"]["pods"]["a"]) == ["path"]
 
 

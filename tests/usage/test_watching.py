@@ -7,7 +7,9 @@ import shutil
 import pytest
 
 from benchmarks.recorded import KUBEPODS, set_figures
-from kubeslice.usage.watcher import OomKills, watch
+from kubeslice.model.oom import PlacedProcesses
+from kubeslice.usage import watcher
+from kubeslice.usage.oom_kills import OomKills
 
 from ..helpers import GI, MI, eventually
 
@@ -16,6 +18,10 @@ from ..helpers import GI, MI, eventually
 def short_waits(monkeypatch):
     monkeypatch.setattr("kubeslice.model.eviction.LONGEST_WAIT_SECONDS", 0)
     monkeypatch.setattr("kubeslice.model.eviction.EVICT_AGAIN_SECONDS", 3600)
+
+
+def watch(meter):
+    return watcher.watch(meter, OomKills(meter, PlacedProcesses()))
 
 
 async def next_line(events):
@@ -51,7 +57,7 @@ async def test_a_kill_is_an_event_and_cancelling_closes_every_descriptor(recorde
     first = asyncio.ensure_future(events.__anext__())
     await asyncio.sleep(0)
     set_kills(recorded, 1, {pod: 1})
-    assert str(await asyncio.wait_for(first, 60)) == "oom-kill: 1 in pod a"
+    assert str(await asyncio.wait_for(first, 60)).startswith("oom-kill: 1 in pod a")
 
     second = asyncio.ensure_future(events.__anext__())
     await asyncio.sleep(0)
@@ -64,15 +70,21 @@ async def test_a_kill_is_an_event_and_cancelling_closes_every_descriptor(recorde
 def test_each_kill_is_told_once_and_earlier_ones_never(recorded, meter):
     a, b = recorded.add_pod("a"), recorded.add_pod("b")
     set_kills(recorded, 5, {a: 3})
-    kills = OomKills(meter())
-    assert kills.news() == {}
+    kills = OomKills(meter(), PlacedProcesses())
+
+    def news():
+        kills.found.clear()
+        kills.collect()
+        return {kill.pod_uid: kill.kills for kill in kills.found}
+
+    assert news() == {}
     set_kills(recorded, 9, {a: 4, b: 2})
-    assert kills.news() == {"a": 1, "b": 2, None: 1}
+    assert news() == {"a": 1, "b": 2, None: 1}
     # A kill can come between the reading of the machine's counter and of the pod's.
     set_kills(recorded, 10, {b: 4})
-    assert kills.news() == {"b": 2}
+    assert news() == {"b": 2}
     set_kills(recorded, 11, {})
-    assert kills.news() == {}
+    assert news() == {}
 
 
 async def test_cancelling_a_caller_that_is_handling_an_event_closes_them_too(recorded, meter):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import kubeslice
 
 from ...helpers import MI, burstable, cli, cli_json, manifest, wait_until
 from ...usage.agent_process import AgentProcess, put_pod
+from .machine import kernel, processes, show
 
 HOLD = "dd if=/dev/zero bs=250M count=1 | sleep infinity"
 LEAK = "import time\nheld = []\nwhile True: held.append(b'x' * (4 << 20)); time.sleep(0.1)"
@@ -48,26 +48,26 @@ def oom_kills():
     return re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text())[1]
 
 
-def main_pid(uid):
-    return int(subprocess.check_output(["systemctl", "show", "--value", "-pMainPID", f"pod-{uid}-0.service"]))
+def scope_of(uid):
+    return show(f"kubeslice-{uid}-main.scope", "ControlGroup")
 
 
 def working_set(uid):
     return cli_json("status", "--interval=0")["kubeslice"]["pods"][uid]["working_set_bytes"]
 
 
-def test_it_survives_sigkill_and_then_evicts_a_leak_before_the_kernel_kills(folder, config):
+def test_it_survives_sigkill_evicts_a_leak_admits_resizes_and_names_an_oom_victim(folder, config):
     # The largest pod, and the lowest in priority, but within its request.
     put_pod(folder, manifest("steady", {"cpu": "300m", "memory": "300Mi"}, priority=-10), "sh", "-c", HOLD)
     with AgentProcess(folder, "--config", config) as agent:
         agent.wait_for("in sync: 1 pods")
-    pid, kills = main_pid("steady"), oom_kills()
     wait_until(lambda: working_set("steady") > 250 * MI, 120)
+    pids, kills = processes("kubeslice-steady-main.scope"), oom_kills()
 
     with AgentProcess(folder, "--config", config) as agent:
-        agent.wait_for("in sync: 1 pods, 0 changes")
+        agent.wait_for("in sync: 1 pods")
         assert "node ready: 0 changes" in agent.log
-        assert "steady.yaml: main: taken back" in agent.log
+        assert "steady.yaml: main: running" in agent.log
 
         put_pod(folder, burstable("late", cpu="700m"))
         agent.wait_for("in sync: 2 pods")
@@ -76,8 +76,17 @@ def test_it_survives_sigkill_and_then_evicts_a_leak_before_the_kernel_kills(fold
         put_pod(folder, manifest("leaky"), sys.executable, "-Sc", LEAK)
         agent.wait_for("leaky.yaml: evicted")
         agent.wait_for("cleared: allocatableMemory.available")
+        assert (processes("kubeslice-steady-main.scope"), oom_kills()) == (pids, kills)
+
+        put_pod(folder, manifest("huge", {"memory": "10Ti"}))
+        agent.wait_for("huge.yaml: pod default/pod-huge: OutOfmemory")
+        (folder / "huge.yaml").unlink()
+        put_pod(folder, burstable("late", cpu="700m", memory_limit="96Mi"))
+        wait_until(lambda: kernel(scope_of("late"), "memory.max") == 96 * MI, 120)
+        put_pod(folder, burstable("hog", memory="8Mi", memory_limit="16Mi"), "tail", "/dev/zero")
+        agent.wait_for("oom-kill: 1 in pod hog, container main, at the container's limit")
+        (folder / "hog.yaml").unlink()
     assert "crossed: allocatableMemory.available" in agent.log
     assert {path.name for path in folder.iterdir()} == {"steady.yaml", "late.yaml", "leaky.evicted"}
-    assert (main_pid("steady"), oom_kills()) == (pid, kills)
     text = cli("status", "--config", config).stdout
     assert ("default/pod-steady" in text, "default/pod-leaky" in text) == (True, False)

@@ -1,0 +1,76 @@
+"""List the pods' units, and bring the cache up to date with them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from kubeslice.errors import RefusedError
+from kubeslice.findings import error
+from kubeslice.host.host import Host
+from kubeslice.model.daemons import KUBELET
+from kubeslice.model.names import SCOPE_PATTERN, scope_pattern
+from kubeslice.model.observed import Unit
+from kubeslice.model.tree import PodRequestTotals, SliceTree
+from kubeslice.pods.cache import PodCache
+from kubeslice.pods.update import enclosing_slices
+
+# systemd tests every unit against every pattern, so for more pods than this it is cheaper to list them all.
+_MOST_NAMED_PODS = 64
+
+
+class Lister:
+    def __init__(self, host: Host, tree: SliceTree, cache: PodCache) -> None:
+        self._host = host
+        self._cache = cache
+        self._enclosing = [wanted.unit for wanted in enclosing_slices(tree, PodRequestTotals())]
+        self._epoch = -1
+
+    @property
+    def is_stale(self) -> bool:
+        return self._epoch != self._host.write_lock.epoch
+
+    async def list_all(self) -> dict[str, Unit]:
+        pods = f"{self._cache.kubepods.stem}-*.slice"
+        return await self._host.manager.units_matching([pods, SCOPE_PATTERN, KUBELET, *self._enclosing])
+
+    async def reload(self, cache: PodCache, *, force: bool = False) -> dict[str, Unit]:
+        """List every pod's units. A dry run passes a cache of its own."""
+        units = await self.list_all()
+        # Searching /proc for a kubelet is too slow to do on every call.
+        if not force and (self.is_stale or _has_kubelet_unit(units)):
+            await self.refuse_beside_kubelet()
+        if self.is_stale:
+            cache.written.clear()
+        cache.learn(units, cache.slices)
+        if cache is self._cache:
+            self._epoch = self._host.write_lock.epoch
+        return units
+
+    async def look_up(self, uids: Collection[str]) -> dict[str, Unit]:
+        """List these pods' units and the slices that enclose them.
+
+        Always ask systemd: SetUnitProperties on a stopped slice stores the values without starting it.
+        """
+        if self.is_stale or len(uids) > _MOST_NAMED_PODS:
+            return await self.reload(self._cache)
+        slices = [unit for uid in uids for unit in self._cache.units_for(uid)]
+        patterns = [KUBELET, *self._enclosing, *slices, *map(scope_pattern, uids)]
+        units = await self._host.manager.units_matching(patterns)
+        if _has_kubelet_unit(units):
+            await self.refuse_beside_kubelet()
+        # Stopping an enclosing slice stops the pods in it.
+        if not all(name in units and units[name].active for name in self._enclosing):
+            return await self.reload(self._cache)
+        self._cache.learn(units, slices)
+        return units
+
+    async def refuse_beside_kubelet(self) -> None:
+        if pid := await self._host.kubelet_pid():
+            cause = (
+                f"a kubelet is running (pid {pid}); the pods' slices are its own, and it removes any others"
+            )
+            raise RefusedError(error("kubelet-owns", cause, "stop the kubelet"))
+
+
+def _has_kubelet_unit(units: Mapping[str, Unit]) -> bool:
+    return KUBELET in units and units[KUBELET].active

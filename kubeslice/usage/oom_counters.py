@@ -1,0 +1,69 @@
+"""How far the cgroups' OOM counters have risen since they were last read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import Counter
+from typing import NamedTuple
+
+from kubeslice.kernel.usage import children, read_limit_hits, read_oom_kills
+from kubeslice.model.oom import Level
+from kubeslice.usage.meter import Meter
+
+
+class Place(NamedTuple):
+    """Where a process ran."""
+
+    pod: str | None = None
+    """The cgroup of its pod's slice."""
+    unit: str | None = None
+    """Its container's scope."""
+
+
+class Rises(NamedTuple):
+    kills: Counter[Place]
+    """A pod's own entry includes its containers' kills. On cgroup v2, also those of scopes that have gone."""
+    limit_hits: Counter[tuple[str, Level]]
+    """For each pod, how often it ran out of memory at each level."""
+
+
+class OomCounters:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._earlier: dict[tuple[str, int, str], int] = {}
+        self._now: dict[tuple[str, int, str], int] = {}
+        self.read()
+
+    def read(self) -> Rises:
+        cgroups, rises = self._meter.cgroups, Rises(Counter(), Counter())
+        self._earlier, self._now = self._now, {}
+        above = {tier.path: self._limit_hits(tier.path)[0] for tier in self._meter.pod_parents}
+        for path in self._meter.pod_paths().values():
+            own, below = self._limit_hits(path)
+            on_node = sum(hits for tier, hits in above.items() if path.startswith(f"{tier}/"))
+            rises.limit_hits.update({(path, "container"): below, (path, "pod"): own, (path, "node"): on_node})
+            counters = read_oom_kills(cgroups, path)
+            rises.kills[Place(path)] = self._kills(counters, "pod")
+            for unit in children(cgroups.directory("memory", path)) if any(counters.values()) else ():
+                rises.kills[Place(path, unit)] = self._kills(
+                    read_oom_kills(cgroups, f"{path}/{unit}"), "scope"
+                )
+        return Rises(+rises.kills, +rises.limit_hits)
+
+    def _limit_hits(self, path: str) -> tuple[int, int]:
+        directory = self._meter.cgroups.directory("memory", path)
+        own, below = read_limit_hits(self._meter.cgroups, path)
+        return self._rise(directory, "own", own), self._rise(directory, "below", below)
+
+    def _kills(self, counters: dict[str, int], name: str) -> int:
+        return sum(self._rise(directory, name, count) for directory, count in counters.items())
+
+    def _rise(self, directory: str, name: str, count: int) -> int:
+        with contextlib.suppress(OSError):
+            if count:
+                # The inode tells a cgroup from an earlier one of the same name.
+                key = directory, os.stat(directory).st_ino, name
+                self._now[key] = count
+                return max(0, count - self._earlier.get(key, 0))
+        return 0

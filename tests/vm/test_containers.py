@@ -1,0 +1,12 @@
+"""Containers on a real kernel: kubeslice's own scopes, and then those of containerd and a kubelet."""
+
+import pytest
+
+
+def test_scopes_and_oom_kills(guest):
+    guest.pytest("-s", "tests/vm/inside/test_scopes.py", "tests/vm/inside/test_oom_kills.py")
+
+
+@pytest.mark.guests("257")
+def test_a_runtime_through_cri_and_then_under_a_kubelet(guest):
+    guest.pytest("-s", "tests/vm/inside/test_cri.py", "tests/vm/inside/test_kubelet_containers.py")
