@@ -13,7 +13,6 @@ from kubeslice.findings import error, quoted
 from kubeslice.model import limits, pod_resources
 from kubeslice.model.limits import CgroupVersion, Limits
 from kubeslice.model.names import hugetlb_size_name
-from kubeslice.model.plan import allocatable
 from kubeslice.model.pods import Container, Pod
 from kubeslice.model.tree import SliceTree
 
@@ -153,7 +152,7 @@ def _memory_high(tree: SliceTree, container: Container) -> int | None:
     factor = tree.settings.memory_throttling_factor
     if not (tree.settings.memory_qos and factor) or request == limit:
         return None
-    ceiling = limit or allocatable(tree).memory_bytes
+    ceiling = limit or tree.left_for_pods("memory").value  # The eviction threshold does not lower it.
     high = int((request + factor * (ceiling - request)) // tree.page_size) * tree.page_size
     return high if high > request else None
 

@@ -86,9 +86,10 @@ async def held_process(
         try:
             yield process
         except BaseException:
+            # `process.kill()` could reap the process, and asyncio would then warn that it has gone.
             with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            transport.close()
+                if process.returncode is None:
+                    os.kill(process.pid, signal.SIGKILL)
             raise
         (process.stdin or release).write(b"\n")
 

@@ -16,13 +16,15 @@ from typing import NamedTuple
 from kubeslice.kernel.oom_log import LoggedKill, OomLog
 from kubeslice.model.oom import Level, PlacedProcesses, level_met
 from kubeslice.usage.meter import Meter
-from kubeslice.usage.oom_counters import OomCounters, Place, Rises
+from kubeslice.usage.oom_counters import OomCounters, Place
 
-# The kills of one OOM group are counted and logged one by one, so a look waits until they have stopped.
-_QUIET_SECONDS = 0.02
-_LONGEST_WAIT_SECONDS = 0.5
+# The processes of an OOM group are killed one by one, within about this time.
+_GROUP_SECONDS = 0.02
+# A kill is counted before it is logged. If the log has not placed it after this time, the counters must.
+_PATIENCE_SECONDS = 0.5
 # A limit is counted as met before its kill, which may wait for its turn while the kernel logs others.
 _HIT_SECONDS = 2.0
+_MACHINE = Place()
 
 
 class OomKill(NamedTuple):
@@ -31,6 +33,12 @@ class OomKill(NamedTuple):
     unit: str | None
     limit: Level | None
     kills: int
+
+
+class _Wait(NamedTuple):
+    until: float
+    exits_seen: int
+    """How many placed processes had ended by SIGKILL before the kill."""
 
 
 class OomKills:
@@ -42,13 +50,15 @@ class OomKills:
         self._placed = placed
         self._log = OomLog(meter.machine.root)
         self._counters = OomCounters(meter)
-        self._reported = self._last_seen = meter.node.oom_kills() or 0
+        self._machine_count = meter.node.oom_kills() or 0
+        self._unplaced: Counter[Place] = Counter()
+        """The kills that are counted and not yet reported. Each place includes those within it."""
+        self._waiting: dict[str | None, _Wait] = {}
+        """The pods with such kills. None stands for the rest of the machine."""
         self._exits_seen = placed.kill_count
         self._hits: Counter[tuple[str, Level]] = Counter()
         """The times that a limit was met for which no kill has been found yet."""
         self._hit_times: dict[tuple[str, Level], float] = {}
-        self._last_group: tuple[LoggedKill | None, Level | None] = None, None
-        self._due: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._on_found: Callable[[], None] = lambda: None
         self._stop_listening: Callable[[], object] = lambda: None
@@ -70,81 +80,87 @@ class OomKills:
     def look(self) -> None:
         """If there are new kills, collect them soon. While there are none, this reads no cgroup."""
         self._log.read()
-        if not self._timer and (self._log.kills or (self._meter.node.oom_kills() or 0) > self._reported):
-            self._due = time.monotonic() + _LONGEST_WAIT_SECONDS
-            self._collect_once_quiet()
+        if self._timer:
+            return
+        is_due = any(time.monotonic() >= wait.until for wait in self._waiting.values())
+        if self._log.kills or is_due or (self._meter.node.oom_kills() or 0) > self._machine_count:
+            self._timer = asyncio.get_running_loop().call_later(_GROUP_SECONDS, self.collect)
+        else:
+            self._exits_seen = self._placed.kill_count
 
     def collect(self) -> None:
-        """Add the kills so far to `found`."""
+        """Read the counters now, and add the kills that can be placed to `found`."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        # The log is read first, so the counters include every kill that it shows.
         self._log.read()
         logged, self._log.kills = self._log.kills, []
-        # The log is read first, so the counters include every kill that it shows.
-        unreported = (self._meter.node.oom_kills() or 0) - self._reported
-        if unreported <= 0 and not logged:
-            return
-        rises = self._counters.read()
-        self._add_hits(rises)
-        victims: Counter[tuple[Place, Level | None]] = Counter()
-        explained = 0
-        for place, level, count, is_repeat in (*self._logged(logged, rises), *self._only_counted(rises)):
-            victims[place, level] += 0 if is_repeat else count
-            explained += count
-        victims[Place(), None] += max(0, unreported - explained)
-        self._reported += max(explained, unreported)
-        self._exits_seen = self._placed.kill_count
-        self.found += (self._named(place, level, count) for (place, level), count in victims.items() if count)
-        self._on_found()
+        earlier, self._machine_count = self._machine_count, self._meter.node.oom_kills() or 0
+        if logged or self._machine_count > earlier:
+            rises = self._counters.read()
+            self._add_hits(rises.limit_hits)
+            self._unplaced.update({**rises.kills, _MACHINE: self._machine_count - earlier})
+        self.found += self._from_log(logged)
+        now = time.monotonic()
+        pods = dict.fromkeys(place.pod for place in self._unplaced if self._left_in(Place(place.pod)) > 0)
+        self._waiting = {
+            pod: self._waiting.get(pod, _Wait(now + _PATIENCE_SECONDS, self._exits_seen)) for pod in pods
+        }
+        for pod in [pod for pod, wait in self._waiting.items() if now >= wait.until]:
+            self.found += self._from_counters(pod, self._waiting.pop(pod))
+        if self.found:
+            self._on_found()
 
-    def _collect_once_quiet(self) -> None:
-        count = self._meter.node.oom_kills() or 0
-        if self._timer and (count == self._last_seen or time.monotonic() >= (self._due or 0)):
-            self._timer = None
-            self.collect()
-        else:
-            self._last_seen = count
-            self._timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._collect_once_quiet)
-
-    def _logged(
-        self, logged: list[LoggedKill], rises: Rises
-    ) -> Iterator[tuple[Place, Level | None, int, bool]]:
-        """The kills whose cgroup can be told from the log. They are taken off the counters' rises."""
+    def _from_log(self, logged: list[LoggedKill]) -> list[OomKill]:
+        """One result for each victim whose cgroup can be told, together with the rest of its OOM group."""
+        victims: dict[LoggedKill, tuple[Place, Level | None, set[int]]] = {}
         for kill in logged:
-            group, group_level = self._last_group
-            placed = self._placed.by_pid.get(kill.pid)
+            placed, group = self._placed.by_pid.get(kill.pid), kill.after_group
             path = kill.cgroup or (placed.path if placed else None)
-            if group and kill.after_group is group and self._belongs(kill, path, group, rises):
-                place, level = self._place_of(group.cgroup), group_level
+            if group and self._is_in_group(kill, path, group):
+                self._settle(self._place_of(group.cgroup), 1)
+                if group in victims:  # Otherwise the group has been reported already.
+                    victims[group][2].add(kill.pid)
             elif path:
                 place = self._place_of(path)
-                level = self._level(place, kill)
-                self._last_group = (kill, level) if kill.cgroup else self._last_group
-            else:
-                continue
-            rises.kills.subtract({place, Place(place.pod)})
-            yield place, level, 1, group is not None and kill.after_group is group and kill.pid == group.pid
+                self._settle(place, 1)
+                victims[kill] = place, self._level(place, kill), {kill.pid}
+        return [self._named(place, level, len(pids)) for place, level, pids in victims.values()]
 
-    def _belongs(self, kill: LoggedKill, path: str | None, group: LoggedKill, rises: Rises) -> bool:
+    def _is_in_group(self, kill: LoggedKill, path: str | None, group: LoggedKill) -> bool:
         """Whether a kill that followed a group's was a part of it, and not the next victim."""
         place = self._place_of(group.cgroup)
-        if path or kill.pid == group.pid:
-            return kill.pid == group.pid or self._place_of(path) == place
-        return rises.kills[Place(place.pod)] > 0
+        if kill.pid == group.pid:
+            return True
+        return self._place_of(path) == place if path else self._unplaced[Place(place.pod)] > 0
 
-    def _only_counted(self, rises: Rises) -> Iterator[tuple[Place, Level | None, int, bool]]:
-        """The kills that only the counters of a scope or a pod show."""
-        for place, count in (+rises.kills).items():
-            if place.unit:
-                rises.kills[Place(place.pod)] -= count
-                yield place, self._level(place), count, False
-        for place, count in (+rises.kills).items():
-            if not place.unit:
-                place = self._only_killed_container(place) or place
-                yield place, self._level(place), count, False
+    def _from_counters(self, pod: str | None, wait: _Wait) -> Iterator[OomKill]:
+        """The kills that only a counter shows: first those of the pod's scopes, and then the rest."""
+        for counted in [*(place for place in self._unplaced if place.pod == pod and place.unit), Place(pod)]:
+            if (count := self._left_in(counted)) > 0:
+                self._settle(counted, count)
+                place = counted if counted.unit or not pod else self._only_killed_container(pod, wait)
+                yield self._named(place, self._level(place), count)
 
-    def _only_killed_container(self, pod: Place) -> Place | None:
-        lately = (path for path, number in self._placed.killed.items() if number > self._exits_seen)
-        places = [place for place in map(self._place_of, lately) if place.pod == pod.pod]
-        return places[0] if len(places) == 1 else None
+    def _left_in(self, place: Place) -> int:
+        if place != _MACHINE:
+            return self._unplaced[place]
+        in_pods = (count for other, count in self._unplaced.items() if other.pod and not other.unit)
+        return self._unplaced[_MACHINE] - sum(in_pods)
+
+    def _settle(self, place: Place, count: int) -> None:
+        for counted in {place, Place(place.pod), _MACHINE}:
+            self._unplaced[counted] -= count
+            # A cgroup's counter goes with the cgroup. The machine's is only ever late, so its debt stays.
+            if self._unplaced[counted] <= 0 and counted != _MACHINE:
+                del self._unplaced[counted]
+
+    def _only_killed_container(self, pod: str, wait: _Wait) -> Place:
+        """If just one of the pod's containers has ended by SIGKILL since, the victim was in that."""
+        lately = (path for path, number in self._placed.killed.items() if number > wait.exits_seen)
+        places = [place for place in map(self._place_of, lately) if place.pod == pod]
+        return places[0] if len(places) == 1 else Place(pod)
 
     def _level(self, place: Place, kill: LoggedKill | None = None) -> Level | None:
         if not place.pod:
@@ -165,11 +181,11 @@ class OomKills:
             self._hits -= Counter([(place.pod, spent)])
         return level
 
-    def _add_hits(self, rises: Rises) -> None:
+    def _add_hits(self, hits: Counter[tuple[str, Level]]) -> None:
         now = time.monotonic()
         self._hit_times = {key: then for key, then in self._hit_times.items() if now - then < _HIT_SECONDS}
-        self._hits = Counter({key: self._hits[key] for key in self._hit_times}) + rises.limit_hits
-        self._hit_times.update(dict.fromkeys(rises.limit_hits, now))
+        self._hits = Counter({key: self._hits[key] for key in self._hit_times}) + hits
+        self._hit_times.update(dict.fromkeys(hits, now))
 
     def _place_of(self, cgroup: str | None) -> Place:
         """The log's paths start at the machine's root, and the others at systemd's own cgroup."""

@@ -18,6 +18,7 @@ from ..helpers import GI, MI, eventually
 def short_waits(monkeypatch):
     monkeypatch.setattr("kubeslice.model.eviction.LONGEST_WAIT_SECONDS", 0)
     monkeypatch.setattr("kubeslice.model.eviction.EVICT_AGAIN_SECONDS", 3600)
+    monkeypatch.setattr("kubeslice.usage.oom_kills._PATIENCE_SECONDS", 0)
 
 
 def watch(meter):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,16 @@ from .machine import V2
 HOG = ["busybox", "dd", "if=/dev/zero", "of=/dev/null", "bs=200M", "count=1"]
 CHILD_HOG = ["busybox", "sh", "-c", '"$@"; exit', "sh", *HOG]
 ROUNDS = 50
+
+
+@pytest.fixture(autouse=True)
+def quiet_console():
+    """Each line on the emulated serial port holds the kernel up."""
+    levels = Path("/proc/sys/kernel/printk")
+    earlier = levels.read_text()
+    levels.write_text("1")
+    yield
+    levels.write_text(earlier)
 
 
 @contextlib.asynccontextmanager
@@ -46,7 +57,9 @@ def pod_limited_by(level, uid, names):
 
 
 async def die(node, pod, name, argv=HOG):
-    assert await (await node.spawn(pod, name, argv, stderr=asyncio.subprocess.DEVNULL)).wait() in (-9, 137)
+    process = await node.spawn(pod, name, argv, stderr=asyncio.subprocess.DEVNULL)
+    # After an OOM kill systemd sends the scope SIGTERM, which can reach a parent before the kernel's SIGKILL.
+    assert await process.wait() in (-9, 137, -15)
 
 
 async def assert_arrive(events, expected):
