@@ -46,15 +46,15 @@ async def measure(library: str) -> None:
         small, large = await node_with(FEW), await node_with(MANY)
         few, many = await in_turns(2001, lambda: small.admit(newcomer), lambda: large.admit(newcomer))
         print(f"{library}: admit at {MANY} pods {many * 1e6:.0f} us = {many / few:.2f} x at {FEW}")
-        for node, pods in ((small, manifests[:FEW]), (large, manifests)):
-            sync, gathered = await in_turns(
-                11,
-                lambda: node.sync_pods(pods),
-                lambda: asyncio.gather(*map(node.ensure_pod, pods)),  # noqa: B023
-            )
-            print(
-                f"{library}: {len(pods)} ensure_pod {gathered * 1e3:.1f} ms = {gathered / sync:.2f} x a sync ({sync * 1e3:.1f} ms)"
-            )
+        await compare_ensuring(library, small, manifests[:FEW])
+        await compare_ensuring(library, large, manifests)
+
+
+async def compare_ensuring(library: str, node: kubeslice.Node, pods: list[object]) -> None:
+    sync, gathered = await in_turns(
+        11, lambda: node.sync_pods(pods), lambda: asyncio.gather(*map(node.ensure_pod, pods))
+    )
+    print(f"{library}: {len(pods)} x ensure_pod = {gathered / sync:.2f} x a sync ({sync * 1e3:.1f} ms)")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ def running_loop(expected: asyncio.AbstractEventLoop | None = None) -> asyncio.A
 
 async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, workers: int = 32) -> None:
     """Work on several items at once. The first exception cancels the other workers, and is then raised."""
+    if len(items) == 1:
+        return await work(items[0])
     remaining = iter(items)
 
     async def worker() -> None:

@@ -42,6 +42,13 @@ class Cgroups:
         hierarchy = self.mount if self.version == 2 else f"{self.mount}/{controller}"
         return f"{hierarchy}{self.own}{path.rstrip('/')}"
 
+    def inode(self, path: str) -> int | None:
+        """It tells a cgroup from an earlier one of the same name. None if there is no such cgroup."""
+        try:
+            return os.stat(self.directory("systemd", path)).st_ino
+        except OSError:
+            return None
+
     def controllers_of(self, path: str) -> frozenset[str]:
         if self.version == 2:
             return frozenset((read(f"{self.directory('', path)}/cgroup.controllers") or "").split())

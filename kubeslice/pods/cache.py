@@ -9,19 +9,23 @@ import attrs
 
 from kubeslice.model.admission import requests_of
 from kubeslice.model.descriptions import read_pod_slice
-from kubeslice.model.names import QOS_CLASSES, SliceName, tier_name
+from kubeslice.model.names import QOS_CLASSES, tier_name
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.model.tree import PodRequestTotals, Slice
+from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
 
 
 class PodCache:
-    def __init__(self, kubepods: SliceName) -> None:
-        self.kubepods = kubepods
+    def __init__(self, tree: SliceTree) -> None:
+        self._tree = tree
+        self.kubepods = kubepods = tree.settings.kubepods
+        self._enclosing: tuple[PodRequestTotals | None, list[Slice]] = None, []
         self.slices: dict[str, PodSlice] = {}
         """Each pod's slice, by unit. Only `put` and `forget` change it."""
         self.written: dict[str, tuple[Pod | Slice, bool]] = {}
         """For each unit, the pod or slice that it last matched, and whether it had our Description then."""
+        self.inodes: dict[str, int | None] = {}
+        """For each pod's unit, the inode that its cgroup had when it was written."""
         self.orphans: set[str] = set()
         """Units whose pods were missing from the last list. Only `mark_orphans` changes it."""
         self.admitted: Counter[str] = Counter()
@@ -31,6 +35,16 @@ class PodCache:
         self._counted: dict[str, PodSlice] = {}
         """The slices that count for the tiers and for admission: all but the orphans and the stopped."""
         self._prefixes = tuple(f"{tier_name(kubepods, qos_class).stem}-pod" for qos_class in QOS_CLASSES)
+
+    def enclosing(self, totals: PodRequestTotals) -> list[Slice]:
+        """The wanted slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
+        if self._enclosing[0] != totals:
+            slices = self._tree.node_slices(totals)
+            self._enclosing = (
+                totals,
+                [wanted for wanted in slices if wanted.in_pod_tree or wanted.name.contains(self.kubepods)],
+            )
+        return self._enclosing[1]
 
     def units_for(self, uid: str) -> list[str]:
         """The units that this pod could have, one for each class."""
@@ -67,6 +81,7 @@ class PodCache:
     def forget(self, unit: str) -> None:
         self.slices.pop(unit, None)
         self.written.pop(unit, None)
+        self.inodes.pop(unit, None)
         self.orphans.discard(unit)
         self._stopped.discard(unit)
         self._recount(unit)

@@ -10,24 +10,36 @@ from kubeslice.host.host import Host
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.names import SCOPE_PATTERN, scope_pattern
 from kubeslice.model.observed import Unit
-from kubeslice.model.tree import PodRequestTotals, SliceTree
+from kubeslice.model.pods import Pod
+from kubeslice.model.tree import PodRequestTotals
 from kubeslice.pods.cache import PodCache
-from kubeslice.pods.update import enclosing_slices
 
 # systemd tests every unit against every pattern, so for more pods than this it is cheaper to list them all.
 _MOST_NAMED_PODS = 64
 
 
 class Lister:
-    def __init__(self, host: Host, tree: SliceTree, cache: PodCache) -> None:
+    def __init__(self, host: Host, cache: PodCache) -> None:
         self._host = host
         self._cache = cache
-        self._enclosing = [wanted.unit for wanted in enclosing_slices(tree, PodRequestTotals())]
+        self._enclosing = [wanted.unit for wanted in cache.enclosing(PodRequestTotals())]
         self._epoch = -1
 
     @property
     def is_stale(self) -> bool:
         return self._epoch != self._host.write_lock.epoch
+
+    def is_intact(self, pod: Pod | None) -> bool:
+        """Whether the pod's slice is still as it was written, judged without a call to systemd.
+
+        A slice that was stopped has lost its cgroup, so the inode is new even if the slice runs again.
+        """
+        cache = self._cache
+        unit = cache.unit_of(pod) if pod else ""
+        if self.is_stale or unit in cache.orphans or cache.written.get(unit) != (pod, True):
+            return False
+        inode = self._host.cgroups.inode(cache.slices[unit].cgroup_parent)
+        return inode is not None and inode == cache.inodes.get(unit)
 
     async def list_all(self) -> dict[str, Unit]:
         pods = f"{self._cache.kubepods.stem}-*.slice"

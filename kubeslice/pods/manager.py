@@ -66,8 +66,8 @@ class PodManager:
         self._desired = desired
         self._before_removal = before_removal
         self._allocatable = allocatable(tree)
-        self._cache = PodCache(tree.settings.kubepods)
-        self._lister = Lister(host, tree, self._cache)
+        self._cache = PodCache(tree)
+        self._lister = Lister(host, self._cache)
         self._scopes = Scopes(host, tree)
         self._tasks: set[asyncio.Future[None]] = set()
         self._requests: Batcher[Request, PodSlice | None] = Batcher(self._serve)
@@ -200,7 +200,7 @@ class PodManager:
 
         The outcome is the one that this list and then the later calls would have had, one after another.
         """
-        cache = PodCache(self._cache.kubepods) if writer.dry_run else self._cache
+        cache = PodCache(self._tree) if writer.dry_run else self._cache
         units = await self._lister.reload(cache, force=writer.force)
         pods = [pod for pod in given.pods if not later_calls.overrule(pod.uid)]
         orphans = [pod for pod in _not_in(given, cache.slices.values()) if not later_calls.spare(pod.uid)]
@@ -233,28 +233,45 @@ class PodManager:
     async def _serve(self, requests: Mapping[str, Request]) -> dict[str, PodSlice | Exception | None]:
         cache = self._cache
         async with writing(self._host, self._tree.capacity) as writer:
-            units = await self._lister.look_up(requests)
-            failures = self._admit_in_turn(requests)
-            pods = [request.pod for uid, request in requests.items() if request.pod and uid not in failures]
-            removed = (
-                unit for uid, request in requests.items() if not request.pod for unit in cache.units_for(uid)
-            )
-            update = PodUpdate(writer, self._tree, cache, units, self._scopes, scope=self._desired.scope)
-            await update.run(
-                pods,
-                [cache.slices[unit] for unit in removed if unit in cache.slices],
-                stopping={uid for uid, request in requests.items() if request.stop},
-                raise_only={uid: request.raise_only for uid, request in requests.items()},
-            )
-            failures.update(update.failures)
-            for uid in requests.keys() - failures:
-                self.order.record_pod(requests[uid].sequence, uid)
-            made = {pod.uid: cache.slices[cache.unit_of(pod)] for pod in pods if pod.uid not in failures}
-            placements = (placement for uid in made for placement in requests[uid].placements)
-            notes = await self._scopes.place(writer, (new for new in placements if not new.outcome), made)
-        for finding in dict.fromkeys((*update.findings, *notes)):
+            failures: dict[str, KubesliceError] = {}
+            findings: list[Finding] = []
+            if not all(
+                request.placements and self._lister.is_intact(request.pod) for request in requests.values()
+            ):
+                failures, findings = await self._update(writer, requests)
+            done = {uid: request for uid, request in requests.items() if uid not in failures}
+            for uid, request in done.items():
+                self.order.record_pod(request.sequence, uid)
+            made = {
+                uid: cache.slices[cache.unit_of(request.pod)] for uid, request in done.items() if request.pod
+            }
+
+            async def place(uid: str) -> None:
+                findings.extend(await self._scopes.place(writer, requests[uid].placements, made[uid]))
+                self._requests.answer_early(uid, made[uid])
+
+            await for_each([uid for uid in made if requests[uid].placements], place)
+        for finding in dict.fromkeys(findings):
             log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
         return {uid: failures.get(uid) or made.get(uid) for uid in requests}
+
+    async def _update(
+        self, writer: Writer, requests: Mapping[str, Request]
+    ) -> tuple[dict[str, KubesliceError], list[Finding]]:
+        """Ensure and remove these pods. Returns the error of each that failed, and the other findings."""
+        cache, units = self._cache, await self._lister.look_up(requests)
+        refusals = self._admit_in_turn(requests)
+        removed = (
+            unit for uid, request in requests.items() if not request.pod for unit in cache.units_for(uid)
+        )
+        update = PodUpdate(writer, self._tree, cache, units, self._scopes, scope=self._desired.scope)
+        await update.run(
+            [request.pod for uid, request in requests.items() if request.pod and uid not in refusals],
+            [cache.slices[unit] for unit in removed if unit in cache.slices],
+            stopping={uid for uid, request in requests.items() if request.stop},
+            raise_only={uid: request.raise_only for uid, request in requests.items()},
+        )
+        return {**refusals, **update.failures}, update.findings
 
     def _admit_in_turn(self, requests: Mapping[str, Request]) -> dict[str, KubesliceError]:
         """The refusals. Each pod is tested beside those before it, which have no slices yet."""

@@ -106,6 +106,7 @@ class Batcher(Generic[T, R]):
     def __init__(self, serve: Callable[[Mapping[str, T]], Awaitable[Mapping[str, R | Exception]]]) -> None:
         self._serve = serve
         self._waiting: dict[str, tuple[T, asyncio.Future[R]]] = {}
+        self._serving: dict[str, tuple[T, asyncio.Future[R]]] = {}
         self._task: asyncio.Future[None] | None = None
         self._closed = False
 
@@ -118,6 +119,10 @@ class Batcher(Generic[T, R]):
             self._task = asyncio.ensure_future(self._run())
         return await answer
 
+    def answer_early(self, key: str, result: R) -> None:
+        """Let one caller go on while the rest of its batch is still being served."""
+        _set_outcome(self._serving[key][1], result)
+
     async def close(self) -> None:
         self._closed = True
         if self._task:
@@ -127,7 +132,7 @@ class Batcher(Generic[T, R]):
 
     async def _run(self) -> None:
         while batch := {key: entry for key, entry in self._waiting.items() if not entry[1].cancelled()}:
-            self._waiting = {}
+            self._serving, self._waiting = batch, {}
             results: Mapping[str, R | Exception] = {}
             try:
                 results = await self._serve({key: request for key, (request, _) in batch.items()})

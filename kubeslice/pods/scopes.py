@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -59,22 +58,23 @@ class Scopes:
         self._has_oom_policy: bool | None = None
 
     async def place(
-        self, writer: Writer, placements: Iterable[Placement], slices: Mapping[str, PodSlice]
+        self, writer: Writer, placements: Iterable[Placement], pod_slice: PodSlice
     ) -> list[Finding]:
-        """Give each placement its outcome, and return notes. `slices` has the pods' slices by UID."""
-        by_container: dict[tuple[str, str], list[Placement]] = {}
+        """Give an outcome to each of one pod's placements that has none yet. Returns notes."""
+        by_container: dict[str, list[Placement]] = {}
         for placement in placements:
-            by_container.setdefault((placement.pod.uid, placement.container.name), []).append(placement)
+            if placement.outcome is None:
+                by_container.setdefault(placement.container.name, []).append(placement)
         notes: list[Finding] = []
 
         async def place_in_turn(of_one_container: list[Placement]) -> None:
             for placement in of_one_container:
                 try:
-                    placement.outcome = await self._place(writer, placement, slices[placement.pod.uid], notes)
+                    placement.outcome = await self._place(writer, placement, pod_slice, notes)
                 except (ApplyError, RefusedError) as failure:
                     placement.outcome = failure
 
-        if by_container and self._has_oom_policy is None:
+        if self._has_oom_policy is None:
             self._has_oom_policy = await self._host.manager.scopes_have_oom_policy()
         await for_each(list(by_container.values()), place_in_turn)
         return notes
@@ -117,7 +117,9 @@ class Scopes:
         pid, values = placement.pid, resources_of(self._host, self._tree, placement.pod, placement.container)
         scope, limits = scope_of(pod_slice, placement.container.name), self._limits(values, pod_slice)
         with self._oom_score(pid, values.oom_score_adj, notes):
-            properties: dict[str, Value] = {**dict.fromkeys(ACCOUNTING, True), **limits}
+            # Of the limits, only TasksMax is set in a new scope by default.
+            asked = {name: value for name, value in limits.items() if value is not None or name == "TasksMax"}
+            properties: dict[str, Value] = {**dict.fromkeys(ACCOUNTING, True), **asked}
             if self._has_oom_policy:
                 properties["OOMPolicy"] = "kill" if values.oom_group else "continue"
             if await self._create_or_join(scope, pod_slice, pid, properties):
@@ -200,7 +202,7 @@ class Scopes:
         try:
             yield
         except ApplyError:
-            if os.path.isdir(self._host.cgroups.directory("systemd", scope.path)):
+            if self._host.cgroups.inode(scope.path) is not None:
                 raise
 
 

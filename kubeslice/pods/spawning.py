@@ -102,9 +102,7 @@ def _shell_command(command: Command) -> list[str]:
         and all(isinstance(word, (str, os.PathLike)) for word in argv)
     ):
         raise wrong_argument("argv", argv, 'give a list of strings, such as ["sleep", "60"]')
-    if not isinstance(env, Mapping) or not all(
-        isinstance(part, str) for item in env.items() for part in item
-    ):
+    if env is not os.environ and not _is_environment(env):
         raise wrong_argument("env", env, "give a mapping of strings to strings")
     if command.stdin not in (DEVNULL, PIPE):
         raise wrong_argument("stdin", command.stdin, "give asyncio.subprocess.DEVNULL or PIPE")
@@ -115,10 +113,14 @@ def _shell_command(command: Command) -> list[str]:
     if "\0" in located or not shutil.which(located, path=env.get("PATH", os.defpath)):
         raise _cannot_start(command, "there is no such program, or it is not executable")
     # dash drops variables with names such as `log.level`, which Kubernetes allows, so `env` sets them again.
-    dropped = [f"{name}={value}" for name, value in env.items() if not _SHELL_NAME.fullmatch(name)]
+    dropped = [f"{name}={env[name]}" for name in env if not _SHELL_NAME.fullmatch(name)]
     restoring = ["/usr/bin/env", "--", *dropped] if dropped else []
     script = _WAIT_THEN_RUN if command.stdin == PIPE else f"{_WAIT_THEN_RUN} </dev/null"
     return ["/bin/sh", "-c", script, "kubeslice", *restoring, program, *arguments]
+
+
+def _is_environment(env: object) -> bool:
+    return isinstance(env, Mapping) and all(isinstance(part, str) for item in env.items() for part in item)
 
 
 def _cannot_start(command: Command, reason: str) -> InputError:

@@ -26,14 +26,6 @@ ABANDONED_RESIZE_SECONDS = 300
 _RESTART_CLOCK_SECONDS = 60
 
 
-def enclosing_slices(tree: SliceTree, totals: PodRequestTotals) -> list[Slice]:
-    """The slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
-    kubepods = tree.settings.kubepods
-    return [
-        wanted for wanted in tree.node_slices(totals) if wanted.in_pod_tree or wanted.name.contains(kubepods)
-    ]
-
-
 class PodUpdate:
     """`units` holds the enclosing slices, and every slice and scope that these pods have."""
 
@@ -80,7 +72,8 @@ class PodUpdate:
             if not cache.is_current(self._units.get(unit), pod) and self._is_possible(pod)
         }
         cache.mark_orphans(by_unit, orphaned=False)
-        await self._update_tiers(cache.totals(stale), create=bool(stale))
+        if stale:
+            await self._update_tiers(cache.totals(stale), create=True)
         await for_each(list(stale.values()), lambda pod: self._ensure(pod, halves.get(pod.uid)))
         await for_each(leaving, lambda pod: self._remove(pod, with_units=pod.uid in stopping))
         if as_orphans:
@@ -129,6 +122,7 @@ class PodUpdate:
             goal = Goal(self._tree.pod_slice(pod))
             await self._apply(goal, await self._writer.compare(goal, self._units.get(name, unit)))
             cache.written[name] = pod, True
+            cache.inodes[name] = self._writer.host.cgroups.inode(goal.wanted.path)
         except (ApplyError, RefusedError) as failure:
             self._fail(pod, failure)
 
@@ -206,7 +200,7 @@ class PodUpdate:
 
     async def _update_tiers(self, totals: PodRequestTotals | None, *, create: bool) -> None:
         """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
-        for wanted in enclosing_slices(self._tree, totals or PodRequestTotals()):
+        for wanted in self._cache.enclosing(totals or PodRequestTotals()):
             unit = self._units.get(wanted.unit) or Unit(wanted.unit)
             if (unit.active or create) and not self._cache.is_current(unit, wanted):
                 await self._update_tier(wanted, unit, knows_totals=totals is not None)

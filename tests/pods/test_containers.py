@@ -247,3 +247,16 @@ def test_a_container_outlives_an_agent_that_exits(systemd):
     pid = int(subprocess.check_output([sys.executable, "-c", AGENT]))
     wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
     assert is_running(pid)
+
+
+async def test_a_start_costs_one_call_unless_the_slice_was_lost(systemd, node, traffic):
+    await output_of(node, ["true"])
+    pod = sized(a=(100, 64), b=(100, 64))
+    await node.ensure_pod(pod)
+    traffic.calls.clear()
+    await (await node.spawn(pod, "a", ["true"])).wait()
+    assert [call.member for call in traffic.calls] == ["StartTransientUnit"]
+    systemd.systemctl("stop", POD)
+    systemd.systemctl("start", POD)
+    await (await node.spawn(pod, "b", ["true"])).wait()
+    systemd.assert_matches(planned(pods=[pod]))
