@@ -28,6 +28,12 @@ need_sandbox() {
 
 need_guests() {
     need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
+    command -v micromamba >/dev/null || {
+        echo "The guests need micromamba on PATH, which fetches the kubelets and etcd from conda-forge." >&2
+        echo "Get it with \`conda install -c conda-forge micromamba\`, or as one file from its makers:" >&2
+        echo "https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
+        return 1
+    }
 }
 
 # need_venv [EXTRA...]: a virtual environment with this checkout in it, first on PATH.

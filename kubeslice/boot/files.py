@@ -70,7 +70,7 @@ class Installation:
         return self.root / path.lstrip("/")
 
     def changes_to(self, wanted: Mapping[str, str | Link]) -> list[FileChange]:
-        """Raises `RefusedError` if any of them would touch what is not kubeslice's."""
+        """Raises `RefusedError` if a change would touch a file that is not kubeslice's."""
         changes = [
             FileChange(path, "update" if path in self.files else "create")
             for path, content in wanted.items()
@@ -160,7 +160,7 @@ class Installation:
 
 
 def _write_new(place: Path, content: str | Link) -> None:
-    # The modes are set outright, whatever the umask: `check` reads these without root.
+    # The modes are set whatever the umask is, because `check` reads these files without root.
     for folder in reversed(place.parents):
         if not folder.is_dir():
             folder.mkdir(exist_ok=True)

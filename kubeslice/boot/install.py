@@ -14,12 +14,15 @@ from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.recording import find_dropped_options, on_node, resolve_record, to_record
 from kubeslice.boot.reload import Placement, reload
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, errors_in, quoted, warning
+from kubeslice.findings import Finding, error, errors_in, info, quoted, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs, StrPath
+from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.record import RECORDED_INPUT, format_record
+from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.daemons import DAEMONS
+from kubeslice.kernel.processes import find_kubelet
+from kubeslice.model.daemons import DAEMONS, WHY_NOT_MOVED, may_be_moved
 
 
 @attrs.frozen(kw_only=True)
@@ -67,7 +70,8 @@ async def install(
     installed = Installation(_parse_root(root))
     if isinstance(services, str):
         raise InputError(error("bad-value", "services is a string", f"pass a list: [{quoted(services)}]"))
-    names = [*DAEMONS, *map(units.parse_service, services)]
+    node = _read_traits(Machine.at(installed.root))
+    names = [*DAEMONS, *node.kubelet_units, *map(units.parse_service, services)]
     if not typed.files:
         names, timer = [*names, *installed.services], timer or installed.has_timer
     record = to_record(typed, installed)
@@ -86,12 +90,15 @@ async def install(
         )
 
     home = desired.settings.kube.slice
-    placed = dict.fromkeys(names, home)
+    placed = {name: home if may_be_moved(name) else None for name in names}
+    for name in (name for name, place in placed.items() if not place):
+        cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
+        findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
     wanted = {
         RECORDED_INPUT: format_record(record),
-        **units.render([program, *arguments], home, placed, timer=timer),
+        **units.render([program, *arguments], placed, node, timer=timer),
     }
-    released = {name: former for name, former in installed.services.items() if name not in placed}
+    released = {name: former for name, former in installed.services.items() if not placed.get(name)}
     placement = Placement(installed.changes_to(wanted), placed, released, timer)
     if not dry_run:
         installed.carry_out(placement.changes, wanted)
@@ -108,11 +115,18 @@ async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = 
 
 
 def own_command() -> list[str]:
-    """How to run this kubeslice again. Links are not resolved, because they outlast an upgrade."""
+    """How to run this kubeslice again. A link is kept, because its target may change in an upgrade."""
     for script in (sys.argv[0], os.path.join(os.path.dirname(sys.executable), "kubeslice")):
         if os.path.basename(script) == "kubeslice" and os.path.isfile(script) and os.access(script, os.X_OK):
             return [script]
     return [sys.executable, "-m", "kubeslice"]
+
+
+def _read_traits(machine: Machine) -> units.NodeTraits:
+    files = UnitFiles(machine)
+    # systemd accepts odd names, but only those that could be given as --service become a folder's name.
+    names = filter(units.is_service, kubelet_units(files, find_kubelet(machine)))
+    return units.NodeTraits(list(names), files.systemd_version())
 
 
 def _parse_root(root: StrPath | None) -> Path:

@@ -1,4 +1,4 @@
-"""From the input that `install` was given to the record for boot, and to what that record asks for today."""
+"""Turns the input of `install` into the record for boot, and checks what that record asks for today."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.discovery import OWN_CONFIG, USUAL_FILES, follow_record
+from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
+from kubeslice.inputs.known_files import LAYOUTS
 from kubeslice.inputs.resolve import read_settings, resolve
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import find_daemon_cgroup_faults
@@ -23,6 +24,11 @@ from kubeslice.model.fit import find_faults
 
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
 _ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
+# The build machine may be a node itself, and its copies of these say nothing about the image.
+_NODES_OWN_FILES = {
+    OWN_CONFIG,
+    *(path for layout in LAYOUTS.values() for path in (layout.config, layout.config_dir, *layout.flag_files)),
+}
 
 
 def on_node(path: str, root: Path) -> str:
@@ -54,13 +60,13 @@ def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desir
     def locate(path: str) -> str:
         place = machine.locate(path)
         # An image builder may keep the config outside the image until a later step.
-        if is_absent(place) and not is_absent(path) and path not in USUAL_FILES:
+        if is_absent(place) and not is_absent(path) and path not in _NODES_OWN_FILES:
             cause = f"{path} was read from this machine, but is not in {root}"
             findings.append(warning("input-outside-root", cause, f"copy it to {place}"))
             return path
         return place
 
-    settings = read_settings(follow_record(record, machine, locate=locate), record)
+    settings = read_settings(follow_record(record, machine, locate=locate), record, machine)
     desired = resolve(settings, root=root, capacity={**_ANY_MACHINE, **record.capacity} if is_image else None)
     findings += desired.settings.findings if is_image else find_faults(desired.tree())
     if errors_in(findings):

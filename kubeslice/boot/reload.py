@@ -26,9 +26,9 @@ class Placement(NamedTuple):
 
     changes: Sequence[FileChange]
     placed: Mapping[str, SliceName | None]
-    """The slice of each service that has a drop-in now."""
+    """The slice of each service that has a drop-in now. None if the drop-in does not move it."""
     released: Mapping[str, SliceName | None]
-    """The former slice of each service that has lost its drop-in."""
+    """The former slice of each service that is no longer moved."""
     has_timer: bool = False
 
 
@@ -84,7 +84,7 @@ async def _needs_reload(manager: Manager, service: str, placement: Placement) ->
     has_ours = any(
         path.endswith(units.DROP_IN) for path in await manager.unit_property(service, "DropInPaths")
     )
-    is_placed = _slice_for(service, placement.placed) is not None
+    is_placed = any(fnmatch.fnmatchcase(service, pattern) for pattern in units.patterns_of(placement.placed))
     return (is_placed and not has_ours) or await manager.unit_property(service, "NeedDaemonReload")
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib.resources
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.formats.unit_file import last_value
+from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 
 UNIT_DIR = "/etc/systemd/system"
@@ -25,6 +26,7 @@ LINKS = {
 MARK = "# Written by `kubeslice install`."
 """A file that starts with this is kubeslice's to replace or delete."""
 
+_WARNS_OF_CPU_ACCOUNTING = 258  # This version of systemd dropped the setting, and logs each use of it.
 _HEADER = f"{MARK} Edits are lost: use `systemctl edit` instead.\n"
 _SERVICE = re.compile(r"[A-Za-z0-9][\w:.\\-]{0,119}(@[\w:.\\-]{0,120})?\.service", re.ASCII)
 _OTHER_UNIT = re.compile(r".*\.(socket|target|timer|slice|scope|mount|automount|swap|path|device)")
@@ -34,20 +36,39 @@ class Link(NamedTuple):
     target: str
 
 
+class NodeTraits(NamedTuple):
+    """What the drop-ins have to suit."""
+
+    kubelet_units: Sequence[str]
+    systemd_version: int | None
+
+
 def render(
-    command: Sequence[str], kube_slice: SliceName, services: Iterable[str], *, timer: bool
+    command: Sequence[str], services: Mapping[str, SliceName | None], node: NodeTraits, *, timer: bool
 ) -> dict[str, str | Link]:
-    """Each file's content by its path on the node, with nothing before what it refers to."""
+    """Each file's content by its path on the node. A file comes after those that it refers to."""
     start = " ".join(map(_exec_word, command))
     units = (BOOT_UNIT, CHECK_UNIT, TIMER) if timer else (BOOT_UNIT,)
     files: dict[str, str | Link] = {
         f"{UNIT_DIR}/{unit}": _shipped(unit).replace("\nExecStart=kubeslice ", f"\nExecStart={start} ")
         for unit in units
     }
-    drop_in = _shipped(DROP_IN).replace("\nSlice=podruntime.slice\n", f"\nSlice={kube_slice.unit}\n")
-    files.update((drop_in_path(service), drop_in) for service in services)
+    files.update((drop_in_path(service), _drop_in(service, home, node)) for service, home in services.items())
     files.update((LINKS[unit], Link(f"{UNIT_DIR}/{unit}")) for unit in units if unit in LINKS)
     return files
+
+
+def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
+    text = _shipped(DROP_IN).replace("Slice=podruntime.slice\n", f"Slice={home.unit}\n" if home else "")
+    if service in node.kubelet_units and service not in DAEMONS:
+        # The boot unit's Before= names only the usual daemons.
+        wants = f"Wants={BOOT_UNIT}\n"
+        text = text.replace(
+            wants, f"{wants}# This service holds the kubelet, so it does wait.\nAfter={BOOT_UNIT}\n"
+        )
+    if (node.systemd_version or 0) >= _WARNS_OF_CPU_ACCOUNTING:
+        text = text.replace("CPUAccounting=yes\n", "")
+    return text
 
 
 def drop_in_path(service: str) -> str:
@@ -65,9 +86,13 @@ def slice_of(drop_in_text: str) -> SliceName | None:
     return SliceName.of_unit(unit) if unit else None
 
 
+def is_service(name: str) -> bool:
+    return bool(_SERVICE.fullmatch(name)) and name not in (BOOT_UNIT, CHECK_UNIT)
+
+
 def parse_service(text: str) -> str:
     name = text if text.endswith(".service") else f"{text}.service"
-    if not _SERVICE.fullmatch(name) or _OTHER_UNIT.fullmatch(text) or name in (BOOT_UNIT, CHECK_UNIT):
+    if not is_service(name) or _OTHER_UNIT.fullmatch(text):
         cause = f"--service: {quoted(text)} is not the name of a daemon's service"
         raise InputError(error("bad-value", cause, "write it like iscsid.service, or ceph-osd@.service"))
     return name

@@ -13,7 +13,6 @@ from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
-from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.tree import PodRequestTotals
 
 _UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
@@ -38,7 +37,7 @@ async def check_next_boot(context: CheckContext) -> list[Finding]:
 
 
 async def _is_wanted(context: CheckContext) -> bool:
-    """For a boot unit that came from a package, or was copied by hand."""
+    """Whether a boot unit that `install` did not write is enabled. A package may have brought it."""
     return bool(await context.host.manager.unit_property(units.BOOT_UNIT, "WantedBy"))
 
 
@@ -48,10 +47,10 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     if program and os.path.isabs(program) and is_absent(installed.locate(program)):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, units.BOOT_UNIT)
-    if bare := [name for name in DAEMONS if name not in installed.services]:
-        cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which will start outside {home}"
+    if bare := [name for name in context.daemons if name not in installed.services]:
+        cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which may start outside {home}"
         yield warning("boot-not-installed", cause, install)
-    if stale := {name: named for name, named in installed.services.items() if named != home}:
+    if stale := {name: named for name, named in installed.services.items() if named not in (home, None)}:
         named = ", ".join(sorted(set(map(str, stale.values()))))
         cause = f"the drop-ins of {', '.join(stale)} name {named}, but the kube-reserved slice is now {home}"
         yield warning("boot-slice-stale", cause, f"{install}, and make the restarts that it lists")
@@ -62,7 +61,7 @@ def _check_input(context: CheckContext, install: str) -> Iterator[Finding]:
     if not context.compares_limits:
         return
     try:
-        at_boot = resolve(Inputs(), root=context.desired.machine.root)
+        at_boot = resolve(Inputs(), root=context.desired.machine.root, allow_image=True)
         at_boot.raise_if_unreadable()
     except InputError as failure:
         cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"

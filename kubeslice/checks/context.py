@@ -9,8 +9,10 @@ import attrs
 
 from kubeslice.boot.files import Installation
 from kubeslice.checks.drop_ins import DropIns
+from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.model.daemons import DAEMONS, KUBELET
 from kubeslice.model.names import SliceName
 from kubeslice.model.tree import SliceTree
@@ -19,18 +21,26 @@ from kubeslice.model.tree import SliceTree
 @attrs.frozen
 class CheckContext:
     desired: Desired
+    kubelet: KubeletContext
     host: Host
     tree: SliceTree
+    unit_files: UnitFiles
     drop_ins: DropIns
     installed: Installation
 
     @classmethod
-    async def gather(cls, desired: Desired, host: Host) -> CheckContext:
-        root = desired.machine.root
-        drop_ins = DropIns(root, await host.manager.own_property("UnitPath"))
+    async def gather(cls, kubelet: KubeletContext, host: Host) -> CheckContext:
+        desired, unit_path = kubelet.checked, await host.manager.own_property("UnitPath")
+        root, unit_files = desired.machine.root, UnitFiles(desired.machine, unit_path)
+        drop_ins, installed = DropIns(root, unit_path, unit_files), Installation(Path(root or "/"))
         return cls(
-            desired, host, desired.tree(host.cgroups.version), drop_ins, Installation(Path(root or "/"))
+            desired, kubelet, host, desired.tree(host.cgroups.version), unit_files, drop_ins, installed
         )
+
+    @property
+    def daemons(self) -> list[str]:
+        """The services that `install` always serves on this node."""
+        return list(dict.fromkeys([*DAEMONS, self.kubelet.unit]))
 
     @property
     def compares_limits(self) -> bool:
@@ -56,7 +66,7 @@ class CheckContext:
     def install_command(self) -> str:
         words = ["kubeslice", "install", *self.desired.arguments]
         if self.desired.arguments:  # --config replaces the installation, so the rest is named again.
-            words += [f"--service={name}" for name in self.installed.services if name not in DAEMONS]
+            words += [f"--service={name}" for name in self.installed.services if name not in self.daemons]
             words += ["--timer"] * self.installed.has_timer
         return shlex.join(words)
 

@@ -4,28 +4,36 @@ from __future__ import annotations
 
 from kubeslice.boot.units import patterns_of
 from kubeslice.checks.context import CheckContext
-from kubeslice.findings import Finding, warning
+from kubeslice.findings import Finding, info, warning
 from kubeslice.kernel.processes import memory_cgroup_of
-from kubeslice.model.daemons import DAEMONS, KUBELET
+from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED, may_be_moved
 
-_ACCOUNTING = ("CPUAccounting", "MemoryAccounting")
+# On cgroup v2 the kernel always accounts for CPU, and systemd 258 no longer has the setting.
+_ACCOUNTING = {1: ("CPUAccounting", "MemoryAccounting"), 2: ("MemoryAccounting",)}
 
 
 async def check_daemons(context: CheckContext) -> list[Finding]:
     manager, home = context.host.manager, context.daemons_slice
-    services = [*DAEMONS, *(context.installed.services if context.is_node else ())]
+    services = [*context.daemons, *(context.installed.services if context.is_node else ())]
     findings = []
     for name, unit in sorted((await manager.units_matching(patterns_of(services))).items()):
         if unit.sub_state != "running":
             continue
         cgroup = await _cgroup_of(context, name)
-        if cgroup and not cgroup.startswith(f"{home.path}/"):
-            cause = f"{name} runs in {cgroup}, so the kube-reserved slice {home.path} does not cover it"
+        is_outside = cgroup and not cgroup.startswith(f"{home.path}/")
+        cause = f"{name} runs in {cgroup}, so the kube-reserved slice {home.path} does not cover it"
+        if is_outside and not may_be_moved(name):
+            findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
+        elif is_outside:
             fix = _fix(context, name, Slice=home.unit)
             if await manager.outlives_restart(name):
                 fix = f"drain the node, since its other processes hold it there across a restart; {fix}"
             findings.append(warning("daemon-outside-slice", cause, fix, name))
-        if off := [key for key in _ACCOUNTING if not await manager.unit_property(name, key, "Service")]:
+        if off := [
+            key
+            for key in _ACCOUNTING[context.tree.version]
+            if not await manager.unit_property(name, key, "Service")
+        ]:
             cause = f"{name} runs without {', '.join(off)}, so the kubelet may have no figures for it"
             fix = _fix(context, name, **dict.fromkeys(off, "yes"))
             findings.append(warning("accounting-off", cause, fix, name))

@@ -1,16 +1,15 @@
-"""The drop-ins on disk, which is what systemd will hold after its next reload."""
+"""Finds the drop-in that sets a unit's property last, and so wins at the next reload."""
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kubeslice.errors import InputError
-from kubeslice.formats.text import read_text
+from kubeslice.formats.text import read_verbatim
 from kubeslice.formats.unit_file import read_directives
+from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.model.limits import LIMITS
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([KMGTPE]?)B?")
@@ -37,9 +36,8 @@ class Assignment(NamedTuple):
 
 
 class DropIns:
-    def __init__(self, root: str, unit_path: Sequence[str]) -> None:
-        self._root = root
-        self._unit_path = unit_path
+    def __init__(self, root: str, unit_path: Sequence[str], files: UnitFiles) -> None:
+        self._files = files
         self._set_at_runtime = tuple(
             f"{root}{folder.removesuffix('transient')}{name}/"
             for folder in unit_path
@@ -48,29 +46,19 @@ class DropIns:
         )
 
     def winners(self, unit: str) -> dict[str, Assignment]:
-        """The last word on each setting, unless that came over D-Bus as kubeslice's own do."""
+        """The assignment that wins for each key. Those made over D-Bus, as kubeslice's are, are left out."""
         section = unit.rpartition(".")[2].capitalize()
-        last = {each.key: each for path in self._files(unit) for each in _assignments(path, section)}
-        return {key: each for key, each in last.items() if not each.path.startswith(self._set_at_runtime)}
-
-    def _files(self, unit: str) -> list[str]:
-        """They apply in the order of their names. The folder only settles which of two namesakes counts."""
-        stem, _, kind = unit.rpartition(".")
-        prefixes = [stem[: cut.end()] for cut in re.finditer("[-@]", stem)]
-        own = [unit, *(f"{prefix}.{kind}" for prefix in reversed(prefixes))]
-        by_name: dict[str, str] = {}
-        for names in (own, [kind]):
-            for folder in (f"{self._root}{base}/{name}.d" for base in self._unit_path for name in names):
-                for path in glob.glob(f"{glob.escape(folder)}/*.conf"):
-                    by_name.setdefault(os.path.basename(path), path)
-        return [by_name[name] for name in sorted(by_name)]
+        last = {
+            found.key: found for path in self._files.drop_ins(unit) for found in _assignments(path, section)
+        }
+        return {key: found for key, found in last.items() if not found.path.startswith(self._set_at_runtime)}
 
 
 def _assignments(path: str, section: str) -> Iterator[Assignment]:
     try:
-        text = read_text(path) if os.path.isfile(path) else ""
+        text = read_verbatim(path)
     except InputError:
         return  # This user may not read the file, or it is not text.
-    for within, key, value, line in read_directives(text):
+    for within, key, value, line, _ in read_directives(text):
         if within == section and value is not None and (key not in LIMITS or _LIMIT.fullmatch(value.strip())):
             yield Assignment(key, value.strip(), path, line)

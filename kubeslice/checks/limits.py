@@ -30,7 +30,7 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
     cgroups, unit, path = context.host.cgroups, reservation.slice.unit, reservation.slice.path
     for resource, name, use, cap in _measures(cgroups, path):
         reserved = reservation.amount(resource).value
-        # Half as much again, so that following the advice does not end just under the next warning.
+        # The advice is one and a half times the use, so that following it leaves room to grow.
         roomy = use * 3 // 2 + 1
         amount = f"{ceil_div(roomy, _MEBIBYTE)}Mi" if resource == "memory" else roomy
         fix = f'set {reservation.key}.{resource}: "{amount}", then run `{context.apply_command}`'

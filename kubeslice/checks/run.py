@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import os
 from collections.abc import Mapping
 
 import attrs
 
 from kubeslice.checks.boot import check_next_boot
+from kubeslice.checks.cgroupfs import check_cgroup_version, check_mount_options
 from kubeslice.checks.context import CheckContext
 from kubeslice.checks.daemons import check_daemons
+from kubeslice.checks.kubelet import KubeletContext, check_kubelet_input
+from kubeslice.checks.kubelet_answers import ask_kubelet
+from kubeslice.checks.kubelet_start import check_kubelet_start
+from kubeslice.checks.kubelet_unit import check_kubelet_unit
 from kubeslice.checks.limits import check_limits
 from kubeslice.checks.runtimes import check_runtimes
-from kubeslice.checks.slices import check_slices
+from kubeslice.checks.slices import check_kubelets_slices, check_slices
 from kubeslice.errors import UnavailableError
-from kubeslice.findings import Finding, error, info, warning
+from kubeslice.findings import Finding, info, warning
+from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
+from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.daemons import find_daemon_cgroup_faults
 from kubeslice.model.fit import find_faults
+from kubeslice.model.kubelet_versions import parse_version
+from kubeslice.model.parsed_settings import KubeletVersion
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 
@@ -38,62 +49,83 @@ async def check(
     capacity: Mapping[str, object] | None = None,
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     root: str | os.PathLike[str] = "",
+    kubelet_version: str | None = None,
 ) -> tuple[Finding, ...]:
     """Everything that is wrong with the node, errors first. It changes nothing, and needs no root.
 
-    With no `config`, it reads the node's own, as the command does. With no bus, it checks the config and
-    says what it left out. The other arguments are those of `connect`.
+    With no `config`, it reads the node's own, as the command does. With no bus, it checks the files and says
+    what it left out. It asks the node's kubelet for its version, unless `kubelet_version` gives one, such as
+    `"1.34"`. The other arguments are those of `connect`.
     """
-    desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity)
-    return await run_checks(desired, Target(user, bus_address, timeout))
+    desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity, allow_image=True)
+    return await run_checks(desired, Target(user, bus_address, timeout), parse_version(kubelet_version))
 
 
-async def run_checks(desired: Desired, target: Target) -> tuple[Finding, ...]:
+async def run_checks(desired: Desired, target: Target, version: KubeletVersion | None) -> tuple[Finding, ...]:
     desired.raise_if_unreadable()
+    kubelet = KubeletContext.gather(desired, target)
+    findings: list[Finding] = []
+    if not version:
+        version, findings = await asyncio.to_thread(ask_kubelet, kubelet)
+    kubelet = kubelet.for_kubelet(version)
     try:
         host = await Host.open(target, desired.machine)
     except UnavailableError as failure:
         obstacle = failure.findings[0]
         left_out = "slices, controllers, drift, daemons, the runtime's driver, use and the next boot"
         cause = f"only the config was checked, and not {left_out}: {obstacle.message}"
-        findings = _check_config(desired.tree())
+        findings += _check_files(kubelet, Cgroups.of(desired.machine), is_node=bool(kubelet.found))
         findings.append(warning("checks-left-out", cause, obstacle.fix))
     else:
-        try:
-            findings = await _check_node(await CheckContext.gather(desired, host))
-        finally:
-            host.bus.close()
+        with contextlib.closing(host.bus):
+            findings += await _check_node(await CheckContext.gather(kubelet, host))
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity)))
 
 
 def _check_config(tree: SliceTree) -> list[Finding]:
-    findings = [
-        attrs.evolve(each, severity="error") if each.code in _FATAL_TO_THE_KUBELET else each
-        for each in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
+    return [
+        attrs.evolve(finding, severity="error") if finding.code in _FATAL_TO_THE_KUBELET else finding
+        for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
     ]
-    settings = tree.settings
-    if not settings.provenance.is_complete:
+
+
+def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) -> list[Finding]:
+    """All that needs no bus. The machine is held against the config only if it is meant to run a kubelet."""
+    desired = kubelet.checked
+    tree = desired.tree(cgroups.version)
+    findings = _check_config(tree)
+    if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))
-    if tree.version == 1 and settings.fail_cgroup_v1 is not False:
-        fix = "boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false"
-        if settings.fail_cgroup_v1:
-            cause = f"{settings.provenance.place('failCgroupV1')} is true, and this machine has cgroup v1"
-            findings.append(error("cgroup-v1", cause, fix))
-        else:
-            cause = "this machine has cgroup v1, on which a kubelet from 1.35 on refuses to start by default"
-            findings.append(warning("cgroup-v1", cause, fix))
+    if kubelet.own and not kubelet.own.settings.provenance.unreadable:
+        # The faults of the kubelet's own input stop it, whichever input was checked.
+        own = _check_config(kubelet.own.tree(cgroups.version))
+        findings += (
+            finding for finding in own if finding.severity == "error" or finding.code == "flags-dropped"
+        )
+    findings += check_cgroup_version(
+        tree.settings if tree.settings.fail_cgroup_v1 else kubelet.settings, tree.version
+    )
+    findings += check_kubelet_input(kubelet)
+    if is_node:
+        findings += check_kubelet_start(kubelet)
+        findings += check_mount_options(tree, desired.machine)
+        findings += find_cgroupfs_pods(cgroups, kubelet.settings)
     return findings
 
 
 async def _check_node(context: CheckContext) -> list[Finding]:
-    findings = _check_config(context.tree)
+    kubelet, host = context.kubelet, context.host
+    findings = await check_kubelet_unit(kubelet, host)
+    findings += _check_files(kubelet, host.cgroups, is_node=context.is_node or bool(kubelet.found))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
+    if kubelet.own and (kubelet.differences or not context.compares_limits):
+        findings += await check_kubelets_slices(context, kubelet.own, findings)
 
     left_out = ["drift, until the config's errors are corrected"] if context.desired.errors else []
     if context.is_node:
         findings += [*await check_runtimes(context), *await check_next_boot(context)]
     else:
         left_out.append("the runtime's driver and the next boot, as this is not the machine's own systemd")
-    if absent := sorted({"cpu", "memory", "pids"} - context.host.cgroups.controllers):
+    if absent := sorted({"cpu", "memory", "pids"} - host.cgroups.controllers):
         left_out.append(f"the kernel's limits and use for {', '.join(absent)}, as it has no such controller")
     return [*findings, *(info("checks-left-out", f"not checked: {what}") for what in left_out)]

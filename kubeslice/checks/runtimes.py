@@ -6,54 +6,54 @@ import glob
 import os
 from collections.abc import Iterator
 
-from kubeslice.checks import runtime_configs
 from kubeslice.checks.context import CheckContext
-from kubeslice.checks.runtime_configs import CONTAINERD_CONFIG
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
-from kubeslice.model.daemons import RUNTIMES
+from kubeslice.inputs import runtimes
+from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, RUNTIMES
 
-_CONTAINERD, _CRIO, _DOCKER = RUNTIMES
+_READERS = {CONTAINERD: runtimes.containerd, CRIO: runtimes.crio, DOCKER: runtimes.docker}
 _HARM = "its containers run outside their pods' slices"
 
 
 async def check_runtimes(context: CheckContext) -> list[Finding]:
-    manager, root = context.host.manager, context.desired.machine.root
+    manager = context.host.manager
     present = {
         name: unit for name, unit in (await manager.units(RUNTIMES)).items() if unit.load_state == "loaded"
     }
     # Before any has started, each one that is installed may be the kubelet's.
     names = [name for name, unit in present.items() if unit.active] or list(present)
-    findings = []
+    # k3s and its like bring their own containerd, so the machine's runtimes may serve something else.
+    has_own_runtime = context.kubelet.found and context.kubelet.found.layers.defaults
+    findings: list[Finding] = []
     for name in names:
         try:
-            if name == _CONTAINERD:
-                fault = runtime_configs.containerd(root, await _containerd_config(context))
-            else:
-                fault = runtime_configs.crio(root) if name == _CRIO else runtime_configs.docker(root)
+            findings += _check_driver(context, name, is_only_one=len(names) == 1 and not has_own_runtime)
         except InputError as failure:
             cause = f"not checked: the driver of {name}, as {failure.findings[0].message}"
             findings.append(info("checks-left-out", cause, failure.findings[0].fix, name))
-            continue
-        if fault:
-            # Beside another runtime, this may not be the one that the kubelet uses.
-            severity: Severity = "error" if fault.is_explicit and len(names) == 1 else "warning"
-            fix = f"{fault.fix}, then run `systemctl restart {name}` and make the pods again"
-            findings.append(Finding("runtime-cgroupfs", severity, f"{fault.cause}: {_HARM}", fix, name))
-    if _CONTAINERD in names:
+    if CONTAINERD in names:
         findings += _stray_containers(
-            context, await manager.unit_property(_CONTAINERD, "ControlGroup", "Service")
+            context, await manager.unit_property(CONTAINERD, "ControlGroup", "Service")
         )
     return findings
 
 
-async def _containerd_config(context: CheckContext) -> str:
-    for _, words, *_ in await context.host.manager.unit_property(_CONTAINERD, "ExecStart", "Service"):
-        for word, following in zip(words, [*words[1:], ""]):
-            flag, _, value = word.partition("=")
-            if flag in ("--config", "-config", "-c") and (value or following).startswith("/"):
-                return str(value or following)
-    return CONTAINERD_CONFIG
+def _check_driver(context: CheckContext, name: str, *, is_only_one: bool) -> Iterator[Finding]:
+    machine, service = context.desired.machine, context.unit_files.read_service(name).service
+    if fault := _READERS[name](machine, service):
+        # Beside another runtime, this may not be the one that the kubelet uses.
+        severity: Severity = "error" if fault.is_explicit and is_only_one else "warning"
+        fix = f"{fault.fix}, then run `systemctl restart {name}` and make the pods again"
+        yield Finding("runtime-cgroupfs", severity, f"{fault.cause}: {_HARM}", fix, name)
+    home = context.daemons_slice.unit
+    if name == CRIO and (place := runtimes.conmon_slice(machine, service)) not in ("pod", home):
+        cause = (
+            f"CRI-O runs each container's conmon in {place}, so the kube-reserved slice does not cover them"
+        )
+        yield info(
+            "daemon-outside-slice", cause, f'set monitor_cgroup = "pod" or "{home}" for its runtime', name
+        )
 
 
 def _stray_containers(context: CheckContext, cgroup: str) -> Iterator[Finding]:
@@ -67,4 +67,4 @@ def _stray_containers(context: CheckContext, cgroup: str) -> Iterator[Finding]:
     if strays:
         cause = f"containerd has made {min(strays)} on the cgroupfs driver: {_HARM}"
         fix = "set SystemdCgroup = true for containerd, restart it, and make the pods again"
-        yield error("runtime-cgroupfs", cause, fix, _CONTAINERD)
+        yield error("runtime-cgroupfs", cause, fix, CONTAINERD)

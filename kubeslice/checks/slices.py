@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import attrs
 
 from kubeslice.checks.context import CheckContext
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, Severity, error, errors_in, info, warning
+from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import KUBELET_CONTROLLERS
 from kubeslice.model.diff import Step
 from kubeslice.model.limits import ACCOUNTING, LIMITS, Value, show_value
@@ -23,7 +26,7 @@ _SUCCESSORS = {"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight"}
 async def check_slices(context: CheckContext) -> list[Finding]:
     host, tree = context.host, context.tree
     slices = tree.node_slices(PodRequestTotals())
-    units = await host.manager.units(each.unit for each in slices)
+    units = await host.manager.units(wanted.unit for wanted in slices)
     kubelet_pid = await host.kubelet_pid()
     try:
         state = StateFile(host.state_dir)
@@ -40,7 +43,7 @@ async def check_slices(context: CheckContext) -> list[Finding]:
             continue
         findings += _overrides(context, step) if context.compares_limits else ()
         if kubelet_pid and wanted.in_pod_tree:
-            findings += _kubelets_own(context, step, kubelet_pid)
+            findings += _differences_under_kubelet(context, step, kubelet_pid)
         elif not unit.active:
             parent = units.get(wanted.name.parent.unit)
             findings += _absence(context, wanted, has_parent=not parent or parent.active)
@@ -49,13 +52,33 @@ async def check_slices(context: CheckContext) -> list[Finding]:
     return findings
 
 
+async def check_kubelets_slices(
+    context: CheckContext, own: Desired, known: Sequence[Finding]
+) -> list[Finding]:
+    """The slices that the kubelet's own input demands, where that is not the input that was checked."""
+    context = attrs.evolve(context, tree=own.tree(context.tree.version))
+    needed = [
+        wanted for wanted in context.tree.node_slices(PodRequestTotals()) if _needed_as(context, wanted)
+    ]
+    units = await context.host.manager.units(wanted.unit for wanted in needed) if needed else {}
+    findings: list[Finding] = []
+    for wanted in needed:
+        is_active = units[wanted.unit].active
+        findings += _controllers(context, wanted) if is_active else _absence(context, wanted, has_parent=True)
+    reported = {(finding.code, finding.subject) for finding in errors_in(known)}
+    new = (finding for finding in errors_in(findings) if (finding.code, finding.subject) not in reported)
+    return [attrs.evolve(finding, fix=context.kubelet.fix_for_differences) for finding in new]
+
+
 def _needed_as(context: CheckContext, wanted: Slice) -> str | None:
-    """The setting for which the kubelet demands this slice. It never makes such a one itself."""
+    """The setting for which the kubelet demands this slice. The kubelet never makes that slice itself."""
     settings = context.tree.settings
     if wanted.name == settings.root and settings.cgroups_per_qos:
         return "cgroupRoot"
-    enforced = (each for each in settings.reservations if each.enforcement != "none")
-    return next((f"{each.key}Cgroup" for each in enforced if each.slice == wanted.name), None)
+    enforced = (reservation for reservation in settings.reservations if reservation.enforcement != "none")
+    return next(
+        (f"{reservation.key}Cgroup" for reservation in enforced if reservation.slice == wanted.name), None
+    )
 
 
 def _absence(context: CheckContext, wanted: Slice, *, has_parent: bool) -> Iterator[Finding]:
@@ -85,7 +108,7 @@ def _controllers(context: CheckContext, wanted: Slice) -> Iterator[Finding]:
         missing.add("cpuset")
     if not missing:
         return
-    # Making kubepods switches them on for its siblings, but the kubelet looks at cgroupRoot before that.
+    # When the kubelet makes kubepods, its siblings get the controllers too. It checks cgroupRoot before that.
     by_luck = cgroups.version == 2 and not parent.stem and key != "cgroupRoot"
     severity: Severity = "warning" if by_luck else "error"
     outcome = "it gets them only as a side effect of kubepods" if by_luck else "the kubelet will exit"
@@ -100,13 +123,13 @@ def _drift(context: CheckContext, step: Step) -> Iterator[Finding]:
     for change in step.changes:
         if change.property in LIMITS:
             only_kernel = observed.properties.get(change.property) == change.new
-            cause = f"{unit}: {_three_values(step, change)}"
+            cause = f"{unit}: {_wanted_and_found(step, change)}"
             yield error("kernel-drift" if only_kernel else "drift", cause, fix, unit)
     if off := [change.property for change in step.changes if change.property in ACCOUNTING]:
         yield warning("accounting-off", f"{unit} runs without {', '.join(off)}", fix, unit)
 
 
-def _three_values(step: Step, change: Change) -> str:
+def _wanted_and_found(step: Step, change: Change) -> str:
     name, observed = change.property, step.observed
     values: dict[str, Value] = {"should be": change.new, "systemd has": observed.properties.get(name)}
     if name in observed.kernel:
@@ -117,12 +140,14 @@ def _three_values(step: Step, change: Change) -> str:
     return f"{name} {', '.join(shown)}"
 
 
-def _kubelets_own(context: CheckContext, step: Step, pid: int) -> Iterator[Finding]:
+def _differences_under_kubelet(context: CheckContext, step: Step, pid: int) -> Iterator[Finding]:
     unit = step.observed.unit
-    differences = [_three_values(step, change) for change in step.changes if change.property in LIMITS]
+    differences = [_wanted_and_found(step, change) for change in step.changes if change.property in LIMITS]
     if unit.active and differences:
         cause = f"{unit.name} is the running kubelet's (pid {pid}), and differs: {'; '.join(differences)}"
-        fix = f"if the config has changed, run `{context.systemctl('restart', 'kubelet')}`"
+        fix = f"if the config has changed, run `{context.systemctl('restart', context.kubelet.unit)}`"
+        if context.kubelet.differences:
+            fix = "give the kubelet this input first: a restart alone changes nothing"
         yield info("kubelet-owns", cause, fix, unit.name)
 
 

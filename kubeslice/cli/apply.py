@@ -28,7 +28,7 @@ from kubeslice.node import apply_once, remove_once
 @click.option(
     "--force", is_flag=True, help="Lower a limit below present use; change a running kubelet's slices."
 )
-@click.option("--keep-going", is_flag=True, help="Skip and report what fails, and put nothing back.")
+@click.option("--keep-going", is_flag=True, help="Skip and report what fails, and roll nothing back.")
 @pods_option
 @click.option("--prune", is_flag=True, help="Remove the empty slices of pods that are not in --pods.")
 @click.option("--allow-empty", is_flag=True, help="Let --prune act on an empty list.")
@@ -83,13 +83,11 @@ def _print(
             dry_run=dry_run,
             files=files,
             changes=[change._asdict() for change in report.changes],
-            orphans=[{"uid": each.uid, "unit": each.unit} for each in report.orphans],
+            orphans=[{"uid": pod.uid, "unit": pod.unit} for pod in report.orphans],
             findings=findings_json(report.findings),
         )
     else:
-        orphans = (
-            f"orphan   {each.unit} (not in the pod list; --prune removes it)" for each in report.orphans
-        )
+        orphans = (f"orphan   {pod.unit} (not in the pod list; --prune removes it)" for pod in report.orphans)
         print_lines(
             [
                 files_line(files),

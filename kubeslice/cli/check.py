@@ -8,25 +8,30 @@ from collections.abc import Iterator, Sequence
 import click
 
 from kubeslice.checks.run import run_checks
-from kubeslice.cli.options import input_options, output_option
+from kubeslice.cli.options import input_options, kubelet_version_option, output_option, root_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, severity_label
 from kubeslice.cli.target import TargetOptions, target_options
 from kubeslice.findings import Finding, errors_in
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.resolve import resolve
+from kubeslice.model.parsed_settings import KubeletVersion
 
 
 @click.command()
+@root_option
+@kubelet_version_option
 @output_option()
 @target_options
 @input_options
-def check(inputs: Inputs, target: TargetOptions, output: str) -> None:
+def check(
+    inputs: Inputs, target: TargetOptions, root: str, kubelet_version: KubeletVersion | None, output: str
+) -> None:
     """Tell whether the kubelet will start, and whether anything has drifted or is in danger.
 
     It changes nothing and needs no root. The exit status is 3 if it finds an error, and 0 on warnings alone.
     """
-    desired = resolve(inputs)
-    findings = target.run(lambda on: run_checks(desired, on))
+    desired = resolve(inputs, root=root, allow_image=True)
+    findings = target.run(lambda on: run_checks(desired, on, kubelet_version))
     if output == "json":
         print_json(files=desired.files, findings=findings_json(findings))
     else:

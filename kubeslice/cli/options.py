@@ -8,15 +8,18 @@ from typing import Any
 
 import click
 
+from kubeslice.config.flags import IGNORE_KEY
 from kubeslice.config.settings import SETTINGS, Setting
 from kubeslice.config.value_types import VALUE_TYPES
 from kubeslice.inputs.arguments import Inputs, parse_capacity
+from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.presets import PRESETS
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _FLAGS = [setting for setting in SETTINGS if setting.flag]
+_FLAG_OPTIONS = {**{str(setting.flag): setting.attribute for setting in _FLAGS}, IGNORE_KEY: "ignored_keys"}
 
 
 capacity_option = click.option(
@@ -27,6 +30,15 @@ capacity_option = click.option(
     help="Use this in place of the machine's own, as in cpu=6,memory=8Gi,pid=63428,hugepages-2Mi=64Mi.",
 )
 pods_option = click.option("--pods", type=click.Path(), help="Pod manifests: a file, a directory, or -.")
+root_option = click.option(
+    "--root", type=click.Path(), default="", metavar="DIR", help="The node or image whose files are in DIR."
+)
+kubelet_version_option = click.option(
+    "--kubelet-version",
+    callback=lambda _context, _option, text: parse_version(text),
+    metavar="1.N",
+    help="Take the kubelet to have this version, and do not ask it.",
+)
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print the changes, and make none.")
 
 
@@ -43,7 +55,7 @@ def input_options(command: Command) -> Command:
         inputs = Inputs(
             files=values.pop("config"),
             config_dir=values.pop("config_dir"),
-            flags=tuple((each.flag or "", text) for each in _FLAGS for text in values.pop(each.attribute)),
+            flags=tuple((flag, text) for flag, name in _FLAG_OPTIONS.items() for text in values.pop(name)),
             capacity=values.pop("capacity"),
             protect=values.pop("protect"),
             preset=values.pop("preset"),
@@ -63,6 +75,13 @@ def input_options(command: Command) -> Command:
             "--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."
         ),
         click.option("--protect", is_flag=True, help="Make reserved memory a floor (MemoryMin), not a cap."),
+        click.option(
+            f"--{IGNORE_KEY}",
+            "ignored_keys",
+            multiple=True,
+            metavar="NAME",
+            help="Pass over a key or flag of a newer kubelet, which looks like a typo. Repeatable.",
+        ),
         capacity_option,
         *map(_kubelet_flag, _FLAGS),
     )

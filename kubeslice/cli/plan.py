@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 import click
 
-from kubeslice.cli.options import input_options, output_option, pods_option
+from kubeslice.cli.options import (
+    input_options,
+    kubelet_version_option,
+    output_option,
+    pods_option,
+    root_option,
+)
 from kubeslice.cli.output import (
     files_line,
     findings_json,
@@ -20,14 +26,16 @@ from kubeslice.cli.output import (
 from kubeslice.config.export import explain, kubelet_dropin
 from kubeslice.findings import errors_in, printable
 from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.kubelet_program import node_kubelet_version
 from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import read_pods
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import CPU_SHARE, LIMITS, MEMORY_CAP, QUOTA, CgroupVersion, show_value
 from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
+from kubeslice.model.parsed_settings import STORAGE, KubeletVersion
 from kubeslice.model.plan import Allocatable, Plan
 from kubeslice.model.quantity import Quantity, show_bytes, show_millis
-from kubeslice.model.tree import Slice, SliceTree, hard_eviction_memory
+from kubeslice.model.tree import Slice, SliceTree
 from kubeslice.planning import plan_for
 
 # Every node has these beside the planned slices, and they compete for CPU at the default weight.
@@ -39,6 +47,8 @@ _NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
 @click.option("--cgroup-version", type=click.IntRange(1, 2), metavar="1|2", help="Default: this machine's.")
 @click.option("--explain", "explained", is_flag=True, help="Show where each setting came from.")
 @click.option("--kubelet-config", is_flag=True, help="Print the kubelet drop-in that matches the plan.")
+@root_option
+@kubelet_version_option
 @output_option()
 @input_options
 def plan(
@@ -47,13 +57,18 @@ def plan(
     cgroup_version: CgroupVersion | None,
     explained: bool,
     kubelet_config: bool,
+    root: str,
+    kubelet_version: KubeletVersion | None,
     output: str,
 ) -> None:
     """Show the wanted tree and what is allocatable.
 
     It needs no root and no systemd, and with --capacity it plans for any machine.
     """
-    desired = resolve(inputs)
+    desired = resolve(inputs, root=root, allow_image=True)
+    if kubelet_config and not kubelet_version:
+        kubelet_version = node_kubelet_version(desired.machine)
+    desired = desired.for_kubelet(kubelet_version)
     planned = plan_for(desired, () if pods is None else read_pods(pods), cgroup_version)
     files, settings, tree = desired.files, desired.written, desired.tree(cgroup_version)
     if kubelet_config:
@@ -77,7 +92,8 @@ def _fields(planned: Plan) -> dict[str, object]:
     return {
         "cgroup_version": planned.cgroup_version,
         "slices": [
-            {"unit": each.unit, "path": each.path, "properties": each.properties} for each in planned.slices
+            {"unit": wanted.unit, "path": wanted.path, "properties": wanted.properties}
+            for wanted in planned.slices
         ],
         "capacity": _amounts(planned.capacity),
         "allocatable": {**_amounts(planned.allocatable), "pods": planned.allocatable.pods},
@@ -89,7 +105,14 @@ def _amounts(of: Capacity | Allocatable) -> dict[str, object]:
     pages = {
         f"{HUGEPAGES_PREFIX}{Quantity.of(size)}": amount for size, amount in of.hugepages.items() if amount
     }
-    return {"cpu_millis": of.cpu_millis, "memory_bytes": of.memory_bytes, "pids": of.pids, "hugepages": pages}
+    amounts = {
+        "cpu_millis": of.cpu_millis,
+        "memory_bytes": of.memory_bytes,
+        "pids": of.pids,
+        "hugepages": pages,
+    }
+    storage = of.ephemeral_storage_bytes
+    return amounts if storage is None else {**amounts, "ephemeral_storage_bytes": storage}
 
 
 def plan_lines(plan: Plan, tree: SliceTree) -> list[str]:
@@ -97,28 +120,35 @@ def plan_lines(plan: Plan, tree: SliceTree) -> list[str]:
 
 
 def _budget(plan: Plan, tree: SliceTree) -> list[str]:
-    def row(title: str, cpu_millis: int, memory_bytes: int, pids: int) -> list[str]:
-        cells = ((cpu_millis, show_millis), (memory_bytes, show_bytes), (pids, str))
+    def row(
+        title: str, cpu_millis: int, memory_bytes: int, pids: int, storage_bytes: int | None
+    ) -> list[str]:
+        cells = [(cpu_millis, show_millis), (memory_bytes, show_bytes), (pids, str)]
+        cells += [(storage_bytes or 0, show_bytes)] * tree.has_storage
         return [title, *(show(amount) if amount or title[0] != "-" else "" for amount, show in cells)]
 
-    capacity, allocatable = plan.capacity, plan.allocatable
+    def total(title: str, of: Capacity | Allocatable) -> list[str]:
+        return row(title, of.cpu_millis, of.memory_bytes, of.pids, of.ephemeral_storage_bytes)
+
     rows = [
-        ["", "CPU", "Memory", "PIDs"],
-        row("  capacity", capacity.cpu_millis, capacity.memory_bytes, capacity.pids),
+        ["", "CPU", "Memory", "PIDs", *["Storage"] * tree.has_storage],
+        total("  capacity", plan.capacity),
     ]
-    for each in tree.settings.reservations:
-        amounts = each.amount("cpu").millis, each.amount("memory").value, each.amount("pid").value
-        rows.append(row(f"- {each.title}", *amounts))
-    rows.append(row("- hard eviction", 0, hard_eviction_memory(tree).value, 0))
-    rows.append(row("- huge pages", 0, sum(capacity.hugepages.values()), 0))
-    rows.append(row("= allocatable", allocatable.cpu_millis, allocatable.memory_bytes, allocatable.pids))
-    return table([each for each in rows if any(each[1:])])
+    for reservation in tree.settings.reservations:
+        amounts = (reservation.amount(resource).value for resource in ("memory", "pid", STORAGE))
+        rows.append(row(f"- {reservation.title}", reservation.amount("cpu").millis, *amounts))
+    rows.append(
+        row("- hard eviction", 0, tree.hard_eviction("memory").value, 0, tree.hard_eviction(STORAGE).value)
+    )
+    rows.append(row("- huge pages", 0, sum(plan.capacity.hugepages.values()), 0, 0))
+    rows.append(total("= allocatable", plan.allocatable))
+    return table([cells for cells in rows if any(cells[1:])])
 
 
 def _tree(plan: Plan) -> list[str]:
     version = plan.cgroup_version
     share = CPU_SHARE[version]
-    slices = {each.name: each for each in plan.slices}
+    slices = {wanted.name: wanted for wanted in plan.slices}
     names = [*slices, *(name for name in _NEIGHBOURS if name not in slices)]
     weights = {
         name: (slices[name].limits.get(share) if name in slices else None) or LIMITS[share].default or 0

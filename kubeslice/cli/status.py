@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from kubeslice.cli.options import input_options, output_option
+from kubeslice.cli.options import input_options, output_option, root_option
 from kubeslice.cli.output import (
     files_line,
     has_unicode,
@@ -40,15 +40,16 @@ _HEADINGS = ("CPU", "of", "", "Memory", "of", "", "Swap", "Tasks", "OOM", "Throt
     metavar="SECONDS",
     help="Measure CPU use over this long (default 0.5); 0 leaves it out.",
 )
+@root_option
 @output_option("prometheus")
 @target_options
 @input_options
-def status(inputs: Inputs, target: TargetOptions, interval: float, output: str) -> None:
+def status(inputs: Inputs, target: TargetOptions, interval: float, root: str, output: str) -> None:
     """Show use beside limit and reservation.
 
     It changes nothing, and needs no root. Without a bus it reads cgroupfs alone.
     """
-    desired = resolve(inputs)
+    desired = resolve(inputs, root=root, allow_image=True)
     # Prometheus works out rates from the counters by itself.
     result = target.run(lambda on: measure_status(desired, on, 0 if output == "prometheus" else interval))
     if output == "json":

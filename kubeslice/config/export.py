@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Settings
 from kubeslice.findings import printable
 from kubeslice.formats.yaml_json import dump_yaml
+from kubeslice.model.kubelet_versions import (
+    COMPRESSIBLE,
+    CONFIG_DIR_ENABLED,
+    CONFIG_DIR_VARIABLE,
+    HUGEPAGE_GATE,
+    HUGEPAGE_GATE_KNOWN,
+    gates_needed,
+    is_before,
+    name_of_kubelet,
+)
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import ParsedSettings
 
@@ -52,7 +62,12 @@ def kubelet_dropin(
         values[f"{reservation.key}Cgroup"] = "" if settings.reserved_cpus else reservation.slice.path
         if settings.protect and version == 2 and reservation.title in enforced:
             enforced[enforced.index(reservation.title)] = f"{reservation.title}-compressible"
+    if is_before(settings, COMPRESSIBLE):
+        enforced = [word for word in enforced if not word.endswith("-compressible")] or ["none"]
     values["enforceNodeAllocatable"] = enforced
+    values["featureGates"] = gates = {**dict.fromkeys(gates_needed(settings), True), **written.feature_gates}
+    if (settings.provenance.kubelet_version or (1, 0)) < HUGEPAGE_GATE_KNOWN:
+        gates.pop(HUGEPAGE_GATE, None)
 
     keys, flags = {}, []
     for setting in SETTINGS:
@@ -66,8 +81,16 @@ def kubelet_dropin(
             keys[setting.key] = {name: str(amount) for name, amount in value.items()}
         else:
             keys[setting.key] = value
-    files = written.provenance.files
-    return KubeletConfiguration(keys, [f"Read {', '.join(files)}"] if files else [], flags)
+    return KubeletConfiguration(keys, list(_comments(settings)), flags)
+
+
+def _comments(settings: ParsedSettings) -> Iterator[str]:
+    if settings.provenance.files:
+        yield f"Read {', '.join(settings.provenance.files)}"
+    if settings.provenance.kubelet_version:
+        yield f"For {name_of_kubelet(settings)}"
+    if is_before(settings, CONFIG_DIR_ENABLED):
+        yield f"It reads --config-dir only with {CONFIG_DIR_VARIABLE} set in its environment."
 
 
 def explain(settings: Settings) -> list[tuple[str, str, str]]:

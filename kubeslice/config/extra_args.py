@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from kubeslice.config.flags import K3S_FLAG, Flag, flag_name, parse_k3s_argument
 from kubeslice.config.settings import BY_FLAG
 from kubeslice.config.typos import MOST_COMPARED
-from kubeslice.findings import Finding, error, quoted, warning
+from kubeslice.config.wrappers import USE_RENDERED
+from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.formats.text import not_understood
 from kubeslice.formats.yaml_json import LocatedMap, shown, text_at
 from kubeslice.model.syntax import closest
 
-ARGUMENT_KEYS = (K3S_FLAG, f"{K3S_FLAG}+", "kubeletExtraArgs")
-# The way down to them in kubeadm's own files and in Cluster API's.
+K3S_KEYS = (K3S_FLAG, f"{K3S_FLAG}+")
+_KUBEADM_KEY = "kubeletExtraArgs"
+ARGUMENT_KEYS = (*K3S_KEYS, _KUBEADM_KEY)
+# The keys that lead down to kubeletExtraArgs, in kubeadm's own files and in Cluster API's.
 _PARENTS = (
     "spec",
     "template",
@@ -25,17 +29,45 @@ _PARENTS = (
 )
 
 
-def extra_args(blocks: Sequence[LocatedMap], file: str, findings: list[Finding]) -> list[Flag] | None:
-    """None if `blocks` have no place for flags."""
+def kubeadm_flags(blocks: Sequence[LocatedMap], file: str, findings: list[Finding]) -> list[Flag] | None:
+    """None if `blocks` have no `kubeletExtraArgs`."""
     sets = []
     for block in (inner for outer in blocks for inner in _holders(outer)):
-        findings += _typos(block, file)
-        if keys := [key for key in ARGUMENT_KEYS if key in block]:
-            sets.append([flag for key in keys for flag in _flags(block[key], file, block.place(file, key))])
-    if len({frozenset((name, value) for name, value, _ in flags if name in BY_FLAG) for flags in sets}) > 1:
+        findings += [*find_argument_typos(block, file), *_unread_files(block, file)]
+        if _KUBEADM_KEY in block:
+            sets.append(list(_flags(block[_KUBEADM_KEY], file, block.place(file, _KUBEADM_KEY))))
+    if len({frozenset(flag[:2] for flag in flags if flag.name in BY_FLAG) for flags in sets}) > 1:
         cause = f"{file}: it has differing sets of kubelet arguments, and only the last is read"
         findings.append(warning("part-not-read", cause, "keep only the set for this node"))
     return sets[-1] if sets else None
+
+
+def k3s_flags(block: LocatedMap, file: str, earlier: Sequence[Flag]) -> list[Flag]:
+    """The flags after one more of k3s's files: `kubelet-arg` replaces them, and `kubelet-arg+` adds."""
+    flags = list(earlier)
+    for key in filter(K3S_KEYS.__contains__, block):
+        place, items = block.place(file, key), block[key]
+        items = items if isinstance(items, list) else [] if items is None else [items]
+        if not all(isinstance(item, str) for item in items):
+            cause = f"k3s takes {key} only as a list of strings, and makes no flag of anything else"
+            raise not_understood(place, cause, 'write each item like - "kube-reserved=cpu=200m,memory=1Gi"')
+        flags = (flags if key.endswith("+") else []) + [parse_k3s_argument(item, place) for item in items]
+    return flags
+
+
+def _unread_files(block: LocatedMap, file: str) -> Iterator[Finding]:
+    """kubeadm's patches and Cluster API's files may change the kubelet's settings on the node."""
+    files = block.get("files")
+    for entry in files if isinstance(files, list) else ():
+        path = text_at(entry, "path")
+        if re.search(r"kubeletconfiguration|/kubelet(\.conf\.d/|\.service|/config\.yaml|$)", path):
+            cause = (
+                f"{entry.place(file, 'path')}: {quoted(path)} changes the kubelet's settings, and is not read"
+            )
+            yield warning("part-not-read", cause, USE_RENDERED)
+    if directory := text_at(block.get("patches"), "directory"):
+        cause = f"{block.place(file, 'patches')}: the patches in {quoted(directory)} are not read"
+        yield info("part-not-read", cause, f"if one of them is for the kubelet, {USE_RENDERED}")
 
 
 def _holders(block: LocatedMap) -> Iterator[LocatedMap]:
@@ -67,7 +99,7 @@ def _flag(name: str, value: object, place: str) -> Flag:
     return Flag(flag_name(name), "", place)
 
 
-def _typos(block: LocatedMap, file: str) -> Iterator[Finding]:
+def find_argument_typos(block: LocatedMap, file: str) -> Iterator[Finding]:
     has_arguments = not block.keys().isdisjoint(ARGUMENT_KEYS)
     for key, value in islice(block.items(), MOST_COMPARED):
         place = f"{block.place(file, key)}: {key}"

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Faults:
-    """`settings` have the right types throughout: one that had not is reported, and back at its default."""
+    """A setting of the wrong type is reported at once, and has its default in `settings`."""
 
     def __init__(self, settings: Settings) -> None:
         self.findings: list[Finding] = [*settings.provenance.unreadable, *settings.provenance.findings]
@@ -40,7 +40,7 @@ class Faults:
         self.findings.append(warning(code, f"{self.place(key, entry)}: {cause}", fix))
 
     def read(self, key: str, parse: Callable[..., T], *arguments: Any, entry: str | None = None) -> T | None:
-        """`parse(*arguments)`, or None once its fault is noted."""
+        """The result of `parse(*arguments)`. If that fails, the fault is noted and the result is None."""
         try:
             return parse(*arguments)
         except BadValueError as fault:

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Literal, NamedTuple, cast
 
-from kubeslice.config.extra_args import ARGUMENT_KEYS, extra_args
-from kubeslice.config.flag_files import is_flag_file, parse_flag_file
+from kubeslice.config.commands import find_process
+from kubeslice.config.extra_args import ARGUMENT_KEYS, K3S_KEYS, kubeadm_flags
+from kubeslice.config.flag_files import is_flag_file
 from kubeslice.config.flags import Flag
 from kubeslice.config.settings import API_VERSION, KIND, OUR_KEYS
 from kubeslice.config.typos import meant_key
 from kubeslice.config.wrappers import USE_RENDERED, describe_wrapper, has_expressions
 from kubeslice.findings import Finding, error, info, warning
-from kubeslice.formats.text import name_of, not_understood, past_limit, read_text
+from kubeslice.formats.text import name_of, not_text, not_understood, past_limit, read_text
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents, shown, text_at
 
 MAX_DOCUMENTS = 500
@@ -29,18 +30,24 @@ class Document(NamedTuple):
 
 
 class Source:
-    """What one file contributes."""
+    """What one file holds."""
 
     def __init__(self, path: str, *, may_be_empty: bool = False) -> None:
         self.file = name_of(path)
         self.documents: list[Document] = []
-        self.flags: list[Flag] = []
         self.findings: list[Finding] = []
-        self.defined_variables: frozenset[str] = frozenset()
-        self.wanted_variables: dict[str, str] = {}
-        text = read_text(path)
+        self.kubeadm_flags: list[Flag] | None = None
+        self.k3s_blocks: list[LocatedMap] = []
+        self.flag_text = ""
+        """The text of a unit, an environment file or a script. Its meaning depends on the files beside it."""
+        text = read_text(path, allow_nul=True)
+        self.process = find_process(text, self.file)
+        if self.process:
+            return
+        if "\0" in text:
+            raise not_text(self.file)
         if is_flag_file(text):
-            self.flags, self.defined_variables, self.wanted_variables = parse_flag_file(text, self.file)
+            self.flag_text = text
         elif (values := parse_documents(text, self.file)) or not may_be_empty:
             self._recognise(values)
 
@@ -51,17 +58,18 @@ class Source:
         if len(blocks) > MAX_DOCUMENTS:
             raise past_limit(self.file, f"it holds more than {MAX_DOCUMENTS} documents")
         blocks.sort(key=lambda block: block.get("kind") == "InstanceGroup")  # it overrides its Cluster
-        for document in (each for block in blocks for each in self._documents_in(block)):
+        for document in (found for block in blocks for found in self._documents_in(block)):
             self.documents.append(document)
             # One document stands for a node, or else a kops Cluster and one of its InstanceGroups.
-            if len(self.documents) > 1 + all(each.dialect == "kops" for each in self.documents):
+            if len(self.documents) > 1 + all(found.dialect == "kops" for found in self.documents):
                 fix = "keep the one for this node, or give each as a file of its own"
                 raise not_understood(self.file, "it holds several kubelet configurations", fix)
-        flags = extra_args(blocks, self.file, self.findings)
-        if flags is None and not self.documents and not self.findings:
+        self.kubeadm_flags = kubeadm_flags(blocks, self.file, self.findings)
+        self.k3s_blocks = [block for block in blocks if not block.keys().isdisjoint(K3S_KEYS)]
+        has_remarks = any(finding.code != "part-not-read" for finding in self.findings)
+        if self.kubeadm_flags is None and not (self.documents or self.k3s_blocks or has_remarks):
             cause = f"this looks like {describe_wrapper(blocks)}, which kubeslice does not read"
             raise not_understood(self.file, cause, USE_RENDERED)
-        self.flags = flags or []
 
     def _documents_in(self, block: LocatedMap) -> Iterator[Document]:
         kind, version = block.get("kind"), text_at(block, "apiVersion")

@@ -1,134 +1,146 @@
-"""The kubelet's flags in bare text, an environment file or a systemd unit."""
+"""The kubelet's flags in text that no unit refers to: bare flags, a script or a file of variables.
+
+Such a file may be meant for a shell or for systemd, so the habits of both are understood.
+"""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from kubeslice.config.flags import DASHES, Flag, parse_arguments
 from kubeslice.config.settings import BY_FLAG
-from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word, split_statements, split_words
-from kubeslice.formats.text import not_understood
-from kubeslice.formats.unit_file import read_directives
+from kubeslice.formats.unit_file import split_value
 
 _FIRST_LINE = re.compile(
     r"""
       ["']?(--|[\u2013\u2014])\w                       # a flag
     | \[[\w.]+\][ \t]*$                                # a section
     | (export[ \t]+)?\w+[ \t]*=                        # a variable
-    | ((exec|sudo)[ \t]+)?\S*kubelet[ \t]+[-\\]        # a command
+    | ((exec|sudo)[ \t]+)?\S*kubelet\s+[-\\]           # a command
     """,
     re.MULTILINE | re.VERBOSE,
 )
 _COMMENT_LINE = re.compile(r"^[ \t]*[#;].*", re.MULTILINE)
-_UNIT_LINE = re.compile(r"^[ \t]*(\[Service\]|\[Unit\]|(ExecStart|Environment)[ \t]*=)", re.MULTILINE)
+_SEMICOLON_COMMENT = re.compile(r"^[ \t]*;.*", re.MULTILINE)
 _SPACED_ASSIGNMENT = re.compile(r"^([ \t]*\w+)[ \t]+=[ \t]*", re.MULTILINE)
+_UNQUOTED_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?\w+=[^\s"'](?:(?![ \t]#).)*""", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
-
-Variables = dict[str, list[Word]]
-
-
-class FlagFile(NamedTuple):
-    flags: list[Flag]
-    defined: frozenset[str]
-    """The variables that the file sets."""
-    wanted: dict[str, str]
-    """The variables that its command takes from another file, and the place of each."""
 
 
 def is_flag_file(text: str) -> bool:
     return bool(_FIRST_LINE.match(_COMMENT_LINE.sub("", text).lstrip()))
 
 
-def parse_flag_file(text: str, file: str) -> FlagFile:
-    is_unit = bool(_UNIT_LINE.search(text))
-    variables, command = _read_unit(text, file) if is_unit else _read_script(text, file)
-    unused = _holding_flags(variables)
-    if not command and not unused:
-        raise not_understood(file, "it holds no flags for the kubelet", "give its flags or its config file")
-    words: list[Word] = []
-    wanted = {}
-    for word in command:
-        variable = _VARIABLE.fullmatch(word.text)
-        if not variable or (words and words[-1].text.removeprefix("--") in BY_FLAG):
-            words += _unbundled(word, file)
-        elif variable[1] in variables:
-            words += variables[variable[1]]
-            variables[variable[1]] = []  # once is enough, and keeps the work in line with the file's size
-            unused.pop(variable[1], None)
-        else:
-            wanted[variable[1]] = f"{file}:{word.line}"
-    # An environment file, or a drop-in without ExecStart, leaves the command to some other file.
-    for_elsewhere = [] if is_unit and command else [word for value in unused.values() for word in value]
-    flags = parse_arguments(for_elsewhere, file) + parse_arguments(words, file)
-    return FlagFile(flags, frozenset(variables), wanted)
+def is_unit_file(text: str) -> bool:
+    return bool(re.search(r"(?m)^[ \t]*(\[Service\]|\[Unit\]|(ExecStart|Environment(File)?)[ \t]*=)", text))
+
+
+def is_environment_file(text: str) -> bool:
+    """Whether a flag file only sets variables, and has no command."""
+    starts_with_variable = re.match(r"(export[ \t]+)?\w+[ \t]*=", _COMMENT_LINE.sub("", text).lstrip())
+    return bool(starts_with_variable) and not re.search(r"(?m)^[ \t]*(exec[ \t]+)?[\w/.-]*kubelet[ \t]", text)
+
+
+class Scripts:
+    """The variables and commands of several files. A variable's last assignment wins, across files too."""
+
+    def __init__(self) -> None:
+        self.wanted: dict[str, str] = {}
+        """The variables that a command uses and that no file sets, each with its place."""
+        self._variables: dict[str, list[Word]] = {}
+        self._last_set_in: dict[str, str] = {}
+        self._commands: dict[str, list[Word]] = {}
+
+    def read(self, text: str, file: str) -> bool:
+        """Returns whether the file holds flags, or a variable that is meant for them."""
+        assigned: dict[str, list[Word]] = {}
+        command: list[Word] = []
+        for statement in split_statements(_as_shell(text), file):
+            first, *rest = statement[1:] if statement[0].text == "export" and statement[1:] else statement
+            if assignment := _ASSIGNMENT.fullmatch(first.text):
+                name, value = assignment.groups()
+                assigned[name] = self._assign(name, first._replace(text=value))
+                assigned[name] += rest  # To systemd, an unquoted value runs to the end of the line.
+            elif command or _are_flags(statement) or "kubelet" in first.text:
+                command += statement
+        if any(word.text.startswith(("--", *DASHES[1:])) or "kubelet" in word.text for word in command):
+            self._commands[file] = command
+        return self._keep_flag_variables(assigned, file) or file in self._commands
+
+    def set_variables(self, values: Mapping[str, Word]) -> None:
+        """Add the variables that units set with `Environment=`."""
+        for name, value in values.items():
+            self._variables[name] = list(split_value(value, "variable"))
+        for file in {value.file for value in values.values()}:
+            names = (name for name, value in values.items() if value.file == file)
+            self._keep_flag_variables({name: self._variables[name] for name in names}, file)
+
+    def flags_by_file(self) -> dict[str, list[Flag]]:
+        """A variable that no command uses counts too, since the kubelet's command is in some other file."""
+        commands = {file: parse_arguments(self._expand(words)) for file, words in self._commands.items()}
+        flags: dict[str, list[Flag]] = {}
+        for name, file in self._last_set_in.items():
+            flags.setdefault(file, []).extend(parse_arguments(self._variables[name]))
+        return {file: flags.get(file, []) + commands.get(file, []) for file in {*flags, *commands}}
+
+    def _keep_flag_variables(self, assigned: Mapping[str, list[Word]], file: str) -> bool:
+        names = _holding_flags(assigned)
+        self._last_set_in.update(dict.fromkeys(names, file))
+        return bool(names)
+
+    def _assign(self, name: str, value: Word) -> list[Word]:
+        # A value without flags may hold a lone apostrophe, and is of no use anyway.
+        words = split_words(value) if "--" in value.text else [value]
+        if name not in self._variables or name not in _VARIABLE.findall(value.text):
+            self._variables[name] = []
+        self._variables[name] += (word for word in words if word.text.strip())
+        return self._variables[name]
+
+    def _expand(self, command: list[Word]) -> list[Word]:
+        words: list[Word] = []
+        for word in command:
+            variable = _VARIABLE.fullmatch(word.text)
+            if not variable or (words and words[-1].text.removeprefix("--") in BY_FLAG):
+                words += _unbundled(word)
+            elif variable[1] in self._variables:
+                words += self._variables[variable[1]]
+                # A second use would change nothing, and a file full of them would take very long.
+                self._variables[variable[1]] = []
+            else:
+                self.wanted[variable[1]] = word.place
+        return words
+
+
+def _as_shell(text: str) -> str:
+    """Rewrite what only systemd allows: `;` comments, blanks around `=`, and a lone quote in a value."""
+
+    def escape_lone_quotes(line: re.Match[str]) -> str:
+        return re.sub(r"""("[^"]*"|'[^']*'|\\.)|(["'])""", lambda found: found[1] or f"\\{found[2]}", line[0])
+
+    text = _SPACED_ASSIGNMENT.sub(r"\1=", _SEMICOLON_COMMENT.sub("", text))
+    return _UNQUOTED_ASSIGNMENT.sub(
+        lambda line: line[0] if "--" in line[0] else escape_lone_quotes(line), text
+    )
 
 
 def _are_flags(words: list[Word]) -> bool:
-    return any(text.startswith(tuple(DASHES)) or text.partition("=")[0] in BY_FLAG for text, _ in words)
+    return any(
+        word.text.startswith(tuple(DASHES)) or word.text.partition("=")[0] in BY_FLAG for word in words
+    )
 
 
-def _holding_flags(variables: Variables) -> Variables:
-    """Those with the kubelet's name, if there are any: one file may also serve kube-proxy."""
+def _holding_flags(variables: Mapping[str, list[Word]]) -> dict[str, list[Word]]:
+    """Those with the kubelet's name, if there are any, since one file may also serve kube-proxy."""
     with_flags = {name: words for name, words in variables.items() if _are_flags(words)}
     named = {name: words for name, words in variables.items() if not words or name in with_flags}
     return {name: words for name, words in named.items() if "KUBELET" in name.upper()} or with_flags
 
 
-def _unbundled(word: Word, file: str) -> list[Word]:
+def _unbundled(word: Word) -> list[Word]:
     """Bootstrap scripts take all of the kubelet's flags as one quoted argument."""
-    text = word.text.removeprefix("--kubelet-extra-args=")
-    is_bundle = text.startswith("--") and re.search(r"\s--", text)
-    return split_words(text, file, word.line) if is_bundle else [Word(text, word.line)]
-
-
-def _assign(word: Word, variables: Variables, file: str) -> list[Word] | None:
-    """If `word` is `NAME=value`, set the variable and return its words."""
-    assignment = _ASSIGNMENT.fullmatch(word.text)
-    if not assignment:
-        return None
-    name, value = assignment.groups()
-    # Any other value may hold a lone apostrophe, and is of no use anyway.
-    words = split_words(value, file, word.line) if "--" in value else [Word(value, word.line)]
-    if name not in variables or name not in _VARIABLE.findall(value):
-        variables[name] = []
-    variables[name] += (each for each in words if each.text.strip())
-    return variables[name]
-
-
-def _read_script(text: str, file: str) -> tuple[Variables, list[Word]]:
-    variables: Variables = {}
-    command: list[Word] = []
-    for statement in split_statements(_SPACED_ASSIGNMENT.sub(r"\1=", text), file):
-        first, *rest = statement[1:] if statement[0].text == "export" and statement[1:] else statement
-        if (value := _assign(first, variables, file)) is not None:
-            value += rest  # to systemd, an unquoted value runs to the end of the line
-        elif command or _are_flags(statement) or "kubelet" in first.text:
-            command += statement
-    runs_kubelet = any(text.startswith(("--", *DASHES[1:])) or "kubelet" in text for text, _ in command)
-    return variables, command if runs_kubelet else []
-
-
-def _read_unit(text: str, file: str) -> tuple[Variables, list[Word]]:
-    variables: Variables = {}
-    command: list[Word] = []
-    for _, key, written, line in read_directives(text):
-        value = (written or "").replace("%%", "%")
-        if key == "ExecStart":
-            command = split_words(value, file, line)
-        elif key == "Environment":
-            for word in split_words(value, file, line):
-                if _assign(word, variables, file) is None and word.text.startswith("--"):
-                    cause = f"systemd drops {quoted(word.text)}, which is outside the variable's quotes"
-                    raise not_understood(f"{file}:{word.line}", cause, 'write Environment="NAME=--one --two"')
-        elif key.startswith("--") and key[2:] in BY_FLAG:
-            cause = f"systemd drops {key}, because the line before it is not continued"
-            raise not_understood(f"{file}:{line}", cause, "end that line with a backslash")
-    if command and not any(re.search("(?i)kubelet|k3s|rke2", word.text) for word in command):
-        cause = f"the unit runs {quoted(command[0].text)}, not a kubelet"
-        raise not_understood(file, cause, "give kubelet.service, or the kubelet's config file")
-    if len(command) > 2 and command[1].text == "-c":
-        command = split_words(command[2].text, file, command[2].line)
-    return variables, command
+    word = word._replace(text=word.text.removeprefix("--kubelet-extra-args="))
+    is_bundle = word.text.startswith("--") and re.search(r"\s--", word.text)
+    return split_words(word) if is_bundle else [word]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kubeslice.config.settings import BY_FLAG
@@ -12,14 +13,19 @@ from kubeslice.formats.text import not_understood
 
 DASHES = "-\u2013\u2014"  # word processors and web pages turn two hyphens into a dash
 K3S_FLAG = "kubelet-arg"
+FILE_FLAGS = ("config", "config-dir")
+IGNORE_KEY = "ignore-key"
+"""kubeslice's own option. It travels with the caller's kubelet flags, and is recorded with them."""
 
-_SHELL_SYNTAX = ("-", "$", "&", "|", ">", "2>")
+_SHELL_SYNTAX = ("-", "$", "&", "|", ">", "2>", "\\")
 
 
 class Flag(NamedTuple):
     name: str
     value: str
     place: str = ""
+    adds: bool = False
+    """Whether it adds to the value below it, as k3s's `name+=value` does, and does not replace it."""
 
     @property
     def origin(self) -> str:
@@ -30,14 +36,14 @@ def flag_name(text: str) -> str:
     return text.strip().lstrip(DASHES).replace("_", "-")
 
 
-def parse_arguments(words: Iterable[Word], file: str = "") -> list[Flag]:
+def parse_arguments(words: Iterable[Word]) -> list[Flag]:
     """Every flag among `words`, whether or not it concerns kubeslice."""
     flags: list[Flag] = []
     pending = list(words)[::-1]
     follows_ours = False
     while pending:
-        text, line = pending.pop()
-        place = f"{file}:{line}" if file else ""
+        word = pending.pop()
+        text, place = word.text, word.place
         written, has_value, value = text.partition("=")
         name = flag_name(written)
         if not text.startswith("--") or not name:
@@ -58,7 +64,26 @@ def parse_arguments(words: Iterable[Word], file: str = "") -> list[Flag]:
 
 def parse_k3s_argument(text: str, place: str) -> Flag:
     name, has_value, value = text.partition("=")
-    return Flag(flag_name(name), value if has_value else "true", place)
+    # Both `name+=value` and `name-=value` add to the value that k3s sets itself.
+    return Flag(
+        flag_name(name.rstrip("+-")), value if has_value else "true", place, name.endswith(("+", "-"))
+    )
+
+
+def option_values(words: Sequence[Word], *names: str) -> list[Word]:
+    """The values that any program's options of these names have, as `--name=value` or `--name value`."""
+    values: list[Word] = []
+    for word, following in zip(words, [*words[1:], None]):
+        name, has_value, value = word.text.partition("=")
+        if name.startswith("-") and flag_name(name) in names:
+            values += [word._replace(text=value)] if has_value else filter(None, [following])
+    return values
+
+
+def flags_named_in(text: str) -> list[str]:
+    """The flags in a text that bear on kubeslice's result. Values are left out, as they may be secret."""
+    names = dict.fromkeys(map(flag_name, re.findall(r"--[\w-]+", text)))
+    return [f"--{name}" for name in names if name in BY_FLAG or name in (*FILE_FLAGS, K3S_FLAG)]
 
 
 def _refuse_lost_word(text: str, place: str, after: str | None) -> None:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from kubeslice.config.file_kinds import Document, Source
-from kubeslice.config.flags import Flag
+from kubeslice.config.file_kinds import Document
+from kubeslice.config.flags import IGNORE_KEY, Flag
+from kubeslice.config.layers import Layers
 from kubeslice.config.settings import (
-    API_VERSION,
     BY_FLAG,
     BY_KEY,
     DEFAULT_EVICTION_HARD,
     FLAG_ONLY,
-    KIND,
     MERGE_DEFAULTS,
     OUR_KEYS,
     Kind,
@@ -24,17 +22,12 @@ from kubeslice.config.settings import (
 )
 from kubeslice.config.typos import buried_keys, stray_flags, stray_gates, stray_keys
 from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text, parse_value
-from kubeslice.errors import BadValueError, InputError
+from kubeslice.errors import BadValueError
 from kubeslice.findings import Finding, error, info, quoted, warning
-from kubeslice.formats.text import files_below, not_understood
 from kubeslice.formats.yaml_json import LocatedMap, Number, shown
 from kubeslice.model.parsed_settings import Provenance
 
-T = TypeVar("T")
-
 _HARD = "evictionHard"
-# Packages ship these with only a comment. Any other file that is empty was probably cut short.
-_ENVIRONMENT_FILE = re.compile(r"\.env$|/(default|sysconfig)/kubelet$")
 # In a file, the kubelet cannot tell these from an absent key.
 _MEANS_DEFAULT = {"maxPods": (0,), "evictionPressureTransitionPeriod": ("0", "0s", "0m", "0m0s", "0h")}
 _NO_THRESHOLDS = info(
@@ -44,81 +37,55 @@ _NO_THRESHOLDS = info(
 )
 
 
-def merge(
-    files: Sequence[str], config_dir: str | None, flags: Sequence[Flag], *, assume_config: bool = False
-) -> Settings:
-    """A file that cannot be read is left out, and reported in `provenance.unreadable`.
+def merge(layers: Layers, flags: Sequence[Flag]) -> Settings:
+    """`flags` are the caller's own. They replace the same flags in `layers`."""
+    merged = _Merged(ignored={flag.value for flag in flags if flag.name == IGNORE_KEY})
+    merged.findings += layers.findings
+    if not layers.unreadable:
+        merged.findings += _unread(layers, [*layers.flags, *flags])
 
-    `assume_config` keeps the eviction defaults, which the kubelet has only when it loads a config file.
-    """
-    unreadable: list[Finding] = []
-
-    def read_each(paths: Iterable[str], read: Callable[[str], T]) -> Iterator[T]:
-        for path in paths:
-            try:
-                yield read(path)
-            except InputError as failure:
-                unreadable.extend(failure.findings)
-
-    def read_file(path: str) -> Source:
-        return Source(path, may_be_empty=len(files) > 1 and bool(_ENVIRONMENT_FILE.search(path)))
-
-    sources = list(read_each(files, read_file))
-    listings = read_each(filter(None, [config_dir]), lambda folder: files_below(folder, ".conf"))
-    drop_ins = list(read_each(next(listings, ()), _drop_in))
-    documents = [document for source in sources for document in source.documents]
-    file_flags = [flag for source in sources for flag in source.flags]
-    merged = _Merged()
-    merged.findings += [finding for source in sources + drop_ins for finding in source.findings]
-    if not unreadable:
-        merged.findings += _unread(sources, [*file_flags, *flags], bool(documents), bool(config_dir))
-
-    if documents:
-        merged.load(documents[0])
-    elif assume_config or any(flag.name == "config" for flag in file_flags):
-        merged.values[_HARD] = dict(DEFAULT_EVICTION_HARD)
-    if config_dir and merged.values.get("enforceNodeAllocatable") == []:
-        merged.forget("enforceNodeAllocatable")  # the kubelet drops empty lists on its way to the drop-ins
-    for document in documents[1:] + [source.documents[0] for source in drop_ins]:
+    if layers.defaults:
+        merged.patch(layers.defaults)
+    if layers.documents:
+        merged.load(layers.documents[0])
+    elif layers.loads_config or any(flag.name == "config" for flag in layers.flags):
+        merged.values.setdefault(_HARD, dict(DEFAULT_EVICTION_HARD))
+    if layers.has_config_dir and merged.values.get("enforceNodeAllocatable") == []:
+        merged.forget("enforceNodeAllocatable")  # The kubelet loses an empty list when it merges drop-ins.
+    for document in layers.documents[1:] + layers.drop_ins:
         merged.patch(document)
-    merged.set_flags(file_flags)
-    merged.set_flags(list(flags))
-    if not documents and not unreadable and _HARD not in merged.values:
+    merged.set_flags(layers.flags)
+    merged.set_flags(flags)
+    if not layers.documents and not layers.unreadable and _HARD not in merged.values:
         merged.findings.append(_NO_THRESHOLDS)
-    return merged.settings(tuple(source.file for source in sources + drop_ins), tuple(unreadable))
+    return merged.settings(tuple(layers.files), tuple(layers.unreadable))
 
 
-def _drop_in(path: str) -> Source:
-    source = Source(path)
-    if [document.dialect for document in source.documents] != ["kubelet"]:
-        fix = f"start it with apiVersion: {API_VERSION} and kind: {KIND}"
-        raise not_understood(path, "the kubelet refuses a drop-in that lacks apiVersion and kind", fix)
-    return source
-
-
-def _unread(sources: list[Source], flags: list[Flag], has_config: bool, has_dir: bool) -> Iterator[Finding]:
+def _unread(layers: Layers, flags: list[Flag]) -> Iterator[Finding]:
     """Input that the kubelet would read, and that kubeslice was not given."""
     # With no setting at all to go by, the result would be nothing but defaults.
-    report = warning if has_config or any(flag.name in BY_FLAG for flag in flags) else error
-    defined = {name for source in sources for name in source.defined_variables}
-    for source in sources:
-        for name, place in source.wanted_variables.items():
-            if name not in defined:
-                cause = f"{place}: the kubelet also takes flags from ${name}"
-                yield report("part-not-read", cause, "give the file that sets it with --config")
+    report = warning if layers.documents or any(flag.name in BY_FLAG for flag in flags) else error
+    for name, place in layers.wanted_variables.items():
+        cause = f"{place}: the kubelet also takes flags from ${name}"
+        yield report("part-not-read", cause, "give the file that sets it with --config")
+    is_read = {"config": bool(layers.documents), "config-dir": layers.has_config_dir}
     for flag in flags:
-        if (flag.name == "config" and not has_config) or (flag.name == "config-dir" and not has_dir):
+        if not is_read.get(flag.name, True):
             cause = f"{flag.origin}: the kubelet also reads {quoted(flag.value)}"
             yield report("part-not-read", cause, f"give that too, with --{flag.name}")
 
 
 class _Merged:
-    def __init__(self) -> None:
+    def __init__(self, ignored: Collection[str]) -> None:
+        self._ignored = ignored
         self.values: dict[str, Any] = {}
         self.findings: list[Finding] = []
         self._places: dict[str, dict[str, str]] = {}
 
     def settings(self, files: tuple[str, ...], unreadable: tuple[Finding, ...]) -> Settings:
+        for entries in (value for value in self.values.values() if isinstance(value, dict)):
+            for name in self._ignored:
+                entries.pop(name, None)
         origins = {name: place for places in self._places.values() for name, place in places.items()}
         gate_faults = stray_gates(self.values.get("featureGates", ()), Provenance(files, origins))
         values = {BY_KEY[key].attribute: value for key, value in {_HARD: {}, **self.values}.items()}
@@ -142,7 +109,7 @@ class _Merged:
     def patch(self, document: Document, *, is_main: bool = False) -> None:
         """A JSON merge patch: maps merge by key, anything else is replaced, and null deletes."""
         block, file = document.block, document.file
-        self.findings += stray_keys(block, file)
+        self.findings += stray_keys(block, file, self._ignored)
         for key in filter(BY_KEY.__contains__, block):
             setting, written, origin = BY_KEY[key], block[key], block.place(file, key)
             self._check_key(block, key, f"{origin}: {key}")
@@ -159,10 +126,10 @@ class _Merged:
                 is_default = value == "" or value in _MEANS_DEFAULT.get(key, ())
                 self._set(key, setting.default if is_default else value, origin, with_entries=True)
 
-    def set_flags(self, flags: list[Flag]) -> None:
+    def set_flags(self, flags: Sequence[Flag]) -> None:
         """One command line: a flag replaces what was there, and its repeats accumulate."""
-        self.findings += stray_flags(flags)
-        seen = {"featureGates"}  # the one flag that merges with the files
+        self.findings += stray_flags(flags, self._ignored)
+        seen = {"featureGates"}  # This is the one flag that merges with the files.
         for flag in (flag for flag in flags if flag.name in BY_FLAG):
             setting = BY_FLAG[flag.name]
             try:
@@ -170,9 +137,9 @@ class _Merged:
             except BadValueError as fault:
                 self.findings.append(fault.at(f"{flag.origin}: {setting.key}"))
                 continue
-            if setting.key not in seen:
+            if setting.key not in seen and not flag.adds:
                 self.forget(setting.key)
-                seen.add(setting.key)
+            seen.add(setting.key)
             earlier = self.values.get(setting.key)
             self._set(setting.key, setting.default if value == "" else value, flag.origin, with_entries=True)
             if isinstance(earlier, (dict, list)):
@@ -202,7 +169,7 @@ class _Merged:
             if setting.kind == "gates":
                 value = self._read("bool", written, place, document)
             elif written is None or type(written) is str:
-                value = written or ""  # the model has the better words for an empty or unfilled amount
+                value = written or ""  # The amount's parser explains an empty or unfilled one better.
             elif isinstance(written, Number):
                 value = self._read("text", written, place, document)
             else:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import attrs
 
 from kubeslice.config.faults import Faults
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
+from kubeslice.model.capacity import HUGEPAGES_PREFIX
 from kubeslice.model.names import RUNTIME_SLICE, SYSTEM_SLICE, parse_reserved_cgroup
-from kubeslice.model.parsed_settings import RESOURCES, Reservation
-from kubeslice.model.quantity import Quantity, parse_amount
+from kubeslice.model.parsed_settings import RESOURCES, STORAGE, Reservation
+from kubeslice.model.quantity import ZERO, Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice, parse_cpu_list
 
 _ENFORCE = "enforceNodeAllocatable"
@@ -61,8 +62,8 @@ def read_reservations(
     faults: Faults, enforced: Collection[str], reserved_cpus: Collection[int]
 ) -> tuple[Reservation, Reservation]:
     settings = faults.settings
-    kube = faults.read_map("kubeReserved", settings.kube_reserved, RESOURCES, parse_amount)
-    system = faults.read_map("systemReserved", settings.system_reserved, RESOURCES, parse_amount)
+    kube = _read_amounts(faults, "kubeReserved", settings.kube_reserved)
+    system = _read_amounts(faults, "systemReserved", settings.system_reserved)
     if reserved_cpus:
         kube.pop("cpu", None)
         system["cpu"] = Quantity.of(len(reserved_cpus))
@@ -70,16 +71,29 @@ def read_reservations(
         Reservation("kube", kube, settings.kube_reserved_cgroup, RUNTIME_SLICE, "none"),
         Reservation("system", system, settings.system_reserved_cgroup, SYSTEM_SLICE, "none"),
     )
-    first, second = (_placed(faults, _enforced(faults, reservation, enforced)) for reservation in pair)
+    first, second = (
+        _with_slice(faults, _with_enforcement(faults, reservation, enforced)) for reservation in pair
+    )
     _check_nesting(faults, first, second)
     return first, second
 
 
-def _enforced(faults: Faults, reservation: Reservation, enforced: Collection[str]) -> Reservation:
+def _read_amounts(faults: Faults, key: str, texts: Mapping[str, str]) -> dict[str, Quantity]:
+    pages = [name for name in texts if name.startswith(HUGEPAGES_PREFIX)]
+    for name in pages:
+        cause = "kubeslice passes over reserved huge pages, and kubelets up to 1.37 refuse them"
+        faults.warn("hugepages-reserved", key, cause, "remove it, unless the kubelet is newer", name)
+    known = {name: text for name, text in texts.items() if name not in pages}
+    amounts = faults.read_map(key, known, RESOURCES, parse_amount)
+    for name in ("memory", STORAGE):
+        if 0 < (size := amounts.get(name, ZERO).value) < 2**20:
+            meant = f"{str(texts[name]).rstrip('Kki')}Mi"
+            faults.warn("amount-suspect", key, f"{texts[name]} is only {size} bytes", f"write {meant}", name)
+    return amounts
+
+
+def _with_enforcement(faults: Faults, reservation: Reservation, enforced: Collection[str]) -> Reservation:
     key, title = reservation.key, reservation.title
-    if 0 < reservation.amount("memory").value < 2**20:
-        size = reservation.amount("memory").value
-        faults.warn("amount-suspect", key, f"{size} is a number of bytes", f"write {size}Mi", "memory")
     if title not in enforced and f"{title}-compressible" not in enforced:
         return reservation
     if not reservation.cgroup:
@@ -93,8 +107,8 @@ def _enforced(faults: Faults, reservation: Reservation, enforced: Collection[str
     return attrs.evolve(reservation, enforcement="full" if title in enforced else "compressible")
 
 
-def _placed(faults: Faults, reservation: Reservation) -> Reservation:
-    """The reservation in the slice that its cgroup names, or in the default one if that name is of no use."""
+def _with_slice(faults: Faults, reservation: Reservation) -> Reservation:
+    """The reservation in the slice that its cgroup names, or in the default one if that name is invalid."""
     text, key = reservation.cgroup, f"{reservation.key}Cgroup"
     if not text:
         return reservation
@@ -125,12 +139,12 @@ def _check_nesting(faults: Faults, first: Reservation, second: Reservation) -> N
     for outer, inner in ((second, first), (first, second)):
         same = outer.slice == inner.slice
         written_inside = inner.cgroup.startswith(f"{outer.slice.path}/") and inner.enforcement != "none"
-        if not (outer.slice.contains(inner.slice) or written_inside):
+        if outer.enforcement == "none" or not (outer.slice.contains(inner.slice) or written_inside):
             continue
         limits = ", ".join(
             f"{name} {outer.amounts[name]}" for name in ("memory", "cpu") if name in outer.amounts
         )
-        harmless = outer.enforcement == "none" or (same and not inner.cgroup)
+        harmless = same and not inner.cgroup
         (faults.warn if harmless else faults.reject)(
             "reserved-nested",
             f"{inner.key}Cgroup",

@@ -12,6 +12,7 @@ from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
 
 Kind = Literal["text", "bool", "int", "float", "list", "map", "thresholds", "gates", "reserved-memory"]
 
+DEFAULT_ROOT_DIR = "/var/lib/kubelet"
 DEFAULT_EVICTION_HARD: Mapping[str, str] = {
     "memory.available": "100Mi",
     "nodefs.available": "10%",
@@ -27,7 +28,10 @@ def _setting(key: str, flag: str | None, kind: Kind, default: object) -> Any:
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """Unchecked, so that `check` can go on past a fault. `NodeConfig` is the checked form."""
+    """The settings are not checked here, so that `check` can go on past a fault.
+
+    `NodeConfig` is the checked form.
+    """
 
     kube_reserved: Mapping[str, str] = _setting("kubeReserved", "kube-reserved", "map", {})
     system_reserved: Mapping[str, str] = _setting("systemReserved", "system-reserved", "map", {})
@@ -66,6 +70,10 @@ class Settings:
     fail_swap_on: bool = _setting("failSwapOn", "fail-swap-on", "bool", True)
     memory_swap: Mapping[str, str] = _setting("memorySwap", None, "map", {})
     single_process_oom_kill: bool | None = _setting("singleProcessOOMKill", None, "bool", None)
+    root_dir: str = _setting("rootDir", "root-dir", "text", DEFAULT_ROOT_DIR)
+    local_storage_capacity_isolation: bool = _setting(
+        "localStorageCapacityIsolation", "local-storage-capacity-isolation", "bool", True
+    )
 
     eviction_hard: Mapping[str, str] = _setting(
         "evictionHard", "eviction-hard", "thresholds", DEFAULT_EVICTION_HARD
@@ -85,7 +93,7 @@ class Settings:
     )
 
     protect: bool = False
-    """kubeslice's own: reserved memory is a floor (`MemoryMin`), and never a cap."""
+    """kubeslice's own setting, which makes reserved memory a floor (`MemoryMin`) and never a cap."""
     provenance: Provenance = attrs.field(factory=Provenance, eq=False, repr=False)
 
 
@@ -104,7 +112,7 @@ SETTINGS = tuple(
 
 
 MERGE_DEFAULTS = "mergeDefaultEvictionSettings"
-FLAG_ONLY = ("runtimeCgroups", "experimentalAllocatableIgnoreEviction")
+FLAG_ONLY = ("runtimeCgroups", "rootDir", "experimentalAllocatableIgnoreEviction")
 BY_KEY = {setting.key: setting for setting in SETTINGS}
 OUR_KEYS = frozenset({*BY_KEY, MERGE_DEFAULTS})
 BY_FLAG = {setting.flag: setting for setting in SETTINGS if setting.flag}

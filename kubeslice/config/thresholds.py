@@ -6,10 +6,11 @@ import re
 
 import attrs
 
+from kubeslice.config.distributions import DEFAULTS
 from kubeslice.config.faults import Faults
 from kubeslice.config.settings import DEFAULT_EVICTION_HARD
 from kubeslice.errors import BadValueError
-from kubeslice.findings import quoted
+from kubeslice.findings import info, quoted
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS, SIGNALS, Level, Threshold
 from kubeslice.model.quantity import parse_amount
 from kubeslice.model.syntax import parse_duration
@@ -54,7 +55,13 @@ def _warn_of_lost_defaults(faults: Faults) -> None:
     given = faults.settings.eviction_hard
     lost = [signal for signal in DEFAULT_EVICTION_HARD if signal not in given]
     off = [what for what, signal in (("memory", MEMORY), ("disk", "nodefs.available")) if signal in lost]
-    if given and off:
+    origin = faults.settings.provenance.origins.get("evictionHard")
+    if off and origin in [defaults.file for defaults in DEFAULTS.values()]:
+        fix = 'add "eviction-hard+=memory.available<100Mi" to kubelet-arg'
+        faults.findings.append(
+            info("no-eviction-defaults", f"{origin} have no memory eviction threshold", fix)
+        )
+    elif given and off:
         faults.warn(
             "eviction-defaults-lost",
             "evictionHard",

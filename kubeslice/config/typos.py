@@ -1,11 +1,12 @@
-"""Tells a slip in a key or flag from one of the many kubelet settings that do not concern kubeslice."""
+"""Tells a typo in a key or flag from one of the many kubelet settings that do not concern kubeslice."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
-from kubeslice.config.flags import Flag
+from kubeslice.config.flags import IGNORE_KEY, Flag
 from kubeslice.config.settings import BY_FLAG, BY_KEY, OUR_KEYS
 from kubeslice.findings import Finding, error, quoted
 from kubeslice.formats.yaml_json import LocatedMap
@@ -15,12 +16,23 @@ from kubeslice.model.syntax import closest
 # Comparing spellings is slow, and the kubelet has far fewer settings than this.
 MOST_COMPARED = 500
 _LIKENESS = 0.84
-# Real settings that are spelt much like one of ours.
+# Settings that are spelt much like one of ours.
+# The memory manager is the only one without policy options so far, and they would get this name.
 _LOOKALIKE_KEYS = frozenset(
-    {"topologyManagerPolicyOptions", "topologyManagerPolicy", "evictionMaxPodGracePeriod"}
+    {
+        "topologyManagerPolicyOptions",
+        "topologyManagerPolicy",
+        "evictionMaxPodGracePeriod",
+        "memoryManagerPolicyOptions",
+    }
 )
 _LOOKALIKE_FLAGS = frozenset(
-    {"topology-manager-policy-options", "topology-manager-policy", "eviction-max-pod-grace-period"}
+    {
+        "memory-manager-policy-options",
+        "topology-manager-policy-options",
+        "topology-manager-policy",
+        "eviction-max-pod-grace-period",
+    }
 )
 OWN_OPTIONS = ("preset", "protect", "capacity")
 _GATES = ("MemoryQoS", "QOSReserved")
@@ -32,7 +44,7 @@ _PARENTS = {
 
 
 def meant_key(key: str) -> str | None:
-    """The key of ours that `key` is, or is a slip for."""
+    """The key of ours that `key` is, or is a typo for."""
     if key in OUR_KEYS or key in _LOOKALIKE_KEYS:
         return key if key in OUR_KEYS else None
     if key.lstrip("-") in BY_FLAG:
@@ -40,9 +52,9 @@ def meant_key(key: str) -> str | None:
     return closest(key.replace("_", "").replace("-", ""), OUR_KEYS, _LIKENESS)
 
 
-def stray_keys(block: LocatedMap, file: str) -> Iterator[Finding]:
+def stray_keys(block: LocatedMap, file: str, ignored: Collection[str]) -> Iterator[Finding]:
     """Keys that were meant for kubeslice's settings, and that the kubelet would pass over."""
-    for key in islice((key for key in block if key not in OUR_KEYS), MOST_COMPARED):
+    for key in islice((key for key in block if key not in OUR_KEYS and key not in ignored), MOST_COMPARED):
         place = block.place(file, key)
         if key in _PARENTS:
             cause = f"{place}: {key} is at the wrong indentation, where the kubelet ignores it"
@@ -50,7 +62,7 @@ def stray_keys(block: LocatedMap, file: str) -> Iterator[Finding]:
         elif meant := meant_key(key):
             typo = "has the wrong case" if key.lower() == meant.lower() else "is not a setting"
             cause = f"{place}: {quoted(key)} {typo}, so the kubelet ignores it"
-            yield error("key-misspelt", cause, f"write {meant}")
+            yield error("key-misspelt", cause, _fix(meant, key))
         else:
             yield from buried_keys(block[key], key, file)
 
@@ -80,11 +92,12 @@ def stray_gates(gates: Iterable[str], provenance: Provenance) -> Iterator[Findin
             cause = (
                 f"{provenance.place('featureGates', gate)}: the kubelet refuses a gate that it does not know"
             )
-            yield error("key-misspelt", cause, f"write {meant}")
+            yield error("key-misspelt", cause, _fix(meant, gate))
 
 
-def stray_flags(flags: list[Flag]) -> Iterator[Finding]:
-    others = (flag for flag in flags if flag.name not in BY_FLAG and flag.name not in _LOOKALIKE_FLAGS)
+def stray_flags(flags: Iterable[Flag], ignored: Collection[str]) -> Iterator[Finding]:
+    known = {*BY_FLAG, *_LOOKALIKE_FLAGS, *ignored}
+    others = (flag for flag in flags if flag.name not in known)
     for flag in islice(others, MOST_COMPARED):
         name = flag.name.split(" ")[0]
         meant = BY_KEY[name].flag if name in BY_KEY else closest(name, BY_FLAG, _LIKENESS)
@@ -93,4 +106,8 @@ def stray_flags(flags: list[Flag]) -> Iterator[Finding]:
             yield error("key-misplaced", cause, "give it to kubeslice itself, as an option or an argument")
         elif meant:
             cause = f"{flag.origin}: the kubelet has no flag {quoted(flag.name)}"
-            yield error("key-misspelt", cause, f"write --{meant}=VALUE")
+            yield error("key-misspelt", cause, _fix(f"--{meant}=VALUE", name))
+
+
+def _fix(meant: str, written: str) -> str:
+    return f"write {meant}; or, if a newer kubelet has this name, pass --{IGNORE_KEY}={shlex.quote(written)}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from kubeslice.config.faults import Faults
+from kubeslice.config.managers import check_cpu_manager, read_reserved_memory
 from kubeslice.config.reservations import read_enforcement, read_reservations, read_reserved_cpus
 from kubeslice.config.settings import Settings
 from kubeslice.config.thresholds import read_thresholds
@@ -13,7 +14,6 @@ from kubeslice.findings import quoted
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC
 from kubeslice.model.names import ROOT, SliceName, parse_cgroup_root
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, ParsedSettings, Reservation
-from kubeslice.model.quantity import ZERO, Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice, parse_duration
 
 
@@ -28,7 +28,8 @@ def parse_settings(written: Settings) -> ParsedSettings:
     for reservation in (kube, system):
         _check_overlap(faults, reservation, kubepods)
     _check_driver(faults)
-    _check_managers(faults, kube.amount("cpu") + system.amount("cpu"))
+    _check_pod_counts(faults)
+    check_cpu_manager(faults, kube.amount("cpu") + system.amount("cpu"))
     transition = faults.read(
         "evictionPressureTransitionPeriod", parse_duration, settings.eviction_pressure_transition_period
     )
@@ -37,7 +38,7 @@ def parse_settings(written: Settings) -> ParsedSettings:
         kube=kube,
         system=system,
         reserved_cpus=reserved_cpus,
-        numa_reserved_memory=_read_numa_reserved_memory(faults),
+        numa_reserved_memory=read_reserved_memory(faults),
         root=root,
         kubepods=kubepods,
         pods_enforced="pods" in enforced,
@@ -64,10 +65,12 @@ def parse_settings(written: Settings) -> ParsedSettings:
         allocatable_ignore_eviction=settings.allocatable_ignore_eviction,
         limited_swap=settings.memory_swap.get("swapBehavior") == "LimitedSwap",
         fail_swap_on=settings.fail_swap_on,
+        root_dir=settings.root_dir,
+        local_storage_capacity_isolation=settings.local_storage_capacity_isolation,
         single_process_oom_kill=settings.single_process_oom_kill,
         cpu_manager_policy_options=settings.cpu_manager_policy_options,
         protect=settings.protect,
-        findings=tuple(faults.findings),  # last, so that it holds what the arguments above found
+        findings=tuple(faults.findings),  # This comes last, so that it holds the faults found above.
     )
 
 
@@ -93,10 +96,11 @@ def _check_overlap(faults: Faults, reservation: Reservation, kubepods: SliceName
 
 def _check_driver(faults: Faults) -> None:
     settings = faults.settings
-    if (
-        faults.read("cgroupDriver", parse_choice, settings.cgroup_driver, ("systemd", "cgroupfs"))
-        == "cgroupfs"
-    ):
+    driver = faults.read("cgroupDriver", parse_choice, settings.cgroup_driver, ("systemd", "cgroupfs"))
+    if driver == "cgroupfs" and settings.provenance.runtime_sets_driver:
+        cause = "'cgroupfs' is ignored from kubelet 1.31, which takes the systemd driver from containerd 2"
+        faults.warn("driver-ignored", "cgroupDriver", cause, "set cgroupDriver: systemd")
+    elif driver == "cgroupfs":
         faults.reject(
             "cgroupfs-driver",
             "cgroupDriver",
@@ -112,23 +116,11 @@ def _check_driver(faults: Faults) -> None:
         )
 
 
-def _check_managers(faults: Faults, reserved_cpu: Quantity) -> None:
+def _check_pod_counts(faults: Faults) -> None:
     settings = faults.settings
-    faults.read("memoryManagerPolicy", parse_choice, settings.memory_manager_policy, ("None", "Static"))
-    policy = faults.read("cpuManagerPolicy", parse_choice, settings.cpu_manager_policy, ("none", "static"))
-    if policy == "static" and not reserved_cpu:
-        cause = "the 'static' policy needs some CPU reserved"
-        faults.reject(
-            "static-policy-unreserved", "cpuManagerPolicy", cause, 'set kubeReserved: {cpu: "500m"}'
-        )
     for key, count in (("maxPods", settings.max_pods), ("podsPerCore", settings.pods_per_core)):
         if count < 0:
             faults.reject("bad-value", key, f"{count} is negative", "give zero or more")
-
-
-def _read_numa_reserved_memory(faults: Faults) -> Quantity:
-    texts = (str(node["limits"].get("memory", 0)) for node in faults.settings.reserved_memory)
-    return sum((faults.read("reservedMemory", parse_amount, "memory", text) or ZERO for text in texts), ZERO)
 
 
 def _parse_period(text: str) -> int:

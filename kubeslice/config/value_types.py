@@ -112,7 +112,7 @@ def _is_numa_node(node: object) -> bool:
 
 
 def _is_printable(value: object) -> bool:
-    """Python refuses to print a number with thousands of digits."""
+    """From 3.11, Python refuses to print a number with thousands of digits."""
     return not isinstance(value, int) or value.bit_length() < 256
 
 
@@ -152,7 +152,13 @@ VALUE_TYPES: Mapping[Kind, ValueType] = {
     "thresholds": ValueType(_is_amounts, 'a map, such as {"memory.available": "100Mi"}', "SIGNAL<V,..."),
     "gates": ValueType(_map_of(bool), 'a map, such as {"MemoryQoS": True}', "K=BOOL,..."),
     "reserved-memory": ValueType(
-        _list_of(lambda item: isinstance(item, Mapping) and _is_amounts(item.get("limits"))),
+        _list_of(
+            lambda item: (
+                isinstance(item, Mapping)
+                and _is_amounts(item.get("limits"))
+                and isinstance(item.get("numaNode", 0), (int, str))
+            )
+        ),
         'a list, such as [{"numaNode": 0, "limits": {"memory": "1Gi"}}]',
     ),
 }

@@ -1,4 +1,4 @@
-"""Names the wrappers that are not read, because their tools compute or add settings on the way to a node."""
+"""Names the files of tools that compute or add settings on the way to a node. kubeslice reads none."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def has_expressions(kubelet: object) -> bool:
     if not isinstance(kubelet, LocatedMap):
         return False
     maps = (kubelet.get(key) for key in ("kubeReserved", "systemReserved"))
-    amounts = (text_at(each, name) for each in maps for name in ("cpu", "memory"))
+    amounts = (text_at(reserved, name) for reserved in maps for name in ("cpu", "memory"))
     return any(map(_EXPRESSION.search, (text_at(kubelet, "maxPods"), *amounts)))
 
 

@@ -26,10 +26,15 @@ _PIECE = re.compile(
 class Word(NamedTuple):
     text: str
     line: int = 0
+    file: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.file and self.line else self.file
 
 
-def split_words(text: str, file: str, line: int) -> list[Word]:
-    return [word for statement in split_statements(text, file, line) for word in statement]
+def split_words(value: Word) -> list[Word]:
+    return [word for statement in split_statements(value.text, value.file, value.line) for word in statement]
 
 
 def split_statements(text: str, file: str, line: int = 1) -> Iterator[list[Word]]:
@@ -45,7 +50,7 @@ def split_statements(text: str, file: str, line: int = 1) -> Iterator[list[Word]
         if kind == "bare" and not parts and piece[0].startswith("#"):
             position = text.index("\n", position)
         elif kind in ("gap", "end"):
-            words += [Word("".join(parts), first_line)] if parts else []
+            words += [Word("".join(parts), first_line, file)] if parts else []
             parts = []
             if kind == "end" and words:
                 yield words

@@ -51,7 +51,29 @@ def is_absent(path: str | os.PathLike[str]) -> bool:
     return False
 
 
-def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES) -> str:
+def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES, *, allow_nul: bool = False) -> str:
+    data = _read_bytes(path, most_bytes)
+    # Replacing is safe: every value that matters is ASCII, and is refused if it holds anything else.
+    text = data.decode(json.detect_encoding(data), "replace").removesuffix("\x1a")
+    if "\0" in text and not allow_nul:
+        raise not_text(name_of(path))
+    # Joined files have byte order marks in the middle, and text from a web page has no-break spaces.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
+
+
+def read_verbatim(path: str) -> str:
+    """The text as systemd sees it, with nothing tidied up."""
+    text = _read_bytes(path, MAX_CONFIG_BYTES).decode(errors="replace")
+    if "\0" in text:
+        raise not_text(path)
+    return text
+
+
+def not_text(file: str) -> InputError:
+    return not_understood(file, "it is not a text file", "give YAML, JSON or flags, as UTF-8")
+
+
+def _read_bytes(path: str, most_bytes: int) -> bytes:
     with reading(path):
         if path == STDIN:
             data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
@@ -60,12 +82,7 @@ def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES) -> str:
                 data = file.read(most_bytes + 1)
     if len(data) > most_bytes:
         raise past_limit(name_of(path), f"it is larger than {most_bytes >> 20} MiB")
-    # Replacing is safe: every value that matters is ASCII, and is refused if it holds anything else.
-    text = data.decode(json.detect_encoding(data), "replace").removesuffix("\x1a")
-    if "\0" in text:
-        raise not_understood(name_of(path), "it is not a text file", "give YAML, JSON or flags, as UTF-8")
-    # Joined files have marks in the middle, and text from a web page has no-break spaces.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
+    return data
 
 
 def files_below(directory: str, suffix: str) -> list[str]:

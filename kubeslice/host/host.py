@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import attrs
 
@@ -45,18 +46,18 @@ class Host:
     @classmethod
     async def open(cls, target: Target, machine: Machine) -> Host:
         """Connect, without writing anything. The caller closes `bus`."""
-        # Imported here so that work without a bus does not pay for loading a D-Bus library.
+        # These are imported here, so that work without a bus does not pay for loading a D-Bus library.
         from kubeslice.systemd.bus import Bus
         from kubeslice.systemd.manager import Manager
 
-        bus = Bus(target)
+        bus = Bus(_on_machine(target, machine))
         manager = Manager(bus)
         try:
             unit_path: list[str] = await manager.own_property("UnitPath")
             own_cgroup, properties = await asyncio.gather(
                 manager.own_property("ControlGroup"), manager.slice_properties("-.slice")
             )
-            # Asked of systemd rather than of the caller: any bus can be named as the system bus.
+            # systemd is asked, and not the caller, because any bus can be named as the system bus.
             is_system = any(folder.endswith("/system.control") for folder in unit_path)
             view = _view_of(bus.listener_pid, machine)
             cgroups = _cgroups_of(view, own_cgroup.rstrip("/"), bus.listener_pid, is_system=is_system)
@@ -90,8 +91,8 @@ class Host:
 
     async def kubelet_pid(self) -> int | None:
         """A running kubelet of this systemd's, unless it is the very program that embeds this library."""
-        if self.is_system and (pid := find_kubelet(self.machine)):
-            return pid
+        if self.is_system and (process := find_kubelet(self.machine)):
+            return process.pid
         service = (await self.manager.units_matching([KUBELET])).get(KUBELET)
         if not service or service.sub_state != "running":
             return None
@@ -100,7 +101,9 @@ class Host:
 
     def unenforceable(self, slices: Iterable[Slice]) -> list[Finding]:
         """The limits of these slices that cannot take effect here. On a node that is an error."""
-        asked = {(name, value) for each in slices for name, value in each.limits.items() if value is not None}
+        asked = {
+            (name, value) for wanted in slices for name, value in wanted.limits.items() if value is not None
+        }
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
         controllers = {LIMITS[name].controller for name in names} - self.cgroups.controllers
         obstacles = [
@@ -121,6 +124,13 @@ class Host:
         return [info("not-enforced", cause) for cause, _ in causes]
 
 
+def _on_machine(target: Target, machine: Machine) -> Target:
+    """A machine below a folder has its own system bus, unless the caller has named another."""
+    if not machine.root or target.user or target.bus_address or os.environ.get("DBUS_SYSTEM_BUS_ADDRESS"):
+        return target
+    return target._replace(bus_address=f"unix:path={quote(machine.locate('/run/dbus/system_bus_socket'))}")
+
+
 def _view_of(pid: int, machine: Machine) -> Machine:
     """The file system as a private systemd sees it, if that differs from ours."""
     try:
@@ -131,7 +141,7 @@ def _view_of(pid: int, machine: Machine) -> Machine:
 
 
 def _cgroups_of(view: Machine, own: str, listener_pid: int, *, is_system: bool) -> Cgroups:
-    """That systemd's cgroups, once its init.scope shows that they are not another's."""
+    """That systemd's cgroups. Its init.scope is checked first, so that another systemd's are never used."""
     cgroups = Cgroups.of(view, own)
     pids = read(f"{cgroups.directory('systemd', '/init.scope')}/cgroup.procs")
     if pids is not None and (is_system or str(listener_pid) in pids.split()):
@@ -143,7 +153,7 @@ def _cgroups_of(view: Machine, own: str, listener_pid: int, *, is_system: bool) 
 
 
 def _runtime_dir(unit_path: list[str], *, is_system: bool) -> str:
-    """/run for PID 1: the state lives as long as the transient units do, beside them."""
+    """The folder of the transient units, which is /run for PID 1. The state file lasts as long as they do."""
     beside_units = (
         path.removesuffix("/systemd/transient") for path in unit_path if path.endswith("/systemd/transient")
     )

@@ -9,7 +9,7 @@ from typing import Union
 
 import attrs
 
-from kubeslice.config.flags import parse_arguments
+from kubeslice.config.flags import IGNORE_KEY, parse_arguments
 from kubeslice.config.settings import BY_FLAG
 from kubeslice.config.value_types import parse_text
 from kubeslice.errors import InputError, located
@@ -22,7 +22,7 @@ StrPath = Union[str, os.PathLike[str]]
 # Passing over one of these in silence could do harm: `--dry-run` would write.
 _COMMAND_OPTIONS = re.compile(
     "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
-    "|root|service|timer|executable|cgroup-version"
+    "|root|service|timer|executable|cgroup-version|kubelet-version"
 )
 
 
@@ -55,7 +55,7 @@ class Inputs:
             raise _bad_argument(f"{quoted(wrong[0])} was given where a path belongs", fix)
         amounts = {str(resource): str(amount) for resource, amount in (capacity or {}).items()}
         kubelet_flags = []
-        for name, value, _ in parse_arguments(map(Word, flags)):
+        for name, value, *_ in parse_arguments(map(Word, flags)):
             if _COMMAND_OPTIONS.fullmatch(name):
                 cause = f"--{name} is an option of a kubeslice command, and cannot stand in flags"
                 raise _bad_argument(cause, "pass it as a keyword argument of the function that takes it")
@@ -80,11 +80,18 @@ class Inputs:
     @property
     def has_config(self) -> bool:
         """Whether anything here says how much to reserve. `protect` and `capacity` alone do not."""
-        return bool(self.files or self.config_dir or self.flags or self.preset)
+        return bool(
+            self.files or self.config_dir or self.preset or {name for name, _ in self.flags} - {IGNORE_KEY}
+        )
+
+    @property
+    def used_flags(self) -> list[tuple[str, str]]:
+        """The flags that kubeslice reads. The others may hold secrets, and are never shown or stored."""
+        return [(name, value) for name, value in self.flags if name in BY_FLAG or name == IGNORE_KEY]
 
     def on_top_of(self, recorded: Inputs) -> Inputs:
         """The recorded input, changed by what is named here. A flag replaces the recorded one of its name."""
-        replaced = {name for name, _ in self.flags} - {"feature-gates"}
+        replaced = {name for name, _ in self.flags} - {"feature-gates", IGNORE_KEY}
         return Inputs(
             files=self.files or recorded.files,
             config_dir=self.config_dir or recorded.config_dir,
@@ -95,13 +102,13 @@ class Inputs:
         )
 
     def as_arguments(self) -> tuple[str, ...]:
-        """This input as a command line. Flags that kubeslice ignores are left out: they may hold secrets."""
+        """This input as a command line."""
         named = [
             *(("config", path) for path in self.files),
             ("config-dir", self.config_dir or None),
             ("preset", self.preset),
             ("capacity", ",".join(map("=".join, self.capacity.items())) or None),
-            *(flag for flag in self.flags if flag[0] in BY_FLAG),
+            *self.used_flags,
         ]
         options = [f"--{name}={value}" for name, value in named if value is not None]
         return (*options, *["--protect"] * self.protect)

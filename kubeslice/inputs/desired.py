@@ -14,7 +14,7 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
 from kubeslice.model.limits import CgroupVersion
-from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 from kubeslice.model.tree import SliceTree
 
 
@@ -57,13 +57,17 @@ class Desired:
         if cgroup_version not in (None, 1, 2):
             raise InputError(error("bad-value", f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2"))
         version = cgroup_version or self.machine.cgroup_version
-        return SliceTree(self.settings, self.capacity, version, self.machine.page_size)
+        charges_hugepages = "memory_hugetlb_accounting" in (self.machine.cgroup_options or ())
+        return SliceTree(self.settings, self.capacity, version, self.machine.page_size, charges_hugepages)
+
+    def for_kubelet(self, version: KubeletVersion | None) -> Desired:
+        return attrs.evolve(self, settings=self.settings.for_kubelet(version))
 
     def with_errors(self, errors: Iterable[Finding]) -> Desired:
         return attrs.evolve(self, errors=(*self.errors, *errors))
 
     def raise_if_invalid(self, *, keep_going: bool = False) -> None:
-        """With `keep_going`, only a kubelet that uses no slices at all is a reason to make none."""
+        """With `keep_going` it raises only for a kubelet on cgroupfs, which uses no slices at all."""
         if self.errors and (not keep_going or any(fault.code == "cgroupfs-driver" for fault in self.errors)):
             raise InputError(*dict.fromkeys((*find_faults(self.tree()), *self.errors)))
 

@@ -1,49 +1,60 @@
-"""Where to look when no file is named. Discovery finds paths, and never fails on what a file holds."""
+"""Where to look when no file is named. Discovery never fails on what a file holds."""
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Callable
 
 import attrs
 
-from kubeslice.config.file_kinds import Source
-from kubeslice.config.flags import Flag
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding
-from kubeslice.formats.text import is_absent, read_text
+from kubeslice.findings import Finding, error
+from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.record import RECORDED_INPUT, read_record
 from kubeslice.kernel.machine import Machine
 
 OWN_CONFIG = "/etc/kubeslice/config.yaml"
-# kubeadm has already merged instance-config.yaml into config.yaml.
-KUBEADM_FILES = ("/var/lib/kubelet/config.yaml", "/var/lib/kubelet/kubeadm-flags.env")
-KUBEADM_EXTRA_ARGS = ("/etc/default/kubelet", "/etc/sysconfig/kubelet")
-USUAL_FILES = (OWN_CONFIG, *KUBEADM_FILES, *KUBEADM_EXTRA_ARGS)
 
 
 @attrs.frozen
 class Found:
     inputs: Inputs
     """Its paths can be opened from here."""
+    kubelet: NodeKubelet | None = None
+    """The node's kubelet, if its input stands in for `inputs.files`."""
     record: str | None = None
     """The path of the installed record, if it was read."""
     absent: tuple[str, ...] = ()
-    """Paths in the record that do not exist."""
+    """The paths that the record or the kubelet names, and that do not exist."""
     unreadable: tuple[Finding, ...] = ()
+
+    @property
+    def has_config(self) -> bool:
+        return self.inputs.has_config or bool(self.kubelet and self.kubelet.has_config)
+
+    def with_kubelet(self, kubelet: NodeKubelet) -> Found:
+        inputs = attrs.evolve(self.inputs, config_dir=self.inputs.config_dir or kubelet.config_dir)
+        # Flags or a preset are a whole config before the node joins, when the kubelet has no files yet.
+        absent = self.absent if self.inputs.has_config else (*self.absent, *kubelet.absent)
+        return attrs.evolve(self, inputs=inputs, kubelet=kubelet, absent=absent)
 
 
 def discover(named: Inputs, machine: Machine) -> Found:
     """The named input, on top of the machine's own. A named file replaces all of the machine's own."""
+    if machine.root and not os.path.isdir(machine.root):
+        raise InputError(
+            error("unreadable", f"{machine.root} is not a folder", "name the node's root folder")
+        )
     if named.files:
         return Found(named)
     try:
         recorded = read_record(machine)
     except InputError as failure:
-        return attrs.evolve(_with_usual_files(Found(named), machine), unreadable=failure.findings)
+        return attrs.evolve(_with_nodes_own(Found(named), machine), unreadable=failure.findings)
     if not recorded:
-        return _with_usual_files(Found(named), machine)
+        return _with_nodes_own(Found(named), machine)
     found = follow_record(recorded, machine, named)
     return attrs.evolve(found, record=machine.locate(RECORDED_INPUT))
 
@@ -65,35 +76,11 @@ def follow_record(
         config_dir=None if directory in absent else directory,
     )
     found = Found(named.on_top_of(present), absent=absent)
-    return found if recorded.files else _with_usual_files(found, machine)
+    return found if recorded.files else _with_nodes_own(found, machine)
 
 
-def _with_usual_files(found: Found, machine: Machine) -> Found:
-    def present(*paths: str) -> tuple[str, ...]:
-        return tuple(path for path in map(machine.locate, paths) if not is_absent(path))
-
-    directory = found.inputs.config_dir
-    files = present(OWN_CONFIG)
-    if not files and present(*KUBEADM_FILES):
-        config, *flag_files = KUBEADM_FILES
-        with_flags = tuple(filter(_may_hold_flags, present(*flag_files, *KUBEADM_EXTRA_ARGS)))
-        files = present(config) + with_flags
-        flags = (flag for path in with_flags for flag in _readable_flags(path))
-        folders = [machine.locate(flag.value) for flag in flags if flag.name == "config-dir" and flag.value]
-        directory = directory or (folders[-1] if folders else None)
-    return attrs.evolve(found, inputs=attrs.evolve(found.inputs, files=files, config_dir=directory))
-
-
-def _may_hold_flags(path: str) -> bool:
-    """Packages ship environment files that hold only a comment or an empty variable."""
-    try:
-        return bool(re.search(r"(?m)^[^#\n]*--", read_text(path)))
-    except InputError:
-        return True  # Reading it as input reports the fault.
-
-
-def _readable_flags(path: str) -> list[Flag]:
-    try:
-        return Source(path).flags
-    except InputError:
-        return []
+def _with_nodes_own(found: Found, machine: Machine) -> Found:
+    if not is_absent(own := machine.locate(OWN_CONFIG)):
+        return attrs.evolve(found, inputs=attrs.evolve(found.inputs, files=(own,)))
+    kubelet = find_node_kubelet(machine)
+    return found.with_kubelet(kubelet) if kubelet else found

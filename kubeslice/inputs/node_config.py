@@ -15,8 +15,10 @@ from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import Found, discover
+from kubeslice.inputs.kubelet_program import node_kubelet_version
 from kubeslice.inputs.resolve import read_settings, with_preset
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.kubelet_versions import parse_version
 
 
 @attrs.frozen(kw_only=True)
@@ -31,14 +33,18 @@ class NodeConfig(Settings):
         if errors_in(findings):
             raise InputError(*findings)
 
-    def to_kubelet_yaml(self, *, cgroup_version: Literal[1, 2] | None = None) -> str:
+    def to_kubelet_yaml(
+        self, *, cgroup_version: Literal[1, 2] | None = None, kubelet_version: str | None = None
+    ) -> str:
         """A KubeletConfiguration with these settings: what `kubeslice plan --kubelet-config` prints.
 
-        It serves as a drop-in or as a whole file. The cgroup version, by default this machine's, matters only
-        with `protect`.
+        It serves as a drop-in or as a whole file. Both versions default to this machine's. The cgroup version
+        matters only with `protect`.
         """
-        version = cgroup_version or Machine().cgroup_version
-        return kubelet_dropin(self, parse_settings(self), version).as_yaml()
+        machine = Machine()
+        version = parse_version(kubelet_version) or node_kubelet_version(machine)
+        settings = parse_settings(self).for_kubelet(version)
+        return kubelet_dropin(self, settings, cgroup_version or machine.cgroup_version).as_yaml()
 
 
 def load_config(
@@ -67,7 +73,7 @@ def load_node_config(root: str | os.PathLike[str] = "") -> NodeConfig:
     Raises `InputError` with every fault.
     """
     machine = Machine.at(root)
-    return _checked(read_settings(discover(Inputs(), machine), Inputs()), machine)
+    return _checked(read_settings(discover(Inputs(), machine), Inputs(), machine), machine)
 
 
 def _checked(settings: Settings, machine: Machine) -> NodeConfig:

@@ -9,7 +9,6 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.formats.text import is_absent, read_text
@@ -40,8 +39,7 @@ def format_record(inputs: Inputs) -> str:
         "version": RECORD_VERSION,
         "files": inputs.files,
         "config_dir": inputs.config_dir,
-        # Anyone may read the file, and the kubelet's other flags can hold secrets.
-        "flags": [flag for flag in inputs.flags if flag[0] in BY_FLAG],
+        "flags": inputs.used_flags,
         "capacity": dict(inputs.capacity),
         "protect": inputs.protect,
         "preset": inputs.preset,

@@ -7,12 +7,13 @@ from typing import Any
 
 import attrs
 
-from kubeslice.config.flags import Flag
+from kubeslice.config.flags import IGNORE_KEY, Flag
+from kubeslice.config.layers import read_files
 from kubeslice.config.merge import merge
 from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
-from kubeslice.findings import error, errors_in, info, quoted
+from kubeslice.findings import error, errors_in, info, quoted, warning
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import Found, discover
@@ -26,15 +27,20 @@ from kubeslice.model.tree import SliceTree
 
 
 def resolve(
-    source: Inputs | Settings | None, *, root: StrPath = "", capacity: Mapping[str, object] | None = None
+    source: Inputs | Settings | None,
+    *,
+    root: StrPath = "",
+    capacity: Mapping[str, object] | None = None,
+    allow_image: bool = False,
 ) -> Desired:
     """`Inputs` are completed by discovery and read. None stands for the kubelet's defaults, with no config.
 
     Faults of the config are returned in `errors` and not raised, since `check` and `--keep-going` go on.
+    With `allow_image`, a `root` that has no size of its own is given this machine's.
     """
     machine = Machine.at(root)
     if isinstance(source, Inputs):
-        written = read_settings(discover(source, machine), source)
+        written = read_settings(discover(source, machine), source, machine)
     elif isinstance(source, Settings):
         written = source
     elif source is None:
@@ -42,7 +48,18 @@ def resolve(
     else:
         cause = f"the config is {quoted(source)}, not a NodeConfig"
         raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
-    return on_machine(written, machine, machine.capacity({**written.provenance.capacity, **(capacity or {})}))
+    overrides = {**written.provenance.capacity, **(capacity or {})}
+    if not (allow_image and machine.is_image):
+        return on_machine(written, machine, machine.capacity(overrides, kubelet_dir=str(written.root_dir)))
+    if not overrides.keys() >= {"cpu", "memory"}:
+        cause = (
+            f"{machine.root} is an image, so this machine's size is assumed and nothing is held against it"
+        )
+        assumed = warning("capacity-unknown", cause, "pass --capacity cpu=4,memory=16Gi with the node's size")
+        findings = (*written.provenance.findings, assumed)
+        written = with_provenance(written, findings=findings, is_capacity_assumed=True)
+    own = attrs.evolve(Machine().capacity(), hugepages={})
+    return on_machine(written, machine, own.overridden(overrides))
 
 
 def on_machine(written: Settings, machine: Machine, capacity: Capacity) -> Desired:
@@ -54,31 +71,50 @@ def on_machine(written: Settings, machine: Machine, capacity: Capacity) -> Desir
     return Desired(written=written, settings=settings, machine=machine, capacity=capacity, errors=errors)
 
 
-def read_settings(found: Found, typed: Inputs) -> Settings:
-    """The merged settings, unchecked. Their provenance holds the rest of the input, and every fault."""
+def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -> Settings:
+    """The merged settings, unchecked. Their provenance holds the rest of the input, and every fault.
+
+    With a `machine`, its runtime is looked at too, since that can overrule the kubelet's cgroup driver.
+    """
     inputs = found.inputs
-    settings = merge(
-        inputs.files,
-        inputs.config_dir,
-        [Flag(name, value) for name, value in inputs.flags],
-        assume_config=not (inputs.files or inputs.config_dir) and bool(inputs.preset or not inputs.flags),
-    )
+    layers = found.kubelet.layers if found.kubelet else read_files(inputs.files)
+    if inputs.config_dir:
+        layers.add_config_dir(inputs.config_dir)
+    elif not inputs.files and not (found.kubelet and found.kubelet.has_config):
+        # With no file to go by, the kubelet is taken to have one, unless flags alone were given.
+        layers.loads_config |= bool(inputs.preset or not inputs.has_config)
+    settings = merge(layers, [Flag(name, value) for name, value in inputs.flags])
     absent = (
         info("input-absent", f"{path} does not exist yet; until it does, no existing limit is changed")
         for path in found.absent
     )
     read = settings.provenance
+    # k0s and MicroK8s bring their own runtime, so the machine's says nothing about them.
+    may_be_overruled = settings.cgroup_driver == "cgroupfs" and not layers.defaults
     provenance = attrs.evolve(
         read,
         files=((found.record,) if found.record else ()) + read.files,
         findings=(*absent, *read.findings),
         unreadable=found.unreadable + read.unreadable,
-        is_complete=inputs.has_config and not found.absent,
+        is_complete=found.has_config and not found.absent,
         arguments=typed.as_arguments(),
         capacity=inputs.capacity,
         preset=inputs.preset,
+        ignored_keys=tuple(value for name, value in inputs.flags if name == IGNORE_KEY),
+        runtime_sets_driver=bool(machine and may_be_overruled and _runtime_sets_driver(machine)),
     )
     return attrs.evolve(settings, protect=inputs.protect, provenance=provenance)
+
+
+def _runtime_sets_driver(machine: Machine) -> bool:
+    from kubeslice.inputs.runtimes import containerd_sets_driver  # Few runs need a TOML parser.
+
+    return containerd_sets_driver(machine)
+
+
+def with_provenance(settings: Settings, **changes: Any) -> Settings:
+    provenance = attrs.evolve(settings.provenance, **changes)
+    return Settings(**{**attrs.asdict(settings, recurse=False), "provenance": provenance})
 
 
 def with_preset(settings: Settings, capacity: Capacity) -> Settings:

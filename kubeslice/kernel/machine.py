@@ -50,7 +50,7 @@ class Machine:
 
     @property
     def cgroup_version(self) -> CgroupVersion:
-        """Hybrid counts as 1: its controllers are there."""
+        """A hybrid machine counts as version 1, because that is where its controllers are."""
         is_v1 = any(os.path.isdir(f"{self.cgroupfs}/{hierarchy}/") for hierarchy in ("systemd", "memory"))
         return 1 if is_v1 and not os.path.exists(f"{self.cgroupfs}/cgroup.controllers") else 2
 
@@ -60,11 +60,43 @@ class Machine:
 
     @property
     def memory_nodes(self) -> str:
-        """Possible nodes rather than present ones, so that memory added later is not shut out."""
+        """The possible NUMA nodes, and not the present ones, so that memory added later can be used."""
         return read(f"{self.root}/sys/devices/system/node/possible") or "0"
 
-    def capacity(self, overrides: Mapping[str, object] | None = None) -> Capacity:
+    @property
+    def is_image(self) -> bool:
+        """Whether this is only a file system, with no running kernel behind it."""
+        return bool(self.root) and not os.path.exists(f"{self.root}/proc/meminfo")
+
+    @property
+    def cgroup_options(self) -> list[str] | None:
+        """The options with which cgroup2 is mounted, or None if it is not."""
+        mount = re.findall(r"(?m)^\S+ /sys/fs/cgroup cgroup2 (\S+)", read(self._mounts) or "")
+        return mount[-1].split(",") if mount else None
+
+    @property
+    def _mounts(self) -> str:
+        # Below a root folder, /proc/mounts would list this process's mounts and not the machine's.
+        of_systemd = f"{self.root}/proc/1/mounts"
+        return of_systemd if self.root and os.path.exists(of_systemd) else f"{self.root}/proc/mounts"
+
+    def disk_size(self, folder: str) -> int | None:
+        """The size of the disk that holds the folder, or that will hold it once it is made."""
+        place = self.locate(folder)
+        try:
+            while not os.path.exists(place) and place not in ("/", ""):
+                place = os.path.dirname(place)
+            disk = os.statvfs(place)
+        except (OSError, ValueError):
+            return None
+        return disk.f_blocks * disk.f_frsize or None
+
+    def capacity(self, overrides: Mapping[str, object] | None = None, *, kubelet_dir: str = "") -> Capacity:
         """What the kubelet would count, with `overrides` such as `{"memory": "8Gi"}` in its place."""
+        # Overrides may describe some other machine, so then the disk counts only if a kubelet uses it.
+        knows_disk = (
+            kubelet_dir and not self.is_image and (not overrides or os.path.isdir(self.locate(kubelet_dir)))
+        )
         cpus = parse_cpu_list(read(f"{self.root}/sys/devices/system/cpu/online") or "")
         capacity = Capacity(
             cpu_millis=len(cpus) * 1000,
@@ -72,6 +104,7 @@ class Machine:
             pids=self.most_tasks() or 0,
             hugepages=dict(self._hugepages()),
             online_cpus=cpus,
+            ephemeral_storage_bytes=self.disk_size(kubelet_dir) if knows_disk else None,
         ).overridden(overrides or {})
         if unknown := [resource for resource in ("cpu", "memory", "pid") if not capacity.amount(resource)]:
             cause = f"/proc and /sys do not tell this machine's {', '.join(unknown)}"
@@ -79,7 +112,7 @@ class Machine:
         return capacity
 
     def meminfo(self, key: str) -> int | None:
-        """In bytes."""
+        """A figure from /proc/meminfo, in bytes."""
         amount = re.search(rf"{key}:\s*(\d+) kB", read(f"{self.root}/proc/meminfo") or "")
         return int(amount[1]) * 1024 if amount else None
 

@@ -4,28 +4,55 @@ from __future__ import annotations
 
 import os
 import re
+from typing import NamedTuple
 
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import CgroupVersion
 
-# k3s and MicroK8s run the kubelet inside a process of their own.
-_KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite")
+# k3s, MicroK8s and MicroShift run the kubelet inside a process of their own.
+_KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite", "microshift")
+NO_CONFIG = "--config=/dev/null/absent"
+"""A kubelet with this flag exits before it does anything, because no such file can exist."""
 
 
-def find_kubelet(machine: Machine) -> int | None:
-    """The PID of a running kubelet. This process does not count, nor do nested nodes such as kind's."""
+class Process(NamedTuple):
+    pid: int
+    arguments: list[str]
+    """The program comes first."""
+    unit: str | None
+    """The service or scope that it runs in. None if it is in neither, as with `kubeletCgroups`."""
+    started: float | None
+    """In seconds since the epoch."""
+
+
+def find_kubelet(machine: Machine) -> Process | None:
+    """The node's running kubelet. This process does not count, nor do nested nodes such as kind's."""
     proc = f"{machine.root}/proc"
-    for pid in filter(str.isdigit, os.listdir(proc)):
-        if read(f"{proc}/{pid}/comm") in _KUBELET_PROCESSES and int(pid) != os.getpid():
-            status = read(f"{proc}/{pid}/status") or ""
-            if not re.search(r"^(NSpid:\s+\d+\s+\d|State:\s+Z)", status, re.MULTILINE):
-                return int(pid)
+    for pid in sorted(map(int, filter(str.isdigit, os.listdir(proc) if os.path.isdir(proc) else ()))):
+        if read(f"{proc}/{pid}/comm") not in _KUBELET_PROCESSES or pid == os.getpid():
+            continue
+        status, cgroups = read(f"{proc}/{pid}/status") or "", read(f"{proc}/{pid}/cgroup") or ""
+        arguments = (read(f"{proc}/{pid}/cmdline") or "").rstrip("\0").split("\0")
+        is_nested = re.search(r"(?m)^NSpid:\s+\d+\s+\d", status) or "kubepods" in cgroups
+        # Any user can give a process this name, and its arguments decide which files root reads.
+        is_foreign = re.search(rf"(?m)^Uid:\s+(?!(0|{os.getuid()})\s)\d", status)
+        is_ending = re.search(r"(?m)^State:\s+Z", status) or {"--version", NO_CONFIG} & {*arguments}
+        if not (is_nested or is_foreign or is_ending):
+            units = re.findall(r"(?m)^\d+:(?:name=systemd)?:.*/([^/\n]+\.(?:service|scope))", cgroups)
+            return Process(pid, arguments, next(iter(units), None), _start_time(proc, pid))
     return None
 
 
 def memory_cgroup_of(machine: Machine, pid: int, version: CgroupVersion) -> str | None:
-    """The cgroup to which the kernel charges this process's memory."""
+    """The cgroup to which the kernel charges this process's memory. None from another cgroup namespace."""
     hierarchy = "0:" if version == 2 else r"\d+:memory"
-    found = re.search(rf"^{hierarchy}:(/.*)", read(f"{machine.root}/proc/{pid}/cgroup") or "", re.MULTILINE)
+    found = re.search(rf"(?m)^{hierarchy}:(/(?!\.\.).*)", read(f"{machine.root}/proc/{pid}/cgroup") or "")
     return found[1] if found else None
+
+
+def _start_time(proc: str, pid: int) -> float | None:
+    booted = re.search(r"(?m)^btime (\d+)", read(f"{proc}/stat") or "")
+    # The start is field 22, in clock ticks since the boot. Field 2 is the name, which may hold blanks.
+    fields = (read(f"{proc}/{pid}/stat") or "").rpartition(")")[2].split()
+    return int(booted[1]) + int(fields[19]) / os.sysconf("SC_CLK_TCK") if booted and fields[19:] else None

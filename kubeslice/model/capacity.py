@@ -8,6 +8,7 @@ import attrs
 
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, quoted
+from kubeslice.model.parsed_settings import RESOURCES, STORAGE
 from kubeslice.model.quantity import Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice
 
@@ -24,12 +25,15 @@ class Capacity:
     hugepages: Mapping[int, int] = attrs.field(factory=dict)
     """Bytes set aside for each page size."""
     online_cpus: frozenset[int] | None = None
-    """Known for the machine at hand; otherwise CPUs count up from 0."""
+    """The online CPUs' numbers. If it is None, they count up from 0."""
+    ephemeral_storage_bytes: int | None = None
+    """The size of the disk that holds the kubelet's folder, or None if that is not known."""
 
     def amount(self, resource: str) -> Quantity:
         if resource == "cpu":
             return Quantity.of(millis=self.cpu_millis)
-        return Quantity.of({"memory": self.memory_bytes, "pid": self.pids}[resource])
+        amounts = {"memory": self.memory_bytes, "pid": self.pids, STORAGE: self.ephemeral_storage_bytes or 0}
+        return Quantity.of(amounts[resource])
 
     def overridden(self, amounts: Mapping[str, object]) -> Capacity:
         """This capacity with `amounts`, such as `{"cpu": "6", "memory": "8Gi"}`, in place of its own."""
@@ -48,13 +52,15 @@ class Capacity:
         if resource.startswith(HUGEPAGES_PREFIX):
             pages = {**self.hugepages, hugepage_size(resource): parse_amount(resource, text).value}
             return attrs.evolve(self, hugepages=pages)
-        amount = parse_amount(parse_choice(resource, ("cpu", "memory", "pid", "hugepages-2Mi")), text)
+        amount = parse_amount(parse_choice(resource, (*RESOURCES, "hugepages-2Mi")), text)
         if not amount:
             raise BadValueError("a machine cannot have none of it", "give an amount above zero")
         if resource == "cpu":
             return attrs.evolve(self, cpu_millis=amount.millis, online_cpus=None)
         if resource == "memory":
             return attrs.evolve(self, memory_bytes=amount.value)
+        if resource == STORAGE:
+            return attrs.evolve(self, ephemeral_storage_bytes=amount.value)
         return attrs.evolve(self, pids=amount.value)
 
 

@@ -1,4 +1,4 @@
-"""`kubeletCgroups`, `runtimeCgroups` and `systemCgroups`: literal paths, which bypass systemd."""
+"""The kubelet's and the runtimes' units, and the settings that move them behind systemd's back."""
 
 from __future__ import annotations
 
@@ -10,8 +10,17 @@ from kubeslice.model.names import SYSTEM_SLICE
 from kubeslice.model.parsed_settings import ParsedSettings
 
 KUBELET = "kubelet.service"
-RUNTIMES = ("containerd.service", "crio.service", "docker.service")
+CONTAINERD, CRIO, DOCKER = "containerd.service", "crio.service", "docker.service"
+RUNTIMES = (CONTAINERD, CRIO, DOCKER)
 DAEMONS = (*RUNTIMES, KUBELET)
+WHY_NOT_MOVED = (
+    "leave it there, since RKE2's stop hook needs it in system.slice, and count it in systemReserved"
+)
+
+
+def may_be_moved(service: str) -> bool:
+    """RKE2's stop hook looks for its kubelet and containerd in system.slice, and nowhere else."""
+    return not service.startswith("rke2-")
 
 
 def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
@@ -33,13 +42,13 @@ def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
             cause = (
                 f"{moves} into a slice that has children, which cgroup v2 refuses and systemd does not expect"
             )
-            # Under systemd there are seldom any strays to move.
+            # For systemCgroups it is only a warning, since systemd leaves few processes for it to move.
             yield Finding("cgroup-has-children", "error" if is_kubelet else "warning", cause, fix)
         else:
             out_of = f"{home}/kubelet.service" if is_kubelet else "systemd's tree"
             yield warning("daemon-moved", f"{moves} out of {out_of}, and so out of the reservation", fix)
 
-    # Since dockershim went, the kubelet only measures this one.
+    # From 1.24 the kubelet does not move the runtime. It only reads the use of this cgroup.
     path = literal_path(settings.runtime_cgroups)
     if settings.runtime_cgroups and not (posixpath.dirname(path) == home and path.endswith(".service")):
         service = posixpath.basename(path) if path.endswith(".service") else "containerd.service"

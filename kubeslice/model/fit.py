@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, warning
+from kubeslice.model.kubelet_versions import COMPRESSIBLE, find_version_faults, is_before
 from kubeslice.model.limits import CPU_SHARE, LIMITS
-from kubeslice.model.parsed_settings import MEMORY
+from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import ZERO, Quantity, show_bytes, show_millis
 from kubeslice.model.syntax import show_cpu_list
-from kubeslice.model.tree import PodRequestTotals, SliceTree, hard_eviction_memory
+from kubeslice.model.tree import EVICTION_SIGNAL, PodRequestTotals, SliceTree
 
 _CPU_FOR_DEFAULT_SHARE = {1: "1 CPU", 2: "2538m of CPU"}
 
@@ -25,13 +26,14 @@ def require_pod_tree(tree: SliceTree) -> None:
 
 def find_faults(tree: SliceTree) -> tuple[Finding, ...]:
     """Every fault and warning of the config, with those that depend on the machine."""
+    settings = tree.settings
+    by_size = (*_check_fit(tree), *_check_reserved_cpus(tree), *_check_numa_total(tree))
     return (
-        *tree.settings.findings,
-        *_check_fit(tree),
-        *_check_reserved_cpus(tree),
-        *_check_numa_total(tree),
+        *settings.findings,
+        *(() if settings.provenance.is_capacity_assumed else by_size),
         *_check_protection(tree),
         *_check_weights(tree),
+        *find_version_faults(settings),
     )
 
 
@@ -47,34 +49,39 @@ def find_pod_faults(tree: SliceTree, pods: Iterable[Pod]) -> Iterator[Finding]:
 def _show(resource: str, amount: Quantity) -> str:
     if resource == "cpu":
         return show_millis(amount.millis)
-    return show_bytes(amount.value) if resource == "memory" else str(amount.value)
+    return show_bytes(amount.value) if resource != "pid" else str(amount.value)
 
 
 def _check_fit(tree: SliceTree) -> Iterator[Finding]:
     settings, place = tree.settings, tree.settings.provenance.place
-    for resource in ("cpu", "memory", "pid"):
-        parts = {place(each.key, resource): each.amount(resource) for each in settings.reservations}
-        if resource == "memory":
-            parts[place("evictionHard", MEMORY)] = hard_eviction_memory(tree)
-        total, capacity = sum(parts.values(), ZERO), tree.capacity.amount(resource)
-        if total.nano * 10 <= capacity.nano * 9:
+    for resource in ("cpu", "memory", "pid", *[STORAGE] * tree.has_storage):
+        parts = {
+            place(reserved.key, resource): reserved.amount(resource) for reserved in settings.reservations
+        }
+        parts[place("evictionHard", EVICTION_SIGNAL.get(resource))] = tree.hard_eviction(resource)
+        capacity = tree.capacity.amount(resource)
+        is_too_much = sum(parts.values(), ZERO) > capacity
+        if resource == "memory" and not is_too_much:
+            parts["huge pages"] = Quantity.of(sum(tree.capacity.hugepages.values()))
+        if sum(parts.values(), ZERO).nano * 10 <= capacity.nano * 9:
             continue
         listed = " + ".join(f"{where} {_show(resource, amount)}" for where, amount in parts.items() if amount)
         has = f"the node's {resource} capacity of {_show(resource, capacity)}"
         largest = max(parts.values())
-        fix = "reserve less"
+        fix = "reserve less, or keep fewer huge pages" if parts.get("huge pages") else "reserve less"
         if resource == "cpu" and largest > capacity and largest.millis % 1000 == 0:
             fix = f"a bare number counts whole CPUs: write {largest.value}m"
-        # The kubelet does not hold PIDs against capacity.
-        if total > capacity and resource != "pid":
-            yield error("reservation-exceeds-capacity", f"{listed} is more than {has}", fix)
-        else:
+        if not is_too_much or resource == "pid":  # The kubelet does not compare PIDs with the capacity.
             yield warning("little-left", f"{listed} leaves pods under a tenth of {has}", fix)
+        elif resource == STORAGE:  # No slice depends on storage, so `apply` can go on.
+            yield warning("kubelet-refuses", f"{listed} is more than {has}, so the kubelet will exit", fix)
+        else:
+            yield error("reservation-exceeds-capacity", f"{listed} is more than {has}", fix)
 
 
 def _check_reserved_cpus(tree: SliceTree) -> Iterator[Finding]:
     capacity = tree.capacity
-    # The count is capped because it may come from the command line.
+    # The count may come from the command line, so it is capped to keep the set small.
     online = capacity.online_cpus or frozenset(range(min(capacity.amount("cpu").value, 2**16)))
     if absent := tree.settings.reserved_cpus - online:
         place = tree.settings.provenance.place("reservedSystemCPUs")
@@ -84,11 +91,12 @@ def _check_reserved_cpus(tree: SliceTree) -> Iterator[Finding]:
 
 def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
     settings = tree.settings
-    needed = settings.reserved("memory") + hard_eviction_memory(tree)
-    if settings.memory_manager_policy == "Static" and settings.numa_reserved_memory != needed:
+    needed = settings.reserved("memory") + tree.hard_eviction("memory")
+    total = sum(settings.numa_reserved_memory.values(), ZERO)
+    if settings.memory_manager_policy == "Static" and total != needed:
         yield error(
             "reserved-memory-mismatch",
-            f"{settings.provenance.place('reservedMemory')}: it totals {settings.numa_reserved_memory}, "
+            f"{settings.provenance.place('reservedMemory')}: it totals {total}, "
             f"but kube-reserved, system-reserved and the hard eviction threshold add up to {needed}",
             f'set reservedMemory: [{{numaNode: 0, limits: {{memory: "{needed}"}}}}]',
         )
@@ -99,26 +107,28 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
     if settings.protect and not tree.protects:
         cause = "--protect has no effect: a memory floor needs cgroup v2, and this is v1"
         yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
-    for each in settings.reservations:
-        if tree.protects and each.enforcement == "full":
+    for reservation in settings.reservations:
+        if tree.protects and reservation.enforcement == "full":
+            title, unit = reservation.title, reservation.slice.unit
+            cause = f"--protect leaves {unit} uncapped, but a kubelet that enforces {title} caps it"
+            change = f"enforce {title}-compressible instead (from kubelet 1.32)"
+            if is_before(settings, COMPRESSIBLE):
+                change = f"take {title} out of enforceNodeAllocatable"
             yield warning(
-                "protect-overridden",
-                f"--protect leaves {each.slice} uncapped, but a kubelet that enforces {each.title} caps it",
-                f"enforce {each.title}-compressible instead, as `kubeslice plan --kubelet-config` prints",
-                each.slice.unit,
+                "protect-overridden", cause, f"{change}, as `kubeslice plan --kubelet-config` prints", unit
             )
 
 
 def _check_weights(tree: SliceTree) -> Iterator[Finding]:
     name = CPU_SHARE[tree.version]
     default = LIMITS[name].default or 0
-    for each in tree.node_slices(PodRequestTotals()):
-        share = each.limits.get(name)
-        if not each.in_pod_tree and share is not None and share < default:
+    for wanted in tree.node_slices(PodRequestTotals()):
+        share = wanted.limits.get(name)
+        if not wanted.in_pod_tree and share is not None and share < default:
             yield warning(
                 "daemons-demoted",
-                f"enforcing {each.role} gives {each.unit} a {name} of {share}, below systemd's default of "
-                f"{default}: under contention its daemons get less CPU than if nothing were enforced",
-                f"reserve at least {_CPU_FOR_DEFAULT_SHARE[tree.version]}, or do not enforce {each.role}",
-                each.unit,
+                f"enforcing {wanted.role} gives {wanted.unit} a {name} of {share}, below systemd's default "
+                f"of {default}: under contention its daemons get less CPU than if nothing were enforced",
+                f"reserve at least {_CPU_FOR_DEFAULT_SHARE[tree.version]}, or do not enforce {wanted.role}",
+                wanted.unit,
             )

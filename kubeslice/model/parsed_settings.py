@@ -15,10 +15,13 @@ from kubeslice.model.quantity import ZERO, Quantity
 
 DEFAULT_MAX_PODS = 110
 Enforcement = Literal["none", "compressible", "full"]
-RESOURCES = ("cpu", "memory", "ephemeral-storage", "pid")
+STORAGE = "ephemeral-storage"
+RESOURCES = ("cpu", "memory", STORAGE, "pid")
+KubeletVersion = tuple[int, int]
 MEMORY = "memory.available"
 ALLOCATABLE_MEMORY = "allocatableMemory.available"
 PIDS = "pid.available"
+NODE_DISK = "nodefs.available"
 SIGNALS = (
     MEMORY,
     ALLOCATABLE_MEMORY,
@@ -47,6 +50,12 @@ class Provenance:
     preset: str | None = None
     preset_amounts: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """The amounts that the preset filled in. They are worked out again for each machine."""
+    ignored_keys: tuple[str, ...] = ()
+    kubelet_version: KubeletVersion | None = None
+    runtime_sets_driver: bool = False
+    """Whether the runtime tells the kubelet to use the systemd driver, whatever `cgroupDriver` says."""
+    is_capacity_assumed: bool = False
+    """Whether this machine's size stands in for that of an image, which has none."""
 
     def place(self, key: str, entry: str | None = None) -> str:
         """The key, after its origin if that is known."""
@@ -60,7 +69,7 @@ class Reservation:
     kind: Literal["kube", "system"]
     amounts: Mapping[str, Quantity]
     cgroup: str
-    """As written; empty if the config names none."""
+    """The name as it was written. It is empty if the config names none."""
     slice: SliceName
     enforcement: Enforcement
 
@@ -90,7 +99,7 @@ class Level:
     def of(self, capacity: int) -> Quantity:
         if self.percent is None:
             return self.amount
-        # The kubelet holds the fraction in 32 bits, and it shows: 5% of 10Gi is 536870920.
+        # The kubelet keeps the fraction in a 32-bit float, so that 5% of 10Gi is 536870920 and not 536870912.
         return Quantity.of(int(capacity * _float32(_float32(self.percent) / 100)))
 
     def __str__(self) -> str:
@@ -102,20 +111,21 @@ class Threshold:
     signal: str
     level: Level
     grace_seconds: float = 0
-    """Zero makes it a hard threshold."""
+    """A hard threshold has no grace period."""
     minimum_reclaim: Level = Level()
 
 
 @attrs.frozen(kw_only=True)
 class ParsedSettings:
-    """Whole even when `findings` hold errors: a setting at fault counts as its default."""
+    """Every field has a value, even when `findings` hold errors: a faulty setting counts as its default."""
 
     provenance: Provenance
     findings: tuple[Finding, ...]
     kube: Reservation
     system: Reservation
     reserved_cpus: frozenset[int]
-    numa_reserved_memory: Quantity
+    numa_reserved_memory: Mapping[int, Quantity]
+    """The memory that is reserved on each NUMA node."""
     root: SliceName
     kubepods: SliceName
     pods_enforced: bool
@@ -145,6 +155,8 @@ class ParsedSettings:
     memory_throttling_factor: float | None
     allocatable_ignore_eviction: bool
     fail_swap_on: bool
+    root_dir: str
+    local_storage_capacity_isolation: bool
     single_process_oom_kill: bool | None
     cpu_manager_policy_options: Mapping[str, str]
     protect: bool
@@ -155,3 +167,14 @@ class ParsedSettings:
 
     def reserved(self, resource: str) -> Quantity:
         return self.kube.amount(resource) + self.system.amount(resource)
+
+    def for_kubelet(self, version: KubeletVersion | None) -> ParsedSettings:
+        """The same, for a kubelet of this version. That changes warnings and advice, and never a slice."""
+        return attrs.evolve(self, provenance=attrs.evolve(self.provenance, kubelet_version=version))
+
+    def hard_eviction(self, signal: str, capacity: int) -> Quantity:
+        """The amount that the signal's hard threshold keeps out of allocatable."""
+        if self.allocatable_ignore_eviction:
+            return ZERO
+        hard = (found for found in self.thresholds if found.signal == signal and not found.grace_seconds)
+        return next((threshold.level.of(capacity) for threshold in hard), ZERO)

@@ -10,8 +10,9 @@ from kubeslice.findings import Finding
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults, find_pod_faults, require_pod_tree
 from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pods import Pod
-from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree, hard_eviction_memory
+from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +24,8 @@ class Allocatable:
     pids: int
     pods: int
     hugepages: Mapping[int, int]
+    ephemeral_storage_bytes: int | None = None
+    """None if the disk is not known, or if localStorageCapacityIsolation is off."""
 
 
 @attrs.frozen(kw_only=True)
@@ -51,7 +54,8 @@ def make_plan(tree: SliceTree, pods: Sequence[Pod] = (), pod_findings: Iterable[
 
 def allocatable(tree: SliceTree) -> Allocatable:
     capacity, settings = tree.capacity, tree.settings
-    memory = tree.left_for_pods("memory") - hard_eviction_memory(tree)
+    memory = tree.left_for_pods("memory") - tree.hard_eviction("memory")
+    storage = tree.left_for_pods(STORAGE) - tree.hard_eviction(STORAGE)
     pods = settings.max_pods
     if settings.pods_per_core > 0:
         pods = min(pods, settings.pods_per_core * capacity.amount("cpu").value)
@@ -61,4 +65,5 @@ def allocatable(tree: SliceTree) -> Allocatable:
         pids=tree.left_for_pods("pid").value,
         pods=pods,
         hugepages={size: amount for size, amount in capacity.hugepages.items() if amount},
+        ephemeral_storage_bytes=max(0, storage.value) if tree.has_storage else None,
     )

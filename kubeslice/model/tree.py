@@ -21,10 +21,11 @@ from kubeslice.model.limits import (
     quota_per_second,
 )
 from kubeslice.model.names import QosClass, SliceName, pod_slice_name, tier_name
-from kubeslice.model.parsed_settings import MEMORY, ParsedSettings, Reservation
+from kubeslice.model.parsed_settings import MEMORY, NODE_DISK, STORAGE, ParsedSettings, Reservation
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.quantity import ZERO, Quantity
 
+EVICTION_SIGNAL = {"memory": MEMORY, STORAGE: NODE_DISK}
 Role = Literal["parent", "kube-reserved", "system-reserved", "kubepods", "tier", "pod"]
 
 
@@ -60,7 +61,7 @@ class Slice:
 
 
 class PodRequestTotals(NamedTuple):
-    """The sums of requests that the tiers follow."""
+    """The sums of the pods' requests, from which the tiers' limits are derived."""
 
     burstable_cpu_millis: int = 0
     burstable_memory_bytes: int = 0
@@ -86,6 +87,17 @@ class SliceTree:
     capacity: Capacity
     version: CgroupVersion
     page_size: int = 4096
+    charges_hugepages: bool = False
+    """Whether the kernel counts huge pages against a memory cap, as it does under systemd 259 and later."""
+
+    @property
+    def has_storage(self) -> bool:
+        return self.settings.local_storage_capacity_isolation and bool(self.capacity.ephemeral_storage_bytes)
+
+    def hard_eviction(self, resource: str) -> Quantity:
+        """The amount of the resource that a hard eviction threshold keeps out of allocatable."""
+        signal = EVICTION_SIGNAL.get(resource, "")
+        return self.settings.hard_eviction(signal, self.capacity.amount(resource).value)
 
     def left_for_pods(self, resource: str) -> Quantity:
         """Capacity less both reservations. Eviction thresholds and huge pages do not lower it."""
@@ -94,11 +106,11 @@ class SliceTree:
     def node_slices(self, totals: PodRequestTotals) -> list[Slice]:
         """Everything but the pods, parents first."""
         settings = self.settings
-        # Where both reservations share a slice, the one that is enforced has the say.
-        reservations = sorted((settings.system, settings.kube), key=lambda each: each.enforcement != "none")
-        named = {each.slice: self._reserved(each) for each in reservations}
+        # If both reservations name one slice, the enforced one comes last and sets its limits.
+        reservations = sorted((settings.system, settings.kube), key=lambda found: found.enforcement != "none")
+        named = {reservation.slice: self._reserved(reservation) for reservation in reservations}
         if settings.cgroups_per_qos:
-            named.update((each.name, each) for each in self.pod_tree(totals))
+            named.update((wanted.name, wanted) for wanted in self.pod_tree(totals))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
         return [
             self._with_floor(named.get(name) or Slice(name, "parent", self._unlimited())) for name in names
@@ -113,13 +125,17 @@ class SliceTree:
         limited = pod.qos_class != "BestEffort"
         limits = cpu_share(pod.cpu_request_millis if limited else 0, self.version)
         pinned = settings.cpu_manager_policy == "static" and pod.qos_class == "Guaranteed"
+        pinned = pinned and settings.feature_gates.get("DisableCPUQuotaWithExclusiveCPUs", True)
         unthrottled = not settings.cpu_cfs_quota or (pinned and pod.has_whole_cpu_container)
         if limited and pod.cpu_limit_millis and not unthrottled:
             limits[QUOTA] = quota_per_second(cpu_quota_usec(pod.cpu_limit_millis, period), period)
             limits[PERIOD] = period
         else:
             limits[QUOTA] = limits[PERIOD] = None
-        limits[MEMORY_CAP[self.version]] = pod.memory_limit_bytes if limited else None
+        cap = pod.memory_limit_bytes if limited else None
+        if cap and self.charges_hugepages and self.version == 2:
+            cap += sum(pod.hugepages.values())  # Otherwise a pod would hang on the pages that it was granted.
+        limits[MEMORY_CAP[self.version]] = cap
         limits["TasksMax"] = settings.pod_pids_limit if settings.pod_pids_limit > 0 else None
         if self.version == 2:
             protected = pod.memory_request_bytes if self._tiered and limited else 0
@@ -164,7 +180,7 @@ class SliceTree:
         percent, room = self.settings.qos_reserved_percent, self.left_for_pods("memory").value
         if percent is not None and room:
             set_aside = sum(requested * percent // 100 for requested in requests_above)
-            derived[MEMORY_CAP[self.version]] = max(room - set_aside, 1)  # systemd rejects 0
+            derived[MEMORY_CAP[self.version]] = max(room - set_aside, 1)  # systemd refuses a cap of 0.
         return Slice(
             tier_name(self.settings.kubepods, qos_class), "tier", {**fixed, **derived}, frozenset(derived)
         )
@@ -178,7 +194,7 @@ class SliceTree:
         return high if high > request else None
 
     def _unlimited(self) -> dict[str, int | None]:
-        """A parent has these too, so that it loses the limits that it had as a reserved slice."""
+        """No limits. A parent gets these too, in case it was a reserved slice under an earlier config."""
         return dict.fromkeys([*cpu_share(0, self.version), MEMORY_CAP[self.version], "TasksMax"])
 
     def _reserved(self, reservation: Reservation) -> Slice:
@@ -200,17 +216,14 @@ class SliceTree:
         """The kernel honours a floor only as far as every ancestor has one, so parents get the sum."""
         if self.version == 1 or wanted.in_pod_tree:
             return wanted
-        below = [each for each in self.settings.reservations if wanted.name.contains(each.slice)]
-        if not self.protects:
+
+        def has_floor_here(reservation: Reservation) -> bool:
+            if self.protects:
+                return wanted.name.contains(reservation.slice)
             # MemoryQoS gives an enforced reservation a floor too, but on its own slice alone.
-            enforced = (each for each in below if each.enforcement == "full" and each.slice == wanted.name)
-            below = list(enforced) if self.settings.memory_qos else []
-        floor = sum(each.amount("memory").value for each in below)
+            is_enforced = reservation.enforcement == "full"
+            return self.settings.memory_qos and is_enforced and reservation.slice == wanted.name
+
+        reservations = filter(has_floor_here, self.settings.reservations)
+        floor = sum(reservation.amount("memory").value for reservation in reservations)
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
-
-
-def hard_eviction_memory(tree: SliceTree) -> Quantity:
-    if tree.settings.allocatable_ignore_eviction:
-        return ZERO
-    hard = (each for each in tree.settings.thresholds if each.signal == MEMORY and not each.grace_seconds)
-    return next((each.level.of(tree.capacity.memory_bytes) for each in hard), ZERO)

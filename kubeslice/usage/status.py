@@ -12,6 +12,7 @@ import attrs
 
 from kubeslice.errors import DeadlineError, InputError, UnavailableError
 from kubeslice.findings import Finding, error, info, quoted, warning
+from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
@@ -76,7 +77,7 @@ async def status(
     With no `config`, it reads the node's own. CPU use is measured over `interval` seconds, and 0 leaves it
     out. The other arguments are those of `connect`.
     """
-    desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity)
+    desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity, allow_image=True)
     return await measure_status(desired, Target(user, bus_address, timeout), interval)
 
 
@@ -84,23 +85,30 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
     if not isinstance(interval, (int, float)) or not 0 <= interval <= 3600:
         raise InputError(error("bad-value", f"interval is {quoted(interval)}", "give 0 to 3600 seconds"))
     machine, findings = desired.machine, list(desired.errors)
+    if machine.is_image:
+        findings.append(
+            warning("no-cgroupfs", f"{machine.root} is an image, so nothing runs in it", "use plan or check")
+        )
     with contextlib.ExitStack() as cleanup:
         try:
             host = await Host.open(target, machine)
             cleanup.callback(host.bus.close)
-            meter = Meter(desired.tree(host.cgroups.version), machine, host.cgroups, host.manager)
+            cgroups, manager = host.cgroups, host.manager
         except (UnavailableError, DeadlineError) as failure:
             # Reading cgroupfs without a bus is valid only for the system's own systemd.
             if target.user or target.bus_address:
                 raise
             cause = f"{failure.findings[0].message}, so pods may be shown by UID alone"
             findings.append(info("cgroupfs-only", cause))
-            meter = Meter(desired.tree(), machine, Cgroups.of(machine), None)
+            cgroups, manager = Cgroups.of(machine), None
+        meter = Meter(desired.tree(cgroups.version), machine, cgroups, manager)
         if interval:
             await meter.summary()
             await asyncio.sleep(interval)
         summary = await meter.summary()
-    if "pods" not in summary.system_containers:
+    if elsewhere := find_cgroupfs_pods(cgroups, desired.settings):
+        findings += (attrs.evolve(finding, severity="warning") for finding in elsewhere)
+    elif "pods" not in summary.system_containers:
         unit, fix = desired.settings.kubepods.unit, f"run `{target.kubeslice('apply', *desired.arguments)}`"
         findings.append(warning("slice-missing", f"{unit} does not exist", fix, unit))
     return Status(

@@ -16,6 +16,7 @@ from kubeslice.inputs.discovery import discover
 from kubeslice.kernel.machine import Machine
 
 from ..helpers import cli, cli_json
+from ..inputs.distributions import DISTRIBUTIONS, Root
 
 CONFIG = "/var/lib/kubelet/config.yaml"
 UNITS = "etc/systemd/system"
@@ -388,3 +389,31 @@ def test_uninstall_leaves_the_empty_folders_that_were_there_before(root):
     install(root)
     cli_json("uninstall", "--root", root)
     assert set((root / "etc").rglob("*")) == before
+
+
+@pytest.mark.parametrize(("name", "is_moved"), [("k3s", True), ("RKE2", False)])
+def test_the_unit_that_holds_the_kubelet_is_served(tmp_path, name, is_moved):
+    distribution = DISTRIBUTIONS[name]
+    Root(tmp_path).lay_out(distribution)
+    notes = [finding["message"] for finding in install(tmp_path)["findings"]]
+    lines = drop_in(tmp_path, distribution.unit.removesuffix(".service")).read_text().splitlines()
+    assert {"Wants=kubeslice.service", "After=kubeslice.service"} < set(lines)
+    assert ("Slice=podruntime.slice" in lines) == is_moved
+    assert any("is not moved" in note for note in notes) != is_moved
+    assert not install(tmp_path, "--service", distribution.unit)["changed"]
+    cli_json("uninstall", "--root", tmp_path)
+    assert not list(tmp_path.rglob("*kubeslice*"))
+
+
+@pytest.mark.parametrize(("version", "is_set"), [("257", True), ("258.1-2.fc43", False)])
+def test_cpu_accounting_is_left_out_where_systemd_warns_of_it(root, version, is_set):
+    put(root, f"/usr/lib/x86_64-linux-gnu/systemd/libsystemd-shared-{version}.so", "")
+    install(root)
+    assert ("CPUAccounting=yes" in drop_in(root, "kubelet").read_text()) == is_set
+
+
+def test_an_ignored_key_is_recorded_for_boot(root):
+    put(root, CONFIG, f"{NESTED}podPidsLimits: 5")
+    assert "--ignore-key=podPidsLimits" in cli("install", "--root", root).stderr
+    install(root, "--ignore-key=podPidsLimits")
+    assert kubeslice.load_node_config(root).kube_reserved == {"memory": "1Gi"}

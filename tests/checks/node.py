@@ -3,10 +3,12 @@
 import asyncio
 import re
 import shlex
+import shutil
 
 from kubeslice import check
 
 from ..helpers import cli, cli_json
+from ..inputs.distributions import Root
 
 CONFIG = "/var/lib/kubelet/config.yaml"
 ENFORCED = """\
@@ -28,28 +30,20 @@ def follow(fix, systemd):
             assert cli(*arguments).exit_code == 0
 
 
-class FolderNode:
+class FolderNode(Root):
     def __init__(self, root, systemd):
+        super().__init__(root)
         self.root = root
         self.systemd = systemd
         self.put(CONFIG, ENFORCED)
         self.put("/usr/bin/kubeslice", "")
-        self.put("/proc/meminfo", "MemTotal: 16777216 kB\n")
-        self.put("/proc/sys/kernel/pid_max", "60000\n")
-        self.put("/sys/devices/system/cpu/online", "0-7\n")
-        unit_dir = root / str(systemd.sandbox.unit_dir).lstrip("/")
-        unit_dir.parent.mkdir(parents=True)
-        unit_dir.symlink_to(systemd.sandbox.unit_dir)
-
-    def put(self, path, text):
-        place = self.root / path.lstrip("/")
-        place.parent.mkdir(parents=True, exist_ok=True)
-        place.write_text(text)
-        return place
+        self.boot()
 
     def install(self, *arguments):
         cli_json("install", "--root", self.root, "--executable=/usr/bin/kubeslice", *arguments)
 
-    def found(self, code, config=None):
-        findings = asyncio.run(check(config, root=str(self.root)))
-        return [each for each in findings if each.code == code]
+    def found(self, code, config=None, **options):
+        units = self.systemd.sandbox.unit_dir
+        shutil.copytree(units, f"{self.root}{units}", symlinks=True, dirs_exist_ok=True)
+        findings = asyncio.run(check(config, root=str(self.root), **options))
+        return [finding for finding in findings if finding.code == code]

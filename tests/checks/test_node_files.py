@@ -1,14 +1,10 @@
 """The next boot and the runtime's driver, on a node in a folder."""
 
-import pytest
-
 from kubeslice import NodeConfig
-from kubeslice.checks import runtime_configs
 
 from .node import CONFIG, ENFORCED
 
-RUNC = '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]\n'
-CONTAINERD = "/etc/containerd/config.toml"
+RUNC = 'version = 2\n[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]\n'
 ONESHOT = "[Unit]\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart={}\n"
 
 
@@ -78,7 +74,7 @@ def test_a_drop_in_that_takes_a_daemon_elsewhere_is_named(node):
 
 def test_containerd_on_cgroupfs_by_its_config_and_by_its_containers(node):
     node.systemd.add_file("containerd.service", ONESHOT.format("/bin/true --config=/etc/own.toml"))
-    assert [each.severity for each in node.found("runtime-cgroupfs")] == ["warning"]
+    assert [finding.severity for finding in node.found("runtime-cgroupfs")] == ["warning"]
     file = node.put("/etc/own.toml", f"{RUNC}SystemdCgroup = false\n")
     (finding,) = node.found("runtime-cgroupfs")
     assert (finding.severity, finding.message.partition(": ")[0]) == ("error", str(file))
@@ -94,57 +90,4 @@ def test_containerd_on_cgroupfs_by_its_config_and_by_its_containers(node):
 
     for damaged in (b"\0" * 9, b"]]} = = {[,\n"):
         file.write_bytes(damaged)
-        assert any("the driver of containerd" in each.message for each in node.found("checks-left-out"))
-
-
-def put(root, files):
-    for path, text in files.items():
-        (root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
-        (root / path.lstrip("/")).write_bytes(text.encode())
-
-
-@pytest.mark.parametrize(
-    ("text", "verdict"),
-    [
-        (f"{RUNC}  SystemdCgroup=true # not false\r\n", None),
-        (f"{RUNC}# SystemdCgroup = true\n", "unset"),
-        (
-            "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]\nSystemdCgroup=true",
-            None,
-        ),
-        ('[x.runtimes.runc]\noptions = { BinaryName = "a#]", SystemdCgroup = true }\n', None),
-        ("[x.runtimes]\nrunc.options.SystemdCgroup = false\n", "off"),
-        ("[x.runtimes.runc]\nSystemdCgroup = true\n", "unset"),
-        (f"{RUNC}SystemdCgroup = false\n[x.runtimes.nvidia.options]\nSystemdCgroup = true\n", "off"),
-        (
-            f'[x.containerd]\ndefault_runtime_name = "crun"\n{RUNC}SystemdCgroup = false\n'
-            "[x.runtimes.crun.options]\nSystemdCgroup = true\n",
-            None,
-        ),
-        (
-            f'a = [\n  ["b"],\n  {{c = 1}},\n]\nd = """\n[e]\n"""\n[[f]]\n{RUNC}SystemdCgroup = true\n',
-            None,
-        ),
-        (f'imports = [\n  "conf.d/*.toml",\n]\n{RUNC}SystemdCgroup = false\n', None),
-        ('disabled_plugins = ["zfs", "io.containerd.grpc.v1.cri"]\n', None),
-    ],
-)
-def test_containerds_config(tmp_path, text, verdict):
-    put(tmp_path, {CONTAINERD: text, "/etc/containerd/conf.d/on.toml": f"{RUNC}SystemdCgroup = true\n"})
-    fault = runtime_configs.containerd(str(tmp_path))
-    assert (fault and ("off" if fault.is_explicit else "unset")) == verdict
-
-
-def test_crio_and_docker(tmp_path):
-    root, manager = str(tmp_path), '[crio.runtime]\ncgroup_manager = "{}"\n'
-    options = '{{"exec-opts": ["native.cgroupdriver={}"]}}'
-    assert (runtime_configs.crio(root), runtime_configs.docker(root)) == (None, None)
-
-    put(tmp_path, {"/etc/crio/crio.conf": manager.format("cgroupfs")})
-    put(tmp_path, {"/etc/docker/daemon.json": options.format("cgroupfs")})
-    assert "crio.conf: " in runtime_configs.crio(root).cause
-    assert "daemon.json" in runtime_configs.docker(root).cause
-
-    put(tmp_path, {"/etc/crio/crio.conf.d/10-driver.conf": manager.format("systemd")})
-    put(tmp_path, {"/etc/docker/daemon.json": options.format("systemd")})
-    assert (runtime_configs.crio(root), runtime_configs.docker(root)) == (None, None)
+        assert any("the driver of containerd" in finding.message for finding in node.found("checks-left-out"))

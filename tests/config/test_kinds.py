@@ -87,8 +87,8 @@ SAVED_AS = {
 def test_each_kind_gives_the_same_settings_however_it_is_saved(tmp_path, kind):
     text = dedent(KINDS[kind])
     for name, save in SAVED_AS.items():
-        if name == "trailing blanks" and kind == "ConfigMap":
-            continue
+        if name == "trailing blanks" and kind in ("ConfigMap", "unit", "k3s unit"):
+            continue  # There they change the meaning: a blank after a backslash ends a unit's line.
         settings = read(tmp_path, save(text))
         assert settings.kube_reserved == {"cpu": "200m", "memory": "1Gi"}, name
         assert (settings.max_pods, settings.pod_pids_limit) == (40, -1), name

@@ -1,4 +1,4 @@
-"""A slip gets a message with its place, cause and fix. Sound settings of other kinds get none."""
+"""A typo gets a message with its place, cause and fix. Sound settings of other kinds get none."""
 
 import pytest
 
@@ -8,15 +8,16 @@ OTHER_KEYS = """
     address allowedUnsafeSysctls authentication clusterDNS clusterDomain containerLogMaxFiles
     containerRuntimeEndpoint cpuManagerReconcilePeriod crashLoopBackOff enableServer
     evictionMaxPodGracePeriod experimentalAllowedUnsafeSysctls imageMinimumGCAge
-    kernelMemcgNotification kubeAPIBurst kubeAPIQPS kubeconfigPath localStorageCapacityIsolation
-    maxOpenFiles maxParallelImagePulls memorySwapBehavior nodeStatusMaxImages podCIDR podLogsDir
+    kernelMemcgNotification kubeAPIBurst kubeAPIQPS kubeconfigPath
+    maxOpenFiles memoryManagerPolicyOptions systemPartition
+    maxParallelImagePulls memorySwapBehavior nodeStatusMaxImages podCIDR podLogsDir
     registryPullQPS resolvConf runtimeRequestTimeout staticPodPath syncFrequency
     topologyManagerPolicy topologyManagerPolicyOptions topologyManagerScope userNamespaces
 """
 OTHER_FLAGS = """
     cpu-manager-reconcile-period eviction-max-pod-grace-period
     experimental-mounter-path kernel-memcg-notification kube-api-burst kube-api-qps kubeconfig
-    max-open-files node-labels pod-cidr pod-manifest-path register-node resolv-conf root-dir
+    max-open-files node-labels pod-cidr pod-manifest-path register-node resolv-conf
     runtime-request-timeout topology-manager-policy topology-manager-policy-options v
 """
 
@@ -67,7 +68,7 @@ OTHER_FLAGS = """
         ("[Service]\nExecStart=/bin/kubelet\n  --max-pods=3", 3, "not continued", "backslash"),
     ],
 )
-def test_a_slip_is_an_error_with_place_cause_and_fix(tmp_path, content, line, cause, fix):
+def test_a_typo_is_an_error_with_place_cause_and_fix(tmp_path, content, line, cause, fix):
     (finding,) = findings(tmp_path, content)
     assert finding.severity == "error"
     assert finding.message.startswith(f"{tmp_path}/1:{line}: ")

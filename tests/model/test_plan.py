@@ -131,3 +131,32 @@ def test_a_name_that_the_kubelet_would_ignore_makes_no_odd_slice():
     plan = planned(NodeConfig(kube_reserved_cgroup="/system.slice/kubelet.service"))
     assert [each.unit for each in plan.slices[:2]] == ["system.slice", "podruntime.slice"]
     assert codes(plan.findings) == ["service-as-cgroup"]
+
+
+def test_allocatable_storage_is_the_disk_less_reservations_and_the_threshold():
+    config = NodeConfig(kube_reserved={"ephemeral-storage": "1Gi"}, eviction_hard={"nodefs.available": "2Gi"})
+    capacity = {**CAPACITY, "ephemeral-storage": "100Gi"}
+    assert kubeslice.plan(config, capacity=capacity).allocatable.ephemeral_storage_bytes == 97 * GI
+    unisolated = NodeConfig(local_storage_capacity_isolation=False)
+    assert kubeslice.plan(unisolated, capacity=capacity).allocatable.ephemeral_storage_bytes is None
+    elsewhere = NodeConfig(root_dir="/no/such/folder")
+    assert kubeslice.plan(elsewhere, capacity=CAPACITY).allocatable.ephemeral_storage_bytes is None
+
+
+@pytest.mark.parametrize(
+    ("pages", "expected"), [("8Gi", []), ("12Gi", ["little-left"]), ("14Gi", ["little-left"])]
+)
+def test_huge_pages_that_leave_little_memory(pages, expected):
+    plan = kubeslice.plan(
+        NodeConfig(system_reserved={"memory": "3Gi"}), capacity={**CAPACITY, "hugepages-1Gi": pages}
+    )
+    assert codes(plan.findings) == expected
+
+
+@pytest.mark.parametrize(
+    ("gates", "quota"), [({}, None), ({"DisableCPUQuotaWithExclusiveCPUs": False}, 10**6)]
+)
+def test_the_quota_of_a_pod_with_exclusive_cpus_follows_its_gate(gates, quota):
+    config = NodeConfig(cpu_manager_policy="static", kube_reserved={"cpu": "1"}, feature_gates=gates)
+    pod = planned(config, [guaranteed("a", cpu="1")]).slices[-1]
+    assert pod.properties.get("CPUQuotaPerSecUSec") == quota

@@ -1,6 +1,5 @@
 """`kubeslice status` in its three outputs."""
 
-import functools
 import re
 import subprocess
 
@@ -11,20 +10,19 @@ import kubeslice
 from benchmarks.recorded import KUBEPODS
 from kubeslice import NodeConfig
 from kubeslice.cli.status import _bar
-from kubeslice.inputs.resolve import resolve
 
 from ..helpers import GI, MI, burstable, cli, cli_json
 from .promtool import promtool
 
 HOSTILE = 'a"b\\c\nd\x1b[31mé'
-STATUS = ("status", "--interval=0", "--kube-reserved=cpu=500m,memory=512Mi")
+STATUS = ("status", "--interval=0", "--kube-reserved=cpu=500m,memory=512Mi", "--root=.")
 
 
 @pytest.fixture
 def node(recorded, monkeypatch):
     """The recorded node, with no bus and one pod of a hostile name."""
     monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", f"unix:path={recorded.root}/no-bus")
-    monkeypatch.setattr("kubeslice.cli.status.resolve", functools.partial(resolve, root=recorded.root))
+    monkeypatch.chdir(recorded.root)
     recorded.use_memory(KUBEPODS, 512 * MI, limit=GI)
     recorded.use_memory(recorded.add_pod("a"), 64 * MI)
     recorded.add("/podruntime.slice/kubelet.service")
@@ -83,7 +81,7 @@ def test_prometheus_output_is_clean_under_promtool(node):
 
 
 def test_on_a_live_systemd_a_pod_has_its_name_and_request(systemd):
-    missing = cli(*STATUS)
+    missing = cli(*STATUS[:-1])
     assert (missing.exit_code, "kubepods.slice does not exist" in missing.stderr) == (0, True)
     kubeslice.apply_sync(kubeslice.NodeConfig(), pods=[burstable("a", cpu="300m")])
     result = cli(*STATUS)

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 import pytest
 
 from .guest import KINDS, Guest
+from .tools import tools_disk
 
 collect_ignore = ["inside"]
 
@@ -27,12 +28,14 @@ def known_kinds(names: Iterable[str]) -> list[str]:
     scope="module", params=known_kinds((os.environ.get("KUBESLICE_GUESTS") or ",".join(KINDS)).split(","))
 )
 def guest(request: pytest.FixtureRequest) -> Iterator[Guest]:
-    with Guest(request.param) as running:
+    tools = tools_disk() if request.node.get_closest_marker("tools") else None
+    with Guest(request.param, tools=tools) as running:
         yield running
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "guests(*kinds): run only in these kinds of guest")
+    config.addinivalue_line("markers", "tools: the module's guest has a cluster's programs in /mnt")
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups

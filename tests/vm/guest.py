@@ -31,12 +31,14 @@ SLOTS = ["guest-slot-1", "guest-slot-2"]
 class Guest(Client):
     """Entering boots the guest and copies the checkout to /src. Leaving discards its disk."""
 
-    def __init__(self, kind: str, *, socket_path: Path | None = None) -> None:
+    def __init__(self, kind: str, *, socket_path: Path | None = None, tools: Path | None = None) -> None:
+        """`tools` is a disk, which is mounted read-only at /mnt."""
         if kind not in KINDS:
             raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(KINDS)}")
         super().__init__()
         self.kind = kind
         self._socket_path = socket_path
+        self._tools = tools
 
     def __enter__(self) -> Guest:
         with ExitStack() as stack:
@@ -66,6 +68,8 @@ class Guest(Client):
 
             self._await_boot()
             self.sync()
+            if self._tools:
+                self.run("mount -o ro /dev/vdb /mnt")
             self._cleanup = stack.pop_all()
         return self
 
@@ -88,6 +92,7 @@ class Guest(Client):
             *("-smp", "2", "-m", "3072"),
             *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", kernel_arguments),
             *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on"),
+            *(("-drive", f"file={self._tools},format=raw,if=virtio,readonly=on") if self._tools else ()),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
             *("-chardev", f"socket,id=agent,fd={agent_fd},server=on,wait=off"),
             *("-device", "virtserialport,chardev=agent"),

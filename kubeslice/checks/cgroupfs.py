@@ -1,0 +1,43 @@
+"""The machine's cgroup file system: its version, its mount options, and pods outside any slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kubeslice.findings import Finding, error, warning
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.kubelet_versions import FAILS_ON_CGROUP_V1, is_before, name_of_kubelet
+from kubeslice.model.limits import CgroupVersion
+from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.tree import SliceTree
+
+
+def check_cgroup_version(settings: ParsedSettings, version: CgroupVersion) -> Iterator[Finding]:
+    if version == 2 or settings.fail_cgroup_v1 is False:
+        return
+    fix = "boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false"
+    if settings.fail_cgroup_v1:
+        cause = f"{settings.provenance.place('failCgroupV1')} is true, and this machine has cgroup v1"
+        yield error("cgroup-v1", cause, fix)
+    elif settings.provenance.kubelet_version and not is_before(settings, FAILS_ON_CGROUP_V1):
+        yield error(
+            "cgroup-v1", f"this machine has cgroup v1, which {name_of_kubelet(settings)} refuses", fix
+        )
+    else:
+        cause = "this machine has cgroup v1, on which a kubelet from 1.35 on refuses to start by default"
+        yield warning("cgroup-v1", cause, fix)
+
+
+def check_mount_options(tree: SliceTree, machine: Machine) -> Iterator[Finding]:
+    options = machine.cgroup_options
+    if tree.charges_hugepages and any(tree.capacity.hugepages.values()):
+        cause = (
+            "cgroup2 is mounted with memory_hugetlb_accounting, so huge pages count against memory limits: "
+            "a pod or a daemon whose limit leaves no room for them hangs"
+        )
+        fix = "add each pod's huge pages to its memory limit, and the daemons' to their reservation"
+        yield warning("hugepages-charged", cause, fix)
+    if tree.protects and options and "memory_recursiveprot" not in options:
+        cause = "cgroup2 is mounted without memory_recursiveprot, so --protect's floors reach no daemon"
+        fix = f"run `mount -o remount,{','.join(options)},memory_recursiveprot /sys/fs/cgroup`, at every boot"
+        yield warning("protect-ineffective", cause, fix)

@@ -1,0 +1,179 @@
+"""The node's kubelet beside the input that is checked: whether it gets that input, and has it already."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+
+import attrs
+
+from kubeslice.boot.units import DROP_IN
+from kubeslice.config.commands import K3S_FAMILY, Command
+from kubeslice.config.flags import FILE_FLAGS, IGNORE_KEY, flag_name
+from kubeslice.config.settings import BY_FLAG
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, Severity, warning
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.discovery import Found
+from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
+from kubeslice.inputs.resolve import on_machine, read_settings, with_provenance
+from kubeslice.model.daemons import KUBELET
+from kubeslice.model.parsed_settings import RESOURCES, KubeletVersion, ParsedSettings
+from kubeslice.model.plan import allocatable
+from kubeslice.model.syntax import show_cpu_list
+from kubeslice.model.target import Target
+
+_CLOCK_SLACK_SECONDS = 2  # The kernel gives the time of the boot in whole seconds.
+
+
+@attrs.frozen
+class KubeletContext:
+    checked: Desired
+    target: Target
+    found: NodeKubelet | None = None
+    own: Desired | None = None
+    """What the kubelet's own input asks for. None if there is no kubelet, or its input is not there yet."""
+
+    @classmethod
+    def gather(cls, checked: Desired, target: Target) -> KubeletContext:
+        machine = checked.machine
+        # The kubelet of this machine has nothing to do with a user's systemd or a sandbox.
+        is_private = target.user or (target.bus_address and not machine.root)
+        found = None if is_private else find_node_kubelet(machine)
+        if not found or found.absent or not (found.has_config or found.command or found.layers.unreadable):
+            return cls(checked, target, found)
+        ignored = Inputs(flags=tuple((IGNORE_KEY, key) for key in checked.settings.provenance.ignored_keys))
+        written = read_settings(Found(ignored).with_kubelet(found), Inputs(), machine)
+        is_assumed = checked.settings.provenance.is_capacity_assumed
+        written = with_provenance(written, is_complete=True, is_capacity_assumed=is_assumed)
+        capacity = checked.capacity
+        if written.root_dir != checked.settings.root_dir and not machine.is_image:
+            capacity = attrs.evolve(capacity, ephemeral_storage_bytes=machine.disk_size(written.root_dir))
+        return cls(checked, target, found, on_machine(written, machine, capacity))
+
+    def for_kubelet(self, version: KubeletVersion | None) -> KubeletContext:
+        return attrs.evolve(
+            self, checked=self.checked.for_kubelet(version), own=self.own and self.own.for_kubelet(version)
+        )
+
+    @property
+    def unit(self) -> str:
+        return (self.found and self.found.unit) or KUBELET
+
+    @property
+    def settings(self) -> ParsedSettings:
+        """The kubelet's own settings if they are known, and otherwise the checked ones."""
+        return (self.own or self.checked).settings
+
+    @property
+    def differences(self) -> list[str]:
+        """The settings on which the kubelet's own input and the checked input disagree."""
+        if not self.own or self.own.settings.provenance.unreadable or self.checked.scope is Scope.CREATE_ONLY:
+            return []
+        checked, own = _meaning(self.checked), _meaning(self.own)
+        for reservation in self.checked.settings.reservations:
+            # kubeslice may name and limit a reserved slice that the kubelet leaves alone.
+            if f"{reservation.key}Cgroup" in own:
+                checked[f"{reservation.key}Cgroup"] = reservation.slice.path
+        names = (name for name in own if checked[name] != own[name])
+        return [f"{name} is {own[name] or 'unset'}, not {checked[name] or 'unset'}" for name in names]
+
+    @property
+    def fix_for_differences(self) -> str:
+        command = shlex.join(["kubeslice", "plan", "--kubelet-config", *self.checked.arguments])
+        return (
+            f"give the kubelet the settings that `{command}` prints, and restart it; "
+            "or give kubeslice no input of its own, so that it follows the kubelet"
+        )
+
+
+def _meaning(desired: Desired) -> dict[str, object]:
+    """What decides the slices and allocatable, in a form that does not depend on how it was written."""
+    settings = desired.settings
+    meaning: dict[str, object] = {
+        "the pods' slice": settings.cgroups_per_qos and settings.kubepods.path,
+        "the enforcement of pods": "on" if settings.pods_enforced else "off",
+        "evictionHard.memory.available": desired.tree(2).hard_eviction("memory"),
+        "reservedSystemCPUs": show_cpu_list(settings.reserved_cpus),
+        "qosReserved": settings.qos_reserved_percent,
+        "maxPods": allocatable(desired.tree(2)).pods,
+    }
+    for reservation in settings.reservations:
+        meaning.update((f"{reservation.key}.{name}", reservation.amount(name)) for name in RESOURCES)
+        if reservation.enforcement != "none":
+            meaning[f"{reservation.key}Cgroup"] = reservation.slice.path
+    return meaning
+
+
+def check_kubelet_input(context: KubeletContext) -> Iterator[Finding]:
+    found, own = context.found, context.own
+    if not found:
+        return
+    if own and (unreadable := own.settings.provenance.unreadable):
+        cause = f"the kubelet's own input was not checked: {unreadable[0].message}"
+        yield warning("checks-left-out", cause, unreadable[0].fix, context.unit)
+    if own and (differences := context.differences):
+        source = next(iter(own.files), "its defaults")
+        cause = f"the kubelet's input is {source}, and not what was checked: {'; '.join(differences)}"
+        yield warning("kubelet-input-differs", cause, context.fix_for_differences, context.unit)
+    for path in found.absent if found.process or found.is_enabled else ():
+        # Before a node joins its cluster, the kubelet is meant to wait for its files.
+        severity: Severity = "error" if found.process else "warning"
+        cause = f"{path} does not exist, and {context.unit} cannot start without it"
+        yield Finding("input-absent", severity, cause, "join the cluster, or restore the file", context.unit)
+    if changes := list(_changes_since_start(found)):
+        cause = f"the running kubelet may have older values than its files: {'; '.join(changes)}"
+        systemctl = context.target.systemctl
+        restart = f"run `{systemctl('daemon-reload')} && {systemctl('restart', context.unit)}`"
+        yield warning("kubelet-outdated", cause, restart if found.unit else "restart it", context.unit)
+
+
+def _changes_since_start(found: NodeKubelet) -> Iterator[str]:
+    running, planned, process = found.running_command, found.command, found.process
+    if not process:
+        return
+    compares_flags = running and planned and planned.is_certain and running.kind == planned.kind == "kubelet"
+    if compares_flags and running and planned and running.arguments:
+        had, gets = _flag_values(running), _flag_values(planned)
+        for name in sorted(name for name in {*had, *gets} if had.get(name) != gets.get(name)):
+            yield f"--{name} was {had.get(name, 'unset')} and will be {gets.get(name, 'unset')}"
+    files = [document.file for document in (*found.layers.documents, *found.layers.drop_ins)]
+    if planned and planned.kind in K3S_FAMILY:
+        # k3s hides its arguments, and writes its own drop-ins just after it has started.
+        files = [
+            path for path in found.layers.files if "/kubelet.conf.d/" not in path and DROP_IN not in path
+        ]
+    for path in files:
+        with contextlib.suppress(OSError):
+            if process.started and os.path.getmtime(path) > process.started + _CLOCK_SLACK_SECONDS:
+                yield f"{path} has changed since it started"
+
+
+def _flag_values(command: Command) -> dict[str, str]:
+    names = (*BY_FLAG, *FILE_FLAGS)
+    try:
+        flags = [flag for flag in command.flags if flag.name in names]
+    except InputError:
+        return {}  # The fault is reported with the rest of the kubelet's input.
+    return {flag.name: ",".join(same.value for same in flags if same.name == flag.name) for flag in flags}
+
+
+def hide_secrets(text: str, found: NodeKubelet | None) -> str:
+    """The kubelet's words, without the values of flags and variables that kubeslice does not read."""
+    commands = filter(None, (found.command, found.running_command)) if found else ()
+    words = [word.text for command in commands for word in command.arguments]
+    values = {
+        word.partition("=")[2] if word.startswith("-") else word
+        for word in words
+        if flag_name(word.partition("=")[0]) not in BY_FLAG
+    }
+    values |= set(found.environment.values() if found else ())
+    # Paths are needed to understand the message, and a very short value would match ordinary words.
+    for value in sorted(
+        (value for value in values if len(value) > 5 and value[0] != "/"), key=len, reverse=True
+    ):
+        text = text.replace(value, "***")
+    return text

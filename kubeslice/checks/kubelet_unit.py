@@ -1,0 +1,71 @@
+"""Whether the kubelet's unit runs, and what it said last if it does not."""
+
+from __future__ import annotations
+
+import asyncio
+import subprocess
+import time
+
+from kubeslice.checks.kubelet import KubeletContext, hide_secrets
+from kubeslice.findings import Finding, Severity, error, warning
+from kubeslice.host.host import Host
+from kubeslice.inputs.kubelet_program import last_error, run_program
+
+# A kubelet with a fault runs for some seconds before it exits, so a young run after a restart proves nothing.
+_SETTLED_SECONDS = 60
+_LONGEST_LINE = 600
+_JOURNAL_LINES = 2000
+_JOURNAL_DEADLINE_SECONDS = 10
+
+
+async def check_kubelet_unit(context: KubeletContext, host: Host) -> list[Finding]:
+    name, target = context.unit, context.target
+    unit = await host.manager.unit(name)
+    if unit.load_state in ("bad-setting", "error"):
+        fix = f"see `{target.systemctl('status', name)}`"
+        return [error("kubelet-failing", f"systemd refuses the files of {name}", fix, name)]
+    if unit.load_state != "loaded":
+        return []
+    findings = []
+    if await host.manager.unit_property(name, "NeedDaemonReload"):
+        cause = f"systemd has not read the changed files of {name}, so a restart would use the old ones"
+        findings.append(
+            warning("kubelet-outdated", cause, f"run `{target.systemctl('daemon-reload')}`", name)
+        )
+    if unit.active_state == "inactive":
+        if context.found and context.found.is_enabled:
+            fix = f"run `{target.systemctl('start', name)}`"
+            findings.append(warning("kubelet-stopped", f"{name} is enabled, but does not run", fix, name))
+        return findings
+
+    restarts = await host.manager.unit_property(name, "NRestarts", "Service")
+    started = await host.manager.unit_property(name, "ExecMainStartTimestampMonotonic", "Service")
+    age = time.monotonic() - started / 10**6
+    severity: Severity = "error"
+    if unit.active_state == "failed":
+        state = "has failed"
+    elif unit.sub_state.startswith("auto-restart"):
+        state = "keeps exiting and being restarted"
+    elif restarts and (age < _SETTLED_SECONDS or not started):
+        state = f"has been restarted {restarts} time{'s' * (restarts != 1)}, last in the past minute"
+        severity = "error" if restarts > 1 else "warning"
+    else:
+        return findings
+    said = await asyncio.to_thread(_last_words, context) if host.is_system else None
+    cause = f"{name} {state}" + (f": {said}" if said else "")
+    fix = f"see `{target.journalctl(name)}`, correct the cause, and run `{target.systemctl('restart', name)}`"
+    return [*findings, Finding("kubelet-failing", severity, cause, fix, name)]
+
+
+def _last_words(context: KubeletContext) -> str | None:
+    """None if there is no journalctl, or if this user may not read the unit's log."""
+    root = context.checked.machine.root
+    command = ["journalctl", "--quiet", "--output=cat", f"--lines={_JOURNAL_LINES}", f"--unit={context.unit}"]
+    try:
+        status, log = run_program(
+            [*command, f"--root={root}" if root else "--boot"], _JOURNAL_DEADLINE_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    line = None if status else last_error(log)
+    return line and hide_secrets(line, context.found)[:_LONGEST_LINE]

@@ -1,0 +1,171 @@
+"""Reads a set of files into the layers of input that a kubelet has: defaults, documents and flags."""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from kubeslice.config.commands import Command
+from kubeslice.config.distributions import DEFAULTS
+from kubeslice.config.extra_args import k3s_flags
+from kubeslice.config.file_kinds import Document, Source
+from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
+from kubeslice.config.flags import Flag
+from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
+from kubeslice.config.settings import API_VERSION, KIND
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, quoted, warning
+from kubeslice.formats.service import Service
+from kubeslice.formats.text import files_below, not_understood
+
+# Packages ship these with only a comment. Any other file that is empty was probably cut short.
+_MAY_BE_EMPTY = re.compile(r"\.env$|/(default|sysconfig)/kubelet$|\.service\.d/")
+_ADD_HEADER = f"start it with apiVersion: {API_VERSION} and kind: {KIND}"
+_GIVE_FLAGS = "give its flags or its config file"
+
+
+@attrs.define
+class Layers:
+    defaults: Document | None = None
+    """What a program such as k3s sets for the kubelet that it holds."""
+    documents: list[Document] = attrs.field(factory=list)
+    """The first is the main config file."""
+    drop_ins: list[Document] = attrs.field(factory=list)
+    flags: list[Flag] = attrs.field(factory=list)
+    has_config_dir: bool = False
+    loads_config: bool = False
+    """Whether the kubelet gets a config file, even if that file is not at hand."""
+    wanted_variables: dict[str, str] = attrs.field(factory=dict)
+    """The variables that a command uses and that no file sets, each with its place."""
+    files: list[str] = attrs.field(factory=list)
+    findings: list[Finding] = attrs.field(factory=list)
+    unreadable: list[Finding] = attrs.field(factory=list)
+
+    @contextlib.contextmanager
+    def noting_faults(self) -> Iterator[None]:
+        """Input that cannot be read is noted and left out, so that the rest can still be used."""
+        try:
+            yield
+        except InputError as failure:
+            self.unreadable += failure.findings
+
+    def add_command(self, command: Command) -> None:
+        self.defaults = DEFAULTS.get(command.kind, self.defaults)
+        with self.noting_faults():
+            self.flags += command.flags
+
+    def add_config(self, path: str, *, needs_header: bool) -> None:
+        """Add the file that the kubelet's --config names."""
+        with self.noting_faults():
+            source = Source(path)
+            if not source.documents:
+                raise not_understood(
+                    path, f"the kubelet's --config names it, but it is no {KIND}", _ADD_HEADER
+                )
+            self.documents += source.documents
+            self.files.insert(0, path)
+            self.findings += source.findings
+            if needs_header and source.documents[0].dialect != "kubelet":
+                cause = f"{path}: the kubelet refuses a config file that lacks apiVersion and kind"
+                self.findings.append(warning("kubelet-refuses", cause, _ADD_HEADER))
+
+    def add_config_dir(self, folder: str) -> None:
+        self.has_config_dir = True
+        with self.noting_faults():
+            for path in files_below(folder, ".conf"):
+                self.add_drop_in(path)
+
+    def add_drop_in(self, path: str) -> None:
+        with self.noting_faults():
+            source = Source(path)
+            if [document.dialect for document in source.documents] != ["kubelet"]:
+                cause = "the kubelet refuses a drop-in that lacks apiVersion and kind"
+                raise not_understood(path, cause, _ADD_HEADER)
+            self.drop_ins += source.documents
+            self.files.append(path)
+            self.findings += source.findings
+
+
+def read_files(paths: Sequence[str]) -> Layers:
+    """Each file is recognised by its content. Nothing that a file refers to is opened."""
+    layers = Layers()
+    sources = []
+    for path in paths:
+        with layers.noting_faults():
+            sources.append(Source(path, may_be_empty=len(paths) > 1 and bool(_MAY_BE_EMPTY.search(path))))
+    by_file = _read_flag_files([source for source in sources if source.flag_text], layers, len(paths) == 1)
+    from_k3s: list[Flag] = []
+    for source in sources:
+        layers.files.append(source.file)
+        layers.documents += source.documents
+        layers.findings += source.findings
+        layers.flags += by_file.pop(source.file, source.kubeadm_flags or [])
+        layers.loads_config |= source.kubeadm_flags is not None
+        if source.process:
+            layers.add_command(source.process)
+        for block in source.k3s_blocks:
+            layers.defaults = layers.defaults or DEFAULTS["k3s"]
+            with layers.noting_faults():
+                from_k3s = k3s_flags(block, source.file, from_k3s)
+    layers.flags[:0] = from_k3s  # k3s puts the arguments of its files before those of its command line.
+    return layers
+
+
+def _read_flag_files(sources: list[Source], layers: Layers, is_alone: bool) -> dict[str, list[Flag]]:
+    """The flags of each file. Where a unit has a command, systemd's rules decide which variables count."""
+    units = [source for source in sources if is_unit_file(source.flag_text)]
+    others = [source for source in sources if source not in units]
+    service, scripts, flags = Service(), Scripts(), {}
+    for source in sorted(units, key=lambda unit: not unit.file.endswith(".service")):
+        with layers.noting_faults():
+            service.read_unit(source.flag_text, source.file, sections=("Service", ""))
+    if service.commands:
+        environments = [source for source in others if is_environment_file(source.flag_text)]
+        others = [source for source in others if source not in environments]
+        for source in sorted(environments, key=lambda source: _position_in(service, source.file)):
+            service.read_environment(source.flag_text, source.file)
+        with layers.noting_faults():
+            flags[service.commands[-1][0].file] = _flags_of(service, layers)
+    else:
+        scripts.set_variables(service.environment)
+    for finding in find_dropped_flags(service.dropped):
+        layers.unreadable.append(attrs.evolve(finding, code="not-understood", severity="error"))
+
+    for source in others:
+        with layers.noting_faults():
+            if not scripts.read(source.flag_text, source.file):
+                raise not_understood(source.file, "it holds no flags for the kubelet", _GIVE_FLAGS)
+    with layers.noting_faults():
+        flags.update(scripts.flags_by_file())
+        if units and is_alone and not flags and not layers.unreadable:
+            raise not_understood(units[0].file, "it holds no flags for the kubelet", _GIVE_FLAGS)
+    layers.wanted_variables.update(scripts.wanted)
+    return flags
+
+
+def _position_in(service: Service, file: str) -> int:
+    """Where the unit names this environment file. A copy of the file is known by its last name."""
+    named = [entry.pattern for entry in service.environment_files]
+    for path, paths in ((file, named), (posixpath.basename(file), list(map(posixpath.basename, named)))):
+        if path in paths:
+            return paths.index(path)
+    return len(named)
+
+
+def _flags_of(service: Service, layers: Layers) -> list[Flag]:
+    command = kubelet_of(service, keep_unset=True)
+    if not command:
+        program = service.commands[-1][0]
+        cause = f"the unit runs {quoted(program.text)}, not a kubelet"
+        raise not_understood(program.file, cause, "give kubelet.service, or the kubelet's config file")
+    layers.defaults = DEFAULTS.get(command.kind)
+    layers.findings += find_service_faults(service, command)
+    known = service.variables
+    layers.wanted_variables.update(
+        (name, word.place) for name, word in service.references.items() if name not in known
+    )
+    return command.flags

@@ -1,0 +1,106 @@
+"""A machine's unit files on disk, which is what its systemd holds after a reload or a boot."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubeslice.formats.service import Service
+from kubeslice.formats.text import is_absent, read_verbatim
+from kubeslice.kernel.machine import Machine
+
+SYSTEM_UNIT_PATH = (
+    "/etc/systemd/system.control",
+    "/run/systemd/system.control",
+    "/run/systemd/transient",
+    "/run/systemd/generator.early",
+    "/etc/systemd/system",
+    "/etc/systemd/system.attached",
+    "/run/systemd/system",
+    "/run/systemd/system.attached",
+    "/run/systemd/generator",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+    "/run/systemd/generator.late",
+)
+"""The folders that systemd searches. An earlier one wins."""
+
+
+class ServiceFiles(NamedTuple):
+    service: Service
+    files: list[str]
+    """The unit file, the drop-ins and the environment files that were read."""
+    absent: list[str]
+    """The environment files that the unit cannot start without, and that do not exist."""
+
+
+class UnitFiles:
+    """The paths that it returns can be opened from here."""
+
+    def __init__(self, machine: Machine, unit_path: Sequence[str] = SYSTEM_UNIT_PATH) -> None:
+        self._machine = machine
+        self._folders = [folder for folder in unit_path if os.path.isdir(machine.locate(folder))]
+
+    def names(self, pattern: str) -> list[str]:
+        """The units that match and have a unit file. A masked unit has none."""
+        paths = (path for folder in self._folders for path in self._matching(folder, pattern))
+        return sorted(filter(self.fragment, set(map(os.path.basename, paths))))
+
+    def fragment(self, unit: str) -> str | None:
+        """The unit's main file."""
+        for folder in self._folders:
+            if os.path.lexists(f"{self._machine.locate(folder)}/{unit}"):
+                path = self._machine.locate(f"{folder}/{unit}")
+                return path if os.path.isfile(path) and os.path.getsize(path) else None
+        return None
+
+    def drop_ins(self, unit: str) -> list[str]:
+        """They apply in the order of their names. Of two with the same name, only the first found counts."""
+        stem, _, kind = unit.rpartition(".")
+        prefixes = [stem[: cut.end()] for cut in re.finditer("[-@]", stem)]
+        # A unit that is a link to another gets the drop-ins of both names.
+        linked = os.path.basename(os.path.realpath(self.fragment(unit) or unit))
+        own = dict.fromkeys([linked, unit, *(f"{prefix}.{kind}" for prefix in reversed(prefixes))])
+        by_name: dict[str, str] = {}
+        for names in (own, [kind]):
+            for folder in (f"{base}/{name}.d" for base in self._folders for name in names):
+                for path in self._matching(folder, "*.conf"):
+                    by_name.setdefault(os.path.basename(path), self._machine.locate(path))
+        return [by_name[name] for name in sorted(by_name) if os.path.isfile(by_name[name])]
+
+    def systemd_version(self) -> int | None:
+        """It is read from the name of systemd's own library, which an image has too."""
+        folders = ("/usr/lib/systemd", "/usr/lib64/systemd", "/lib/systemd")
+        paths = [path for folder in folders for path in self._matching(folder, "libsystemd-shared-*")]
+        paths += self._matching("/usr/lib", "*-linux-*/systemd/libsystemd-shared-*")
+        return max(map(int, re.findall(r"libsystemd-shared-(\d+)", " ".join(paths))), default=None)
+
+    def is_enabled(self, unit: str) -> bool:
+        patterns = (f"*.{kind}/{glob.escape(unit)}" for kind in ("wants", "requires", "upholds"))
+        return any(self._matching(folder, pattern) for pattern in patterns for folder in self._folders)
+
+    def read_service(self, unit: str) -> ServiceFiles:
+        fragment = self.fragment(unit)
+        found = ServiceFiles(Service(), [*filter(None, [fragment]), *self.drop_ins(unit)], [])
+        for path in found.files:
+            found.service.read_unit(read_verbatim(path), path, is_drop_in=path != fragment)
+        for pattern, is_optional in found.service.environment_files:
+            folder, name = os.path.split(pattern)
+            # A plain name is tried even if it cannot be seen, so that a lack of permission is reported.
+            matches = self._matching(folder, name) if glob.has_magic(name) else [pattern]
+            paths = [path for path in map(self._machine.locate, matches) if not is_absent(path)]
+            if not paths and not is_optional:
+                found.absent.append(self._machine.locate(pattern))
+            for path in paths:
+                found.service.read_environment(read_verbatim(path), path)
+                found.files.append(path)
+        return found
+
+    def _matching(self, folder: str, pattern: str) -> list[str]:
+        """The matches in the folder, by the paths that the machine itself knows."""
+        place = self._machine.locate(folder)
+        return sorted(folder + path[len(place) :] for path in glob.glob(f"{glob.escape(place)}/{pattern}"))

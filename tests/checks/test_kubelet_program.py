@@ -1,0 +1,84 @@
+"""Which program `check` runs, as whom and for how long. The guests' tests ask real kubelets."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from ..helpers import cli, is_running, wait_until
+from ..inputs.distributions import CONFIG, ETC, SECRET, YAML, service
+
+# The script hands over to sh at once, so that no process on this machine keeps the kubelet's name.
+STAND_IN = """#!/bin/sh
+exec sh -c '
+echo "$(id -u) $$ $*" >>{log}
+case "$*" in
+*--hang*) exec sleep 600 ;;
+*--token=*) echo "Error: invalid argument $3 for \\"--token\\" flag"; exit 1 ;;
+*Gone=*) echo "Error: failed to set feature gates from flags: unrecognized feature gate: Gone"; exit 1 ;;
+*Lost=*) echo "Error: failed to set feature gates from flags: unrecognized feature gate: Lost"; exit 1 ;;
+--version*) echo Kubernetes v1.29.4 ;;
+esac' sh "$@"
+"""
+
+
+@pytest.fixture
+def program():
+    """It is outside pytest's folder, which only its owner may enter."""
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o777)
+    (folder / "kubelet").write_text(STAND_IN.format(log=folder / "log"))
+    (folder / "kubelet").chmod(0o755)
+    yield folder / "kubelet"
+    shutil.rmtree(folder)
+
+
+def lay_out(node_files, program, flags="", config=""):
+    node_files.put(CONFIG, f"{YAML}cgroupDriver: systemd\nfailCgroupV1: false\nfailSwapOn: false\n{config}")
+    return node_files.put(f"{ETC}/kubelet.service", service(f"ExecStart={program} --config={CONFIG} {flags}"))
+
+
+def calls(program):
+    log = program.with_name("log")
+    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def messages(result, code):
+    return [finding["message"] for finding in result["findings"] if finding["code"] == code]
+
+
+def test_the_version_is_asked_as_nobody_and_shapes_the_drop_in(node_files, program):
+    lay_out(node_files, program, config="cpuCFSQuotaPeriod: 50ms")
+    assert node_files.run("plan", "--kubelet-config")["featureGates"] == {"CustomCPUCFSQuotaPeriod": True}
+    assert [(uid, arguments) for uid, _, *arguments in calls(program)] == [("65534", ["--version"])]
+    assert "kubelet 1.29 refuses" in messages(node_files.run("check", exit_code=3), "kubelet-refuses")[0]
+
+
+def test_refused_flags_and_gates_are_named_without_secrets(node_files, program):
+    lay_out(node_files, program, f"--token={SECRET}", "featureGates: {Gone: true, Fine: true, Lost: false}")
+    flag, *gates = messages(node_files.run("check", exit_code=3), "kubelet-refuses")
+    assert flag.startswith(f"{ETC}/kubelet.service:2: ")
+    assert ('"--token"' in flag, SECRET in flag) == (True, False)
+    assert [message.split(": ")[1] for message in gates] == ["featureGates.Gone", "featureGates.Lost"]
+
+
+def test_a_kubelet_that_does_not_answer_is_killed_at_the_deadline(node_files, program):
+    lay_out(node_files, program, "--hang")
+    left_out = messages(node_files.run("check", "--timeout=1"), "checks-left-out")
+    assert any("no answer in 1 s" in message for message in left_out)
+    wait_until(lambda: not is_running(int(calls(program)[-1][1])))
+
+
+def test_no_other_program_is_ever_run(node_files, program):
+    unit = lay_out(node_files, program)
+    node_files.run("plan")
+    node_files.run("check", "--kubelet-version=1.34")
+    node_files.put(str(program), program.read_text()).chmod(0o755)
+    for command in (["check"], ["plan", "--kubelet-config"]):
+        assert cli(*command, "--root", node_files.root).exit_code == 0
+        assert cli(*command, "--config", unit, "--config", f"{node_files.root}{CONFIG}").exit_code == 0
+    wrapper = shutil.copy(program, program.with_name("kubelet-wrapper"))
+    lay_out(node_files, wrapper)
+    node_files.run("check")
+    assert calls(program) == []

@@ -1,0 +1,94 @@
+"""A cluster of one node in a guest: etcd, an API server, and a kubelet whose files kubeadm writes.
+
+It has no scheduler and no network plug-in, so a pod needs `nodeName` and `hostNetwork`.
+"""
+
+import json
+
+from .booting import wait_for
+from .guest import Guest
+
+ADDRESS = "192.0.2.1"
+PKI = "/etc/kubernetes/pki"
+KUBEADM_CONFIG = f"""\
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {{advertiseAddress: {ADDRESS}}}
+nodeRegistration:
+  name: guest
+  criSocket: unix:///run/containerd/containerd.sock
+  kubeletExtraArgs:
+  - {{name: node-ip, value: {ADDRESS}}}
+  - {{name: system-reserved, value: "cpu=100m,memory=200Mi,ephemeral-storage=1Gi"}}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+encryptionAlgorithm: ECDSA-P256
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+makeIPTablesUtilChains: false
+kubeReserved: {{cpu: 250m, memory: 512Mi}}
+kubeReservedCgroup: /podruntime.slice
+enforceNodeAllocatable: [pods, kube-reserved]
+"""
+# These have the shape of the units in Kubernetes's own packages.
+KUBELET_UNITS = {
+    "/usr/lib/systemd/system/kubelet.service": """\
+[Unit]
+Wants=containerd.service test-images.service
+After=containerd.service test-images.service
+StartLimitIntervalSec=0
+[Service]
+ExecStart=/usr/bin/kubelet
+Restart=always
+RestartSec=10
+[Install]
+WantedBy=multi-user.target
+""",
+    "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf": """\
+[Service]
+Environment="KUBELET_FILES=--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=
+ExecStart=/usr/bin/kubelet $KUBELET_FILES $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+""",
+}
+CONTROL_PLANE = {
+    "etcd": "/mnt/etcd --data-dir /var/lib/etcd --heartbeat-interval 500 --election-timeout 2500",
+    "apiserver": f"/mnt/kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {ADDRESS}"
+    f" --client-ca-file {PKI}/ca.crt --tls-cert-file {PKI}/apiserver.crt"
+    f" --tls-private-key-file {PKI}/apiserver.key --service-account-key-file {PKI}/sa.pub"
+    f" --service-account-signing-key-file {PKI}/sa.key --service-account-issuer https://guest"
+    " --service-cluster-ip-range 10.96.0.0/12 --token-auth-file /root/tokens.csv"
+    " --authorization-mode AlwaysAllow --disable-admission-plugins ServiceAccount"
+    " --enable-priority-and-fairness=false --watch-cache=false --profiling=false",
+}
+CURL = f"curl -fsS -m 30 --cacert {PKI}/ca.crt -H 'Authorization: Bearer test' https://{ADDRESS}:6443"
+
+
+def start_control_plane(guest: Guest) -> None:
+    guest.run(f"rm /etc/systemd/system/kubelet.service && busybox ip address add {ADDRESS}/32 dev lo")
+    for path, text in KUBELET_UNITS.items():
+        guest.write(path, text)
+    guest.write("/root/kubeadm.yaml", KUBEADM_CONFIG)
+    guest.write("/root/tokens.csv", "test,admin,1,system:masters\n")
+    for phase in ("certs ca", "certs apiserver", "certs sa", "kubeconfig kubelet"):
+        kubeadm(guest, phase)
+    for name, command in CONTROL_PLANE.items():
+        guest.run(f"systemd-run --unit={name} --slice=harness.slice --property=Restart=always {command}")
+    wait_for(guest, f"{CURL}/readyz")
+
+
+def kubeadm(guest: Guest, phase: str) -> None:
+    guest.run(f"/mnt/kubeadm init phase {phase} --config /root/kubeadm.yaml", timeout=400)
+
+
+def node_status(guest: Guest, *, pods: int) -> dict:
+    """The Node's status, once it shows this limit of pods, and so comes from the kubelet's present run."""
+    command = (
+        f"""{CURL}/api/v1/nodes/guest > /tmp/node && grep -q '"pods": "{pods}"' /tmp/node && cat /tmp/node"""
+    )
+    return json.loads(wait_for(guest, command))["status"]

@@ -1,0 +1,39 @@
+"""A disk with the programs of a cluster, and with an older kubelet."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from . import cache, images
+
+# The folder on the disk, the conda-forge packages, and the programs that are taken from them.
+CONTENTS = [
+    (".", ["kubernetes-server=1.34.3", images.KUBELET, "etcd"], ["etcd", "kube-apiserver", "kubeadm"]),
+    ("1.29", ["kubernetes-node=1.29.4"], ["kubelet"]),
+]
+
+
+def tools_disk() -> Path:
+    return cache.cached("tools", CONTENTS, _build) / "disk.img"
+
+
+def _build(result: Path) -> None:
+    images.require("micromamba", "micromamba, which fetches the cluster's programs from conda-forge")
+    root, prefix = result / "root", result / "prefix"
+    create = [
+        "micromamba",
+        "create",
+        "--quiet",
+        "--yes",
+        "--no-deps",
+        "--override-channels",
+        "--channel=conda-forge",
+    ]
+    for folder, packages, programs in CONTENTS:
+        subprocess.run([*create, "--prefix", prefix, *packages], check=True)
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        for program in programs:
+            shutil.copy(prefix / "bin" / program, root / folder)
+        shutil.rmtree(prefix)
+    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, result / "disk.img", "1G"], check=True)
+    shutil.rmtree(root)
