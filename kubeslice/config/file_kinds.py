@@ -57,7 +57,7 @@ class Source:
         blocks = [item for value in values for item in _items(value) if isinstance(item, LocatedMap)]
         if len(blocks) > MAX_DOCUMENTS:
             raise past_limit(self.file, f"it holds more than {MAX_DOCUMENTS} documents")
-        blocks.sort(key=lambda block: block.get("kind") == "InstanceGroup")  # it overrides its Cluster
+        blocks.sort(key=lambda block: block.get("kind") == "InstanceGroup")  # It overrides its Cluster.
         for document in (found for block in blocks for found in self._documents_in(block)):
             self.documents.append(document)
             # One document stands for a node, or else a kops Cluster and one of its InstanceGroups.
@@ -88,7 +88,7 @@ class Source:
             yield Document(block, self.file, "fragment")
 
     def _embedded(self, data: LocatedMap) -> LocatedMap:
-        # Blank lines in front make the lines of a `kubelet: |` block those of the file.
+        # Blank lines are put in front, so that line numbers in the `kubelet: |` block match the file's.
         values = parse_documents("\n" * data.lines.get("kubelet", 0) + data["kubelet"], self.file)
         if len(values) != 1 or text_at(values[0], "kind") != KIND:
             raise not_understood(data.place(self.file, "kubelet"), f"it holds no {KIND}", USE_RENDERED)

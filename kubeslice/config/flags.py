@@ -11,7 +11,7 @@ from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import not_understood
 
-DASHES = "-\u2013\u2014"  # word processors and web pages turn two hyphens into a dash
+DASHES = "-\u2013\u2014"  # Word processors and web pages turn two hyphens into a dash.
 K3S_FLAG = "kubelet-arg"
 FILE_FLAGS = ("config", "config-dir")
 IGNORE_KEY = "ignore-key"

@@ -41,7 +41,7 @@ def split_statements(text: str, file: str, line: int = 1) -> Iterator[list[Word]
     """The words of each logical line, without their quotes."""
     words: list[Word] = []
     parts: list[str] = []
-    text += "\n\n"  # ends the last line, even a continued one
+    text += "\n\n"  # This ends the last line, even a continued one.
     position, first_line = 0, line
     while piece := _PIECE.match(text, position):
         kind, position = piece.lastgroup or "", piece.end()

@@ -84,7 +84,7 @@ def test_on_a_live_systemd_a_pod_has_its_name_and_request(systemd):
     missing = cli(*STATUS[:-1])
     assert (missing.exit_code, "kubepods.slice does not exist" in missing.stderr) == (0, True)
     kubeslice.apply_sync(kubeslice.NodeConfig(), pods=[burstable("a", cpu="300m")])
-    result = cli(*STATUS)
+    result = cli(*STATUS[:-1])
     assert ("300m*" in line_with(result.stdout, "default/pod-a"), result.stderr) == (True, "")
 
 

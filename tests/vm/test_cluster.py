@@ -58,7 +58,10 @@ def test_after_a_bare_install_the_node_is_healthy_and_has_the_planned_allocatabl
 
 def test_the_node_looks_the_same_from_a_debug_pod(guest: Guest) -> None:
     """Such a pod has the node's files at /host, and its own /etc, /run and cgroup namespace."""
-    pod = "mount --rbind / /host && for own in /etc/systemd /etc/kubeslice /var/lib /run; do mount -t tmpfs none $own; done"
+    own = (
+        f"mount -t tmpfs none {folder}" for folder in ("/etc/systemd", "/etc/kubeslice", "/var/lib", "/run")
+    )
+    pod = " && ".join(["mount --rbind / /host", *own])
     commands = (
         "kubeslice check --root /host -o json > /tmp/check && kubeslice status --root /host > /tmp/status"
     )

@@ -41,5 +41,5 @@ async def test_a_pod_can_use_its_huge_pages_where_they_count_as_memory():
         )
         command = ["systemd-run", "--scope", f"--slice={pod.unit}", sys.executable, "-c", TOUCH_HUGE_PAGES]
         subprocess.run(command, check=True, timeout=120)
-        assert kernel(pod.path, "memory.max") == 164 * MI
-        assert kernel(pod.path, "memory.peak") > 100 * MI
+        assert kernel(pod.cgroup_parent, "memory.max") == 164 * MI
+        assert kernel(pod.cgroup_parent, "memory.peak") > 100 * MI
