@@ -112,9 +112,14 @@ def check_kubelet_input(context: KubeletContext) -> Iterator[Finding]:
     found, own = context.found, context.own
     if not found:
         return
-    if own and (unreadable := own.settings.provenance.unreadable):
-        cause = f"the kubelet's own input was not checked: {unreadable[0].message}"
-        yield warning("checks-left-out", cause, unreadable[0].fix, context.unit)
+    for fault in own.settings.provenance.unreadable if own else ():
+        # A file that this user may not read can be sound. One that makes no sense stops the kubelet too.
+        cause = f"the kubelet's own input was not checked: {fault.message}"
+        yield (
+            warning("checks-left-out", cause, fault.fix, context.unit)
+            if fault.code == "unreadable"
+            else fault
+        )
     if own and (differences := context.differences):
         source = next(iter(own.files), "its defaults")
         cause = f"the kubelet's input is {source}, and not what was checked: {'; '.join(differences)}"
@@ -135,8 +140,7 @@ def _changes_since_start(found: NodeKubelet) -> Iterator[str]:
     running, planned, process = found.running_command, found.command, found.process
     if not process:
         return
-    compares_flags = running and planned and planned.is_certain and running.kind == planned.kind == "kubelet"
-    if compares_flags and running and planned and running.arguments:
+    if running and planned and planned.is_certain and running.kind == planned.kind == "kubelet":
         had, gets = _flag_values(running), _flag_values(planned)
         for name in sorted(name for name in {*had, *gets} if had.get(name) != gets.get(name)):
             yield f"--{name} was {had.get(name, 'unset')} and will be {gets.get(name, 'unset')}"
@@ -153,12 +157,12 @@ def _changes_since_start(found: NodeKubelet) -> Iterator[str]:
 
 
 def _flag_values(command: Command) -> dict[str, str]:
-    names = (*BY_FLAG, *FILE_FLAGS)
-    try:
-        flags = [flag for flag in command.flags if flag.name in names]
-    except InputError:
-        return {}  # The fault is reported with the rest of the kubelet's input.
-    return {flag.name: ",".join(same.value for same in flags if same.name == flag.name) for flag in flags}
+    values: dict[str, list[str]] = {}
+    with contextlib.suppress(InputError):  # The fault is reported with the rest of the kubelet's input.
+        for flag in command.flags:
+            if flag.name in BY_FLAG or flag.name in FILE_FLAGS:
+                values.setdefault(flag.name, []).append(flag.value)
+    return {name: ",".join(texts) for name, texts in values.items()}
 
 
 def hide_secrets(text: str, found: NodeKubelet | None) -> str:

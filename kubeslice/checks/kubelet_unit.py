@@ -49,12 +49,20 @@ async def check_kubelet_unit(context: KubeletContext, host: Host) -> list[Findin
     elif restarts and (age < _SETTLED_SECONDS or not started):
         state = f"has been restarted {restarts} time{'s' * (restarts != 1)}, last in the past minute"
         severity = "error" if restarts > 1 else "warning"
+    elif age > _SETTLED_SECONDS and _lacks_child_kubelet(context):
+        state, severity = "runs, but the kubelet that it starts does not", "warning"
     else:
         return findings
     said = await asyncio.to_thread(_last_words, context) if host.is_system else None
     cause = f"{name} {state}" + (f": {said}" if said else "")
     fix = f"see `{target.journalctl(name)}`, correct the cause, and run `{target.systemctl('restart', name)}`"
     return [*findings, Finding("kubelet-failing", severity, cause, fix, name)]
+
+
+def _lacks_child_kubelet(context: KubeletContext) -> bool:
+    """RKE2 restarts its kubelet by itself, so its unit looks healthy while that kubelet keeps failing."""
+    found = context.found
+    return bool(found and found.command and found.command.kind == "rke2" and not found.process)
 
 
 def _last_words(context: KubeletContext) -> str | None:

@@ -219,3 +219,24 @@ def test_a_plain_kubepods_directory_means_cgroupfs(node, monkeypatch):
     assert only(node, "runtime-cgroupfs").severity == "error"
     findings = cli_json("status", "--root", node.root, "--interval=0")["kubeslice"]["findings"]
     assert [finding["code"] for finding in findings] == ["cgroupfs-only", "runtime-cgroupfs"]
+
+
+def test_a_broken_config_of_the_kubelet_is_an_error_whichever_input_is_checked(node):
+    node.put(CONFIG, "kubeReserved: {memory: 1Gi")
+    assert only(node, "not-understood", NodeConfig()).severity == "error"
+
+
+def test_rke2_without_its_kubelet(node, monkeypatch):
+    rke2 = DISTRIBUTIONS["RKE2"]
+    node.lay_out(rke2)
+    node.enable(rke2.unit)
+    assert node.found("kubelet-stopped") == []  # This systemd does not know the unit yet.
+    node.systemd.run_service(rke2.unit, "system.slice")
+    assert not node.found("kubelet-failing")
+    monkeypatch.setattr("kubeslice.checks.kubelet_unit._SETTLED_SECONDS", 0)
+    assert "the kubelet that it starts does not" in only(node, "kubelet-failing").message
+    node.run(rke2.command, rke2.unit)
+    assert not node.found("kubelet-failing")
+    assert only(node, "daemon-outside-slice").severity == "info"
+    node.systemd.systemctl("stop", rke2.unit)
+    assert "is enabled, but does not run" in only(node, "kubelet-stopped").message
