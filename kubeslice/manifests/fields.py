@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
@@ -12,6 +13,7 @@ from kubeslice.findings import quoted
 from kubeslice.formats.yaml_json import TEMPLATE, shown
 from kubeslice.manifests.keys import RESOURCES, KnownKeys, typos
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, hugepage_size
+from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pod_resources import COMPUTE, Amounts
 from kubeslice.model.quantity import INT64_MAX, Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice
@@ -24,17 +26,22 @@ _SCALARS = (str, int, float, Decimal, type(None))
 
 @lru_cache(maxsize=4096, typed=True)
 def _millis(resource: object, amount: object, is_admitted: bool, is_request: bool) -> int | None:
-    """The amount in thousandths, or None for a resource that does not affect a slice."""
+    """The amount in thousandths, or None for a resource that kubeslice has no use for."""
     if not isinstance(resource, str):
         raise BadValueError("it is not a resource", "write cpu or memory")
-    if "/" in resource or resource == "ephemeral-storage":
+    if "/" in resource:
+        return None
+    if resource == STORAGE:
+        # Only admission uses this amount, so a fault in it must not cost the pod its slice.
+        with contextlib.suppress(ValueError, BadValueError):
+            return parse_amount(resource, str(amount)).millis
         return None
     if resource.startswith(HUGEPAGES_PREFIX):
         hugepage_size(resource)
     elif is_admitted and resource not in COMPUTE:
         return None  # An API server has accepted the name, so it is a newer resource and not a typo.
     else:
-        parse_choice(resource, (*COMPUTE, "ephemeral-storage", "hugepages-2Mi"))
+        parse_choice(resource, (*COMPUTE, STORAGE, "hugepages-2Mi"))
     if isinstance(amount, int) and abs(amount) > INT64_MAX:
         raise BadValueError("it is more than 64 bits can hold", "lower it")
     text = "" if amount is None else str(amount)
@@ -92,7 +99,7 @@ class Fields:
         requests = self.amounts(block.get("requests"), f"{path}.requests", is_request=True)
         limits = self.amounts(block.get("limits"), f"{path}.limits")
         for name, limit in limits.items():
-            if requests.get(name, 0) > limit:
+            if requests.get(name, 0) > limit and name != STORAGE:
                 request, most = (Quantity.of(millis=amounts[name]) for amounts in (requests, limits))
                 cause = f"the {name} request of {request} is above its limit of {most}"
                 self.reject(path, cause, "lower the request, or raise the limit")

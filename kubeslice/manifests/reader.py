@@ -15,9 +15,10 @@ from kubeslice.manifests.clients import from_client
 from kubeslice.manifests.fields import Fields
 from kubeslice.model import pod_resources
 from kubeslice.model.names import QOS_CLASSES, parse_pod_uid
+from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pod_resources import Amounts, Resources
 from kubeslice.model.pods import Container, ContainerKind, Pod, pod_title
-from kubeslice.model.quantity import INT64_MAX
+from kubeslice.model.quantity import INT64_MAX, ceil_div
 
 _STATIC_UID = "kubernetes.io/config.hash"
 _CRITICAL_PRIORITY = 2_000_000_000
@@ -103,6 +104,7 @@ class PodReader(Fields):
             cpu_limit_millis=limits.get("cpu") or None,
             memory_limit_bytes=pod_resources.memory_bytes(limits) or None,
             hugepages=pod_resources.hugepages(requests),
+            storage_request_bytes=ceil_div(requests.get(STORAGE, 0), 1000),
             containers=tuple(named),
             finished=self.is_finished,
             pod_level=pod_level,
@@ -199,7 +201,7 @@ class PodReader(Fields):
         requests, limits = self.resources(self._spec["resources"], "spec.resources")
         if self._is_resize_pending:
             requests, limits = allocated(self, self._status, "status", requests, limits)
-        if self.faults or not (requests or limits):
+        if self.faults or not {*requests, *limits} - {STORAGE}:
             return None
         return pod_resources.pod_defaults(Resources(requests, limits), containers)
 

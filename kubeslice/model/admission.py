@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from kubeslice.findings import Finding, error
 from kubeslice.model.capacity import HUGEPAGES_PREFIX
+from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.plan import Allocatable
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.quantity import Quantity
@@ -20,7 +21,9 @@ _MEMORY_PRESSURE = "MemoryPressure"
 def requests_of(pod: Pod | PodSlice) -> Requests:
     if pod.cpu_request_millis is None or pod.memory_request_bytes is None:
         return {"pods": 1, _UNDESCRIBED: 1}
-    return _by_resource(1, pod.cpu_request_millis, pod.memory_request_bytes, pod.hugepages)
+    return _by_resource(
+        1, pod.cpu_request_millis, pod.memory_request_bytes, pod.storage_request_bytes, pod.hugepages
+    )
 
 
 def find_obstacles(
@@ -40,8 +43,15 @@ def find_obstacles(
         yield _refusal(pod, "Evicted", cause, "wait until the pressure has eased")
     held = requests_of(present) if present else {}
     growing = {name: amount for name, amount in requests_of(pod).items() if amount > held.get(name, 0)}
+    storage = allocatable.ephemeral_storage_bytes
+    if storage is None:
+        growing.pop(STORAGE, None)
     room = _by_resource(
-        allocatable.pods, allocatable.cpu_millis, allocatable.memory_bytes, allocatable.hugepages
+        allocatable.pods,
+        allocatable.cpu_millis,
+        allocatable.memory_bytes,
+        storage or 0,
+        allocatable.hugepages,
     )
     for name, requested in growing.items():
         used, capacity = admitted.get(name, 0) - held.get(name, 0), room.get(name, 0)
@@ -63,10 +73,10 @@ def _is_refused_under(pod: Pod, conditions: Collection[str]) -> bool:
     return set(conditions) != {_MEMORY_PRESSURE} or not pod.tolerates_memory_pressure
 
 
-def _by_resource(pods: int, cpu_millis: int, memory_bytes: int, hugepages: Mapping[int, int]) -> Requests:
+def _by_resource(pods: int, cpu: int, memory: int, storage: int, hugepages: Mapping[int, int]) -> Requests:
     """The order is that in which the kubelet tests them."""
     pages = {f"{HUGEPAGES_PREFIX}{Quantity.of(size)}": amount for size, amount in sorted(hugepages.items())}
-    return {"pods": pods, "cpu": cpu_millis, "memory": memory_bytes, **pages}
+    return {"pods": pods, "cpu": cpu, "memory": memory, STORAGE: storage, **pages}
 
 
 def _show(resource: str, amount: int) -> str:

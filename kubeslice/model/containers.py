@@ -99,15 +99,19 @@ def container_resources(
     cpu_limit = container.cpu_limit_millis or pod_limits.get("cpu", 0)
     shares = limits.cpu_shares(container.resources.requests.get("cpu", cpu_limit))
     has_exclusive_cpus = settings.cpu_manager_policy == "static" and pod.has_whole_cpus(container)
+    has_exclusive_cpus &= settings.feature_gates.get("DisableCPUQuotaWithExclusiveCPUs", True)
     has_quota = cpu_limit and settings.cpu_cfs_quota and not has_exclusive_cpus
     floor = container.memory_request_bytes if is_v2 and settings.tiered_reservation else 0
     pages = pod_resources.hugepages({**pod_limits, **container.resources.limits})
+    cap = container.memory_limit_bytes or pod_resources.memory_bytes(pod_limits) or None
+    if cap and is_v2 and tree.charges_hugepages:
+        cap += sum(pages.values())  # The pod's slice gets the same allowance.
     return ContainerResources(
         cpu_shares=shares,
         cpu_weight=quadratic_weight(shares) if formula == "quadratic" else limits.cpu_weight(shares),
         cpu_quota_us=limits.cpu_quota_usec(cpu_limit, settings.cfs_period_usec) if has_quota else None,
         cpu_period_us=settings.cfs_period_usec if settings.cpu_cfs_quota else None,
-        memory_limit_bytes=container.memory_limit_bytes or pod_resources.memory_bytes(pod_limits) or None,
+        memory_limit_bytes=cap,
         memory_high_bytes=_memory_high(tree, container) if is_v2 else None,
         memory_min_bytes=floor if floor and pod.qos_class == "Guaranteed" else None,
         memory_low_bytes=floor if floor and pod.qos_class != "Guaranteed" else None,

@@ -19,6 +19,7 @@ _SETS = " sets "
 _DESCRIPTION = re.compile(OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})( .*)?")
 # These fields are optional, and a reader passes over any others that a later release adds.
 _HUGEPAGES = re.compile(r" hugepages-([0-9]{1,20})=([0-9]{1,20})")
+_STORAGE = re.compile(r" ephemeral-storage=([0-9]{1,20})")
 _RESIZING = re.compile(r" resizing=([0-9]{1,20})")
 _CONTAINER = OWNER_MARK + "container in "
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
@@ -40,6 +41,8 @@ def describe(pod: Pod, resize_started: int | None = None) -> str:
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}",
         *(f"hugepages-{size}={amount}" for size, amount in sorted(pod.hugepages.items()) if amount),
     ]
+    if pod.storage_request_bytes:
+        words.append(f"ephemeral-storage={pod.storage_request_bytes}")
     if resize_started is not None:
         words.append(f"resizing={resize_started}")
     return " ".join(words)
@@ -66,7 +69,7 @@ def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
     if not described:
         return PodSlice(uid=uid, qos_class=qos_class, unit=unit)
     more = described[5] or ""
-    resizing = _RESIZING.search(more)
+    storage, resizing = _STORAGE.search(more), _RESIZING.search(more)
     return PodSlice(
         uid=uid,
         qos_class=qos_class,
@@ -76,6 +79,7 @@ def read_pod_slice(unit: str, description: str = "") -> PodSlice | None:
         cpu_request_millis=int(described[3]),
         memory_request_bytes=int(described[4]),
         hugepages={int(size): int(amount) for size, amount in _HUGEPAGES.findall(more)},
+        storage_request_bytes=int(storage[1]) if storage else 0,
         resize_started=int(resizing[1]) if resizing else None,
     )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kubeslice.model.capacity import hugepage_size
+from kubeslice.model.capacity import HUGEPAGES_PREFIX, hugepage_size
 from kubeslice.model.names import QosClass
 from kubeslice.model.quantity import ceil_div
 
@@ -112,7 +112,7 @@ def hugepages(amounts: Amounts) -> dict[int, int]:
     """Bytes for each page size."""
     pages: dict[int, int] = {}
     for name in amounts:
-        if name not in COMPUTE:
+        if name.startswith(HUGEPAGES_PREFIX):
             size = hugepage_size(name)
             pages[size] = pages.get(size, 0) + ceil_div(amounts[name], 1000)
     return pages

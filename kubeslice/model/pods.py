@@ -52,6 +52,8 @@ class Pod:
     memory_limit_bytes: int | None = None
     hugepages: Mapping[int, int] = attrs.field(factory=dict, hash=False)
     """Requested bytes for each page size."""
+    storage_request_bytes: int = 0
+    """Of ephemeral storage."""
     containers: tuple[Container, ...] = attrs.field(default=(), hash=False)
     """In the order in which they start."""
     finished: bool = False
@@ -97,6 +99,7 @@ class PodSlice:
     cpu_request_millis: int | None = None
     memory_request_bytes: int | None = None
     hugepages: Mapping[int, int] = attrs.field(factory=dict, hash=False)
+    storage_request_bytes: int = 0
     resize_started: int | None = None
     """When the first half of an unfinished resize was made, in seconds of the monotonic clock."""
 
@@ -125,5 +128,6 @@ def slice_of(pod: Pod, unit: str, resize_started: int | None = None) -> PodSlice
         cpu_request_millis=pod.cpu_request_millis,
         memory_request_bytes=pod.memory_request_bytes,
         hugepages={size: amount for size, amount in pod.hugepages.items() if amount},
+        storage_request_bytes=pod.storage_request_bytes,
         resize_started=resize_started,
     )

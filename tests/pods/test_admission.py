@@ -11,7 +11,7 @@ from kubeslice import NodeConfig, RefusedError
 from ..helpers import GI, MI, burstable, codes, manifest
 
 CONFIG = NodeConfig(kube_reserved={"cpu": "300m", "memory": "924Mi"}, max_pods=12)
-CAPACITY = {"cpu": "2", "memory": "4Gi", "pid": "60000", "hugepages-2Mi": "1Gi"}
+CAPACITY = {"cpu": "2", "memory": "4Gi", "pid": "60000", "hugepages-2Mi": "1Gi", "ephemeral-storage": "100Gi"}
 
 
 def connect(config=CONFIG, **target):
@@ -70,14 +70,19 @@ async def test_calls_at_once_cannot_overcommit_even_from_two_agents(systemd, nod
     assert len(await node.list_pods()) == 4
 
 
-async def test_it_holds_across_a_restart_with_huge_pages_too(systemd, node):
-    await node.sync_pods([asking("a", cpu="1"), with_pages("pages", "600Mi")])
+async def test_it_holds_across_a_restart_with_huge_pages_and_storage_too(systemd, node):
+    await node.sync_pods(
+        [manifest("a", {"cpu": "1", "ephemeral-storage": "80Gi"}), with_pages("pages", "600Mi")]
+    )
     systemd.systemctl("daemon-reload")
     async with connect() as restarted:
         assert codes(await restarted.admit(asking("b", cpu="700m"))) == ["OutOfcpu"]
         assert await restarted.admit(with_pages("b", "424Mi")) == []
         assert codes(await restarted.admit(with_pages("b", "426Mi"))) == ["OutOfhugepages-2Mi"]
         assert codes(await restarted.admit(with_pages("b", "1Gi", "1Gi"))) == ["OutOfhugepages-1Gi"]
+        assert codes(await restarted.admit(manifest("b", {"ephemeral-storage": "11Gi"}))) == [
+            "OutOfephemeral-storage"
+        ]
         await restarted.remove_pod("a")
     assert await node.admit(asking("b", cpu="700m")) == []
 
