@@ -22,7 +22,6 @@ from typing import Any
 import yaml
 
 import kubeslice
-from kubeslice.testing import Sandbox
 
 log = logging.getLogger("agent")
 
@@ -70,7 +69,7 @@ class Agent:
 
     async def start_containers(self, path: Path, pod: kubeslice.Pod, containers: list[Any]) -> None:
         running = {scope.name for scope in await self.node.list_containers(pod.uid)}
-        for container in containers:
+        for container in filter(None, containers):
             name, command, args = container.get("name"), container.get("command"), container.get("args", [])
             if not (isinstance(command, list) and isinstance(args, list)):
                 raise ValueError(f"{name}: give its command and args as lists")
@@ -122,6 +121,8 @@ def main() -> None:
     config = kubeslice.load_config(options.config) if options.config else kubeslice.NodeConfig()
     with contextlib.ExitStack() as stack:
         if options.sandbox:
+            from kubeslice.testing import Sandbox
+
             os.environ.update(stack.enter_context(Sandbox()).environment)
         asyncio.run(run(config, options.folder, user=options.user or options.sandbox))
 

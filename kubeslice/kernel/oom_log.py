@@ -18,6 +18,10 @@ import re
 
 import attrs
 
+from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.processes import memory_cgroup_of
+from kubeslice.model.limits import CgroupVersion
+
 # The first number is the facility and level. Only the kernel itself can write one below 8.
 _RECORD = re.compile(r"^[0-7],[^;\n]*;(.*)", re.MULTILINE)
 _SUMMARY = re.compile(
@@ -36,6 +40,8 @@ class LoggedKill:
     cgroup: str | None = None
     limited_cgroup: str | None = None
     """The cgroup that was out of memory. It is "/" for the machine."""
+    seen_in: str | None = None
+    """The cgroup of the process with this ID, if there still was one when the line was read."""
     after_group: LoggedKill | None = None
     """The victim whose OOM group was killed just before. This process may have been a part of that."""
 
@@ -43,14 +49,16 @@ class LoggedKill:
 class OomLog:
     """It starts at the log's end. Reading the log takes root or CAP_SYSLOG, and without that it is empty."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, machine: Machine, version: CgroupVersion) -> None:
+        self._machine = machine
+        self._version = version
         self.file: io.FileIO | None = None
         self.kills: list[LoggedKill] = []
         self._summary: re.Match[str] | None = None
         self._last: LoggedKill | None = None
         self._group: LoggedKill | None = None
         with contextlib.suppress(OSError):
-            self.file = io.FileIO(os.open(f"{root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK))
+            self.file = io.FileIO(os.open(f"{machine.root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK))
             self.file.seek(0, os.SEEK_END)
 
     def read(self) -> None:
@@ -81,6 +89,7 @@ class OomLog:
                 kill.limited_cgroup, kill.cgroup = self._summary[1] or "/", self._summary[2]
             elif killed[1] == "Out":
                 kill.limited_cgroup = "/"
+            kill.seen_in = kill.cgroup or memory_cgroup_of(self._machine, kill.pid, self._version)
             self._summary = None
             self.kills.append(kill)
         elif (group := _GROUP.match(text)) and self._last:

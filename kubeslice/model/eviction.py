@@ -10,7 +10,7 @@ import attrs
 
 from kubeslice.errors import InputError
 from kubeslice.findings import error, printable, quoted
-from kubeslice.model.oom import Level
+from kubeslice.model.oom import LimitOwner
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS, Threshold
 from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import show_bytes
@@ -49,7 +49,7 @@ class PressureEvent:
     """The name of the container in which they ran, if that can be told."""
     unit: str | None = None
     """That container's scope."""
-    limit: Level | None = None
+    limit: LimitOwner | None = None
     """Whose memory limit was met, if that can be told. `node` is also for kubepods and the tiers."""
 
     def __str__(self) -> str:

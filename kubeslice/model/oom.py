@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from kubeslice.model.pods import Container, Pod
 
-Level = Literal["container", "pod", "node"]
+K = TypeVar("K")
+V = TypeVar("V")
+LimitOwner = Literal["container", "pod", "node"]
 
-_MOST_REMEMBERED = 20_000
-_KILLED_STATUSES = (-9, 128 + 9)  # The latter is how a shell reports that its child got SIGKILL.
+_MOST_REMEMBERED = 10_000
+_KILLED = -9
+_CHILD_KILLED = 128 + 9  # This is how a shell reports that its child got SIGKILL.
 _NEARLY_FULL = 0.9
 
 
@@ -37,24 +40,27 @@ class PlacedProcesses:
     def add(self, pid: int, path: str, pod: Pod, container: Container) -> None:
         limit = container.memory_limit_bytes
         placed = Placed(path, limit, bool(limit) and limit == pod.memory_limit_bytes and not pod.pod_level)
-        self.forget(pid)
-        self.by_pid[pid] = self.by_path[path] = placed
-        if len(self.by_pid) > _MOST_REMEMBERED:
-            self.forget(next(iter(self.by_pid)))
-
-    def forget(self, pid: int) -> None:
-        placed = self.by_pid.pop(pid, None)
-        if placed and self.by_path.get(placed.path) is placed:
-            del self.by_path[placed.path]
-            self.killed.pop(placed.path, None)
+        _remember(self.by_pid, pid, placed)
+        _remember(self.by_path, path, placed)
 
     def note_exit(self, pid: int, status: int | None) -> None:
-        if status in _KILLED_STATUSES and pid in self.by_pid:
+        # The ID of a process that was no victim is forgotten, because the kernel may give it to another.
+        placed = self.by_pid.get(pid) if status == _KILLED else self.by_pid.pop(pid, None)
+        if placed and status in (_KILLED, _CHILD_KILLED):
             self.kill_count += 1
-            self.killed[self.by_pid[pid].path] = self.kill_count
+            _remember(self.killed, placed.path, self.kill_count)
 
 
-def level_met(suspects: Collection[Level], placed: Placed | None, victim_bytes: int) -> Level | None:
+def _remember(latest: dict[K, V], key: K, value: V) -> None:
+    latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > _MOST_REMEMBERED:
+        del latest[next(iter(latest))]
+
+
+def level_met(
+    suspects: Collection[LimitOwner], placed: Placed | None, victim_bytes: int
+) -> LimitOwner | None:
     """The level that was out of memory, among `suspects` that may have been. None if that cannot be told."""
     levels = {_as_declared(level, placed) for level in suspects}
     if len(levels) > 1 and placed:
@@ -65,7 +71,7 @@ def level_met(suspects: Collection[Level], placed: Placed | None, victim_bytes: 
     return levels.pop() if len(levels) == 1 else None
 
 
-def _as_declared(level: Level, placed: Placed | None) -> Level:
+def _as_declared(level: LimitOwner, placed: Placed | None) -> LimitOwner:
     """Where a container and its pod have the same limit, the kernel may meet either. The manifest decides."""
     if placed and level == "pod" and placed.sets_pod_limit:
         return "container"

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from kubeslice.kernel.usage import children, read_limit_hits, read_oom_kills
-from kubeslice.model.oom import Level
+from kubeslice.model.oom import LimitOwner
 from kubeslice.usage.meter import Meter
 
 
@@ -24,7 +24,7 @@ class Place(NamedTuple):
 class Rises(NamedTuple):
     kills: Counter[Place]
     """A pod's own entry includes its containers' kills. On cgroup v2, also those of scopes that have gone."""
-    limit_hits: Counter[tuple[str, Level]]
+    limit_hits: Counter[tuple[str, LimitOwner]]
     """For each pod, how often it ran out of memory at each level."""
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kubeslice.kernel.oom_log import LoggedKill, OomLog
-from kubeslice.model.oom import Level, PlacedProcesses, level_met
+from kubeslice.model.oom import LimitOwner, PlacedProcesses, level_met
 from kubeslice.usage.meter import Meter
 from kubeslice.usage.oom_counters import OomCounters, Place
 
@@ -31,7 +31,7 @@ class OomKill(NamedTuple):
     pod_uid: str | None
     container: str | None
     unit: str | None
-    limit: Level | None
+    limit: LimitOwner | None
     kills: int
 
 
@@ -48,7 +48,7 @@ class OomKills:
         self.found: deque[OomKill] = deque()
         self._meter = meter
         self._placed = placed
-        self._log = OomLog(meter.machine.root)
+        self._log = OomLog(meter.machine, meter.cgroups.version)
         self._counters = OomCounters(meter)
         self._machine_count = meter.node.oom_kills() or 0
         self._unplaced: Counter[Place] = Counter()
@@ -56,9 +56,9 @@ class OomKills:
         self._waiting: dict[str | None, _Wait] = {}
         """The pods with such kills. None stands for the rest of the machine."""
         self._exits_seen = placed.kill_count
-        self._hits: Counter[tuple[str, Level]] = Counter()
+        self._hits: Counter[tuple[str, LimitOwner]] = Counter()
         """The times that a limit was met for which no kill has been found yet."""
-        self._hit_times: dict[tuple[str, Level], float] = {}
+        self._hit_times: dict[tuple[str, LimitOwner], float] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._on_found: Callable[[], None] = lambda: None
         self._stop_listening: Callable[[], object] = lambda: None
@@ -114,10 +114,9 @@ class OomKills:
 
     def _from_log(self, logged: list[LoggedKill]) -> list[OomKill]:
         """One result for each victim whose cgroup can be told, together with the rest of its OOM group."""
-        victims: dict[LoggedKill, tuple[Place, Level | None, set[int]]] = {}
+        victims: dict[LoggedKill, tuple[Place, LimitOwner | None, set[int]]] = {}
         for kill in logged:
-            placed, group = self._placed.by_pid.get(kill.pid), kill.after_group
-            path = kill.cgroup or (placed.path if placed else None)
+            path, group = kill.cgroup or self._cgroup_by_pid(kill), kill.after_group
             if group and self._is_in_group(kill, path, group):
                 self._settle(self._place_of(group.cgroup), 1)
                 if group in victims:  # Otherwise the group has been reported already.
@@ -127,6 +126,15 @@ class OomKills:
                 self._settle(place, 1)
                 victims[kill] = place, self._level(place, kill), {kill.pid}
         return [self._named(place, level, len(pids)) for place, level, pids in victims.values()]
+
+    def _cgroup_by_pid(self, kill: LoggedKill) -> str | None:
+        """A process ID may have been reused, so the pod's counter has to agree. cgroup v1 has none."""
+        placed = self._placed.by_pid.get(kill.pid)
+        for path in (placed.path if placed else None, (kill.seen_in or "").removesuffix(" (deleted)")):
+            pod = self._place_of(path).pod
+            if pod and (self._meter.cgroups.version == 1 or self._unplaced[Place(pod)] > 0):
+                return path
+        return None
 
     def _is_in_group(self, kill: LoggedKill, path: str | None, group: LoggedKill) -> bool:
         """Whether a kill that followed a group's was a part of it, and not the next victim."""
@@ -162,10 +170,10 @@ class OomKills:
         places = [place for place in map(self._place_of, lately) if place.pod == pod]
         return places[0] if len(places) == 1 else Place(pod)
 
-    def _level(self, place: Place, kill: LoggedKill | None = None) -> Level | None:
+    def _level(self, place: Place, kill: LoggedKill | None = None) -> LimitOwner | None:
         if not place.pod:
             return "node" if kill and kill.limited_cgroup == "/" else None
-        suspects: list[Level]
+        suspects: list[LimitOwner]
         if kill and kill.limited_cgroup:
             limited = self._place_of(kill.limited_cgroup)
             suspects = ["container" if limited.unit else "pod" if limited.pod else "node"]
@@ -181,7 +189,7 @@ class OomKills:
             self._hits -= Counter([(place.pod, spent)])
         return level
 
-    def _add_hits(self, hits: Counter[tuple[str, Level]]) -> None:
+    def _add_hits(self, hits: Counter[tuple[str, LimitOwner]]) -> None:
         now = time.monotonic()
         self._hit_times = {key: then for key, then in self._hit_times.items() if now - then < _HIT_SECONDS}
         self._hits = Counter({key: self._hits[key] for key in self._hit_times}) + hits
@@ -197,7 +205,7 @@ class OomKills:
             pod.cgroup_parent, path.removeprefix(pod.cgroup_parent).lstrip("/").partition("/")[0] or None
         )
 
-    def _named(self, place: Place, level: Level | None, count: int) -> OomKill:
+    def _named(self, place: Place, level: LimitOwner | None, count: int) -> OomKill:
         pod = self._meter.pod_containing(place.pod or "")
         container = self._meter.container_names.of(place.unit) if place.unit else None
         return OomKill(pod.uid if pod else None, container, place.unit, level, count)

@@ -118,3 +118,13 @@ def test_a_runtimes_container_gets_its_name(kernel, recorded, source):
     kernel.says(killed(10), kernel.group(unit))
     kernel.counts(kills=1, hits_below=1)
     assert kernel.news() == [("a", unit if source == "nothing" else "my-web", "container", 1)]
+
+
+def test_a_victim_that_is_not_yet_reaped_tells_its_cgroup_unless_its_id_was_reused(kernel, recorded):
+    innocent = recorded.add_pod("b")
+    for pid, path in ((10, f"{kernel.pod}/app.scope (deleted)"), (11, f"{innocent}/app.scope")):
+        (recorded.root / f"proc/{pid}").mkdir()
+        (recorded.root / f"proc/{pid}/cgroup").write_text(f"0::{path}\n")
+    kernel.says(killed(10), killed(11))
+    kernel.counts(kills=2, hits_below=2)
+    assert kernel.news() == [("a", "app.scope", "container", 1)]
