@@ -26,7 +26,9 @@ from kubeslice.manifests.reader import PodReader
 from kubeslice.model.pods import Pod
 
 MAX_PODS = 10_000
-MAX_LINES_AND_COMMAS = 5_000_000
+# Lines and commas stand for the number of values, each of which takes time and memory to parse.
+MAX_LINES_AND_COMMAS = 2_000_000
+MORE_FOR_EACH_POD = 500
 # Each pod has this key once. The patterns do not match the copies of it in annotations and managedFields.
 _JSON_CONTAINERS = re.compile(r'"containers"\s*:\s*\[')
 _YAML_CONTAINERS = re.compile(r"containers:(?<=[ {]containers:)\s+[-\[]")
@@ -148,10 +150,11 @@ def _too_many(place: str) -> InputError:
 def _check_size(text: str, file: str) -> None:
     """Refuse a file that is past a limit before it is parsed, which could take a minute and gigabytes."""
     key = _JSON_CONTAINERS if looks_like_json(text) else _YAML_CONTAINERS
-    if next(islice(key.finditer(text), MAX_PODS, None), None):
+    pods = sum(1 for _ in islice(key.finditer(text), MAX_PODS + 1))
+    if pods > MAX_PODS:
         raise _too_many(f"{file}: ")
-    if text.count("\n") + text.count(",") > MAX_LINES_AND_COMMAS:
-        raise past_limit(file, f"it has more than {MAX_LINES_AND_COMMAS:,} lines and commas")
+    if text.count("\n") + text.count(",") > (most := MAX_LINES_AND_COMMAS + MORE_FOR_EACH_POD * pods):
+        raise past_limit(file, f"it has more than {most:,} lines and commas")
 
 
 def _list_items(value: Any) -> list[object] | None:

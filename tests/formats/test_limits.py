@@ -75,7 +75,7 @@ JSON_POD = '{"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c"}]}}
         ('{"items": [', JSON_POD, MAX_PODS + 1, "more than 10,000"),
         ("", "---\nkind: Pod\n", MAX_PODS + 1, "more than 10,000"),
         ("", "- 0\n", MAX_PODS + 2, "more than 10,000"),
-        ("[", "0,", 5_000_001, "lines and commas"),
+        ("[", "0,", 2_000_001, "lines and commas"),
     ],
     ids=["yaml", "json", "documents", "scalars", "commas"],
 )
