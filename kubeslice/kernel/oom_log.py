@@ -11,7 +11,6 @@ After the third, each process of the group gets a "Killed process" line, and as 
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import re
@@ -57,9 +56,13 @@ class OomLog:
         self._summary: re.Match[str] | None = None
         self._last: LoggedKill | None = None
         self._group: LoggedKill | None = None
-        with contextlib.suppress(OSError):
-            self.file = io.FileIO(os.open(f"{machine.root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK))
+        # In some containers, this name is a link to the console.
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+        try:
+            self.file = io.FileIO(os.open(f"{machine.root}/dev/kmsg", flags))
             self.file.seek(0, os.SEEK_END)
+        except OSError:
+            self.close()
 
     def read(self) -> None:
         """Add the new kills to `kills`."""

@@ -58,21 +58,21 @@ def _remember(latest: dict[K, V], key: K, value: V) -> None:
         del latest[next(iter(latest))]
 
 
-def level_met(
+def limit_owner(
     suspects: Collection[LimitOwner], placed: Placed | None, victim_bytes: int
 ) -> LimitOwner | None:
-    """The level that was out of memory, among `suspects` that may have been. None if that cannot be told."""
-    levels = {_as_declared(level, placed) for level in suspects}
-    if len(levels) > 1 and placed:
+    """Whose limit was met, among `suspects` whose may have been. None if that cannot be told."""
+    owners = {_as_declared(owner, placed) for owner in suspects}
+    if len(owners) > 1 and placed:
         if not placed.memory_limit_bytes:
-            levels = set(suspects) - {"container"}
-        elif "container" in levels and victim_bytes >= _NEARLY_FULL * placed.memory_limit_bytes:
+            owners = set(suspects) - {"container"}
+        elif "container" in owners and victim_bytes >= _NEARLY_FULL * placed.memory_limit_bytes:
             return "container"
-    return levels.pop() if len(levels) == 1 else None
+    return owners.pop() if len(owners) == 1 else None
 
 
-def _as_declared(level: LimitOwner, placed: Placed | None) -> LimitOwner:
+def _as_declared(owner: LimitOwner, placed: Placed | None) -> LimitOwner:
     """Where a container and its pod have the same limit, the kernel may meet either. The manifest decides."""
-    if placed and level == "pod" and placed.sets_pod_limit:
+    if placed and owner == "pod" and placed.sets_pod_limit:
         return "container"
-    return "pod" if placed and level == "container" and not placed.memory_limit_bytes else level
+    return "pod" if placed and owner == "container" and not placed.memory_limit_bytes else owner

@@ -214,7 +214,7 @@ class PodManager:
             cache.mark_orphans(known, orphaned=False)
             cache.mark_orphans([pod.unit for pod in orphans], orphaned=True)
 
-        update = PodUpdate(writer, self._tree, cache, units, self._scopes, scope=self._desired.scope)
+        update = PodUpdate(writer, self._tree, cache, units, self._scopes, input_scope=self._desired.scope)
         await update.run(pods, leaving, stopping=stopped, as_orphans=later_calls.has_list)
         if not writer.dry_run:
             done = [pod.uid for pod in pods if pod.uid not in update.failures]
@@ -264,7 +264,7 @@ class PodManager:
         removed = (
             unit for uid, request in requests.items() if not request.pod for unit in cache.units_for(uid)
         )
-        update = PodUpdate(writer, self._tree, cache, units, self._scopes, scope=self._desired.scope)
+        update = PodUpdate(writer, self._tree, cache, units, self._scopes, input_scope=self._desired.scope)
         await update.run(
             [request.pod for uid, request in requests.items() if request.pod and uid not in refusals],
             [cache.slices[unit] for unit in removed if unit in cache.slices],

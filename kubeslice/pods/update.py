@@ -37,10 +37,10 @@ class PodUpdate:
         units: Mapping[str, Unit],
         scopes: Scopes,
         *,
-        scope: Scope,
+        input_scope: Scope,
     ) -> None:
         self._scopes = scopes
-        self._scope = scope
+        self._input_scope = input_scope
         self._unenforceable: dict[object, list[Finding]] = {}
         self._writer = writer
         self._tree = tree
@@ -174,9 +174,9 @@ class PodUpdate:
         writer, name = self._writer, goal.wanted.unit
         earlier = writer.take_changes(name)
         try:
-            if refusals := errors_in(step.findings) or errors_in(
-                (await writer.apply_step(goal, step)).findings
-            ):
+            if not errors_in(step.findings):
+                step = await writer.apply_step(goal, step)
+            if refusals := errors_in(step.findings):
                 raise RefusedError(*refusals)
         except (ApplyError, RefusedError) as failure:
             undone = [] if writer.dry_run else await roll_back(writer, name, {})
@@ -207,7 +207,7 @@ class PodUpdate:
 
     async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_totals: bool) -> None:
         writer = self._writer
-        keep = set() if self._scope is Scope.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
+        keep = set() if self._input_scope is Scope.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
         goal = Goal(wanted, keep if knows_totals or not unit.active else keep | wanted.derived_from_pods)
         self._cache.written.pop(unit.name, None)
         try:

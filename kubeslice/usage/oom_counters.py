@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections import Counter
 from typing import NamedTuple
 
 from kubeslice.kernel.usage import children, read_limit_hits, read_oom_kills
 from kubeslice.model.oom import LimitOwner
 from kubeslice.usage.meter import Meter
+
+# A limit is counted as met before its kill, which may wait for its turn while the kernel logs others.
+_HIT_SECONDS = 2.0
 
 
 class Place(NamedTuple):
@@ -25,7 +29,7 @@ class Rises(NamedTuple):
     kills: Counter[Place]
     """A pod's own entry includes its containers' kills. On cgroup v2, also those of scopes that have gone."""
     limit_hits: Counter[tuple[str, LimitOwner]]
-    """For each pod, how often it ran out of memory at each level."""
+    """For each pod, how often its containers, it itself and the node ran out of memory."""
 
 
 class OomCounters:
@@ -67,3 +71,23 @@ class OomCounters:
                 self._now[key] = count
                 return max(0, count - self._earlier.get(key, 0))
         return 0
+
+
+class RecentHits:
+    """The times that a limit was met for which no kill has been found yet. Not every hit leads to a kill."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, LimitOwner]] = Counter()
+        self._times: dict[tuple[str, LimitOwner], float] = {}
+
+    def add(self, hits: Counter[tuple[str, LimitOwner]]) -> None:
+        now = time.monotonic()
+        self._times = {key: then for key, then in self._times.items() if now - then < _HIT_SECONDS}
+        self._counts = Counter({key: self._counts[key] for key in self._times}) + hits
+        self._times.update(dict.fromkeys(hits, now))
+
+    def of(self, pod: str) -> list[LimitOwner]:
+        return [owner for path, owner in self._counts if path == pod]
+
+    def spend(self, pod: str, owner: LimitOwner) -> None:
+        self._counts -= Counter([(pod, owner)])

@@ -14,16 +14,14 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kubeslice.kernel.oom_log import LoggedKill, OomLog
-from kubeslice.model.oom import LimitOwner, PlacedProcesses, level_met
+from kubeslice.model.oom import LimitOwner, PlacedProcesses, limit_owner
 from kubeslice.usage.meter import Meter
-from kubeslice.usage.oom_counters import OomCounters, Place
+from kubeslice.usage.oom_counters import OomCounters, Place, RecentHits
 
 # The processes of an OOM group are killed one by one, within about this time.
 _GROUP_SECONDS = 0.02
 # A kill is counted before it is logged. If the log has not placed it after this time, the counters must.
 _PATIENCE_SECONDS = 0.5
-# A limit is counted as met before its kill, which may wait for its turn while the kernel logs others.
-_HIT_SECONDS = 2.0
 _MACHINE = Place()
 
 
@@ -56,9 +54,7 @@ class OomKills:
         self._waiting: dict[str | None, _Wait] = {}
         """The pods with such kills. None stands for the rest of the machine."""
         self._exits_seen = placed.kill_count
-        self._hits: Counter[tuple[str, LimitOwner]] = Counter()
-        """The times that a limit was met for which no kill has been found yet."""
-        self._hit_times: dict[tuple[str, LimitOwner], float] = {}
+        self._hits = RecentHits()
         self._timer: asyncio.TimerHandle | None = None
         self._on_found: Callable[[], None] = lambda: None
         self._stop_listening: Callable[[], object] = lambda: None
@@ -99,7 +95,7 @@ class OomKills:
         earlier, self._machine_count = self._machine_count, self._meter.node.oom_kills() or 0
         if logged or self._machine_count > earlier:
             rises = self._counters.read()
-            self._add_hits(rises.limit_hits)
+            self._hits.add(rises.limit_hits)
             self._unplaced.update({**rises.kills, _MACHINE: self._machine_count - earlier})
         self.found += self._from_log(logged)
         now = time.monotonic()
@@ -124,8 +120,8 @@ class OomKills:
             elif path:
                 place = self._place_of(path)
                 self._settle(place, 1)
-                victims[kill] = place, self._level(place, kill), {kill.pid}
-        return [self._named(place, level, len(pids)) for place, level, pids in victims.values()]
+                victims[kill] = place, self._owner(place, kill), {kill.pid}
+        return [self._named(place, owner, len(pids)) for place, owner, pids in victims.values()]
 
     def _cgroup_by_pid(self, kill: LoggedKill) -> str | None:
         """A process ID may have been reused, so the pod's counter has to agree. cgroup v1 has none."""
@@ -149,7 +145,7 @@ class OomKills:
             if (count := self._left_in(counted)) > 0:
                 self._settle(counted, count)
                 place = counted if counted.unit or not pod else self._only_killed_container(pod, wait)
-                yield self._named(place, self._level(place), count)
+                yield self._named(place, self._owner(place), count)
 
     def _left_in(self, place: Place) -> int:
         if place != _MACHINE:
@@ -170,7 +166,8 @@ class OomKills:
         places = [place for place in map(self._place_of, lately) if place.pod == pod]
         return places[0] if len(places) == 1 else Place(pod)
 
-    def _level(self, place: Place, kill: LoggedKill | None = None) -> LimitOwner | None:
+    def _owner(self, place: Place, kill: LoggedKill | None = None) -> LimitOwner | None:
+        """Whose limit was met. If the log does not say, the counters tell whose may have been."""
         if not place.pod:
             return "node" if kill and kill.limited_cgroup == "/" else None
         suspects: list[LimitOwner]
@@ -178,22 +175,16 @@ class OomKills:
             limited = self._place_of(kill.limited_cgroup)
             suspects = ["container" if limited.unit else "pod" if limited.pod else "node"]
         else:
-            suspects = [level for pod, level in self._hits if pod == place.pod]
+            suspects = self._hits.of(place.pod)
             if self._meter.cgroups.version == 1:  # There a pod has no count of its containers' hits.
                 suspects += ["container"] if kill else ["container", "node"]
             elif not suspects and not kill:
                 suspects = ["node"]  # No cgroup was out of memory, so the machine was.
         placed = self._placed.by_path.get(f"{place.pod}/{place.unit}")
-        level = level_met(suspects, placed, kill.rss_bytes if kill else 0)
-        if spent := suspects[0] if len(suspects) == 1 else level:
-            self._hits -= Counter([(place.pod, spent)])
-        return level
-
-    def _add_hits(self, hits: Counter[tuple[str, LimitOwner]]) -> None:
-        now = time.monotonic()
-        self._hit_times = {key: then for key, then in self._hit_times.items() if now - then < _HIT_SECONDS}
-        self._hits = Counter({key: self._hits[key] for key in self._hit_times}) + hits
-        self._hit_times.update(dict.fromkeys(hits, now))
+        owner = limit_owner(suspects, placed, kill.rss_bytes if kill else 0)
+        if spent := suspects[0] if len(suspects) == 1 else owner:
+            self._hits.spend(place.pod, spent)
+        return owner
 
     def _place_of(self, cgroup: str | None) -> Place:
         """The log's paths start at the machine's root, and the others at systemd's own cgroup."""
@@ -201,11 +192,10 @@ class OomKills:
         pod = self._meter.pod_containing(path)
         if not pod or not f"{path}/".startswith(f"{pod.cgroup_parent}/"):
             return Place()
-        return Place(
-            pod.cgroup_parent, path.removeprefix(pod.cgroup_parent).lstrip("/").partition("/")[0] or None
-        )
+        unit = path.removeprefix(pod.cgroup_parent).lstrip("/").partition("/")[0]
+        return Place(pod.cgroup_parent, unit or None)
 
-    def _named(self, place: Place, level: LimitOwner | None, count: int) -> OomKill:
+    def _named(self, place: Place, owner: LimitOwner | None, count: int) -> OomKill:
         pod = self._meter.pod_containing(place.pod or "")
         container = self._meter.container_names.of(place.unit) if place.unit else None
-        return OomKill(pod.uid if pod else None, container, place.unit, level, count)
+        return OomKill(pod.uid if pod else None, container, place.unit, owner, count)
