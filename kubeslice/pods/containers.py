@@ -63,7 +63,9 @@ class ContainerManager:
                     error("not-enforced", cause, "boot with systemd.unified_cgroup_hierarchy=1", uid)
                 )
             await self._host.manager.freeze(scope.unit, frozen=frozen)
-            if is_frozen(self._host.cgroups, scope.path) != frozen:
+            cgroups = self._host.cgroups
+            # The container may have ended by itself in the meantime.
+            if is_frozen(cgroups, scope.path) != frozen and read_processes(cgroups, scope.path):
                 cause = f"systemd {'froze' if frozen else 'thawed'} {scope.unit}, but the kernel did not"
                 raise ApplyError(error("not-in-force", cause, f"see `{self._host.target.journalctl()}`", uid))
 
