@@ -32,6 +32,7 @@ def kubelet():
     shutil.rmtree(DROP_INS)
     for path in (CONFIG, *CONFIG.parent.glob("*_manager_state")):
         path.unlink()
+    run("systemctl", "stop", "kubepods.slice")
     cli("remove")
 
 
@@ -51,7 +52,7 @@ def starts():
         if show("kubelet", "SubState") == "auto-restart":
             run("journalctl", "--sync")
             return False
-        if "Eviction manager: starting" in run("journalctl", this_run):
+        if "Starting Kubelet Plugin Manager" in run("journalctl", this_run):
             return True
         time.sleep(2)
     raise AssertionError("the kubelet neither exited nor started")
@@ -78,7 +79,7 @@ def use_kubelet_1_29():
         (STATIC + WHOLE + "- {numaNode: 0, limits: {hugepages-2Mi: 2Mi}}", "hugepages-2Mi"),
         (STATIC + WHOLE.replace("0", "3"), "NUMA node 3"),
         ("reservedMemory:\n" + WHOLE * 2, "duplicate"),
-        ("reservedMemory: [{numaNode: 0, limits: {cpu: '1'}}]", "is not accepted"),
+        ("reservedMemory: [{numaNode: 0, limits: {cpu: '1'}}]", "is not supported"),
         ("cpuManagerPolicyOptions: {full-pcpus-only: 'true'}", "unsupported options"),
         ("systemReserved: {ephemeral-storage: 50Gi}", "invalid Node Allocatable"),
         ("featureGates: {HugepageAwareEviction: false}", "HugepageAwareEviction"),
