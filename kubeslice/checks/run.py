@@ -35,6 +35,7 @@ from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.parsed_settings import KubeletVersion
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
+from kubeslice.tasks import running_loop
 
 _ORDER = ("error", "warning", "info")
 # Elsewhere these are warnings, because kubeslice itself can still read the file.
@@ -58,6 +59,7 @@ async def check(
     `"1.34"`. The other arguments are those of `connect`.
     """
     desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity, allow_image=True)
+    running_loop()
     return await run_checks(desired, Target(user, bus_address, timeout), parse_version(kubelet_version))
 
 
