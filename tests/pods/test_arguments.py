@@ -53,7 +53,9 @@ async def test_a_second_event_loop_gets_a_clear_error(node):
     assert await node.list_pods() == []
 
 
-@pytest.mark.parametrize("call", [lambda: kubeslice.connect().__aenter__(), kubeslice.check])
+@pytest.mark.parametrize(
+    "call", [lambda: kubeslice.connect().__aenter__(), kubeslice.check, kubeslice.status]
+)
 def test_another_async_library_gets_a_clear_error(systemd, call):
     with pytest.raises(kubeslice.InputError, match="needs asyncio"):
         call().send(None)  # This is how trio runs a coroutine.
