@@ -1,6 +1,7 @@
 """Starting containers: `spawn` beside `systemd-run --scope` with the same properties, in turns.
 
 Each side starts 110 `cat`s in pods that exist, on a fresh sandbox. A start ends when `cat` has answered.
+The floor starts them with no scope at all.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ CONTAINERS = 110
 PROPERTIES = (
     "CPUAccounting=yes MemoryAccounting=yes TasksAccounting=yes CPUWeight=17 CPUQuota=50% "
     "CPUQuotaPeriodSec=100ms MemoryMax=128M MemorySwapMax=0 TasksMax=infinity Delegate= "
-    "DefaultDependencies=no CollectMode=inactive-or-failed"
+    "OOMPolicy=kill DefaultDependencies=no CollectMode=inactive-or-failed"
 )
 
 
@@ -33,6 +34,8 @@ async def start_all(side: str, at_once: int) -> float:
         async with slots:
             if side == "spawn":
                 process = await node.spawn(pod, "web", ["cat"], stdin=PIPE, stdout=PIPE)
+            elif side == "floor":
+                process = await asyncio.create_subprocess_exec("cat", stdin=PIPE, stdout=PIPE)
             else:
                 properties = (f"--property={assignment}" for assignment in PROPERTIES.split())
                 command = (
@@ -55,29 +58,31 @@ async def start_all(side: str, at_once: int) -> float:
             began = time.perf_counter()
             processes = await asyncio.gather(*map(start, manifests, slices))
             seconds = time.perf_counter() - began
-            assert [await node.pod_processes(pod.uid) for pod in slices] == [[cat.pid] for cat in processes]
-            await asyncio.gather(
-                *(process.communicate(b"") for process in processes if not process.stdin.close())
-            )
+            placed = [await node.pod_processes(pod.uid) for pod in slices]
+            assert side == "floor" or placed == [[process.pid] for process in processes]
+            for process in processes:
+                process.stdin.close()
+                await process.wait()
     return seconds
 
 
 def compare(at_once: int, library: str, rounds: int) -> None:
-    samples: dict[str, list[float]] = {"spawn": [], "systemd-run": []}
+    samples: dict[str, list[float]] = {"spawn": [], "systemd-run": [], "floor": []}
     for _ in range(rounds):
         for side, seconds in samples.items():
             command = [sys.executable, "-m", "benchmarks.containers", "--only", side, str(at_once)]
             seconds.append(float(subprocess.check_output(command, env=environment_for(library))))
-    ours, theirs = map(statistics.median, samples.values())
+    ours, theirs, floor = map(statistics.median, samples.values())
     print(
-        f"{at_once:3} at once, {library}: {ours:.3f} s = {ours / theirs:.2f} x systemd-run ({theirs:.3f} s)"
+        f"{at_once:3} at once, {library}: {ours:.3f} s = {ours / theirs:.2f} x systemd-run ({theirs:.3f} s);"
+        f" the floor is {floor / theirs:.2f} x"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("at_once", type=int, nargs="*", default=[1, 8, 32])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--only", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:

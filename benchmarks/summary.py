@@ -6,6 +6,7 @@ The cgroup tree is a recorded one in plain files, so neither side pays for the k
 """
 
 import asyncio
+import itertools
 import os
 import statistics
 import tempfile
@@ -33,34 +34,36 @@ def bare_loop(files):
     return figures
 
 
-async def measure(version, sandbox, root):
+async def measure(version, sandbox, root, containers):
     recorded = RecordedNode(root, version, sandbox.pid)
     for number in range(PODS):
-        recorded.add_pod(f"{number:08x}-0000-4000-8000-000000000000")
+        path = recorded.add_pod(f"{number:08x}-0000-4000-8000-000000000000")
+        for scope in ("pause", "main") if containers else ():
+            recorded.add(f"{path}/{scope}.scope", processes=1)
         (recorded.root / f"var/log/pods/default_pod-{number}_{number:08x}-0000-4000-8000-000000000000").mkdir(
             parents=True
         )
     async with kubeslice.connect(bus_address=sandbox.address, root=root) as node:
         with mock.patch("os.open", wraps=os.open) as opening:
-            assert len((await node.summary()).pods) == PODS
+            assert len((await node.summary(containers=containers)).pods) == PODS
         files = [call.args[0] for call in opening.call_args_list if os.path.isfile(call.args[0])]
         ours, bare = [], []
         for _ in range(ROUNDS):
             start = time.process_time()
-            await node.summary()
+            await node.summary(containers=containers)
             middle = time.process_time()
             bare_loop(files)
             ours.append(middle - start)
             bare.append(time.process_time() - middle)
     ours, bare = statistics.median(ours) * 1000, statistics.median(bare) * 1000
     print(
-        f"cgroup v{version}, {len(files)} files: summary {ours:.1f} ms, bare loop {bare:.1f} ms, "
-        f"ratio {ours / bare:.2f} (target 1.5)"
+        f"cgroup v{version}, {containers=}, {len(files)} files: summary {ours:.1f} ms, "
+        f"bare loop {bare:.1f} ms, ratio {ours / bare:.2f} (target 1.5)"
     )
 
 
 if __name__ == "__main__":
     print(f"{PODS} pods on a recorded cgroup tree; CPU time, median of {ROUNDS}")
-    for cgroup_version in (2, 1):
+    for cgroup_version, with_containers in itertools.product((2, 1), (False, True)):
         with Sandbox() as private, tempfile.TemporaryDirectory() as folder:
-            asyncio.run(measure(cgroup_version, private, folder))
+            asyncio.run(measure(cgroup_version, private, folder, with_containers))
