@@ -19,13 +19,13 @@ async def bootstrap(preset: str, config_file: Path, image: str | None) -> list[k
     if not config_file.exists():  # A config that someone has already written is theirs.
         config_file.parent.mkdir(parents=True, exist_ok=True)
         config_file.write_text(kubeslice.recommend(preset).to_kubelet_yaml())
-    config = kubeslice.load_config(config_file, protect=True)
+    config = kubeslice.load_config(config_file, protect="full")
 
     async with kubeslice.connect(config) as node:
         applied = await node.apply()
     print("\n".join(map(str, applied.changes)) or "The slices were already right.")
 
-    installed = await kubeslice.install(config_file, protect=True, root=image)
+    installed = await kubeslice.install(config_file, protect="full", root=image)
     if installed.restarts_due:
         print("Restart:", *installed.restarts_due)
 

@@ -7,15 +7,15 @@ write_files:
     content: |
       apiVersion: kubelet.config.k8s.io/v1beta1
       kind: KubeletConfiguration
-      kubeReserved: {cpu: 500m, memory: 1Gi}
+      kubeReserved: {cpu: 500m, memory: 1Gi, pid: "1000"}
       kubeReservedCgroup: /podruntime.slice
-      systemReserved: {cpu: 250m, memory: 512Mi}
-      enforceNodeAllocatable: [pods, kube-reserved]
+      systemReserved: {cpu: 250m, memory: 512Mi, pid: "1000"}
 
 runcmd:
   # kubeadm writes these two files when the node joins. They are read from then on.
   - - kubeslice
     - install
+    - --protection=full
     - --config=/var/lib/kubelet/config.yaml
     - --config=/var/lib/kubelet/kubeadm-flags.env
     - --config-dir=/etc/kubernetes/kubelet.conf.d

@@ -36,6 +36,7 @@ __all__ = [
     "Summary",
     "UnavailableError",
     "Usage",
+    "Verdict",
     "apply_sync",
     "check",
     "connect",
@@ -82,6 +83,7 @@ _MODULES = {
     "sizing": ["recommend"],
     "usage.meter": ["eviction_order"],
     "usage.status": ["CgroupStatus", "Status", "status"],
+    "usage.verdict": ["Verdict"],
 }
 
 if TYPE_CHECKING:
@@ -114,6 +116,7 @@ if TYPE_CHECKING:
     from kubeslice.sizing import recommend
     from kubeslice.usage.meter import eviction_order
     from kubeslice.usage.status import CgroupStatus, Status, status
+    from kubeslice.usage.verdict import Verdict
 else:
     # Type checkers must not see `__getattr__`, or they would accept any attribute name.
 

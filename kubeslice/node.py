@@ -10,7 +10,7 @@ from asyncio.subprocess import DEVNULL, Process
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired, Scope
@@ -20,7 +20,6 @@ from kubeslice.manifests.lists import parse_pod, parse_pods, read_pod
 from kubeslice.model.arguments import check_flags, check_seconds, uid_argument, wrong_argument
 from kubeslice.model.containers import ContainerResources, ContainerScope, WeightFormula, find_container
 from kubeslice.model.eviction import PressureEvent
-from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.pods import PodSlice
@@ -328,17 +327,24 @@ def apply_sync(
         raise InputError(error("bad-value", cause, fix))
     desired, target = resolve(config, root=root, capacity=capacity), Target(user, bus_address, timeout)
     options = {"dry_run": dry_run, "force": force, "prune": prune, "allow_empty": allow_empty}
-    report, _ = asyncio.run(apply_once(desired, target, pods, keep_going=keep_going, **options))
+    report, *_ = asyncio.run(apply_once(desired, target, pods, keep_going=keep_going, **options))
     return report
 
 
 async def apply_once(
     desired: Desired, target: Target, pods: Iterable[object] | None, *, keep_going: bool, **options: bool
-) -> tuple[Report, SliceTree]:
-    """Connect, apply and disconnect. The tree is the one for that systemd's cgroup version."""
+) -> tuple[Report, SliceTree, dict[str, int | None]]:
+    """Connect, apply and disconnect.
+
+    It also returns the tree for that systemd's cgroup version, and the CPU weights of its top slices.
+    """
     desired.raise_if_invalid(keep_going=keep_going)  # Bad input is reported even where there is no bus.
-    async with _open(desired, target) as (node, version):
-        return await node.apply(pods=pods, keep_going=keep_going, **options), desired.tree(version)
+    async with _open(desired, target) as (node, host):
+        report = await node.apply(pods=pods, keep_going=keep_going, **options)
+        weights: dict[str, int | None] = {}
+        with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
+            weights = await host.cpu_shares_after(report.changes)
+        return report, desired.tree(host.cgroups.version), weights
 
 
 async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Report:
@@ -350,8 +356,8 @@ async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Rep
 
 
 @contextlib.asynccontextmanager
-async def _open(desired: Desired, target: Target) -> AsyncIterator[tuple[Node, CgroupVersion]]:
+async def _open(desired: Desired, target: Target) -> AsyncIterator[tuple[Node, Host]]:
     async with contextlib.AsyncExitStack() as cleanup:
         host = await Host.open(target, desired.machine)
         cleanup.callback(host.bus.close)
-        yield Node(host, desired, cleanup), host.cgroups.version
+        yield Node(host, desired, cleanup), host

@@ -5,7 +5,7 @@
   gather_facts: false
   vars:
     kubeslice_executable: /usr/local/bin/kubeslice
-    kubeslice_input: [--config, /var/lib/kubelet/config.yaml]
+    kubeslice_input: [--protection, full] # kubeslice finds the kubelet's config by itself
     kubeslice_install_options: [] # such as [--timer, --service, iscsid]
     kubeslice_restart: false
     kubeslice_arguments: "{{ kubeslice_input + ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"

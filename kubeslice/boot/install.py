@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import attrs
 
@@ -52,7 +53,7 @@ async def install(
     config_dir: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
     preset: str | None = None,
-    protect: bool = False,
+    protect: bool | Literal["memory", "full"] = False,
     capacity: Mapping[str, object] | None = None,
     services: Sequence[str] = (),
     timer: bool = False,
@@ -96,7 +97,7 @@ async def install(
         findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
     wanted = {
         RECORDED_INPUT: format_record(record),
-        **units.render([program, *arguments], placed, node, timer=timer),
+        **units.render([program, *arguments], placed, node._replace(protection=record.protect), timer=timer),
     }
     released = {name: former for name, former in installed.services.items() if not placed.get(name)}
     placement = Placement(installed.changes_to(wanted), placed, released, timer)

@@ -13,6 +13,7 @@ from kubeslice.findings import error, quoted
 from kubeslice.formats.unit_file import last_value
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
+from kubeslice.model.protection import OOMD_SETTING, OOMD_SETTING_SINCE, Protection
 
 UNIT_DIR = "/etc/systemd/system"
 BOOT_UNIT = "kubeslice.service"
@@ -41,6 +42,7 @@ class NodeTraits(NamedTuple):
 
     kubelet_units: Sequence[str]
     systemd_version: int | None
+    protection: Protection = False
 
 
 def render(
@@ -68,6 +70,8 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
         )
     if (node.systemd_version or 0) >= _WARNS_OF_CPU_ACCOUNTING:
         text = text.replace("CPUAccounting=yes\n", "")
+    if node.protection == "full" and (node.systemd_version or OOMD_SETTING_SINCE) >= OOMD_SETTING_SINCE:
+        text += f"{OOMD_SETTING}\n"
     return text
 
 

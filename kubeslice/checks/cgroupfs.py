@@ -1,11 +1,10 @@
-"""The machine's cgroup file system: its version, its mount options, and pods outside any slice."""
+"""The machine's cgroup file system: its version, and how it counts huge pages."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from kubeslice.findings import Finding, error, warning
-from kubeslice.kernel.machine import Machine
 from kubeslice.model.kubelet_versions import FAILS_ON_CGROUP_V1, is_before, name_of_kubelet
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import ParsedSettings
@@ -28,8 +27,7 @@ def check_cgroup_version(settings: ParsedSettings, version: CgroupVersion) -> It
         yield warning("cgroup-v1", cause, fix)
 
 
-def check_mount_options(tree: SliceTree, machine: Machine) -> Iterator[Finding]:
-    options = machine.cgroup_options
+def check_huge_pages(tree: SliceTree) -> Iterator[Finding]:
     if tree.charges_hugepages and any(tree.capacity.hugepages.values()):
         cause = (
             "cgroup2 is mounted with memory_hugetlb_accounting, so huge pages count against memory limits: "
@@ -37,7 +35,3 @@ def check_mount_options(tree: SliceTree, machine: Machine) -> Iterator[Finding]:
         )
         fix = "add each pod's huge pages to its memory limit, and the daemons' to their reservation"
         yield warning("hugepages-charged", cause, fix)
-    if tree.protects and options and "memory_recursiveprot" not in options:
-        cause = "cgroup2 is mounted without memory_recursiveprot, so --protect's floors reach no daemon"
-        fix = f"run `mount -o remount,{','.join(options)},memory_recursiveprot /sys/fs/cgroup`, at every boot"
-        yield warning("protect-ineffective", cause, fix)

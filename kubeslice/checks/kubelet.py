@@ -11,7 +11,7 @@ import attrs
 
 from kubeslice.boot.units import DROP_IN
 from kubeslice.config.commands import K3S_FAMILY, Command
-from kubeslice.config.flags import FILE_FLAGS, IGNORE_KEY, flag_name
+from kubeslice.config.flags import FILE_FLAGS, IGNORE_KEY
 from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, warning
@@ -163,21 +163,3 @@ def _flag_values(command: Command) -> dict[str, str]:
             if flag.name in BY_FLAG or flag.name in FILE_FLAGS:
                 values.setdefault(flag.name, []).append(flag.value)
     return {name: ",".join(texts) for name, texts in values.items()}
-
-
-def hide_secrets(text: str, found: NodeKubelet | None) -> str:
-    """The kubelet's words, without the values of flags and variables that kubeslice does not read."""
-    commands = filter(None, (found.command, found.running_command)) if found else ()
-    words = [word.text for command in commands for word in command.arguments]
-    values = {
-        word.partition("=")[2] if word.startswith("-") else word
-        for word in words
-        if flag_name(word.partition("=")[0]) not in BY_FLAG
-    }
-    values |= set(found.environment.values() if found else ())
-    # Paths are needed to understand the message, and a very short value would match ordinary words.
-    for value in sorted(
-        (value for value in values if len(value) > 5 and value[0] != "/"), key=len, reverse=True
-    ):
-        text = text.replace(value, "***")
-    return text

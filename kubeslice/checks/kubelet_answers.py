@@ -6,10 +6,11 @@ import re
 import subprocess
 from collections.abc import Iterator
 
-from kubeslice.checks.kubelet import KubeletContext, hide_secrets
+from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.config.commands import Command
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.inputs.kubelet_program import Answer, KubeletProgram, last_error
+from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.model.kubelet_versions import HUGEPAGE_GATE, find_version
 from kubeslice.model.parsed_settings import KubeletVersion
 
@@ -33,7 +34,7 @@ def ask_kubelet(context: KubeletContext) -> tuple[KubeletVersion | None, list[Fi
         if not version:
             cause = f"{_NOT_CHECKED}, as `{program.path} --version` gave no version"
             return None, [warning("checks-left-out", cause, _OFFLINE)]
-        refusals = [_refusal_of_flags(context, found.command, answer)] if answer.status else []
+        refusals = [_refusal_of_flags(found, found.command, answer)] if answer.status else []
         return version, [*refusals, *(_check_gates(context, program) if is_plain else ())]
     except FileNotFoundError:
         cause = f"{context.unit} runs {program.path}, which does not exist"
@@ -43,14 +44,13 @@ def ask_kubelet(context: KubeletContext) -> tuple[KubeletVersion | None, list[Fi
         return None, [warning("checks-left-out", f"{_NOT_CHECKED}: {program.path}: {why}", _OFFLINE)]
 
 
-def _refusal_of_flags(context: KubeletContext, command: Command, answer: Answer) -> Finding:
-    said = hide_secrets(last_error(answer.output) or f"it exited with status {answer.status}", context.found)
+def _refusal_of_flags(kubelet: NodeKubelet, command: Command, answer: Answer) -> Finding:
+    said = kubelet.hide_secrets(last_error(answer.output) or f"it exited with status {answer.status}")
     named = re.search(r'flag: (--[\w-]+)|for \\?"(--[\w-]+)', said)
     words = (word for word in command.arguments if named and word.text.startswith(named[1] or named[2]))
-    cause = (
-        f"{next((word.place for word in words), context.unit)}: {command.program} refuses its flags: {said}"
-    )
-    return error("kubelet-refuses", cause, "correct or remove that flag", context.unit)
+    place = next((word.place for word in words), kubelet.unit)
+    cause = f"{place}: {command.program} refuses its flags: {said}"
+    return error("kubelet-refuses", cause, "correct or remove that flag", kubelet.unit or "")
 
 
 def _check_gates(context: KubeletContext, program: KubeletProgram) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ import asyncio
 import subprocess
 import time
 
-from kubeslice.checks.kubelet import KubeletContext, hide_secrets
+from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.findings import Finding, Severity, error, warning
 from kubeslice.host.host import Host
 from kubeslice.inputs.kubelet_program import last_error, run_program
@@ -76,4 +76,4 @@ def _last_words(context: KubeletContext) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     line = None if status else last_error(log)
-    return line and hide_secrets(line, context.found)[:_LONGEST_LINE]
+    return line and (context.found.hide_secrets(line) if context.found else line)[:_LONGEST_LINE]

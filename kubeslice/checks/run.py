@@ -6,11 +6,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
 from kubeslice.checks.boot import check_next_boot
-from kubeslice.checks.cgroupfs import check_cgroup_version, check_mount_options
+from kubeslice.checks.cgroupfs import check_cgroup_version, check_huge_pages
 from kubeslice.checks.context import CheckContext
 from kubeslice.checks.daemons import check_daemons
 from kubeslice.checks.kubelet import KubeletContext, check_kubelet_input
@@ -18,6 +19,7 @@ from kubeslice.checks.kubelet_answers import ask_kubelet
 from kubeslice.checks.kubelet_start import check_kubelet_start
 from kubeslice.checks.kubelet_unit import check_kubelet_unit
 from kubeslice.checks.limits import check_limits
+from kubeslice.checks.protection import check_protection, check_reservations
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_kubelets_slices, check_slices
 from kubeslice.errors import UnavailableError
@@ -25,7 +27,7 @@ from kubeslice.findings import Finding, info, warning
 from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
@@ -33,13 +35,20 @@ from kubeslice.model.daemons import find_daemon_cgroup_faults
 from kubeslice.model.fit import find_faults
 from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.parsed_settings import KubeletVersion
+from kubeslice.model.plan import allocatable
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.tasks import running_loop
+from kubeslice.usage.verdict import Verdict, judge_protection
 
 _ORDER = ("error", "warning", "info")
 # Elsewhere these are warnings, because kubeslice itself can still read the file.
 _FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
+
+
+class CheckResult(NamedTuple):
+    findings: tuple[Finding, ...]
+    protection: tuple[Verdict, ...]
 
 
 async def check(
@@ -60,10 +69,11 @@ async def check(
     """
     desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity, allow_image=True)
     running_loop()
-    return await run_checks(desired, Target(user, bus_address, timeout), parse_version(kubelet_version))
+    result = await run_checks(desired, Target(user, bus_address, timeout), parse_version(kubelet_version))
+    return result.findings
 
 
-async def run_checks(desired: Desired, target: Target, version: KubeletVersion | None) -> tuple[Finding, ...]:
+async def run_checks(desired: Desired, target: Target, version: KubeletVersion | None) -> CheckResult:
     desired.raise_if_unreadable()
     kubelet = KubeletContext.gather(desired, target)
     findings: list[Finding] = []
@@ -76,12 +86,15 @@ async def run_checks(desired: Desired, target: Target, version: KubeletVersion |
         obstacle = failure.findings[0]
         left_out = "slices, controllers, drift, daemons, the runtime's driver, use and the next boot"
         cause = f"only the config was checked, and not {left_out}: {obstacle.message}"
-        findings += _check_files(kubelet, Cgroups.of(desired.machine), is_node=bool(kubelet.found))
+        cgroups = Cgroups.of(desired.machine)
+        findings += _check_files(kubelet, cgroups, is_node=bool(kubelet.found))
         findings.append(warning("checks-left-out", cause, obstacle.fix))
     else:
+        cgroups = host.cgroups
         with contextlib.closing(host.bus):
             findings += await _check_node(await CheckContext.gather(kubelet, host))
-    return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity)))
+    ordered = sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity))
+    return CheckResult(tuple(ordered), judge_protection(desired, cgroups))
 
 
 def _check_config(tree: SliceTree) -> list[Finding]:
@@ -108,9 +121,15 @@ def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) ->
         tree.settings if tree.settings.fail_cgroup_v1 else kubelet.settings, tree.version
     )
     findings += check_kubelet_input(kubelet)
+    # What counts is what the kubelet reserves. A faulty or absent config says nothing about that.
+    reserving = kubelet.own or desired
+    if not reserving.errors and not (
+        kubelet.found and kubelet.found.absent and desired.scope is Scope.CREATE_ONLY
+    ):
+        findings += check_reservations(reserving.settings, allocatable(reserving.tree(cgroups.version)).pods)
     if is_node:
         findings += check_kubelet_start(kubelet)
-        findings += check_mount_options(tree, desired.machine)
+        findings += check_huge_pages(tree)
         findings += find_cgroupfs_pods(cgroups, kubelet.settings)
     return findings
 
@@ -120,6 +139,7 @@ async def _check_node(context: CheckContext) -> list[Finding]:
     findings = await check_kubelet_unit(kubelet, host)
     findings += _check_files(kubelet, host.cgroups, is_node=context.is_node or bool(kubelet.found))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
+    findings += await check_protection(context)
     if kubelet.own and (kubelet.differences or not context.compares_limits):
         findings += await check_kubelets_slices(context, kubelet.own, findings)
 

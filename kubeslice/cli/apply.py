@@ -45,10 +45,10 @@ def apply(inputs: Inputs, target: TargetOptions, pods: str | None, output: str, 
         listed = None if pods is None else read_pods(pods)
     except InputError as unreadable:
         desired = desired.with_errors(unreadable.findings)
-    report, tree = target.run(lambda on: apply_once(desired, on, listed, **options))
+    report, tree, weights = target.run(lambda on: apply_once(desired, on, listed, **options))
     lines = []
     if output == "text" and desired.scope is Scope.ALL_LIMITS:
-        lines = [*plan_lines(make_plan(tree, listed.pods if listed else ()), tree), ""]
+        lines = [*plan_lines(make_plan(tree, listed.pods if listed else ()), tree, weights), ""]
     _print(report, lines, desired.files, target, output, dry_run=options["dry_run"])
     if report.failures:
         raise SystemExit(2 if desired.errors else 1)

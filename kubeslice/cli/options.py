@@ -14,6 +14,7 @@ from kubeslice.config.value_types import VALUE_TYPES
 from kubeslice.inputs.arguments import Inputs, parse_capacity
 from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.presets import PRESETS
+from kubeslice.model.protection import LEVELS, parse_protection
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -52,12 +53,13 @@ def input_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_inputs(**values: Any) -> None:
+        level, is_protected = values.pop("protection"), values.pop("protect")
         inputs = Inputs(
             files=values.pop("config"),
             config_dir=values.pop("config_dir"),
             flags=tuple((flag, text) for flag, name in _FLAG_OPTIONS.items() for text in values.pop(name)),
             capacity=values.pop("capacity"),
-            protect=values.pop("protect"),
+            protect=parse_protection(level or is_protected),
             preset=values.pop("preset"),
         )
         command(inputs=inputs, **values)
@@ -74,7 +76,12 @@ def input_options(command: Command) -> Command:
         click.option(
             "--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."
         ),
-        click.option("--protect", is_flag=True, help="Make reserved memory a floor (MemoryMin), not a cap."),
+        click.option("--protect", is_flag=True, help="The same as --protection memory."),
+        click.option(
+            "--protection",
+            type=click.Choice(LEVELS),
+            help="memory: make reserved memory a floor, not a cap. full: protect CPU, swap and disk too.",
+        ),
         click.option(
             f"--{IGNORE_KEY}",
             "ignored_keys",

@@ -7,12 +7,15 @@ import os
 import posixpath
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kubeslice.config.export import KubeletConfiguration
 from kubeslice.findings import Finding, printable, warning
+
+if TYPE_CHECKING:
+    from kubeslice.usage.verdict import Verdict
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
@@ -98,3 +101,17 @@ def tree_branches(paths: Iterable[str]) -> Mapping[str, str]:
 
     draw("/", "")
     return drawn
+
+
+def verdict_lines(verdicts: Sequence[Verdict]) -> list[str]:
+    """Resources with the same fix share one line for it."""
+    if not verdicts:
+        return []
+    lines = ["Protection of the daemons:"]
+    by_fix: dict[str, list[str]] = {}
+    for resource, is_protected, reason, fix in verdicts:
+        answer = styled("yes", fg="green") if is_protected else styled("no ", fg="yellow")
+        lines.append(f"  {resource:<6}  {answer}  {printable(reason)}")
+        by_fix.setdefault(fix, []).append(resource)
+    fixes = (f"  For {', '.join(resources)}: {printable(fix)}" for fix, resources in by_fix.items() if fix)
+    return [*lines, *fixes]

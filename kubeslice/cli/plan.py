@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 
@@ -30,10 +30,19 @@ from kubeslice.inputs.kubelet_program import node_kubelet_version
 from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import read_pods
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
-from kubeslice.model.limits import CPU_SHARE, LIMITS, MEMORY_CAP, QUOTA, CgroupVersion, show_value
+from kubeslice.model.limits import (
+    CPU_SHARE,
+    FLOOR_OF_MEMBERS,
+    LIMITS,
+    MEMORY_CAP,
+    QUOTA,
+    CgroupVersion,
+    show_value,
+)
 from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
 from kubeslice.model.parsed_settings import STORAGE, KubeletVersion
 from kubeslice.model.plan import Allocatable, Plan
+from kubeslice.model.protection import OOMD_SETTING
 from kubeslice.model.quantity import Quantity, show_bytes, show_millis
 from kubeslice.model.tree import Slice, SliceTree
 from kubeslice.planning import plan_for
@@ -115,8 +124,12 @@ def _amounts(of: Capacity | Allocatable) -> dict[str, object]:
     return amounts if storage is None else {**amounts, "ephemeral_storage_bytes": storage}
 
 
-def plan_lines(plan: Plan, tree: SliceTree) -> list[str]:
-    return [*_budget(plan, tree), "", *_tree(plan)]
+def plan_lines(plan: Plan, tree: SliceTree, in_force: Mapping[str, int | None] | None = None) -> list[str]:
+    """`in_force` has the CPU weights of the slices at the top of a live systemd's tree."""
+    lines = [*_budget(plan, tree), "", *_tree(plan, in_force)]
+    if tree.settings.protect == "full" and tree.version == 2:
+        lines.append(f"`kubeslice install` also gives each daemon {OOMD_SETTING}, against systemd-oomd.")
+    return lines
 
 
 def _budget(plan: Plan, tree: SliceTree) -> list[str]:
@@ -145,17 +158,18 @@ def _budget(plan: Plan, tree: SliceTree) -> list[str]:
     return table([cells for cells in rows if any(cells[1:])])
 
 
-def _tree(plan: Plan) -> list[str]:
+def _tree(plan: Plan, in_force: Mapping[str, int | None] | None) -> list[str]:
     version = plan.cgroup_version
     share = CPU_SHARE[version]
     slices = {wanted.name: wanted for wanted in plan.slices}
-    names = [*slices, *(name for name in _NEIGHBOURS if name not in slices)]
-    weights = {
-        name: (slices[name].limits.get(share) if name in slices else None) or LIMITS[share].default or 0
-        for name in names
-        if name.parent == ROOT
-    }
-    columns = [QUOTA, MEMORY_CAP[version], "MemoryHigh", "MemoryMin", "MemoryLow", "TasksMax"]
+    planned = {name: slices[name].limits.get(share) for name in slices if name.parent == ROOT}
+    neighbours = dict.fromkeys(_NEIGHBOURS) if not in_force else {}
+    found = {SliceName.of_unit(unit): weight for unit, weight in (in_force or {}).items()}
+    top = {**neighbours, **planned, **found}
+    weights = {name: weight or LIMITS[share].default or 0 for name, weight in top.items()}
+    names = [*slices, *(name for name in top if name not in slices)]
+    columns = [QUOTA, MEMORY_CAP[version], "MemoryHigh", "MemoryMin", FLOOR_OF_MEMBERS, "MemoryLow"]
+    columns += ["MemorySwapMax", "IOWeight", "TasksMax"]
     rows: list[Sequence[str]] = [
         [f"-.slice (cgroup v{version})", share, "Busy CPU", "CPUQuota", *columns[1:], ""],
     ]
@@ -163,8 +177,9 @@ def _tree(plan: Plan) -> list[str]:
     for path, branches in tree_branches(by_path).items():
         name = by_path[path]
         wanted = slices.get(name) or Slice(name, "parent", {})
+        values = [top.get(name, wanted.limits.get(share)), *map(wanted.limits.get, columns)]
         cells = [
-            show_value(key, value) if (value := wanted.limits.get(key)) else "" for key in (share, *columns)
+            "" if value is None else show_value(key, value) for key, value in zip((share, *columns), values)
         ]
         busy = f"{weights[name] / sum(weights.values()):.0%}" if name in weights else ""
         note = _note(wanted) if name in slices else "not managed"

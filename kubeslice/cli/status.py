@@ -17,6 +17,7 @@ from kubeslice.cli.output import (
     styled,
     table,
     tree_branches,
+    verdict_lines,
 )
 from kubeslice.cli.prometheus import metric_lines
 from kubeslice.cli.target import TargetOptions, target_options
@@ -76,7 +77,7 @@ def _lines(result: Status) -> list[str]:
     legend = (
         "Memory is the working set. Use is set against the limit, or else (*) the reservation or request."
     )
-    return [*table(lines, left=(0, 3, 6)), legend, *_signals(result)]
+    return [*table(lines, left=(0, 3, 6)), legend, *_signals(result), "", *verdict_lines(result.protection)]
 
 
 def _title(path: str, sharing: Sequence[CgroupStatus]) -> str:

@@ -55,16 +55,19 @@ def kubelet_dropin(
 ) -> KubeletConfiguration:
     """The drop-in that makes a kubelet agree with the plan for these settings."""
     values = {setting.key: getattr(written, setting.attribute) for setting in SETTINGS}
-    # The kubelet loses an empty list when it merges a drop-in.
-    enforced = list(values["enforceNodeAllocatable"]) or ["none"]
+    enforced = list(values["enforceNodeAllocatable"])
     for reservation in settings.reservations:
         # The kubelet refuses reserved cgroups beside reserved CPUs.
         values[f"{reservation.key}Cgroup"] = "" if settings.reserved_cpus else reservation.slice.path
-        if settings.protect and version == 2 and reservation.title in enforced:
+        if settings.protect == "full":
+            # Either kind of enforcement would make the kubelet overwrite the slice's CPU weight.
+            enforced = [word for word in enforced if not word.startswith(reservation.title)]
+        elif settings.protect and version == 2 and reservation.title in enforced:
             enforced[enforced.index(reservation.title)] = f"{reservation.title}-compressible"
     if is_before(settings, COMPRESSIBLE):
-        enforced = [word for word in enforced if not word.endswith("-compressible")] or ["none"]
-    values["enforceNodeAllocatable"] = enforced
+        enforced = [word for word in enforced if not word.endswith("-compressible")]
+    # The kubelet loses an empty list when it merges a drop-in.
+    values["enforceNodeAllocatable"] = enforced or ["none"]
     values["featureGates"] = gates = {**dict.fromkeys(gates_needed(settings), True), **written.feature_gates}
     if (settings.provenance.kubelet_version or (1, 0)) < HUGEPAGE_GATE_KNOWN:
         gates.pop(HUGEPAGE_GATE, None)

@@ -9,6 +9,7 @@ import attrs
 
 from kubeslice.model.frozen import freeze
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
+from kubeslice.model.protection import Protection, parse_protection
 
 Kind = Literal["text", "bool", "int", "float", "list", "map", "thresholds", "gates", "reserved-memory"]
 
@@ -92,8 +93,8 @@ class Settings:
         "experimentalAllocatableIgnoreEviction", "experimental-allocatable-ignore-eviction", "bool", False
     )
 
-    protect: bool = False
-    """kubeslice's own setting, which makes reserved memory a floor (`MemoryMin`) and never a cap."""
+    protect: Protection = attrs.field(default=False, converter=parse_protection)
+    """kubeslice's own setting. True makes reserved memory a floor. "full" adds CPU, swap and disk."""
     provenance: Provenance = attrs.field(factory=Provenance, eq=False, repr=False)
 
 

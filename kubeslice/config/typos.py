@@ -34,7 +34,7 @@ _LOOKALIKE_FLAGS = frozenset(
         "eviction-max-pod-grace-period",
     }
 )
-OWN_OPTIONS = ("preset", "protect", "capacity")
+OWN_OPTIONS = ("preset", "protect", "protection", "capacity")
 _GATES = ("MemoryQoS", "QOSReserved")
 _PARENTS = {
     **dict.fromkeys(RESOURCES, "kubeReserved or systemReserved"),

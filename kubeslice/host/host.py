@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -12,15 +12,16 @@ from urllib.parse import quote
 import attrs
 
 from kubeslice.errors import UnavailableError
-from kubeslice.findings import Finding, error, info
+from kubeslice.findings import Finding, error, info, warning
 from kubeslice.host.write_lock import WriteLock
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
 from kubeslice.model.daemons import KUBELET
-from kubeslice.model.limits import DEFAULT_PERIOD_USEC, LIMITS, MEMORY_NODES, PERIOD
+from kubeslice.model.limits import CPU_SHARE, DEFAULT_PERIOD_USEC, LIMITS, MEMORY_NODES, PERIOD
 from kubeslice.model.observed import Abilities
+from kubeslice.model.report import Change
 from kubeslice.model.target import Target
 from kubeslice.model.tree import Slice
 from kubeslice.systemd.journal import Journal
@@ -68,7 +69,7 @@ class Host:
             cgroups.version == 2 and "cpuset" in cgroups.controllers and MEMORY_NODES in properties
         )
         abilities = Abilities(
-            properties=frozenset(properties) | {"Description"},
+            properties=frozenset({*properties, "Description"} - _absent_in_kernel(cgroups)),
             controllers=cgroups.controllers,
             page_size=machine.page_size,
             memory_nodes=machine.memory_nodes if asks_for_cpuset else None,
@@ -89,6 +90,15 @@ class Host:
     def target(self) -> Target:
         return self.bus.target
 
+    async def cpu_shares_after(self, changes: Iterable[Change]) -> dict[str, int | None]:
+        """The CPU weight or shares of each slice at the top of the tree, also after a dry run's changes."""
+        key, units = CPU_SHARE[self.cgroups.version], await self.manager.units_matching(["*.slice"])
+        names = [name for name, unit in units.items() if unit.active and "-" not in name]
+        found = await asyncio.gather(*map(self.manager.slice_properties, names))
+        shares = {name: properties.get(key) for name, properties in zip(names, found)}
+        shares.update((unit, new) for unit, name, _, new in changes if name == key and "-" not in unit)
+        return {name: share if isinstance(share, int) else None for name, share in shares.items()}
+
     async def kubelet_pid(self) -> int | None:
         """A running kubelet of this systemd's, unless it is the very program that embeds this library."""
         if self.is_system and (process := find_kubelet(self.machine)):
@@ -99,12 +109,16 @@ class Host:
         pids = await self.manager.processes(service.name)
         return None if os.getpid() in pids else min(pids, default=None)
 
-    def unenforceable(self, slices: Iterable[Slice]) -> list[Finding]:
+    def unenforceable(self, slices: Sequence[Slice]) -> list[Finding]:
         """The limits of these slices that cannot take effect here. On a node that is an error."""
         asked = {
             (name, value) for wanted in slices for name, value in wanted.limits.items() if value is not None
         }
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
+        optional = names & {name for wanted in slices for name in wanted.optional}
+        lacking = (name for name in sorted(optional) if not self.abilities.has(name))
+        notes = [f"{name} is not enforced here: this systemd or kernel lacks it" for name in lacking]
+        names -= optional
         controllers = {LIMITS[name].controller for name in names} - self.cgroups.controllers
         obstacles = [
             (
@@ -119,9 +133,10 @@ class Host:
             for name in sorted(names - self.abilities.properties)
         ]
         causes = ((f"{what} not enforced here: {why}", fix) for what, why, fix in obstacles)
-        if self.is_system:
-            return [error("not-enforced", cause, fix) for cause, fix in causes]
-        return [info("not-enforced", cause) for cause, _ in causes]
+        if not self.is_system:
+            return [info("not-enforced", cause) for cause in (*(cause for cause, _ in causes), *notes)]
+        warnings = (warning("not-enforced", note, "upgrade them, or do without it") for note in notes)
+        return [*(error("not-enforced", cause, fix) for cause, fix in causes), *warnings]
 
 
 def _on_machine(target: Target, machine: Machine) -> Target:
@@ -129,6 +144,16 @@ def _on_machine(target: Target, machine: Machine) -> Target:
     if not machine.root or target.user or target.bus_address or os.environ.get("DBUS_SYSTEM_BUS_ADDRESS"):
         return target
     return target._replace(bus_address=f"unix:path={quote(machine.locate('/run/dbus/system_bus_socket'))}")
+
+
+def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
+    """systemd takes these limits on any kernel, but a kernel can be built or booted without their files."""
+    if cgroups.version == 1 or cgroups.own:
+        return set()
+    # io.weight comes with io.cost, whose files are in the root even while no slice has the io controller.
+    signs = {"IOWeight": "/io.cost.qos", "MemorySwapMax": "/init.scope/memory.swap.max"}
+    known = (name for name in signs if LIMITS[name].controller in cgroups.controllers)
+    return {name for name in known if not os.path.exists(cgroups.mount + signs[name])}
 
 
 def _view_of(pid: int, machine: Machine) -> Machine:

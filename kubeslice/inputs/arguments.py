@@ -16,6 +16,7 @@ from kubeslice.errors import InputError, located
 from kubeslice.findings import error, quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.model.presets import parse_preset
+from kubeslice.model.protection import Protection, parse_protection, protection_options
 
 StrPath = Union[str, os.PathLike[str]]
 
@@ -33,7 +34,7 @@ class Inputs:
     flags: tuple[tuple[str, str], ...] = ()
     """Each kubelet flag's name, without dashes, and its raw value."""
     capacity: Mapping[str, str] = attrs.field(factory=dict)
-    protect: bool = False
+    protect: Protection = False
     preset: str | None = None
 
     @classmethod
@@ -44,10 +45,10 @@ class Inputs:
         flags: Sequence[str],
         *,
         capacity: Mapping[str, object] | None = None,
-        protect: bool,
+        protect: object,
         preset: str | None,
     ) -> Inputs:
-        """Check a public function's arguments. `flags` may hold --preset, --protect and --capacity too."""
+        """Check a public function's arguments. `flags` may hold kubeslice's own input options too."""
         if isinstance(flags, str) or not all(isinstance(word, str) for word in flags):
             raise _bad_argument("flags is not a list of strings", 'write it like ["--max-pods=58"]')
         if wrong := [path for path in (*paths, config_dir or "") if not isinstance(path, (str, os.PathLike))]:
@@ -64,6 +65,8 @@ class Inputs:
             elif name == "protect":
                 with located("--protect"):
                     protect = parse_text("bool", value or "true")
+            elif name == "protection":
+                protect = value
             elif name == "capacity":
                 amounts.update(parse_capacity([value]))
             else:
@@ -73,7 +76,7 @@ class Inputs:
             config_dir=os.fspath(config_dir) if config_dir else None,
             flags=tuple(kubelet_flags),
             capacity=amounts,
-            protect=bool(protect),
+            protect=parse_protection(protect),
             preset=None if preset is None else parse_preset(preset),
         )
 
@@ -111,7 +114,7 @@ class Inputs:
             *self.used_flags,
         ]
         options = [f"--{name}={value}" for name, value in named if value is not None]
-        return (*options, *["--protect"] * self.protect)
+        return (*options, *protection_options(self.protect))
 
 
 def parse_capacity(texts: Iterable[str]) -> dict[str, str]:

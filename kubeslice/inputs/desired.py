@@ -57,8 +57,9 @@ class Desired:
         if cgroup_version not in (None, 1, 2):
             raise InputError(error("bad-value", f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2"))
         version = cgroup_version or self.machine.cgroup_version
-        charges_hugepages = "memory_hugetlb_accounting" in (self.machine.cgroup_options or ())
-        return SliceTree(self.settings, self.capacity, version, self.machine.page_size, charges_hugepages)
+        return SliceTree(
+            self.settings, self.capacity, version, self.machine.page_size, self.machine.cgroup_options
+        )
 
     def for_kubelet(self, version: KubeletVersion | None) -> Desired:
         return attrs.evolve(self, settings=self.settings.for_kubelet(version))

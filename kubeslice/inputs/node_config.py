@@ -51,7 +51,7 @@ def load_config(
     *paths: str | os.PathLike[str],
     config_dir: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
-    protect: bool = False,
+    protect: bool | Literal["memory", "full"] = False,
     preset: str | None = None,
 ) -> NodeConfig:
     """Read `paths` (`-` is standard input), the drop-ins in `config_dir` and `flags`, as the kubelet would.

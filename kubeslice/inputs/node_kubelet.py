@@ -10,7 +10,7 @@ import attrs
 
 from kubeslice.config.commands import K3S_FAMILY, Command, find_command
 from kubeslice.config.distributions import DEFAULTS
-from kubeslice.config.flags import FILE_FLAGS
+from kubeslice.config.flags import FILE_FLAGS, flag_name
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
 from kubeslice.config.settings import BY_FLAG
@@ -59,6 +59,20 @@ class NodeKubelet:
     @property
     def environment(self) -> dict[str, str]:
         return {name: value.text for name, value in self.service.environment.items()}
+
+    def hide_secrets(self, message: str) -> str:
+        """The kubelet's message, without the values of flags and variables that kubeslice does not read."""
+        values = set(self.environment.values())
+        for command in filter(None, (self.command, self.running_command)):
+            for word in command.arguments:
+                name, _, value = word.text.partition("=")
+                if flag_name(name) not in BY_FLAG:
+                    values.add(value if name.startswith("-") else word.text)
+        for value in sorted(values, key=len, reverse=True):
+            # Paths are needed to understand the message, and a very short value would match ordinary words.
+            if len(value) > 5 and not value.startswith("/"):
+                message = message.replace(value, "***")
+        return message
 
 
 def find_node_kubelet(machine: Machine) -> NodeKubelet | None:

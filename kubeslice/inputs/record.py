@@ -18,7 +18,8 @@ from kubeslice.model.capacity import Capacity
 from kubeslice.model.presets import PRESETS
 
 RECORDED_INPUT = "/etc/kubeslice/input.json"
-RECORD_VERSION = 1
+RECORD_VERSIONS = (1, 2)
+"""Version 2 adds "full" as a value of `protect`. Any other record is written as version 1."""
 
 
 def read_record(machine: Machine) -> Inputs | None:
@@ -36,7 +37,7 @@ def read_record(machine: Machine) -> Inputs | None:
 
 def format_record(inputs: Inputs) -> str:
     record = {
-        "version": RECORD_VERSION,
+        "version": 2 if inputs.protect == "full" else 1,
         "files": inputs.files,
         "config_dir": inputs.config_dir,
         "flags": inputs.used_flags,
@@ -53,8 +54,8 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
     except (ValueError, RecursionError) as fault:
         raise _damaged(file, f"it is not JSON ({fault})") from None
     version = record.get("version") if isinstance(record, dict) else None
-    if version != RECORD_VERSION:
-        raise _damaged(file, f"its version is {quoted(version)}, and this release reads {RECORD_VERSION}")
+    if version not in RECORD_VERSIONS:
+        raise _damaged(file, f"its version is {quoted(version)}, and this release reads 1 and 2")
     for key, fits in _RECORD_FIELDS.items():
         if key not in record or not fits(record[key]):
             raise _damaged(file, f"{key} is missing or has a wrong value")
@@ -73,7 +74,7 @@ _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
         isinstance(value, list) and all(_are_texts(pair) and len(pair) == 2 for pair in value)
     ),
     "capacity": lambda value: isinstance(value, dict) and _are_texts(list(value.values())),
-    "protect": lambda value: isinstance(value, bool),
+    "protect": lambda value: isinstance(value, bool) or value == "full",
     "preset": lambda value: value in (None, *PRESETS),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterable
 
@@ -9,7 +10,7 @@ import attrs
 
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, CgroupVersion
+from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, PERIOD, QUOTA, CgroupVersion
 
 KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
 V1_UNLIMITED = 2**62  # cgroup v1 shows "no limit" as a number just under 2^63.
@@ -56,15 +57,21 @@ class Cgroups:
 
     def read_limits(self, path: str, names: Iterable[str]) -> dict[str, int | None]:
         """The values of these limits, in systemd's units. A limit whose file is absent is left out."""
-        found = {}
+        found: dict[str, int | None] = {}
         for name in names:
             limit = LIMITS.get(name)
             file = limit and (limit.v2_file if self.version == 2 else limit.v1_file)
-            if limit and file and limit.controller in self.controllers:
+            if name == FLOOR_OF_MEMBERS and "kubepods" not in path and self.services_without_floor(path):
+                found[name] = 0
+            elif limit and file and limit.controller in self.controllers:
                 text = read(f"{self.directory(limit.controller, path)}/{file}")
                 if text:
-                    found[name] = self._parse_limit(path, name, text.split())
+                    found[name] = self._parse_limit(path, name, text.removeprefix("default ").split())
         return found
+
+    def services_without_floor(self, path: str) -> list[str]:
+        files = sorted(glob.glob(f"{glob.escape(self.directory('memory', path))}/*.service/memory.min"))
+        return [os.path.basename(os.path.dirname(file)) for file in files if read(file) == "0"]
 
     def _parse_limit(self, path: str, name: str, words: list[str]) -> int | None:
         if name == PERIOD:

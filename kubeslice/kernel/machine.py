@@ -69,10 +69,10 @@ class Machine:
         return bool(self.root) and not os.path.exists(f"{self.root}/proc/meminfo")
 
     @property
-    def cgroup_options(self) -> list[str] | None:
+    def cgroup_options(self) -> tuple[str, ...] | None:
         """The options with which cgroup2 is mounted, or None if it is not."""
         mount = re.findall(r"(?m)^\S+ /sys/fs/cgroup cgroup2 (\S+)", read(self._mounts) or "")
-        return mount[-1].split(",") if mount else None
+        return tuple(mount[-1].split(",")) if mount else None
 
     @property
     def _mounts(self) -> str:
@@ -80,13 +80,16 @@ class Machine:
         of_systemd = f"{self.root}/proc/1/mounts"
         return of_systemd if self.root and os.path.exists(of_systemd) else f"{self.root}/proc/mounts"
 
-    def disk_size(self, folder: str) -> int | None:
-        """The size of the disk that holds the folder, or that will hold it once it is made."""
+    def nearest_existing(self, folder: str) -> str:
+        """The folder, or else the ancestor on whose disk it will be made."""
         place = self.locate(folder)
+        while not os.path.exists(place) and place not in ("/", ""):
+            place = os.path.dirname(place)
+        return place
+
+    def disk_size(self, folder: str) -> int | None:
         try:
-            while not os.path.exists(place) and place not in ("/", ""):
-                place = os.path.dirname(place)
-            disk = os.statvfs(place)
+            disk = os.statvfs(self.nearest_existing(folder))
         except (OSError, ValueError):
             return None
         return disk.f_blocks * disk.f_frsize or None

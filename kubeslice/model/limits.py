@@ -21,6 +21,8 @@ MEMORY_NODES = "AllowedMemoryNodes"
 QUOTA = "CPUQuotaPerSecUSec"
 PERIOD = "CPUQuotaPeriodUSec"
 DEFAULT_PERIOD_USEC = 100_000
+FLOOR_OF_MEMBERS = "DefaultMemoryMin"
+"""The floor of each unit in a slice. The slice has no file for it: the kernel shows it in theirs."""
 
 
 class Limit(NamedTuple):
@@ -44,12 +46,14 @@ LIMITS: Mapping[str, Limit] = {
     QUOTA: Limit("cpu", "cpu.max", "cpu.cfs_quota_us"),
     PERIOD: Limit("cpu", "cpu.max", "cpu.cfs_period_us", default=DEFAULT_PERIOD_USEC),
     "MemoryMin": Limit("memory", "memory.min", None, unset=0, default=0),
+    FLOOR_OF_MEMBERS: Limit("memory", None, None, unset=0, default=0),
     "MemoryLow": Limit("memory", "memory.low", None, unset=0, default=0),
     "MemoryHigh": Limit("memory", "memory.high", None),
     "MemoryMax": Limit("memory", "memory.max", None),
     "MemorySwapMax": Limit("memory", "memory.swap.max", None),
     "MemoryLimit": Limit("memory", None, "memory.limit_in_bytes"),
     "TasksMax": Limit("pids", "pids.max", "pids.max"),
+    "IOWeight": Limit("io", "io.weight", None, default=100),
 }
 MEMORY_CAP: Mapping[CgroupVersion, str] = {1: "MemoryLimit", 2: "MemoryMax"}
 CPU_SHARE: Mapping[CgroupVersion, str] = {1: "CPUShares", 2: "CPUWeight"}
@@ -100,7 +104,7 @@ def show_value(name: str, value: Value) -> str:
         return value or "unset"
     if value == INFINITY:
         return "infinity"
-    if name.startswith(("Memory", "hugetlb.")):
+    if name.startswith(("Memory", FLOOR_OF_MEMBERS, "hugetlb.")):
         return show_bytes(value)
     if name == QUOTA:
         return f"{show_millis(round(value / 1000))} CPU"

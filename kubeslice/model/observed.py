@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.model.descriptions import OWNER_MARK, read_claims
-from kubeslice.model.limits import LIMITS, Limits, Value, in_force
+from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, Limits, Value, in_force
 
 
 class Unit(NamedTuple):
@@ -68,13 +68,22 @@ class Abilities:
     memory_nodes: str | None
     """The list of all memory nodes, if AllowedMemoryNodes is needed to get the cpuset controller."""
 
+    def has(self, limit: str) -> bool:
+        return limit in self.properties and LIMITS[limit].controller in self.controllers
+
     def not_in_force(self, wanted: Mapping[str, Value], kernel: Limits) -> list[str]:
         """The limits among `wanted` that the kernel could enforce, and does not."""
+
+        def holds(name: str, value: int | None) -> bool:
+            if name in kernel:
+                return in_force(name, value, kernel[name], self.page_size)
+            return value is None or name == FLOOR_OF_MEMBERS
+
         return [
             name
             for name, value in wanted.items()
             if name in LIMITS
             and LIMITS[name].controller in self.controllers
             and not isinstance(value, str)
-            and not (in_force(name, value, kernel[name], self.page_size) if name in kernel else value is None)
+            and not holds(name, value)
         ]

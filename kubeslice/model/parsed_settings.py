@@ -11,6 +11,7 @@ import attrs
 from kubeslice.findings import Finding
 from kubeslice.model.frozen import freeze
 from kubeslice.model.names import SliceName
+from kubeslice.model.protection import Protection
 from kubeslice.model.quantity import ZERO, Quantity
 
 DEFAULT_MAX_PODS = 110
@@ -159,7 +160,7 @@ class ParsedSettings:
     local_storage_capacity_isolation: bool
     single_process_oom_kill: bool | None
     cpu_manager_policy_options: Mapping[str, str]
-    protect: bool
+    protect: Protection
 
     @property
     def reservations(self) -> tuple[Reservation, Reservation]:

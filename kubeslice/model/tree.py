@@ -10,6 +10,8 @@ import attrs
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import (
     ACCOUNTING,
+    CPU_SHARE,
+    FLOOR_OF_MEMBERS,
     LIMITS,
     MEMORY_CAP,
     PERIOD,
@@ -23,6 +25,7 @@ from kubeslice.model.limits import (
 from kubeslice.model.names import QosClass, SliceName, pod_slice_name, tier_name
 from kubeslice.model.parsed_settings import MEMORY, NODE_DISK, STORAGE, ParsedSettings, Reservation
 from kubeslice.model.pods import Pod, PodSlice
+from kubeslice.model.protection import IO_WEIGHT, daemons_cpu_share
 from kubeslice.model.quantity import ZERO, Quantity
 
 EVICTION_SIGNAL = {"memory": MEMORY, STORAGE: NODE_DISK}
@@ -40,6 +43,8 @@ class Slice:
     derived_from_pods: frozenset[str] = frozenset()
     """The limits that are derived from the pods on the node."""
     pod: Pod | None = None
+    optional: frozenset[str] = frozenset()
+    """The limits that are left out, with a warning, where systemd or the kernel lacks them."""
 
     @property
     def unit(self) -> str:
@@ -87,8 +92,18 @@ class SliceTree:
     capacity: Capacity
     version: CgroupVersion
     page_size: int = 4096
-    charges_hugepages: bool = False
-    """Whether the kernel counts huge pages against a memory cap, as it does under systemd 259 and later."""
+    mount_options: tuple[str, ...] | None = None
+    """Those of cgroup2, if they are known."""
+
+    @property
+    def charges_hugepages(self) -> bool:
+        """Whether the kernel counts huge pages against a memory cap, as it does from systemd 259."""
+        return "memory_hugetlb_accounting" in (self.mount_options or ())
+
+    @property
+    def floors_are_inherited(self) -> bool:
+        """Whether a slice's floor covers the services in it, as it does from systemd 247."""
+        return self.mount_options is None or "memory_recursiveprot" in self.mount_options
 
     @property
     def has_storage(self) -> bool:
@@ -112,9 +127,8 @@ class SliceTree:
         if settings.cgroups_per_qos:
             named.update((wanted.name, wanted) for wanted in self.pod_tree(totals))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
-        return [
-            self._with_floor(named.get(name) or Slice(name, "parent", self._unlimited())) for name in names
-        ]
+        slices = (named.get(name) or Slice(name, "parent", self._unlimited()) for name in names)
+        return [self._with_full_protection(self._with_floor(wanted)) for wanted in slices]
 
     def pod_tree(self, totals: PodRequestTotals) -> list[Slice]:
         """kubepods and the two tiers."""
@@ -146,7 +160,17 @@ class SliceTree:
 
     @property
     def protects(self) -> bool:
-        return self.settings.protect and self.version == 2
+        """Whether reserved memory is a floor."""
+        return bool(self.settings.protect) and self.version == 2
+
+    @property
+    def daemons_cpu_share(self) -> int:
+        """The CPU weight or shares that full protection gives to the daemons."""
+        name = CPU_SHARE[self.version]
+        # Below a cgroupRoot, the daemons compete with that slice, which has the default weight.
+        of_pods = None if self.settings.root.stem else self._kubepods(PodRequestTotals()).limits[name]
+        reserved = self.settings.kube.amount("cpu").millis
+        return daemons_cpu_share(of_pods or LIMITS[name].default or 0, reserved, self.version)
 
     @property
     def _tiered(self) -> bool:
@@ -195,17 +219,21 @@ class SliceTree:
 
     def _unlimited(self) -> dict[str, int | None]:
         """No limits. A parent gets these too, in case it was a reserved slice under an earlier config."""
-        return dict.fromkeys([*cpu_share(0, self.version), MEMORY_CAP[self.version], "TasksMax"])
+        names = [CPU_SHARE[self.version], MEMORY_CAP[self.version], "TasksMax"]
+        return dict.fromkeys(
+            [*names, "MemorySwapMax", "IOWeight", FLOOR_OF_MEMBERS] if self.version == 2 else names
+        )
 
     def _reserved(self, reservation: Reservation) -> Slice:
         limits = self._unlimited()
         amounts = reservation.amounts
-        if reservation.enforcement != "none" and "cpu" in amounts:
+        is_full = self.settings.protect == "full"
+        if reservation.enforcement != "none" and "cpu" in amounts and not is_full:
             limits.update(cpu_share(amounts["cpu"].millis, self.version))
         elif reservation.enforcement != "none" and self.version == 2 and reservation.slice.parent.stem:
             # The kubelet demands the cpu controller, which a nested slice gets only by having a weight.
             limits["CPUWeight"] = LIMITS["CPUWeight"].default
-        if reservation.enforcement == "full" and not self.protects:
+        if reservation.enforcement == "full" and not (self.protects or is_full):
             limits[MEMORY_CAP[self.version]] = reservation.amount("memory").value or None
             limits["TasksMax"] = max(amounts["pid"].value, 1) if "pid" in amounts else None
         return Slice(
@@ -227,3 +255,20 @@ class SliceTree:
         reservations = filter(has_floor_here, self.settings.reservations)
         floor = sum(reservation.amount("memory").value for reservation in reservations)
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
+
+    def _with_full_protection(self, wanted: Slice) -> Slice:
+        settings = self.settings
+        if settings.protect != "full" or wanted.in_pod_tree:
+            return wanted
+        added: dict[str, int | None] = {}
+        # A weight counts only among siblings, so each level down to the daemons' slice gets it.
+        if wanted.name.contains(settings.kube.slice) and not wanted.name.contains(settings.kubepods):
+            added[CPU_SHARE[self.version]] = self.daemons_cpu_share
+            added.update({"IOWeight": IO_WEIGHT} if self.version == 2 else {})
+        if self.version == 2 and wanted.role != "parent" and not wanted.name.contains(settings.kubepods):
+            added["MemorySwapMax"] = 0
+            if not self.floors_are_inherited:
+                added[FLOOR_OF_MEMBERS] = wanted.limits["MemoryMin"]
+        return attrs.evolve(
+            wanted, limits={**wanted.limits, **added}, optional=frozenset({*added, "MemoryMin"})
+        )

@@ -17,7 +17,7 @@ from kubeslice.model.capacity import Capacity
 from kubeslice.model.containers import ContainerScope
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.diff import Step, is_adopted, step_to
-from kubeslice.model.limits import CPU_SHARE, LIMITS, Value, show_value
+from kubeslice.model.limits import CPU_SHARE, FLOOR_OF_MEMBERS, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Observed, Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
@@ -98,6 +98,9 @@ class Writer:
             await asyncio.sleep(_SETTLE_SECONDS * attempt)
             attempt += 1
             unit = await manager.unit(wanted.unit)
+            if unit.active and unit.has_job:  # A stop may be queued, so its state says nothing yet.
+                await asyncio.sleep(_SETTLE_SECONDS * _RETRIES)
+                unit = await manager.unit(wanted.unit)
             if not step.observed.exists and not unit.ours:
                 self._changes.pop(unit.name, None)  # Another program created the slice.
             step = await self.compare(goal, unit, exists=True)
@@ -213,10 +216,16 @@ class Writer:
 
     async def _update(self, unit: str, properties: Mapping[str, Value]) -> None:
         # When its last CPU property is unset, systemd 257 leaves the old weight in the kernel's file.
-        lifted = [name for name in CPU_SHARE.values() if properties.get(name, 0) is None]
+        lifted = [name for name in (*CPU_SHARE.values(), "IOWeight") if properties.get(name, 0) is None]
         if lifted:
             await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
         await self.host.manager.update(unit, properties)
+        if FLOOR_OF_MEMBERS in properties:
+            # systemd 257 gives a running service the new default only when that service is changed too.
+            for member in await units_below(self.host, unit):
+                if member.is_live and member.name.endswith(".service"):
+                    with contextlib.suppress(ApplyError):  # It may have ended meanwhile.
+                        await self.host.manager.update(member.name, {"MemoryAccounting": True})
 
     def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
         changes = self._pending(wanted)

@@ -27,6 +27,7 @@ from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary, Usage
 from kubeslice.usage.meter import Meter
+from kubeslice.usage.verdict import Verdict, judge_protection
 
 
 class CgroupStatus(NamedTuple):
@@ -48,6 +49,8 @@ class Status:
     cgroups: tuple[CgroupStatus, ...]
     thresholds: Mapping[str, Mapping[str, int]]
     """For each signal in the summary, its `hard` and `soft` level, as far as it has them."""
+    protection: tuple[Verdict, ...]
+    """What the daemons are protected from, and what not."""
     capacity: Capacity
     cgroup_version: Literal[1, 2]
     files: tuple[str, ...]
@@ -59,6 +62,7 @@ class Status:
         document = self.summary.as_dict()
         findings = [attrs.asdict(finding) for finding in self.findings]
         additions = {"version": 1, "files": list(self.files), **document["kubeslice"], "findings": findings}
+        additions["protection"] = [verdict._asdict() for verdict in self.protection]
         return {**document, "kubeslice": additions}
 
 
@@ -118,6 +122,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
             signal: _levels_of(signal, reading.capacity, desired.settings)
             for signal, reading in summary.signals.items()
         },
+        protection=judge_protection(desired, cgroups),
         capacity=desired.capacity,
         cgroup_version=meter.tree.version,
         files=desired.files,

@@ -47,8 +47,9 @@ def test_the_bootstrap_script(systemd, tmp_path):
 
     result = run()
     assert result.returncode == 0, result.stderr
-    assert systemd.limits("podruntime.slice") == {"MemoryMin": 1465 * 2**20}
-    assert kubeslice.load_node_config(tmp_path / "image") == kubeslice.load_config(config, protect=True)
+    assert systemd.limits("podruntime.slice")["MemoryMin"] == 1465 * 2**20
+    assert systemd.get("podruntime.slice", "MemorySwapMax") == 0
+    assert kubeslice.load_node_config(tmp_path / "image") == kubeslice.load_config(config, protect="full")
 
     config.write_text(CONFIG.replace("64Mi", "64MB"))
     result = run()
@@ -117,6 +118,7 @@ def test_the_user_datas_commands_provision_a_node_that_has_not_joined_yet(system
     assert cli(*install, "--root", tmp_path).exit_code == 0
     record = json.loads((tmp_path / "etc/kubeslice/input.json").read_text())
     recorded = [f"--config-dir={tmp_path}{record['config_dir']}", "--config", place, CAPACITY_FLAG]
+    recorded.append(f"--protection={record['protect']}")
     assert cli(*apply, *recorded).exit_code == 0
     assert cli(*check, *recorded).exit_code == 0
-    assert systemd.limits("podruntime.slice")["MemoryMax"] == GI
+    assert systemd.limits("podruntime.slice") == {"MemoryMin": GI, "CPUWeight": 568}

@@ -1,0 +1,79 @@
+"""Whether enough is reserved for the daemons, and whether their protection really reaches them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+from kubeslice.checks.context import CheckContext
+from kubeslice.findings import Finding, warning
+from kubeslice.kernel.files import read
+from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.quantity import show_bytes
+
+_MEBIBYTE = 2**20
+# The least that the kubelet and the runtime are known to need. Providers reserve about twice as much.
+_BASE_BYTES, _BYTES_PER_POD = 128 * _MEBIBYTE, 5 * _MEBIBYTE
+# Shared libraries are always charged to whoever started first, so a small amount outside is normal.
+_USUAL_BYTES_OUTSIDE = 16 * _MEBIBYTE
+_OOMD = "systemd-oomd.service"
+_RECOMMEND = "reserve what `kubeslice recommend` suggests"
+
+
+def check_reservations(settings: ParsedSettings, max_pods: int) -> Iterator[Finding]:
+    memory, needed = settings.reserved("memory").value, _BASE_BYTES + _BYTES_PER_POD * max_pods
+    if not memory:
+        what = "no memory is" if settings.reserved("cpu") or settings.reserved("pid") else "nothing is"
+        yield warning(
+            "nothing-reserved", f"{what} reserved, so pods can starve the kubelet and the system", _RECOMMEND
+        )
+    elif memory < needed:
+        cause = f"only {show_bytes(memory)} is reserved, and {max_pods} pods need over {show_bytes(needed)}"
+        yield warning("reservation-too-small", cause, f"{_RECOMMEND}, or lower maxPods")
+    if not settings.reserved("pid") and settings.pod_pids_limit <= 0:
+        cause = "no PIDs are reserved, so a fork bomb in a pod stops every daemon from starting a process"
+        yield warning("no-pid-reservation", cause, 'set kubeReserved.pid: "1000"')
+
+
+async def check_protection(context: CheckContext) -> list[Finding]:
+    host, tree, home = context.host, context.tree, context.daemons_slice
+    is_full = tree.settings.protect == "full" and tree.version == 2
+    findings: list[Finding] = []
+    units = await host.manager.units_matching([*context.daemons, _OOMD])
+    has_oomd = _OOMD in units and units.pop(_OOMD).active
+    for name in sorted(name for name, unit in units.items() if unit.sub_state == "running"):
+        cgroup = await host.manager.unit_property(name, "ControlGroup", "Service")
+        if is_full and has_oomd and not _is_omitted_by_oomd(host.cgroups.mount + cgroup):
+            # systemd 257 marks a cgroup for systemd-oomd when it makes it, and not at a reload.
+            fix = f"run `{context.install_command} && {context.systemctl('restart', name)}`"
+            cause = f"systemd-oomd runs, and may kill {name}"
+            findings.append(warning("protect-ineffective", cause, fix, name))
+        if host.is_system and cgroup.startswith(f"{home.path}/"):
+            findings += _check_mapped_files(
+                context, name, await host.manager.unit_property(name, "MainPID", "Service")
+            )
+    return findings
+
+
+def _is_omitted_by_oomd(directory: str) -> bool:
+    try:
+        return os.getxattr(directory, "user.oomd_omit") == b"1"
+    except OSError:
+        return False
+
+
+def _check_mapped_files(context: CheckContext, service: str, pid: int) -> Iterator[Finding]:
+    """A page of a file stays charged to the cgroup that read it first, such as an installer's."""
+    home, root = context.daemons_slice, context.desired.machine.root
+    mapped = re.search(r"RssFile:\s+(\d+) kB", read(f"{root}/proc/{pid}/status") or "")
+    stat = read(f"{context.host.cgroups.directory('memory', home.path)}/memory.stat") or ""
+    charged = re.search(r"(?m)^(?:file_mapped|total_mapped_file) (\d+)", stat)
+    outside = int(mapped[1]) * 1024 - int(charged[1]) if mapped and charged else 0
+    if outside > _USUAL_BYTES_OUTSIDE:
+        cause = (
+            f"at least {show_bytes(outside)} of the files that {service} has mapped are charged "
+            f"outside {home}, where no floor keeps them in memory"
+        )
+        fix = f"reboot; or stop {service}, run `echo 1 > /proc/sys/vm/drop_caches`, and start it again"
+        yield warning("charged-outside", cause, fix, service)

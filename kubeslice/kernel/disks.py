@@ -1,0 +1,39 @@
+"""The disks under a folder, and whether they honour I/O weights."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from typing import NamedTuple
+
+from kubeslice.kernel.files import read
+from kubeslice.kernel.machine import Machine
+
+
+class Disk(NamedTuple):
+    name: str
+    number: str
+    """Its major and minor number, as in `254:0`."""
+    honours_weights: bool
+    """Only the BFQ scheduler and the io.cost controller do."""
+
+
+def disks_under(machine: Machine, folder: str) -> list[Disk]:
+    """Whole disks: a partition counts as its disk, and LVM or RAID as the disks below. Empty if unknown."""
+    try:
+        device = os.stat(machine.nearest_existing(folder)).st_dev
+    except (OSError, ValueError):
+        return []
+    with_cost = re.findall(r"(?m)^(\S+) .*\benable=1", read(f"{machine.cgroupfs}/io.cost.qos") or "")
+    pending, disks = [f"{machine.root}/sys/dev/block/{os.major(device)}:{os.minor(device)}"], []
+    while pending:
+        place = os.path.realpath(pending.pop())
+        if os.path.exists(f"{place}/partition"):
+            pending.append(os.path.dirname(place))
+        elif below := glob.glob(f"{glob.escape(place)}/slaves/*"):
+            pending += below
+        elif number := read(f"{place}/dev"):
+            has_bfq = "[bfq]" in (read(f"{place}/queue/scheduler") or "")
+            disks.append(Disk(os.path.basename(place), number, has_bfq or number in with_cost))
+    return sorted(set(disks))

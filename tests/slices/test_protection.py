@@ -1,0 +1,132 @@
+"""Full protection: its values, and how they come and go on a real systemd. The guests test its effect."""
+
+import asyncio
+import json
+
+import attrs
+import pytest
+import yaml
+
+import kubeslice
+from kubeslice import InputError, NodeConfig
+
+from ..helpers import CAPACITY, CAPACITY_FLAG, GI, apply, cli, cli_json, codes, enforced, remove
+from ..inputs.distributions import Root
+
+FULL = enforced(enforce_node_allocatable=["pods"], protect="full")
+
+
+def planned(config, version=2, **options):
+    plan = kubeslice.plan(config, cgroup_version=version, **{"capacity": CAPACITY, **options})
+    limits = ((wanted.unit, wanted.properties.items()) for wanted in plan.slices)
+    return {
+        unit: {name: value for name, value in items if "Accounting" not in name} for unit, items in limits
+    }
+
+
+@pytest.mark.parametrize(
+    ("cpus", "pods", "daemons"),
+    [(1, 10, 100), (2, 49, 100), (4, 127, 254), (16, 596, 1000), (192, 7470, 1000)],
+)
+def test_the_daemons_weight_is_twice_the_pods_within_bounds(cpus, pods, daemons):
+    slices = planned(FULL, capacity={**CAPACITY, "cpu": cpus})
+    assert (slices["kubepods.slice"]["CPUWeight"], slices["podruntime.slice"]["CPUWeight"]) == (pods, daemons)
+
+
+def test_a_large_cpu_reservation_keeps_its_own_weight():
+    config = attrs.evolve(FULL, kube_reserved={"cpu": "64"})
+    assert planned(config, capacity={**CAPACITY, "cpu": 192})["podruntime.slice"]["CPUWeight"] == 2500
+
+
+def test_every_ancestor_carries_the_floor_and_the_weights():
+    slices = planned(attrs.evolve(FULL, kube_reserved_cgroup="/kube.slice/kube-reserved.slice"))
+    shared = {"MemoryMin": GI, "CPUWeight": 568, "IOWeight": 1000}
+    assert (slices["kube.slice"], slices["kube-reserved.slice"]) == (shared, {**shared, "MemorySwapMax": 0})
+    assert slices["system.slice"] == {"MemoryMin": GI * 3 // 4, "MemorySwapMax": 0}
+
+
+def test_protect_keeps_its_meaning():
+    for level in (True, "memory"):
+        assert planned(attrs.evolve(FULL, protect=level))["podruntime.slice"] == {"MemoryMin": GI}
+    with pytest.raises(InputError, match="full"):
+        NodeConfig(protect="ful")
+
+
+def test_on_cgroup_v1_the_cpu_is_protected_and_the_rest_is_named():
+    assert planned(FULL, 1)["podruntime.slice"] == {"CPUShares": 2 * 7424}
+    (finding,) = kubeslice.plan(FULL, capacity=CAPACITY, cgroup_version=1).findings
+    assert "memory, swap and disk need v2" in finding.message
+
+
+def test_without_recursive_protection_each_service_gets_a_floor(tmp_path):
+    root = Root(tmp_path)
+    root.boot()
+    root.put("/proc/mounts", "cgroup2 /sys/fs/cgroup cgroup2 rw,nsdelegate 0 0\n")
+    assert planned(FULL, root=tmp_path)["podruntime.slice"]["DefaultMemoryMin"] == GI
+    floors_only = kubeslice.plan(attrs.evolve(FULL, protect=True), root=tmp_path, cgroup_version=2)
+    assert codes(floors_only.findings) == ["protect-ineffective"]
+
+
+@pytest.mark.parametrize("form", ["kube-reserved", "kube-reserved-compressible"])
+def test_the_kubelets_drop_in_does_not_overwrite_the_weight(form):
+    config = attrs.evolve(FULL, enforce_node_allocatable=["pods", form, "system-reserved"])
+    assert planned(config) == planned(FULL)
+    assert (
+        codes(kubeslice.plan(config, capacity=CAPACITY, cgroup_version=2).findings)
+        == ["protect-overridden"] * 2
+    )
+    assert yaml.safe_load(config.to_kubelet_yaml())["enforceNodeAllocatable"] == ["pods"]
+
+
+def test_it_is_applied_checked_lifted_and_restored(systemd):
+    def held(unit):
+        return [systemd.get(unit, name) for name in ("MemoryMin", "MemorySwapMax", "CPUWeight", "IOWeight")]
+
+    unset = 2**64 - 1
+    systemd.add_file("system.slice", "[Slice]\nMemorySwapMax=1G\n")
+    systemd.systemctl("start", "system.slice")
+    apply(FULL)
+    assert (held("podruntime.slice"), held("system.slice")[1]) == ([GI, 0, 568, 1000], 0)
+    assert not apply(FULL).changed
+
+    systemd.systemctl("set-property", "--runtime", "podruntime.slice", "IOWeight=5", "MemorySwapMax=1M")
+    findings = asyncio.run(kubeslice.check(FULL, capacity=CAPACITY))
+    assert sorted(finding.message.split()[1] for finding in findings if finding.code == "drift") == [
+        "IOWeight",
+        "MemorySwapMax",
+    ]
+
+    apply(attrs.evolve(FULL, protect=True))
+    assert (held("podruntime.slice"), held("system.slice")[1]) == ([GI, unset, unset, unset], GI)
+    apply(FULL)
+    assert not remove().failures
+    assert held("system.slice") == [0, GI, unset, unset]
+
+
+def test_the_busy_column_has_the_weights_in_force(systemd):
+    systemd.add_file("podruntime.slice", "[Slice]\nCPUWeight=1000\n")
+    systemd.systemctl("start", "podruntime.slice")
+    for options in (["--dry-run"], []):
+        lines = cli("apply", "--kube-reserved=cpu=1", CAPACITY_FLAG, *options).stdout.splitlines()
+        rows = [line.split() for line in lines if "%" in line and ".slice" in line]
+        others = sum(row[1] not in ("podruntime.slice", "kubepods.slice") for row in rows)
+        (row,) = (row for row in rows if row[1] == "podruntime.slice")
+        assert row[2:4] == ["1000", f"{1000 / (1000 + 274 + 100 * others):.0%}"]
+
+
+def test_install_records_it_and_keeps_systemd_oomd_away(tmp_path):
+    def install(*arguments):
+        cli_json("install", "--root", tmp_path, "--kube-reserved=memory=1Gi", *arguments)
+        record = json.loads((tmp_path / "etc/kubeslice/input.json").read_text())
+        drop_in = (tmp_path / "etc/systemd/system/kubelet.service.d/50-kubeslice.conf").read_text()
+        return (
+            record["version"],
+            kubeslice.load_node_config(tmp_path).protect,
+            "ManagedOOMPreference=omit" in drop_in,
+        )
+
+    assert install("--protect") == (1, True, False)
+    assert install("--protection=full") == install() == (2, "full", True)
+    Root(tmp_path).put("/lib/systemd/libsystemd-shared-247.so", "")
+    assert install() == (2, "full", False)
+    assert install("--protection=memory") == (1, True, False)
