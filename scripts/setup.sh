@@ -27,7 +27,7 @@ need_sandbox() {
 }
 
 need_guests() {
-    need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
+    need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring gcc libc6-dev
     command -v micromamba >/dev/null || {
         echo "The guests need micromamba on PATH, which fetches the kubelets and etcd from conda-forge." >&2
         echo "Get it with \`conda install -c conda-forge micromamba\`, or as one file from its makers:" >&2

@@ -69,11 +69,11 @@ CONTROL_PLANE = {
 CURL = f"curl -fsS -m 30 --cacert {PKI}/ca.crt -H 'Authorization: Bearer test' https://{ADDRESS}:6443"
 
 
-def start_control_plane(guest: Guest) -> None:
+def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> None:
     guest.run(f"rm /etc/systemd/system/kubelet.service && busybox ip address add {ADDRESS}/32 dev lo")
     for path, text in KUBELET_UNITS.items():
         guest.write(path, text)
-    guest.write("/root/kubeadm.yaml", KUBEADM_CONFIG)
+    guest.write("/root/kubeadm.yaml", kubeadm_config)
     guest.write("/root/tokens.csv", "test,admin,1,system:masters\n")
     for phase in ("certs ca", "certs apiserver", "certs sa", "kubeconfig kubelet"):
         kubeadm(guest, phase)

@@ -29,13 +29,15 @@ def known_kinds(names: Iterable[str]) -> list[str]:
 )
 def guest(request: pytest.FixtureRequest) -> Iterator[Guest]:
     tools = tools_disk() if request.node.get_closest_marker("tools") else None
-    with Guest(request.param, tools=tools) as running:
+    memory = request.node.get_closest_marker("mebibytes")
+    with Guest(request.param, tools=tools, **({"mebibytes": memory.args[0]} if memory else {})) as running:
         yield running
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "guests(*kinds): run only in these kinds of guest")
     config.addinivalue_line("markers", "tools: the module's guest has a cluster's programs in /mnt")
+    config.addinivalue_line("markers", "mebibytes(amount): the memory of the module's guest")
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups

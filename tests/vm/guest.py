@@ -31,14 +31,24 @@ SLOTS = ["guest-slot-1", "guest-slot-2"]
 class Guest(Client):
     """Entering boots the guest and copies the checkout to /src. Leaving discards its disk."""
 
-    def __init__(self, kind: str, *, socket_path: Path | None = None, tools: Path | None = None) -> None:
-        """`tools` is a disk, which is mounted read-only at /mnt."""
+    def __init__(
+        self,
+        kind: str,
+        *,
+        socket_path: Path | None = None,
+        tools: Path | None = None,
+        mebibytes: int = 3072,
+        is_parallel: bool = False,
+    ) -> None:
+        """`tools` is a disk, which is mounted read-only at /mnt. `is_parallel` lets both CPUs run at once."""
         if kind not in KINDS:
             raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(KINDS)}")
         super().__init__()
         self.kind = kind
         self._socket_path = socket_path
         self._tools = tools
+        self._mebibytes = mebibytes
+        self._threads = "multi" if is_parallel else "single"
 
     def __enter__(self) -> Guest:
         with ExitStack() as stack:
@@ -88,8 +98,8 @@ class Guest(Client):
         return [
             *("setpriv", "--pdeathsig", "KILL"),  # QEMU dies with this process, however that ends
             *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-serial", "stdio"),
-            *(("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", "tcg,thread=single")),
-            *("-smp", "2", "-m", "3072"),
+            *(("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", f"tcg,thread={self._threads}")),
+            *("-smp", "2", "-m", str(self._mebibytes)),
             *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", kernel_arguments),
             *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on"),
             *(("-drive", f"file={self._tools},format=raw,if=virtio,readonly=on") if self._tools else ()),

@@ -1,4 +1,4 @@
-"""A disk with the programs of a cluster, and with an older kubelet."""
+"""Programs that only some guests need: those of a cluster, an older kubelet, and the hostile loads."""
 
 import shutil
 import subprocess
@@ -37,3 +37,13 @@ def _build(result: Path) -> None:
         shutil.rmtree(prefix)
     subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, result / "disk.img", "1G"], check=True)
     shutil.rmtree(root)
+
+
+def give_loads(guest) -> None:
+    """Put the program of `loads.c` into a guest."""
+    source = Path(__file__).with_name("loads.c")
+
+    def build(result: Path) -> None:
+        subprocess.run(["gcc", "-O1", "-static", "-s", "-o", result / "load", source], check=True)
+
+    guest.copy_in(cache.cached("loads", source.read_bytes(), build) / "load", "/usr/local/bin/load")

@@ -1,0 +1,105 @@
+"""Full protection in the kernel's files, and the verdict on it."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+
+import kubeslice
+from kubeslice import NodeConfig, apply_sync
+
+from ...helpers import MI, cli_json, codes, remove
+from .machine import V2, clean_node, cpu_share, kernel, kernel_file, run, start  # noqa: F401
+
+HOME = "/podruntime.slice"
+FULL = NodeConfig(
+    kube_reserved={"memory": "400Mi", "pid": "500"}, system_reserved={"memory": "300Mi"}, protect="full"
+)
+SYSTEMD = int(run("systemctl", "--version").split()[1])
+
+
+def findings(code):
+    found = asyncio.run(kubeslice.check(FULL, kubelet_version="1.34"))
+    return [finding for finding in found if finding.code == code]
+
+
+def protected():
+    verdicts = asyncio.run(kubeslice.status(FULL, interval=0)).protection
+    return [verdict.resource for verdict in verdicts if verdict.is_protected]
+
+
+def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
+    assert protected() == ["swap"]  # The guest has none.
+    report = apply_sync(FULL)
+    assert cpu_share(HOME) == 2 * cpu_share("/kubepods.slice")
+    if not V2:
+        assert (codes(report.findings), protected()) == (["protect-needs-v2"], ["PIDs", "CPU", "swap"])
+        return
+    assert (kernel(HOME, "memory.min"), kernel("/system.slice", "memory.swap.max")) == (400 * MI, 0)
+    assert kernel_file(HOME, "io.weight").read_text() == "default 1000\n"
+    assert protected() == ["memory", "PIDs", "CPU", "swap"]
+    run("sh", "-ec", "modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler")
+    assert "disk" in protected()
+
+    for name in ("io.weight", "memory.swap.max", "memory.min", "cpu.weight"):
+        kernel_file(HOME, name).write_text("4096")
+    assert len(findings("kernel-drift")) == 4
+    apply_sync(FULL)
+    assert not findings("kernel-drift")
+
+    apply_sync(NodeConfig(kube_reserved={"memory": "400Mi"}))
+    assert (kernel(HOME, "memory.swap.max"), protected()) == (None, ["swap"])
+    apply_sync(FULL)
+    assert not remove().failures
+    assert (kernel("/system.slice", "memory.swap.max"), kernel("/system.slice", "memory.min")) == (None, 0)
+
+
+if V2:
+
+    @pytest.fixture
+    def without_recursive_protection():
+        run("mount", "-o", "remount,nsdelegate", "--options-mode=ignore", "/sys/fs/cgroup")
+        yield
+        run("mount", "-o", "remount,nsdelegate,memory_recursiveprot", "/sys/fs/cgroup")
+
+    def test_without_recursive_protection_each_service_has_a_floor(without_recursive_protection):
+        apply_sync(NodeConfig())
+        early = start("early", "podruntime.slice", "sleep 600")
+        apply_sync(FULL)
+        late = start("late", "podruntime.slice", "sleep 600")
+        assert [kernel(f"{HOME}/{name}", "memory.min") for name in (early, late)] == [400 * MI] * 2
+        assert ("memory" in protected(), findings("kernel-drift")) == (True, [])
+
+        kernel_file(f"{HOME}/{early}", "memory.min").write_text("0")
+        assert ("memory" in protected(), len(findings("kernel-drift"))) == (False, 1)
+        apply_sync(FULL)
+        assert not findings("kernel-drift")
+        apply_sync(NodeConfig())
+        assert kernel(f"{HOME}/{late}", "memory.min") == 0
+
+
+def test_a_daemon_whose_program_was_read_elsewhere_and_systemd_oomd():
+    """containerd is the daemon, and a stand-in has the name of systemd-oomd."""
+    Path("/usr/bin/containerd").read_bytes()
+    cli_json("install", "--kube-reserved=memory=400Mi", "--protect")
+    run("systemd-run", "--unit=systemd-oomd", "sleep", "600")
+    run("systemctl", "start", "containerd")
+    try:
+        assert [finding.subject for finding in findings("charged-outside")] == ["containerd.service"]
+        run(
+            "sh",
+            "-ec",
+            "systemctl stop containerd; echo 1 > /proc/sys/vm/drop_caches; systemctl start containerd",
+        )
+        assert not findings("charged-outside")
+
+        assert len(findings("protect-ineffective")) == V2
+        cli_json("install", "--protection=full")
+        if V2 and SYSTEMD >= 248:
+            run("systemctl", "restart", "containerd")
+            assert os.getxattr(kernel_file(HOME, "containerd.service"), "user.oomd_omit") == b"1"
+            assert not findings("protect-ineffective")
+    finally:
+        run("systemctl", "stop", "podruntime.slice", "systemd-oomd")
+        cli_json("uninstall")

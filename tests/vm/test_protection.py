@@ -1,0 +1,7 @@
+"""Full protection on a real kernel, and its effect on a daemon under attack."""
+
+from .guest import Guest
+
+
+def test_its_values_are_in_the_kernel(guest: Guest) -> None:
+    guest.pytest("tests/vm/inside/test_protection.py", "--durations=3")
