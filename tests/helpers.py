@@ -65,7 +65,7 @@ def cli(*arguments, stdin=None):
         runner = CliRunner(mix_stderr=False)
     except TypeError:  # from click 8.2, the streams are always apart
         runner = CliRunner()
-    return runner.invoke(main, [str(each) for each in arguments], input=stdin, catch_exceptions=False)
+    return runner.invoke(main, [str(word) for word in arguments], input=stdin, catch_exceptions=False)
 
 
 def cli_json(*arguments, exit_code=0):

@@ -69,7 +69,7 @@ class PrivateSystemd:
         return found
 
     def assert_matches(self, plan, *, besides=(), without=()):
-        wanted = {each.unit: each.properties for each in plan.slices if each.unit not in without}
+        wanted = {wanted.unit: wanted.properties for wanted in plan.slices if wanted.unit not in without}
         assert self.slices() - set(besides) == set(wanted)
         assert self.properties(wanted) == wanted
 

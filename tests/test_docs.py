@@ -38,7 +38,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_references_have_every_option_and_public_name():
@@ -47,7 +49,7 @@ def test_the_references_have_every_option_and_public_name():
     options = {option.opts[-1] for command in commands for option in command.params}
     options -= {f"--{setting.flag}" for setting in SETTINGS}
     assert [
-        each for each in sorted(options) if f"`{each}" not in (CHECKOUT / "docs/cli.md").read_text()
+        option for option in sorted(options) if f"`{option}" not in (CHECKOUT / "docs/cli.md").read_text()
     ] == []
     names = [*kubeslice.__all__, *(name for name in vars(kubeslice.Node) if not name.startswith("_"))]
     assert [

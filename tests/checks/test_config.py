@@ -15,6 +15,7 @@ SOUND = {
     "enforceNodeAllocatable": ["pods", "kube-reserved"],
     "failCgroupV1": False,
 }
+ADVICE = ("checks-left-out", "no-pid-reservation", "nothing-reserved", "reservation-too-small")
 NUMA = {"memoryManagerPolicy": "Static", "reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}]}
 
 
@@ -24,7 +25,7 @@ def run(tmp_path):
         file = tmp_path / "config.yaml"
         file.write_text(yaml.safe_dump({key: value for key, value in settings.items() if value is not None}))
         findings = cli_json("check", "--config", file, CAPACITY_FLAG, *flags, exit_code=exit_code)["findings"]
-        return {each["code"]: each for each in findings if each["code"] != "checks-left-out"}
+        return {finding["code"]: finding for finding in findings if finding["code"] not in ADVICE}
 
     return run
 
@@ -134,7 +135,10 @@ def test_a_fault_in_what_is_reserved(run, code, exit_code, fault, advice, cure):
 
 def test_flags_alone_have_no_eviction_defaults():
     def codes_with(*flags):
-        return [each["code"] for each in cli_json("check", CAPACITY_FLAG, "--max-pods=9", *flags)["findings"]]
+        return [
+            finding["code"]
+            for finding in cli_json("check", CAPACITY_FLAG, "--max-pods=9", *flags)["findings"]
+        ]
 
     assert "no-eviction-defaults" in codes_with()
     assert "no-eviction-defaults" not in codes_with("--eviction-hard=memory.available<100Mi")
@@ -163,7 +167,7 @@ def test_one_run_reports_every_fault_with_errors_first(run):
 
 
 def test_with_no_bus_it_says_what_it_left_out():
-    result = cli("check", "--max-pods=50", "--fail-cgroupv1=false")
+    result = cli("check", "--kube-reserved=memory=1Gi,pid=500", "--fail-cgroupv1=false")
     assert result.exit_code == 0
     assert "warning [checks-left-out] only the config was checked, and not slices" in result.stdout
     assert result.stdout.endswith("0 errors, 1 warning.\n")
@@ -179,4 +183,4 @@ def test_a_file_that_cannot_be_read_is_bad_input(tmp_path):
 def test_cgroup_v1(tmp_path, fail, severities):
     (tmp_path / "sys/fs/cgroup/memory").mkdir(parents=True)
     findings = asyncio.run(check(NodeConfig(fail_cgroup_v1=fail), capacity=CAPACITY, root=str(tmp_path)))
-    assert [each.severity for each in findings if each.code == "cgroup-v1"] == severities
+    assert [finding.severity for finding in findings if finding.code == "cgroup-v1"] == severities

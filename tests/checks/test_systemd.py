@@ -16,13 +16,13 @@ from .node import ENFORCED, follow
 @pytest.fixture
 def config(tmp_path):
     file = tmp_path / "my config.yaml"
-    file.write_text(ENFORCED)
+    file.write_text(f"{ENFORCED}podPidsLimit: 100\n")
     return ["--config", file, CAPACITY_FLAG]
 
 
 def faults(config, exit_code=0):
     findings = cli_json("check", *config, exit_code=exit_code)["findings"]
-    return [each for each in findings if each["severity"] != "info"]
+    return [finding for finding in findings if finding["severity"] != "info"]
 
 
 def install_and_reload(root, service):
@@ -34,7 +34,7 @@ def install_and_reload(root, service):
 def test_missing_slices_are_errors_only_where_the_kubelet_needs_them(systemd, config):
     config.append("--cgroup-root=/node")
     findings = faults(config, 3)
-    assert [(each["code"], each["severity"], each["subject"]) for each in findings] == [
+    assert [(finding["code"], finding["severity"], finding["subject"]) for finding in findings] == [
         ("slice-missing", "error", "podruntime.slice"),
         ("slice-missing", "error", "node.slice"),
         ("slice-missing", "warning", "node-kubepods.slice"),
@@ -58,10 +58,10 @@ def test_a_masked_slice_does_not_hide_the_other_findings(systemd, config):
     mask = systemd.sandbox.unit_dir / "podruntime.slice"
     mask.symlink_to("/dev/null")
     systemd.systemctl("daemon-reload")
-    assert [each["code"] for each in faults(config, 3)] == ["unit-not-loaded", "slice-missing"]
+    assert [finding["code"] for finding in faults(config, 3)] == ["unit-not-loaded", "slice-missing"]
     mask.unlink()
     systemd.systemctl("daemon-reload")
-    assert "unit-not-loaded" not in [each["code"] for each in faults(config, 3)]
+    assert "unit-not-loaded" not in [finding["code"] for finding in faults(config, 3)]
 
 
 def test_drift_and_accounting(systemd, config):
@@ -77,9 +77,9 @@ def test_drift_and_accounting(systemd, config):
 def test_a_faulty_config_is_not_compared_with_systemd(systemd, config):
     cli("apply", *config)
     findings = cli_json("check", *config, "--system-reserved=cpu=99", exit_code=3)["findings"]
-    assert "drift" not in [each["code"] for each in findings]
+    assert "drift" not in [finding["code"] for finding in findings]
     assert "not checked: drift, until the config's errors are corrected" in [
-        each["message"] for each in findings
+        finding["message"] for finding in findings
     ]
 
 
@@ -94,7 +94,9 @@ def test_what_a_running_kubelet_owns_is_not_drift(systemd, config):
     assert "[kubelet-owns] kubepods.slice" in cli("check", *config).stdout
 
     systemd.systemctl("stop", "kubelet")
-    assert [(each["code"], each["subject"]) for each in faults(config, 3)] == [("drift", "kubepods.slice")]
+    assert [(finding["code"], finding["subject"]) for finding in faults(config, 3)] == [
+        ("drift", "kubepods.slice")
+    ]
 
 
 def test_a_drop_in_is_named_before_the_reload_at_which_it_wins(systemd, config):
@@ -126,12 +128,12 @@ def test_drop_ins_for_a_prefix_and_for_all_slices_count_too(systemd, config):
         (systemd.sandbox.unit_dir / name).parent.mkdir()
     (systemd.sandbox.unit_dir / "kubepods-.slice.d/a.conf").write_text("[Slice]\nMemoryMax=50%\n")
     (systemd.sandbox.unit_dir / "slice.d/b.conf").write_text("[Slice]\nTasksMax=60000\n")
-    assert sorted(each["subject"] for each in faults(config)) == [
+    assert sorted(finding["subject"] for finding in faults(config)) == [
         "kubepods-besteffort.slice",
         "kubepods-burstable.slice",
     ]
     (systemd.sandbox.unit_dir / "slice.d/b.conf").write_text("[Slice]\nTasksMax=50000\n")
-    assert "kubepods.slice" in [each["subject"] for each in faults(config)]
+    assert "kubepods.slice" in [finding["subject"] for finding in faults(config)]
 
 
 def test_a_daemon_outside_its_slice_and_without_accounting(systemd, config):
@@ -169,7 +171,7 @@ def test_a_daemon_that_its_shims_hold_outside_its_slice(systemd, config, tmp_pat
 def test_a_sandbox_says_which_checks_it_left_out(config):
     findings = cli_json("check", "--sandbox", *config, exit_code=3)["findings"]
     assert "the next boot" in " ".join(
-        each["message"] for each in findings if each["code"] == "checks-left-out"
+        finding["message"] for finding in findings if finding["code"] == "checks-left-out"
     )
 
 

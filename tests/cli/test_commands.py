@@ -74,7 +74,7 @@ def test_flags_beat_the_file_and_explain_says_so():
 )
 def test_the_kubelet_drop_in_gives_the_same_plan(arguments):
     dropin = cli("plan", *arguments, *SHAPE, "--kubelet-config").stdout
-    protect = [each for each in arguments if each == "--protect"]
+    protect = [word for word in arguments if word == "--protect"]
     again = json.loads(cli("plan", "--config=-", *protect, *SHAPE, "--output=json", stdin=dropin).stdout)
     first = cli_json("plan", *arguments, *SHAPE)
     assert (again["slices"], again["allocatable"]) == (first["slices"], first["allocatable"])
@@ -101,7 +101,7 @@ def test_keep_going_makes_the_slices_of_a_faulty_config_but_sets_no_limit(system
     assert result.exit_code == 2
     assert "write 256Mi" in result.stderr
     assert {unit: systemd.limits(unit) for unit in systemd.slices()} == {
-        each.unit: {"CPUWeight": 1} if each.role == "tier" else {} for each in planned().slices
+        wanted.unit: {"CPUWeight": 1} if wanted.role == "tier" else {} for wanted in planned().slices
     }
 
 
@@ -124,10 +124,10 @@ def test_only_an_environment_file_may_be_empty_and_only_beside_another(tmp_path)
     for name in ("flags.env", "config.yaml"):
         (tmp_path / name).write_text("# nothing\n")
     environment, config, kops = (
-        f"--config={each}" for each in (tmp_path / "flags.env", tmp_path / "config.yaml", KOPS)
+        f"--config={path}" for path in (tmp_path / "flags.env", tmp_path / "config.yaml", KOPS)
     )
     given = ([kops, environment], [kops, config], [environment])
-    assert [cli("plan", CAPACITY_FLAG, *each).exit_code for each in given] == [0, 2, 2]
+    assert [cli("plan", CAPACITY_FLAG, *words).exit_code for words in given] == [0, 2, 2]
 
 
 def test_apply_and_remove(systemd, tmp_path):

@@ -29,7 +29,7 @@ def test_processes_that_apply_at_once_take_turns(systemd):
     assert systemd.limits("system.slice") == {}
 
 
-async def test_a_busy_agent_lets_a_waiting_process_have_its_turn(systemd, node):
+async def test_a_busy_agent_lets_a_waiting_process_have_the_lock(systemd, node):
     async with kubeslice.connect(NodeConfig(), capacity=CAPACITY) as other:
         async with node._host.write_lock.hold():
             waiting = asyncio.ensure_future(other.ensure_pod(PODS[0]))
@@ -39,7 +39,7 @@ async def test_a_busy_agent_lets_a_waiting_process_have_its_turn(systemd, node):
         await waiting
 
 
-def test_waiting_for_a_turn_has_a_deadline(systemd):
+def test_waiting_for_the_lock_has_a_deadline(systemd):
     apply(NodeConfig())
     with systemd.state_file.with_name("lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

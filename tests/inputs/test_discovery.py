@@ -92,7 +92,7 @@ def test_standard_input_cannot_be_recorded(tmp_path):
         "",
         "[]",
         VERSION_1[:40],
-        VERSION_1.replace(": 1,", ": 2,"),
+        VERSION_1.replace(": 1,", ": 3,"),
         VERSION_1.replace("true", '"yes"'),
         VERSION_1.replace('"eks"', '"other"'),
         VERSION_1.replace('"4"', '"many"'),

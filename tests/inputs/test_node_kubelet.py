@@ -52,8 +52,9 @@ def test_each_distribution_is_found(root, name, state):
     assert (config.kube_reserved, config.system_reserved, config.max_pods) == (RESERVED, {}, 58)
     assert config.provenance.is_complete
 
-    checked = cli("check", "--root", root.path, CAPACITY_FLAG)
-    assert checked.stdout.endswith("0 errors, 1 warning.\n"), checked.stdout  # The warning is for the bus.
+    findings = cli_json("check", "--root", root.path, CAPACITY_FLAG)["findings"]
+    warnings = {finding["code"] for finding in findings if finding["severity"] != "info"}
+    assert warnings == {"no-pid-reservation", "checks-left-out"}  # The folder has no bus.
     printed = [cli("plan", "--root", root.path, option) for option in ("--explain", "--kubelet-config")]
     assert all(result.exit_code == 0 and SECRET not in result.stdout + result.stderr for result in printed)
 

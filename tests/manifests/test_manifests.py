@@ -1,4 +1,4 @@
-"""A manifest's QoS class and effective amounts, its slips, and lists of manifests."""
+"""A manifest's QoS class and effective amounts, its typos, and lists of manifests."""
 
 import json
 from decimal import Decimal
@@ -142,7 +142,7 @@ def test_the_official_clients_objects_and_their_dicts():
         ("resources: {limits: {cpu: 1}, requests: {cpu: 2}}", "above its limit", "raise the limit"),
     ],
 )
-def test_a_slip_names_file_pod_cause_and_fix(tmp_path, text, cause, fix):
+def test_a_typo_names_file_pod_cause_and_fix(tmp_path, text, cause, fix):
     text = text.replace(":,", ": ,")
     content = f"kind: Pod\nmetadata: {{name: web, uid: u}}\nspec: {{containers: [{{name: a, {text}}}]}}"
     (finding,) = read_pods(write(tmp_path / "pod", content)).findings
@@ -177,7 +177,7 @@ def test_a_bad_pod_does_not_fail_the_others():
     )
     listed = parse_pods(iter([bad, manifest(), finished, ready, manifest()]))
     assert [pod.uid for pod in listed.pods] == ["1-a", "ready"]
-    assert [(each.code, each.subject) for each in listed.findings] == [
+    assert [(finding.code, finding.subject) for finding in listed.findings] == [
         ("bad-value", "bad"),
         ("pod-repeated", "1-a"),
     ]

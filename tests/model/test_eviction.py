@@ -62,7 +62,7 @@ def test_a_break_restarts_the_grace_period_in_which_no_reclaim_is_owed():
 def test_a_hard_threshold_evicts_ahead_of_a_soft_one():
     pressure = soft()
     kinds(pressure, GI - 1)
-    assert [(each.kind, each.hard) for each in pressure.observe({MEMORY: Reading(0, GI)}, 60)] == [
+    assert [(event.kind, event.hard) for event in pressure.observe({MEMORY: Reading(0, GI)}, 60)] == [
         ("crossed", True),
         ("evict", True),
     ]
@@ -85,14 +85,14 @@ def test_of_several_signals_only_one_evicts_and_memory_goes_first():
     pressure = machine(eviction_hard={PIDS: "100", MEMORY: "1Gi", "nodefs.available": "10%"})
     assert pressure.signals == {MEMORY, ALLOCATABLE_MEMORY, PIDS}
     events = pressure.observe(dict.fromkeys(pressure.signals, Reading(0, GI)), 0)
-    assert [each.kind for each in events] == ["crossed"] * 3 + ["evict"]
+    assert [event.kind for event in events] == ["crossed"] * 3 + ["evict"]
     assert (events[-1].signal, events[-1].conditions) == (MEMORY, {"MemoryPressure", "PIDPressure"})
 
 
 def test_a_signal_that_can_no_longer_be_read_clears():
     pressure = machine()
     kinds(pressure, 0)
-    assert [str(each) for each in pressure.observe({}, 1)] == ["cleared: memory.available cannot be read"]
+    assert [str(event) for event in pressure.observe({}, 1)] == ["cleared: memory.available cannot be read"]
 
 
 def test_passes_come_faster_as_the_headroom_shrinks():

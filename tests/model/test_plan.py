@@ -8,7 +8,7 @@ from ..recordings import RECORDINGS
 
 
 def limits(plan, unit):
-    (found,) = (each.properties for each in plan.slices if each.unit == unit)
+    (found,) = (wanted.properties for wanted in plan.slices if wanted.unit == unit)
     return {name: value for name, value in found.items() if not name.endswith("Accounting")}
 
 
@@ -19,14 +19,16 @@ def test_the_plan_is_what_a_real_kubelet_did(recording):
     )
     units = recording.record["units"]
     assert {unit: limits(plan, unit) for unit in units} == {unit: recording.limits(unit) for unit in units}
-    paths = {each.path for each in plan.slices}
+    paths = {wanted.path for wanted in plan.slices}
     assert {path for path in paths if "kubepods" in path} <= set(recording.record["cgroups"]) <= paths
 
 
 def test_parents_come_first():
     paths = [
-        each.path
-        for each in planned(enforced(kube_reserved_cgroup="/k-r", cgroup_root="/a"), [burstable("p")]).slices
+        wanted.path
+        for wanted in planned(
+            enforced(kube_reserved_cgroup="/k-r", cgroup_root="/a"), [burstable("p")]
+        ).slices
     ]
     assert all(path.rpartition("/")[0] in ("", *paths[:place]) for place, path in enumerate(paths))
 
@@ -129,7 +131,7 @@ def test_enforcement_that_demotes_the_daemons_is_warned_of():
 
 def test_a_name_that_the_kubelet_would_ignore_makes_no_odd_slice():
     plan = planned(NodeConfig(kube_reserved_cgroup="/system.slice/kubelet.service"))
-    assert [each.unit for each in plan.slices[:2]] == ["system.slice", "podruntime.slice"]
+    assert [wanted.unit for wanted in plan.slices[:2]] == ["system.slice", "podruntime.slice"]
     assert codes(plan.findings) == ["service-as-cgroup"]
 
 

@@ -226,7 +226,7 @@ async def test_a_stopped_pod_that_a_process_holds_no_longer_counts(systemd, node
 
 async def test_a_limit_that_cannot_be_enforced_fails_only_the_pod_that_has_it(systemd, node, monkeypatch):
     def without_quotas(_, slices):
-        asks = any(each.limits.get("CPUQuotaPerSecUSec") for each in slices)
+        asks = any(wanted.limits.get("CPUQuotaPerSecUSec") for wanted in slices)
         return [kubeslice.Finding("not-enforced", "error", "no quotas here", "")] if asks else []
 
     monkeypatch.setattr(Host, "unenforceable", without_quotas)
@@ -294,7 +294,7 @@ async def test_a_name_stays_text_in_the_unit_file(systemd, node, name):
     pod["metadata"]["name"] = name
     await node.ensure_pod(pod)
     systemd.systemctl("daemon-reload")
-    assert [each.name for each in await node.list_pods()] == [name]
+    assert [pod.name for pod in await node.list_pods()] == [name]
     systemd.assert_matches(planned(pods=[pod]))
 
 

@@ -70,7 +70,7 @@ def holds(old, new):
 
 def test_every_name_argument_and_flag_is_still_there(release):
     script = (Path(__file__).with_name("surface.py"), release.folder / "docs/api.md")
-    old, new = (set(each.python(*script).stdout.splitlines()) for each in (release, Release(CHECKOUT)))
+    old, new = (set(version.python(*script).stdout.splitlines()) for version in (release, Release(CHECKOUT)))
     assert {"Node.sync_pods(prune=False)", "apply --keep-going", "PodSlice.cgroup_parent"} <= old
     assert old - new == set()
 

@@ -103,7 +103,7 @@ def test_a_dropped_pod_tree_keeps_its_limits_while_pods_run_in_it(systemd):
     apply(NodeConfig(), pods=[burstable("a")])
     before, moved = systemd.limits("kubepods.slice"), NodeConfig(cgroup_root="/moved")
     process = systemd.attach("kubepods-burstable-poda.slice")
-    assert any("keeps its limits" in each.message for each in apply(moved).findings)
+    assert any("keeps its limits" in finding.message for finding in apply(moved).findings)
     assert systemd.limits("kubepods.slice") == before
     process.kill()
     process.wait()
@@ -224,7 +224,7 @@ def test_a_running_kubelet_keeps_its_pod_tree_unless_forced(systemd):
     report = apply(enforced(), pods=[])
     assert {change.unit for change in report.changes} == {"system.slice", "podruntime.slice"}
     assert "MemoryMax 16Gi -> 14.25Gi" in next(
-        each.message for each in report.findings if each.code == "kubelet-owns"
+        finding.message for finding in report.findings if finding.code == "kubelet-owns"
     )
     assert "kubelet-owns" in codes(remove().failures)
     apply(enforced(), force=True)

@@ -129,7 +129,7 @@ async def test_daemons_are_found_by_the_config_or_else_by_their_units(recorded, 
 
     async def paths(**settings):
         return {
-            name: each.path for name, each in (await meter(**settings).summary()).system_containers.items()
+            name: usage.path for name, usage in (await meter(**settings).summary()).system_containers.items()
         }
 
     assert await paths() == {"pods": KUBEPODS, "kubelet": kubelet, "runtime": runtime}

@@ -55,10 +55,14 @@ def memory_cap(guest: Guest, path: str) -> int:
 
 def assert_kubelet_exits_as_check_says(guest: Guest, path: str) -> None:
     status, findings = check(guest, user="alice")
-    (missing,) = (each for each in findings if (each["code"], each["severity"]) == ("slice-missing", "error"))
+    (missing,) = (
+        finding
+        for finding in findings
+        if (finding["code"], finding["severity"]) == ("slice-missing", "error")
+    )
     assert status == 3
     assert f"{path} does not exist" in missing["message"]
-    assert "boot-not-installed" in [each["code"] for each in findings]
+    assert "boot-not-installed" in [finding["code"] for finding in findings]
 
     guest.run("systemctl enable --now kubelet")
     last_words = wait_for(guest, "journalctl -u kubelet | grep 'Failed to start ContainerManager'")

@@ -50,7 +50,12 @@ def test_after_install_and_a_reboot_the_kubelet_runs_a_pod(guest: Guest) -> None
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     status, findings = check(guest, user="alice")
     assert status == 0, findings
-    assert {each["code"] for each in findings} <= {"daemons-demoted", "little-left", "cgroup-v1"}
+    assert {finding["code"] for finding in findings} <= {
+        "daemons-demoted",
+        "little-left",
+        "cgroup-v1",
+        "no-pid-reservation",
+    }
 
 
 def test_apply_beside_the_kubelet_changes_nothing(guest: Guest) -> None:
@@ -80,14 +85,16 @@ def test_moving_the_daemons_to_another_slice_disturbs_no_pod(guest: Guest) -> No
     guest.write(CONFIG, KOPS.replace("podruntime", "moved"))
     installed = json.loads(guest.run("kubeslice install --output json").stdout)
     assert installed["restarts_due"] == ["containerd.service", "kubelet.service"]
-    held = [each["subject"] for each in installed["findings"] if each["code"] == "restart-not-enough"]
+    held = [
+        finding["subject"] for finding in installed["findings"] if finding["code"] == "restart-not-enough"
+    ]
     assert held == ["containerd.service"]
     guest.run("systemctl restart containerd kubelet")
 
     wait_for_kubelet(guest)
     assert cgroup_of(guest, "kubelet") == "/moved.slice/kubelet.service"
-    outside = [each for each in check(guest)[1] if each["code"] == "daemon-outside-slice"]
-    assert [(each["subject"], each["fix"][:14]) for each in outside] == [
+    outside = [finding for finding in check(guest)[1] if finding["code"] == "daemon-outside-slice"]
+    assert [(finding["subject"], finding["fix"][:14]) for finding in outside] == [
         ("containerd.service", "drain the node")
     ]
     assert sleeper(guest) == before

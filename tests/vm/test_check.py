@@ -9,12 +9,14 @@ def test_findings_that_need_a_kernel(guest: Guest) -> None:
 
 
 def test_check_needs_no_root_and_install_does(guest: Guest) -> None:
-    guest.write("/etc/kubeslice/config.yaml", "kubeReserved: {memory: 1Gi}\nfailCgroupV1: false\n")
+    guest.write(
+        "/etc/kubeslice/config.yaml", "kubeReserved: {memory: 1Gi, pid: '500'}\nfailCgroupV1: false\n"
+    )
     guest.run("kubeslice apply && systemctl set-property --runtime kubepods.slice TasksMax=77")
 
     status, findings = check(guest, user="alice")
     assert status == 3
-    assert [each["code"] for each in findings] == ["drift", "boot-not-installed"]
+    assert [finding["code"] for finding in findings] == ["drift", "boot-not-installed"]
     assert "systemd has 77, the kernel has 77" in findings[0]["message"]
 
     refused = guest.run("kubeslice install", user="alice", check=False)

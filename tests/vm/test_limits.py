@@ -24,7 +24,7 @@ def test_an_ordinary_user_can_use_the_sandbox_and_their_own_systemd_but_not_the_
         result = json.loads(guest.run(f"cat /tmp/{name}.json").stdout)
         assert result["changed"]
         assert hybrid == any(
-            "memory limits are not enforced here" in each["message"] for each in result["findings"]
+            "memory limits are not enforced here" in finding["message"] for finding in result["findings"]
         )
 
     refused = guest.run("kubeslice apply", user="alice", check=False)

@@ -19,6 +19,8 @@ def test_the_figures_agree_with_the_kubelets(guest: Guest) -> None:
 def test_status_needs_no_root(guest: Guest) -> None:
     guest.run("kubeslice apply")
     document = json.loads(guest.run("kubeslice status --output json", user="alice").stdout)
-    pods = next(each for each in document["node"]["systemContainers"] if each["name"] == "pods")
+    pods = next(
+        container for container in document["node"]["systemContainers"] if container["name"] == "pods"
+    )
     assert pods["memory"]["availableBytes"] > 0
     assert "usageNanoCores" in pods["cpu"]

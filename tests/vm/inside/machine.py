@@ -51,7 +51,9 @@ def controllers(path):
 def cgroups_named(*patterns):
     # os.walk, unlike rglob, passes over a cgroup that vanishes meanwhile.
     found = (path for path, _, _ in os.walk(CGROUPS))
-    return sorted(path for path in found if any(fnmatch(os.path.basename(path), each) for each in patterns))
+    return sorted(
+        path for path in found if any(fnmatch(os.path.basename(path), pattern) for pattern in patterns)
+    )
 
 
 def start(name, slice_unit, script):

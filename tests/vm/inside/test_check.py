@@ -24,7 +24,7 @@ def reserving(cgroup, memory="256Mi", enforce=("pods", "kube-reserved")):
 
 
 def found(code, config=None):
-    return [each for each in asyncio.run(check(config)) if each.code == code]
+    return [finding for finding in asyncio.run(check(config)) if finding.code == code]
 
 
 def advised_memory(finding):
@@ -93,7 +93,7 @@ def test_an_oom_kill_is_reported_for_as_long_as_the_slice_lasts():
 
 def test_cgroup_v1_is_held_against_fail_cgroup_v1():
     severities = [
-        [each.severity for each in found("cgroup-v1", NodeConfig(fail_cgroup_v1=fail))]
+        [finding.severity for finding in found("cgroup-v1", NodeConfig(fail_cgroup_v1=fail))]
         for fail in (True, None, False)
     ]
     assert severities == ([[], [], []] if V2 else [["error"], ["warning"], []])
@@ -141,4 +141,7 @@ def test_with_no_bus_install_writes_its_files_and_says_what_is_left(monkeypatch,
     assert cli("install", "--kube-reserved=memory=900Ti").exit_code == 2
     for command in ("install", "uninstall"):
         report = cli_json(command)
-        assert (report["changed"], [each["code"] for each in report["findings"]]) == (True, ["not-reloaded"])
+        assert (report["changed"], [finding["code"] for finding in report["findings"]]) == (
+            True,
+            ["not-reloaded"],
+        )

@@ -27,7 +27,9 @@ BURSTABLE = "/kubepods.slice/kubepods-burstable.slice"
 BESTEFFORT = "/kubepods.slice/kubepods-besteffort.slice"
 
 
-@pytest.mark.parametrize("recording", [each for each in RECORDINGS if (each.version == 2) == V2], ids=str)
+@pytest.mark.parametrize(
+    "recording", [recording for recording in RECORDINGS if (recording.version == 2) == V2], ids=str
+)
 def test_the_kernel_holds_what_it_held_for_the_kubelet(recording):
     report = kubeslice.apply_sync(recording.config, pods=recording.pods, capacity=recording.capacity)
     assert not report.failures

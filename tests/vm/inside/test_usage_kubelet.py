@@ -31,8 +31,8 @@ def by_name(summary):
     node = summary["node"]
     return {
         "node": node,
-        **{f"system {each['name']}": each for each in node.get("systemContainers", ())},
-        **{each["podRef"]["uid"]: each for each in summary.get("pods") or ()},
+        **{f"system {container['name']}": container for container in node.get("systemContainers", ())},
+        **{pod["podRef"]["uid"]: pod for pod in summary.get("pods") or ()},
     }
 
 
@@ -42,7 +42,7 @@ def working_set(stats, name):
 
 def fields(value, prefix=""):
     if isinstance(value, dict):
-        return {prefix}.union(*(fields(each, f"{prefix}/{key}") for key, each in value.items()))
+        return {prefix}.union(*(fields(inner, f"{prefix}/{key}") for key, inner in value.items()))
     return {prefix}
 
 

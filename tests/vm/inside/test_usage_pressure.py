@@ -48,12 +48,14 @@ async def test_oom_kills_name_their_pod_even_after_kubepods_is_made_anew():
         watcher.cancel()
         await asyncio.wait([watcher])
         assert watcher.cancelled()
-        assert [(each.kind, each.pod_uid, each.kills) for each in events] == [("oom-kill", "greedy", 1)] * 2
+        assert [(event.kind, event.pod_uid, event.kills) for event in events] == [
+            ("oom-kill", "greedy", 1)
+        ] * 2
         assert open_files() == before
 
 
 async def test_the_kernel_wakes_a_waiter_on_a_cgroup_that_was_made_anew():
-    unified = next(each for each in ("/sys/fs/cgroup/unified", "/sys/fs/cgroup") if os.path.isdir(each))
+    unified = next(path for path in ("/sys/fs/cgroup/unified", "/sys/fs/cgroup") if os.path.isdir(path))
     cgroup = Path(unified, "notifier-test")
     notifier = Notifier(f"{cgroup}/cgroup.events")
     for _ in range(2):
