@@ -14,7 +14,7 @@ from benchmarks.common import manifest
 from kubeslice.slices.writer import Writer
 
 PODS = 250
-STEPS = {"_read_back": "reading limits back", "_write_cgroupfs": "huge page limits"}
+STEPS = {"read_back": "reading limits back", "_write_cgroupfs": "huge page limits"}
 seconds: Counter[str] = Counter()
 
 
