@@ -10,7 +10,7 @@ from asyncio.subprocess import DEVNULL, Process
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from kubeslice.errors import InputError, KubesliceError
+from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired, Scope
@@ -32,9 +32,8 @@ from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager, check_prun
 from kubeslice.pods.reconciler import keep_reconciling
 from kubeslice.pods.scopes import resources_of
 from kubeslice.pods.spawning import Command, Output, Word
-from kubeslice.slices.apply import apply_node
+from kubeslice.slices.apply import apply_without_pods
 from kubeslice.slices.remove import remove_slices
-from kubeslice.slices.writer import writing
 from kubeslice.tasks import running_loop
 from kubeslice.usage.meter import Meter
 from kubeslice.usage.oom_kills import OomKills
@@ -83,17 +82,15 @@ class Node:
                     return await self._pods.apply(
                         given, later_calls, prune=prune, dry_run=dry_run, force=force, keep_going=keep_going
                     )
-        async with writing(self._host, self._desired.capacity, dry_run=dry_run, force=force) as writer:
-            findings = await apply_node(writer, self._desired, keep_going=keep_going)
-        return Report(writer.changes, tuple(dict.fromkeys(findings)))
+        return await apply_without_pods(
+            self._host, self._desired, dry_run=dry_run, force=force, keep_going=keep_going
+        )
 
     async def remove(self, *, dry_run: bool = False) -> Report:
         """Restore adopted slices and stop kubeslice's empty ones. `failures` lists the slices that remain."""
         running_loop(self._loop)
         check_flags(dry_run=dry_run)
-        async with writing(self._host, self._desired.capacity, dry_run=dry_run) as writer:
-            findings = await remove_slices(writer, self._desired.settings)
-        return Report(writer.changes, tuple(findings))
+        return await remove_slices(self._host, self._desired, dry_run=dry_run)
 
     async def admit(self, manifest: object) -> list[Finding]:
         """Why the kubelet would not admit this pod, or its resize, now. The list is empty if it fits."""
@@ -300,7 +297,7 @@ async def connect(
     `timeout` bounds each call to systemd. `root` is where the host's /proc, /sys and /run are, if not at /.
     """
     desired = resolve(config, root=root, capacity=capacity)
-    async with _open(desired, Target(user, bus_address, timeout)) as (node, _):
+    async with _open(desired, Target(user, bus_address, timeout)) as node:
         yield node
 
 
@@ -327,37 +324,18 @@ def apply_sync(
         raise InputError(error("bad-value", cause, fix))
     desired, target = resolve(config, root=root, capacity=capacity), Target(user, bus_address, timeout)
     options = {"dry_run": dry_run, "force": force, "prune": prune, "allow_empty": allow_empty}
-    report, *_ = asyncio.run(apply_once(desired, target, pods, keep_going=keep_going, **options))
-    return report
-
-
-async def apply_once(
-    desired: Desired, target: Target, pods: Iterable[object] | None, *, keep_going: bool, **options: bool
-) -> tuple[Report, SliceTree, dict[str, int | None]]:
-    """Connect, apply and disconnect.
-
-    It also returns the tree for that systemd's cgroup version, and the CPU weights of its top slices.
-    """
     desired.raise_if_invalid(keep_going=keep_going)  # Bad input is reported even where there is no bus.
-    async with _open(desired, target) as (node, host):
-        report = await node.apply(pods=pods, keep_going=keep_going, **options)
-        weights: dict[str, int | None] = {}
-        with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
-            weights = await host.cpu_shares_after(report.changes)
-        return report, desired.tree(host.cgroups.version), weights
 
+    async def connect_and_apply() -> Report:
+        async with _open(desired, target) as node:
+            return await node.apply(pods=pods, keep_going=keep_going, **options)
 
-async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Report:
-    # A faulty config blocks the clean-up only if the caller named it explicitly.
-    if desired.arguments:
-        desired.raise_if_unreadable()
-    async with _open(desired, target) as (node, _):
-        return await node.remove(dry_run=dry_run)
+    return asyncio.run(connect_and_apply())
 
 
 @contextlib.asynccontextmanager
-async def _open(desired: Desired, target: Target) -> AsyncIterator[tuple[Node, Host]]:
+async def _open(desired: Desired, target: Target) -> AsyncIterator[Node]:
     async with contextlib.AsyncExitStack() as cleanup:
         host = await Host.open(target, desired.machine)
         cleanup.callback(host.bus.close)
-        yield Node(host, desired, cleanup), host
+        yield Node(host, desired, cleanup)

@@ -9,18 +9,17 @@ import click
 
 from kubeslice.cli.options import dry_run_option, input_options, output_option, pods_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
-from kubeslice.cli.plan import plan_lines
+from kubeslice.cli.plan_text import plan_lines
 from kubeslice.cli.target import TargetOptions, target_options
 from kubeslice.errors import InputError
 from kubeslice.findings import printable
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Scope
 from kubeslice.inputs.resolve import resolve
-from kubeslice.manifests.lists import read_pods
 from kubeslice.model.limits import ACCOUNTING, show_value
 from kubeslice.model.plan import make_plan
 from kubeslice.model.report import ACTIVE_STATE, Change, Report
-from kubeslice.node import apply_once, remove_once
+from kubeslice.provisioning import apply_once, remove_once
 
 
 @click.command()
@@ -41,10 +40,13 @@ def apply(inputs: Inputs, target: TargetOptions, pods: str | None, output: str, 
     With no input at all, it makes what is missing and changes no limit.
     """
     desired, listed = resolve(inputs), None
-    try:
-        listed = None if pods is None else read_pods(pods)
-    except InputError as unreadable:
-        desired = desired.with_errors(unreadable.findings)
+    if pods is not None:
+        from kubeslice.manifests.lists import read_pods  # Loading this only when needed keeps start-up short.
+
+        try:
+            listed = read_pods(pods)
+        except InputError as unreadable:
+            desired = desired.with_errors(unreadable.findings)
     report, tree, weights = target.run(lambda on: apply_once(desired, on, listed, **options))
     lines = []
     if output == "text" and desired.scope is Scope.ALL_LIMITS:

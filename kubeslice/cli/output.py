@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kubeslice.config.export import KubeletConfiguration
 from kubeslice.findings import Finding, printable, warning
 
 if TYPE_CHECKING:
+    from kubeslice.config.export import KubeletConfiguration
     from kubeslice.usage.verdict import Verdict
 
 JSON_VERSION = 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -11,9 +12,11 @@ from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.record import RECORDED_INPUT, read_record
 from kubeslice.kernel.machine import Machine
+
+if TYPE_CHECKING:
+    from kubeslice.inputs.node_kubelet import NodeKubelet
 
 OWN_CONFIG = "/etc/kubeslice/config.yaml"
 
@@ -82,5 +85,7 @@ def follow_record(
 def _with_nodes_own(found: Found, machine: Machine) -> Found:
     if not is_absent(own := machine.locate(OWN_CONFIG)):
         return attrs.evolve(found, inputs=attrs.evolve(found.inputs, files=(own,)))
+    from kubeslice.inputs.node_kubelet import find_node_kubelet  # A run with named files need not load this.
+
     kubelet = find_node_kubelet(machine)
     return found.with_kubelet(kubelet) if kubelet else found

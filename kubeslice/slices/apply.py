@@ -9,6 +9,7 @@ import attrs
 
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
+from kubeslice.host.host import Host
 from kubeslice.host.observe import processes_in
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.installed import find_lifted_limits
@@ -19,10 +20,19 @@ from kubeslice.model.limits import CPU_SHARE, LIMITS, CgroupVersion, cpu_share
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod
+from kubeslice.model.report import Report
 from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.rollback import release_adopted, roll_back
-from kubeslice.slices.writer import Writer
+from kubeslice.slices.writer import Writer, writing
+
+
+async def apply_without_pods(
+    host: Host, desired: Desired, *, dry_run: bool, force: bool, keep_going: bool
+) -> Report:
+    async with writing(host, desired.capacity, dry_run=dry_run, force=force) as writer:
+        findings = await apply_node(writer, desired, keep_going=keep_going)
+    return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
 
 async def apply_node(

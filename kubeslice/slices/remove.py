@@ -7,20 +7,29 @@ from collections.abc import Mapping
 
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error
+from kubeslice.host.host import Host
+from kubeslice.inputs.desired import Desired
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.report import Report
 from kubeslice.slices.rollback import release_adopted
-from kubeslice.slices.writer import Writer
+from kubeslice.slices.writer import Writer, writing
 from kubeslice.tasks import for_each
 
 # systemctl knows these two limits by other names than D-Bus does.
 _UNIT_FILE_NAMES = {QUOTA: "CPUQuota", PERIOD: "CPUQuotaPeriodSec"}
 
 
-async def remove_slices(writer: Writer, settings: ParsedSettings) -> list[Finding]:
+async def remove_slices(host: Host, desired: Desired, *, dry_run: bool) -> Report:
+    async with writing(host, desired.capacity, dry_run=dry_run) as writer:
+        findings = await _remove(writer, desired.settings)
+    return Report(writer.changes, tuple(findings))
+
+
+async def _remove(writer: Writer, settings: ParsedSettings) -> list[Finding]:
     """The slices are known by their Description and the state file, whatever config made them."""
     host, state = writer.host, writer.state
     host.write_lock.invalidate_caches()

@@ -7,6 +7,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import Finding, error, errors_in
@@ -14,7 +15,6 @@ from kubeslice.host.host import Host
 from kubeslice.host.observe import listed, observe, processes_in, units_below
 from kubeslice.kernel import direct_writes
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.containers import ContainerScope
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.diff import Step, is_adopted, step_to
 from kubeslice.model.limits import CPU_SHARE, FLOOR_OF_MEMBERS, LIMITS, Value, show_value
@@ -24,6 +24,9 @@ from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.model.tree import Slice
 from kubeslice.slices.compare import Goal, compare
 from kubeslice.slices.state_file import RECORDED, StateFile
+
+if TYPE_CHECKING:
+    from kubeslice.model.containers import ContainerScope
 
 log = logging.getLogger("kubeslice.changes")
 

@@ -1,0 +1,60 @@
+"""`apply` and `remove` as the command line runs them: connect, make the change, and disconnect."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kubeslice.errors import KubesliceError
+from kubeslice.host.host import Host
+from kubeslice.inputs.desired import Desired
+from kubeslice.model.report import Report
+from kubeslice.model.target import Target
+from kubeslice.model.tree import SliceTree
+from kubeslice.slices.apply import apply_without_pods
+from kubeslice.slices.remove import remove_slices
+
+
+class Applied(NamedTuple):
+    report: Report
+    tree: SliceTree
+    """The wanted slices, for that systemd's cgroup version."""
+    weights: dict[str, int | None]
+    """The CPU weights that are in force on the slices at the top of the tree."""
+
+
+async def apply_once(
+    desired: Desired,
+    target: Target,
+    pods: Iterable[object] | None,
+    *,
+    prune: bool,
+    allow_empty: bool,
+    **options: bool,
+) -> Applied:
+    # Bad input is reported even where there is no bus.
+    desired.raise_if_invalid(keep_going=options["keep_going"])
+    async with contextlib.AsyncExitStack() as cleanup:
+        host = await Host.open(target, desired.machine)
+        cleanup.callback(host.bus.close)
+        if pods is None and not prune:
+            report = await apply_without_pods(host, desired, **options)
+        else:
+            from kubeslice.node import Node  # The code for pods takes time to load, and a boot needs none.
+
+            node = Node(host, desired, cleanup)
+            report = await node.apply(pods=pods, prune=prune, allow_empty=allow_empty, **options)
+        weights: dict[str, int | None] = {}
+        with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
+            weights = await host.cpu_shares_after(report.changes)
+        return Applied(report, desired.tree(host.cgroups.version), weights)
+
+
+async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Report:
+    # A faulty config blocks the clean-up only if the caller named it explicitly.
+    if desired.arguments:
+        desired.raise_if_unreadable()
+    host = await Host.open(target, desired.machine)
+    with contextlib.closing(host.bus):
+        return await remove_slices(host, desired, dry_run=dry_run)
