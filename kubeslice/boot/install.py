@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -12,11 +11,11 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
-from kubeslice.boot.recording import find_dropped_options, on_node, resolve_record, to_record
+from kubeslice.boot.program import find_program
+from kubeslice.boot.recording import find_dropped_options, resolve_record, to_record
 from kubeslice.boot.reload import Placement, reload
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, errors_in, info, quoted, warning
-from kubeslice.formats.text import is_absent
+from kubeslice.findings import Finding, error, errors_in, info, quoted
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.record import RECORDED_INPUT, format_record
@@ -82,13 +81,8 @@ async def install(
     # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
     if root is not None and not typed.files and installed.command[1:2] == ["apply"]:
         executable = executable or installed.command[0]
-    program, *arguments = [os.fspath(executable)] if executable else own_command()
-    program = on_node(program, installed.root)
-    if not os.path.islink(place := installed.locate(program)) and is_absent(place):
-        fix = "put kubeslice there before the next boot, or name it with --executable"
-        findings.append(
-            warning("executable-missing", f"the units run {program}, but {place} is missing", fix)
-        )
+    command, about_program = find_program(executable, installed.root)
+    findings += about_program
 
     home = desired.settings.kube.slice
     placed = {name: home if may_be_moved(name) else None for name in names}
@@ -97,7 +91,7 @@ async def install(
         findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
     wanted = {
         RECORDED_INPUT: format_record(record),
-        **units.render([program, *arguments], placed, node._replace(protection=record.protect), timer=timer),
+        **units.render(command, placed, node._replace(protection=record.protect), timer=timer),
     }
     released = {name: former for name, former in installed.services.items() if not placed.get(name)}
     placement = Placement(installed.changes_to(wanted), placed, released, timer)
@@ -113,14 +107,6 @@ async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = 
     if not dry_run:
         installed.carry_out(placement.changes, {})
     return await _finish(placement, (), findings, is_image=root is not None, dry_run=dry_run)
-
-
-def own_command() -> list[str]:
-    """How to run this kubeslice again. A link is kept, because its target may change in an upgrade."""
-    for script in (sys.argv[0], os.path.join(os.path.dirname(sys.executable), "kubeslice")):
-        if os.path.basename(script) == "kubeslice" and os.path.isfile(script) and os.access(script, os.X_OK):
-            return [script]
-    return [sys.executable, "-m", "kubeslice"]
 
 
 def _read_traits(machine: Machine) -> units.NodeTraits:
