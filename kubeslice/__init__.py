@@ -55,7 +55,7 @@ __all__ = [
 # The module of each public name. Names are loaded on first use, so that a command imports only what it needs.
 _MODULES = {
     "boot.files": ["FileChange"],
-    "boot.install": ["InstallReport", "install", "uninstall"],
+    "installing": ["InstallReport", "install", "uninstall"],
     "checks.run": ["check"],
     "errors": [
         "ApplyError",
@@ -80,7 +80,7 @@ _MODULES = {
     "model.usage": ["ContainerUsage", "PodUsage", "Reading", "Summary", "Usage"],
     "node": ["Node", "apply_sync", "connect"],
     "planning": ["plan"],
-    "sizing": ["recommend"],
+    "sizing.presets": ["recommend"],
     "usage.meter": ["eviction_order"],
     "usage.status": ["CgroupStatus", "Status", "status"],
     "usage.verdict": ["Verdict"],
@@ -88,7 +88,6 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from kubeslice.boot.files import FileChange
-    from kubeslice.boot.install import InstallReport, install, uninstall
     from kubeslice.checks.run import check
     from kubeslice.errors import (
         ApplyError,
@@ -100,6 +99,7 @@ if TYPE_CHECKING:
     )
     from kubeslice.findings import Finding
     from kubeslice.inputs.node_config import NodeConfig, load_config, load_node_config
+    from kubeslice.installing import InstallReport, install, uninstall
     from kubeslice.manifests.lists import read_pod
     from kubeslice.model.capacity import Capacity
     from kubeslice.model.containers import ContainerResources, ContainerScope
@@ -113,7 +113,7 @@ if TYPE_CHECKING:
     from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
     from kubeslice.node import Node, apply_sync, connect
     from kubeslice.planning import plan
-    from kubeslice.sizing import recommend
+    from kubeslice.sizing.presets import recommend
     from kubeslice.usage.meter import eviction_order
     from kubeslice.usage.status import CgroupStatus, Status, status
     from kubeslice.usage.verdict import Verdict

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from kubeslice.boot import install as library
+from kubeslice import installing as library
 from kubeslice.cli.options import dry_run_option, input_options, output_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
 from kubeslice.cli.target import run_with_progress

@@ -13,7 +13,7 @@ from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS
 from kubeslice.model.plan import Allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import show_bytes, show_millis
-from kubeslice.sizing import Recommendation, size_presets
+from kubeslice.sizing.presets import Recommendation, size_presets
 
 _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU", "Allocatable memory"]
 

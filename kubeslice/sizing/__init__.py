@@ -1,0 +1,1 @@
+"""`recommend`: how much to reserve, by a provider's formula or by measured use."""
