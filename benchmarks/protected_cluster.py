@@ -20,8 +20,7 @@ from tests.vm.inside.attack import sh
 SECONDS, DEADLINE = 30, 15
 LOADS = ("idle", "CPU", "memory and system", "fork bomb")
 # With this lease the kubelet renews every 2 s, and not every 10 s.
-STOCK = cluster.KUBEADM_CONFIG.partition("kubeReserved:")[0] + "nodeLeaseDurationSeconds: 8\n"
-STOCK = "".join(line for line in STOCK.splitlines(keepends=True) if "system-reserved" not in line)
+STOCK = cluster.STOCK_CONFIG + "nodeLeaseDurationSeconds: 8\n"
 RESERVED = """\
 kubeReserved: {cpu: 200m, memory: 384Mi, pid: "400"}
 systemReserved: {cpu: 100m, memory: 128Mi, pid: "400"}

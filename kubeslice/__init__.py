@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Allocatable",
     "ApplyError",
@@ -15,6 +15,7 @@ __all__ = [
     "ContainerScope",
     "ContainerUsage",
     "DeadlineError",
+    "Estimate",
     "FileChange",
     "Finding",
     "InputError",
@@ -31,9 +32,11 @@ __all__ = [
     "Reading",
     "RefusedError",
     "Report",
+    "Sizing",
     "Slice",
     "Status",
     "Summary",
+    "Trend",
     "UnavailableError",
     "Usage",
     "Verdict",
@@ -48,6 +51,8 @@ __all__ = [
     "plan",
     "read_pod",
     "recommend",
+    "recommend_measured",
+    "record_sample",
     "status",
     "uninstall",
 ]
@@ -71,6 +76,7 @@ _MODULES = {
     "model.capacity": ["Capacity"],
     "model.containers": ["ContainerResources", "ContainerScope"],
     "model.eviction": ["PressureEvent"],
+    "model.headroom": ["Estimate"],
     "model.names": ["QosClass"],
     "model.plan": ["Allocatable", "Plan"],
     "model.pods": ["Container", "Pod", "PodSlice"],
@@ -80,9 +86,10 @@ _MODULES = {
     "model.usage": ["ContainerUsage", "PodUsage", "Reading", "Summary", "Usage"],
     "node": ["Node", "apply_sync", "connect"],
     "planning": ["plan"],
+    "sizing.measured": ["Sizing", "recommend_measured", "record_sample"],
     "sizing.presets": ["recommend"],
     "usage.meter": ["eviction_order"],
-    "usage.status": ["CgroupStatus", "Status", "status"],
+    "usage.status": ["CgroupStatus", "Status", "Trend", "status"],
     "usage.verdict": ["Verdict"],
 }
 
@@ -104,6 +111,7 @@ if TYPE_CHECKING:
     from kubeslice.model.capacity import Capacity
     from kubeslice.model.containers import ContainerResources, ContainerScope
     from kubeslice.model.eviction import PressureEvent
+    from kubeslice.model.headroom import Estimate
     from kubeslice.model.names import QosClass
     from kubeslice.model.plan import Allocatable, Plan
     from kubeslice.model.pods import Container, Pod, PodSlice
@@ -113,9 +121,10 @@ if TYPE_CHECKING:
     from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
     from kubeslice.node import Node, apply_sync, connect
     from kubeslice.planning import plan
+    from kubeslice.sizing.measured import Sizing, recommend_measured, record_sample
     from kubeslice.sizing.presets import recommend
     from kubeslice.usage.meter import eviction_order
-    from kubeslice.usage.status import CgroupStatus, Status, status
+    from kubeslice.usage.status import CgroupStatus, Status, Trend, status
     from kubeslice.usage.verdict import Verdict
 else:
     # Type checkers must not see `__getattr__`, or they would accept any attribute name.

@@ -11,18 +11,30 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
+from kubeslice.boot.kubelet_route import find_route, own_folder_of
 from kubeslice.boot.program import find_program
-from kubeslice.boot.recording import find_dropped_options, resolve_record, to_record
+from kubeslice.boot.recording import (
+    find_dropped_options,
+    on_node,
+    resolve_record,
+    to_record,
+    with_kubelet_drop_in,
+)
 from kubeslice.boot.reload import Placement, reload
+from kubeslice.config.settings import OWN_DROP_IN
+from kubeslice.configuring import KubeletChange, configure, needs_restart
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, errors_in, info, quoted
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.kubelet_units import kubelet_units
+from kubeslice.inputs.node_kubelet import find_node_kubelet
 from kubeslice.inputs.record import RECORDED_INPUT, format_record
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
 from kubeslice.model.daemons import DAEMONS, WHY_NOT_MOVED, may_be_moved
+from kubeslice.model.names import SliceName
+from kubeslice.model.plan import Allocatable
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +47,9 @@ class InstallReport:
     files: tuple[str, ...]
     """The config files that were read."""
     findings: tuple[Finding, ...]
+    allocatable_before: Allocatable | None = None
+    """What the kubelet's files give now. None unless the kubelet is configured, and for an image."""
+    allocatable_after: Allocatable | None = None
 
     @property
     def changed(self) -> bool:
@@ -56,6 +71,8 @@ async def install(
     capacity: Mapping[str, object] | None = None,
     services: Sequence[str] = (),
     timer: bool = False,
+    textfile: str | os.PathLike[str] | None = None,
+    configure_kubelet: bool = False,
     executable: str | os.PathLike[str] | None = None,
     root: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
@@ -63,50 +80,70 @@ async def install(
     """Run `apply` at every boot, and put the kubelet, the runtime and `services` in the kube-reserved slice.
 
     The input is that of `load_config`. With `paths`, the arguments replace the earlier installation; without,
-    they add to it. `timer` runs `check` every 15 minutes. With `root`, the files go into the image in that
-    folder, and no systemd is contacted.
+    they add to it. `configure_kubelet` gives the kubelet the same settings, through a drop-in. `timer` runs
+    `check` and records a sample every 15 minutes, and `textfile` makes it write metrics to that file too.
+    With `root`, the files go into the image in that folder, and no systemd is contacted.
     """
     typed = Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset)
-    installed = Installation(_parse_root(root))
+    installed, is_image = Installation(_parse_root(root)), root is not None
     if isinstance(services, str):
         raise InputError(error("bad-value", "services is a string", f"pass a list: [{quoted(services)}]"))
-    node = _read_traits(Machine.at(installed.root))
+    machine = Machine.at(installed.root)
+    node = _read_traits(machine)
     names = [*DAEMONS, *node.kubelet_units, *map(units.parse_service, services)]
-    if not typed.files:
-        names, timer = [*names, *installed.services], timer or installed.has_timer
-    record = to_record(typed, installed)
-    desired, findings = resolve_record(record, installed.root, is_image=root is not None)
-    findings += find_dropped_options(installed, record, names, timer=timer)
+    names += () if typed.files else installed.services
+    schedule = _choose_timer(timer, textfile, None if typed.files else installed.timer, installed.root)
+
+    record, route = to_record(typed, installed), None
+    if configure_kubelet or record.kubelet_drop_in:
+        route = find_route(find_node_kubelet(machine))
+        record = with_kubelet_drop_in(record, route.drop_in)
+    desired, findings = resolve_record(record, installed.root, is_image=is_image)
+    findings += find_dropped_options(installed, record, names, schedule)
+    for_kubelet = configure(route, desired, is_image=is_image) if route else KubeletChange({})
 
     # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
-    if root is not None and not typed.files and installed.command[1:2] == ["apply"]:
+    if is_image and not typed.files and installed.command[1:2] == ["apply"]:
         executable = executable or installed.command[0]
     command, about_program = find_program(executable, installed.root)
-    findings += about_program
-
-    home = desired.settings.kube.slice
-    placed = {name: home if may_be_moved(name) else None for name in names}
-    for name in (name for name, place in placed.items() if not place):
-        cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
-        findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
+    placed, about_services = _place(names, desired.settings.kube.slice)
     wanted = {
         RECORDED_INPUT: format_record(record),
-        **units.render(command, placed, node._replace(protection=record.protect), timer=timer),
+        **for_kubelet.files,
+        **units.render(command, placed, node._replace(protection=record.protect), schedule),
     }
-    released = {name: former for name, former in installed.services.items() if not placed.get(name)}
-    placement = Placement(installed.changes_to(wanted), placed, released, timer)
-    if not dry_run:
-        installed.carry_out(placement.changes, wanted)
-    return await _finish(placement, desired.files, findings, is_image=root is not None, dry_run=dry_run)
+    findings += [*for_kubelet.findings, *about_program, *about_services]
+    report = await _carry_out(installed, wanted, placed, is_image=is_image, dry_run=dry_run)
+    return attrs.evolve(
+        report,
+        files=desired.files,
+        findings=(*findings, *report.findings),
+        allocatable_before=for_kubelet.before,
+        allocatable_after=for_kubelet.after,
+    )
 
 
 async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = False) -> InstallReport:
     """Delete the files that `install` wrote. The slices stay until `Node.remove` or a reboot."""
     installed = Installation(_parse_root(root))
-    placement, findings = Placement(installed.changes_to({}), {}, installed.services), installed.left_alone()
-    if not dry_run:
-        installed.carry_out(placement.changes, {})
-    return await _finish(placement, (), findings, is_image=root is not None, dry_run=dry_run)
+    findings = installed.left_alone()
+    report = await _carry_out(installed, {}, {}, is_image=root is not None, dry_run=dry_run)
+    return attrs.evolve(report, findings=(*findings, *report.findings))
+
+
+def _choose_timer(
+    is_wanted: bool, textfile: StrPath | None, earlier: units.Timer | None, root: Path
+) -> units.Timer | None:
+    if textfile is not None:
+        return units.Timer(on_node(units.parse_textfile(os.fspath(textfile)), root))
+    return earlier or (units.Timer() if is_wanted else None)
+
+
+def _place(services: Sequence[str], home: SliceName) -> tuple[dict[str, SliceName | None], list[Finding]]:
+    placed = {name: home if may_be_moved(name) else None for name in services}
+    cause = f"is ordered after the boot unit, but is not moved into {home}"
+    unmoved = (name for name, place in placed.items() if not place)
+    return placed, [info("daemon-outside-slice", f"{name} {cause}", WHY_NOT_MOVED, name) for name in unmoved]
 
 
 def _read_traits(machine: Machine) -> units.NodeTraits:
@@ -122,18 +159,26 @@ def _parse_root(root: StrPath | None) -> Path:
     return Path("/" if root is None else Machine.at(root).root or "/")
 
 
-async def _finish(
-    placement: Placement,
-    files: tuple[str, ...],
-    findings: Sequence[Finding],
+async def _carry_out(
+    installed: Installation,
+    wanted: Mapping[str, str | units.Link],
+    placed: Mapping[str, SliceName | None],
     *,
     is_image: bool,
     dry_run: bool,
 ) -> InstallReport:
-    due, obstacles = ([], []) if is_image else await reload(placement, dry_run=dry_run)
-    return InstallReport(
-        changes=tuple(placement.changes),
-        restarts_due=tuple(due),
-        files=files,
-        findings=(*findings, *obstacles),
+    changes = installed.changes_to(wanted)
+    drop_ins = [path for path in {**installed.files, **wanted} if path.endswith(OWN_DROP_IN)]
+    kubelet = find_node_kubelet(Machine.at(installed.root)) if drop_ins else None
+    placement = Placement(
+        changes,
+        placed,
+        released={name: former for name, former in installed.services.items() if not placed.get(name)},
+        has_timer=units.timer_of(wanted) is not None,
+        reconfigured=kubelet.unit if kubelet and needs_restart(kubelet, drop_ins, changes) else None,
     )
+    if not dry_run:
+        # A kubelet exits if a folder that its own flag names is missing.
+        installed.carry_out(changes, wanted, keep=own_folder_of(kubelet) if kubelet else None)
+    due, obstacles = ([], []) if is_image else await reload(placement, dry_run=dry_run)
+    return InstallReport(changes=tuple(changes), restarts_due=tuple(due), files=(), findings=tuple(obstacles))

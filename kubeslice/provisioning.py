@@ -45,6 +45,17 @@ async def apply_once(
 
             node = Node(host, desired, cleanup)
             report = await node.apply(pods=pods, prune=prune, allow_empty=allow_empty, **options)
+        # Input that was typed for this one run is not meant to last, so the kubelet does not get it.
+        if (
+            (drop_in := desired.settings.provenance.kubelet_drop_in)
+            and host.is_system
+            and not desired.arguments
+        ):
+            from kubeslice.boot.kubelet_drop_in import (
+                refresh_drop_in,  # Only a configured kubelet needs this.
+            )
+
+            report += Report(findings=tuple(refresh_drop_in(desired, drop_in, dry_run=options["dry_run"])))
         weights: dict[str, int | None] = {}
         with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
             weights = await host.cpu_shares_after(report.changes)

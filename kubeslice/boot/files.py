@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 from kubeslice.boot import units
 from kubeslice.boot.units import Link
-from kubeslice.errors import ApplyError, InputError, KubesliceError, RefusedError, UnavailableError
+from kubeslice.config.settings import OWN_DROP_IN
+from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.formats.text import read_text
+from kubeslice.formats.text import read_text, unwritable
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.record import RECORDED_INPUT, parse_record
 from kubeslice.model.daemons import DAEMONS
@@ -33,6 +34,8 @@ class FileChange(NamedTuple):
 class Installation:
     def __init__(self, root: Path) -> None:
         self.root = root
+        recorded = self._read_if_ours(RECORDED_INPUT)
+        self.record: Inputs | None = parse_record(str(recorded)) if recorded else None
         found = {path: self._read_if_ours(path) for path in self._possible_paths()}
         # A link to someone else's unit of the same name is theirs too.
         theirs = [path for path in _UNITS if not found[path] and os.path.lexists(self.locate(path))]
@@ -53,13 +56,16 @@ class Installation:
         }
 
     @property
-    def record(self) -> Inputs | None:
-        text = self.files.get(RECORDED_INPUT)
-        return parse_record(str(text)) if text else None
+    def timer(self) -> units.Timer | None:
+        return units.timer_of(self.files)
 
     @property
-    def has_timer(self) -> bool:
-        return f"{units.UNIT_DIR}/{units.TIMER}" in self.files
+    def options(self) -> list[str]:
+        """The options of `install` that are not in the record's input, but for the services."""
+        timer = self.timer
+        options = ["--configure-kubelet"] * bool(self.record and self.record.kubelet_drop_in)
+        options += ["--timer"] * bool(timer)
+        return [*options, f"--textfile={timer.textfile}"] if timer and timer.textfile else options
 
     @property
     def command(self) -> list[str]:
@@ -77,21 +83,33 @@ class Installation:
             if self.files.get(path) != content
         ]
         changes += [FileChange(path, "delete") for path in reversed(self.files) if path not in wanted]
+        # Metrics that nothing renews would go on calling the node healthy.
+        textfile = self.timer and self.timer.textfile
+        if textfile and self.timer != units.timer_of(wanted) and self._holds_our_metrics(textfile):
+            changes.append(FileChange(textfile, "delete"))
         if obstacles := [obstacle for change in changes if (obstacle := self._obstacle(change))]:
             raise RefusedError(*obstacles)
         return changes
 
     def left_alone(self) -> list[Finding]:
-        """Files that have the name of one of kubeslice's, and are not."""
+        """Files that have the name or the folder of one of kubeslice's, and are not its own."""
         paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
+        paths += (
+            f"{units.KUBELET_FOLDER}/{file.name}" for file in self.locate(units.KUBELET_FOLDER).glob("*.conf")
+        )
         return [
             warning("foreign-file", f"{place} was not written by kubeslice, and stays", "delete it by hand")
             for place in (self.locate(path) for path in paths if path not in self.files)
             if os.path.lexists(place)
         ]
 
-    def carry_out(self, changes: Sequence[FileChange], wanted: Mapping[str, str | Link]) -> None:
-        """Every file is written as a draft before the first is renamed, so a full disk changes none."""
+    def carry_out(
+        self, changes: Sequence[FileChange], wanted: Mapping[str, str | Link], keep: str | None = None
+    ) -> None:
+        """Every file is written as a draft before the first is renamed, so a full disk changes none.
+
+        The folder `keep` stays even if it is left empty.
+        """
         drafts: dict[Path, Path] = {}
         try:
             for change in changes:
@@ -107,11 +125,11 @@ class Installation:
                 else:
                     os.replace(drafts[place], place)
         except OSError as failure:
-            raise _unwritable(place, failure) from failure
+            raise unwritable(place, failure) from failure
         finally:
-            self._tidy(changes)
+            self._tidy(changes, keep)
 
-    def _tidy(self, changes: Sequence[FileChange]) -> None:
+    def _tidy(self, changes: Sequence[FileChange], keep: str | None) -> None:
         """Delete every draft, also those of a run that was killed, and kubeslice's folders that are empty."""
         folders = {self.locate(change.path).parent for change in changes}
         for place in filter(self._is_inside, map(self.locate, self._possible_paths())):
@@ -119,14 +137,21 @@ class Installation:
                 with contextlib.suppress(OSError):
                     draft.unlink()
                     folders.add(place.parent)
-        for folder in folders - {self.locate(units.UNIT_DIR)}:
+        # The kubelet's folder lies within /etc/kubeslice, so the deepest go first.
+        for folder in sorted(
+            folders - {self.locate(path) for path in (units.UNIT_DIR, keep) if path}, reverse=True
+        ):
             with contextlib.suppress(OSError):  # The folder is someone else's, or is not empty.
                 os.getxattr(folder, _MADE_BY_KUBESLICE)
                 folder.rmdir()
 
     def _possible_paths(self) -> list[str]:
         services = sorted(folder.stem for folder in self.locate(units.UNIT_DIR).glob("*.service.d"))
-        return [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, services), *units.LINKS.values()]
+        recorded = self.record.kubelet_drop_in if self.record else None
+        for_kubelet = dict.fromkeys(filter(None, [recorded, f"{units.KUBELET_FOLDER}/{OWN_DROP_IN}"]))
+        names = (units.DROP_IN, units.CONFIG_DIR_DROP_IN)
+        drop_ins = (units.drop_in_path(service, name) for name in names for service in services)
+        return [RECORDED_INPUT, *for_kubelet, *_UNITS, *drop_ins, *units.LINKS.values()]
 
     def _is_inside(self, place: Path) -> bool:
         return Path(os.path.realpath(place.parent)).is_relative_to(os.path.realpath(self.root))
@@ -141,6 +166,12 @@ class Installation:
             cause = f"{place} is in the way, and kubeslice did not write it"
             return error("foreign-file", cause, "move it away, then install again")
         return None
+
+    def _holds_our_metrics(self, path: str) -> bool:
+        place = self.locate(path)
+        with contextlib.suppress(InputError):
+            return self._is_inside(place) and read_text(str(place)).startswith("# HELP kubeslice_")
+        return False
 
     def _read_if_ours(self, path: str) -> str | Link | None:
         place = self.locate(path)
@@ -176,12 +207,3 @@ def _write_new(place: Path, content: str | Link) -> None:
         file.flush()
         os.fchmod(file.fileno(), 0o644)
         os.fsync(file.fileno())
-
-
-def _unwritable(place: Path, failure: OSError) -> KubesliceError:
-    cause = f"cannot write {place}: {failure.strerror}"
-    if isinstance(failure, PermissionError):
-        return UnavailableError(error("no-permission", cause, "run it as root, or try it with --dry-run"))
-    return ApplyError(
-        error("file-unwritable", cause, "make that folder writable, with space; then run it again")
-    )

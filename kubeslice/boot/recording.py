@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from kubeslice.boot.files import Installation
+from kubeslice.boot.units import Timer
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
@@ -53,6 +54,13 @@ def to_record(typed: Inputs, installed: Installation) -> Inputs:
     return record.on_top_of(installed.record) if installed.record and not typed.files else record
 
 
+def with_kubelet_drop_in(record: Inputs, path: str) -> Inputs:
+    if record.config_dir:
+        cause = "--config-dir would hide the kubelet's own drop-ins, on which --configure-kubelet builds"
+        raise InputError(error("bad-value", cause, "give those files with --config instead"))
+    return attrs.evolve(record, kubelet_drop_in=path)
+
+
 def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desired, list[Finding]]:
     """What boot would read today, and the warnings about it. Raises `InputError` if it has faults."""
     machine, findings = Machine.at(root), []
@@ -77,13 +85,18 @@ def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desir
 
 
 def find_dropped_options(
-    installed: Installation, record: Inputs, services: Collection[str], *, timer: bool
+    installed: Installation, record: Inputs, services: Collection[str], timer: Timer | None
 ) -> list[Finding]:
     """A warning that names what the present installation has, and the new one lacks."""
     kept = {option.partition("=")[0] for option in record.as_arguments()}
     earlier = installed.record.as_arguments() if installed.record else ()
     dropped = [option for option in earlier if option.partition("=")[0] not in kept]
     dropped += [f"--service={name}" for name in installed.services if name not in services]
-    dropped += ["--timer"] * (installed.has_timer and not timer)
+    stays = {
+        "--configure-kubelet": record.kubelet_drop_in,
+        "--timer": timer,
+        "--textfile": timer and timer.textfile,
+    }
+    dropped += [option for option in installed.options if not stays[option.partition("=")[0]]]
     cause = f"naming a config file replaces the whole installation, so this drops {shlex.join(dropped)}"
     return [warning("installed-lifted", cause, "to keep them, install again with them")] if dropped else []

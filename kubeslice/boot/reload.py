@@ -30,6 +30,8 @@ class Placement(NamedTuple):
     released: Mapping[str, SliceName | None]
     """The former slice of each service that is no longer moved."""
     has_timer: bool = False
+    reconfigured: str | None = None
+    """The kubelet's unit, if a running kubelet does not have the settings that it would now get."""
 
 
 async def reload(placement: Placement, *, dry_run: bool) -> tuple[list[str], list[Finding]]:
@@ -63,13 +65,15 @@ async def _reload(
         if placement.changes or any([await _needs_reload(manager, name, placement) for name in loaded]):
             await manager.reload()
     own = (await manager.own_property("ControlGroup")).rstrip("/")
-    due = []
+    due, held = [], []
     for name in sorted(name for name, unit in loaded.items() if unit.active):
         cgroup = (await manager.unit_property(name, "ControlGroup", "Service")).removeprefix(own)
         wanted, former = _slice_for(name, placement.placed), _slice_for(name, placement.released)
-        if cgroup and (not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, former)):
+        is_misplaced = cgroup and (not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, former))
+        if is_misplaced or name == placement.reconfigured:
             due.append(name)
-    held = [_held(name) for name in due if await manager.outlives_restart(name)]
+        if is_misplaced and await manager.outlives_restart(name):
+            held.append(_held(name))
     return [*due, units.TIMER] if placement.has_timer and not timer_runs else due, held
 
 

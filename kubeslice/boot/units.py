@@ -20,12 +20,17 @@ BOOT_UNIT = "kubeslice.service"
 CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
 DROP_IN = "50-kubeslice.conf"
+CONFIG_DIR_DROP_IN = "90-kubeslice-config-dir.conf"
+KUBELET_FOLDER = "/etc/kubeslice/kubelet.conf.d"
+"""The folder of drop-ins for a kubelet that has none of its own."""
 LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
     TIMER: f"{UNIT_DIR}/timers.target.wants/{TIMER}",
 }
 MARK = "# Written by `kubeslice install`."
 """A file that starts with this is kubeslice's to replace or delete."""
+
+KUBELET_HEADER = f"{MARK} It is written anew before each start of the kubelet.\n"
 
 _WARNS_OF_CPU_ACCOUNTING = 258  # This version of systemd dropped the setting, and logs each use of it.
 _HEADER = f"{MARK} Edits are lost: use `systemctl edit` instead.\n"
@@ -45,15 +50,26 @@ class NodeTraits(NamedTuple):
     protection: Protection = False
 
 
+class Timer(NamedTuple):
+    textfile: str | None = None
+    """The file to which its `check` writes metrics."""
+
+
 def render(
-    command: Sequence[str], services: Mapping[str, SliceName | None], node: NodeTraits, *, timer: bool
+    command: Sequence[str], services: Mapping[str, SliceName | None], node: NodeTraits, timer: Timer | None
 ) -> dict[str, str | Link]:
     """Each file's content by its path on the node. A file comes after those that it refers to."""
     start = " ".join(map(_exec_word, command))
     units = (BOOT_UNIT, CHECK_UNIT, TIMER) if timer else (BOOT_UNIT,)
+    texts = {unit: _shipped(unit) for unit in units}
+    if timer and timer.textfile:
+        option = f"--textfile {_exec_word(timer.textfile, 'choose a plainer path for --textfile')}"
+        texts[CHECK_UNIT] = texts[CHECK_UNIT].replace("=kubeslice check\n", f"=kubeslice check {option}\n")
     files: dict[str, str | Link] = {
-        f"{UNIT_DIR}/{unit}": _shipped(unit).replace("\nExecStart=kubeslice ", f"\nExecStart={start} ")
-        for unit in units
+        f"{UNIT_DIR}/{unit}": re.sub(
+            r"(?m)^(ExecStart=-?)kubeslice ", lambda line: f"{line[1]}{start} ", text
+        )
+        for unit, text in texts.items()
     }
     files.update((drop_in_path(service), _drop_in(service, home, node)) for service, home in services.items())
     files.update((LINKS[unit], Link(f"{UNIT_DIR}/{unit}")) for unit in units if unit in LINKS)
@@ -75,14 +91,27 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
     return text
 
 
-def drop_in_path(service: str) -> str:
-    return f"{UNIT_DIR}/{service}.d/{DROP_IN}"
+def config_dir_drop_in(variable: str, value: str) -> str:
+    comment = "# This is the variable as the unit sets it, with --config-dir added."
+    return f'{_HEADER}[Service]\n{comment}\nEnvironment="{variable}={value}"\n'
+
+
+def drop_in_path(service: str, name: str = DROP_IN) -> str:
+    return f"{UNIT_DIR}/{service}.d/{name}"
 
 
 def command_of(unit_text: str) -> list[str]:
     """The command line in a unit that `render` made."""
     start = (last_value(unit_text, "ExecStart") or "").replace("%%", "%")
     return [word.strip('"') for word in re.findall(r'"[^"]+"|\S+', start)]
+
+
+def timer_of(files: Mapping[str, str | Link]) -> Timer | None:
+    """The timer among files that `render` made."""
+    if f"{UNIT_DIR}/{TIMER}" not in files:
+        return None
+    check = command_of(str(files.get(f"{UNIT_DIR}/{CHECK_UNIT}", "")))
+    return Timer(check[-1] if check[-2:-1] == ["--textfile"] else None)
 
 
 def slice_of(drop_in_text: str) -> SliceName | None:
@@ -102,6 +131,15 @@ def parse_service(text: str) -> str:
     return name
 
 
+def parse_textfile(path: str) -> str:
+    """The ending also keeps a slip of the hand from replacing a config file or a device."""
+    if not path.endswith(".prom"):
+        cause = f"--textfile: {quoted(path)} does not end in .prom, so node_exporter would not read it"
+        fix = "name a file such as kubeslice.prom in the collector's folder"
+        raise InputError(error("bad-value", cause, fix))
+    return path
+
+
 def patterns_of(services: Iterable[str]) -> list[str]:
     """A template stands for all of its instances."""
     return [service.replace("@.", "@*.") for service in services]
@@ -114,12 +152,10 @@ def _shipped(name: str) -> str:
     return _HEADER + file.read_text(encoding="utf-8")
 
 
-def _exec_word(word: str) -> str:
+def _exec_word(word: str, fix: str = "link it to /usr/local/bin, and give that as --executable") -> str:
     # systemd has no escape for these in a program's path: it refuses the unit, or expands a variable.
     if not word.isprintable() or re.search(r"""["'\\$]""", word):
-        cause = f"systemd cannot run {quoted(word)}: it has a quote, a backslash, a $ or a control character"
-        raise InputError(
-            error("bad-value", cause, "link it to /usr/local/bin, and give that as --executable")
-        )
+        cause = f"a unit cannot name {quoted(word)}: it has a quote, a backslash, a $ or a control character"
+        raise InputError(error("bad-value", cause, fix))
     escaped = word.replace("%", "%%")
     return f'"{escaped}"' if " " in escaped else escaped

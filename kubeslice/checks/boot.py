@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+import attrs
+
 from kubeslice.boot import units
+from kubeslice.boot.kubelet_route import find_route
 from kubeslice.checks.context import CheckContext
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
@@ -33,7 +36,7 @@ async def check_next_boot(context: CheckContext) -> list[Finding]:
     if unit.active_state == "failed":
         fix = f"see `journalctl -b -u {unit.name}`, correct that, and run `systemctl start {unit.name}`"
         findings.append(warning("boot-unit-failed", f"the last run of {unit.name} failed", fix, unit.name))
-    return [*findings, *_check_input(context, install)]
+    return [*findings, *_check_route(context, install), *_check_input(context, install)]
 
 
 async def _is_wanted(context: CheckContext) -> bool:
@@ -54,6 +57,25 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
         named = ", ".join(sorted(set(map(str, stale.values()))))
         cause = f"the drop-ins of {', '.join(stale)} name {named}, but the kube-reserved slice is now {home}"
         yield warning("boot-slice-stale", cause, f"{install}, and make the restarts that it lists")
+
+
+def _check_route(context: CheckContext, install: str) -> Iterator[Finding]:
+    """An upgrade of the kubelet's package, or an edit of its unit, can change where it reads drop-ins."""
+    installed = context.installed
+    if not (installed.record and installed.record.kubelet_drop_in):
+        return
+    try:
+        route = find_route(context.kubelet.found)
+    except KubesliceError as failure:
+        yield from (attrs.evolve(finding, severity="warning") for finding in failure.findings)
+        return
+    present = {
+        path: text for path, text in installed.files.items() if path.endswith(units.CONFIG_DIR_DROP_IN)
+    }
+    if (route.drop_in, route.unit_files) != (installed.record.kubelet_drop_in, present):
+        cause = f"{context.kubelet.unit} has changed since kubeslice gave the kubelet its drop-in"
+        fix = f"{install}, and make the restarts that it lists"
+        yield warning("kubelet-not-configurable", cause, fix, context.kubelet.unit)
 
 
 def _check_input(context: CheckContext, install: str) -> Iterator[Finding]:

@@ -67,7 +67,7 @@ class CheckContext:
         words = ["kubeslice", "install", *self.desired.arguments]
         if self.desired.arguments:  # --config replaces the installation, so the rest is named again.
             words += [f"--service={name}" for name in self.installed.services if name not in self.daemons]
-            words += ["--timer"] * self.installed.has_timer
+            words += self.installed.options
         return shlex.join(words)
 
     def systemctl(self, *words: str) -> str:

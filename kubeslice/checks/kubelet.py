@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shlex
 from collections.abc import Iterator
 
@@ -11,22 +10,18 @@ import attrs
 
 from kubeslice.boot.units import DROP_IN
 from kubeslice.config.commands import K3S_FAMILY, Command
-from kubeslice.config.flags import FILE_FLAGS, IGNORE_KEY
-from kubeslice.config.settings import BY_FLAG
+from kubeslice.config.flags import FILE_FLAGS
+from kubeslice.config.settings import BY_FLAG, OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, warning
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired, Scope
-from kubeslice.inputs.discovery import Found
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
-from kubeslice.inputs.resolve import on_machine, read_settings, with_provenance
+from kubeslice.inputs.resolve import kubelets_own_settings, on_machine
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.parsed_settings import RESOURCES, KubeletVersion, ParsedSettings
 from kubeslice.model.plan import allocatable
 from kubeslice.model.syntax import show_cpu_list
 from kubeslice.model.target import Target
-
-_CLOCK_SLACK_SECONDS = 2  # The kernel gives the time of the boot in whole seconds.
 
 
 @attrs.frozen
@@ -45,10 +40,7 @@ class KubeletContext:
         found = None if is_private else find_node_kubelet(machine)
         if not found or found.absent or not (found.has_config or found.command or found.layers.unreadable):
             return cls(checked, target, found)
-        ignored = Inputs(flags=tuple((IGNORE_KEY, key) for key in checked.settings.provenance.ignored_keys))
-        written = read_settings(Found(ignored).with_kubelet(found), Inputs(), machine)
-        is_assumed = checked.settings.provenance.is_capacity_assumed
-        written = with_provenance(written, is_complete=True, is_capacity_assumed=is_assumed)
+        written = kubelets_own_settings(found, checked)
         capacity = checked.capacity
         if written.root_dir != checked.settings.root_dir and not machine.is_image:
             capacity = attrs.evolve(capacity, ephemeral_storage_bytes=machine.disk_size(written.root_dir))
@@ -83,9 +75,11 @@ class KubeletContext:
 
     @property
     def fix_for_differences(self) -> str:
+        if self.checked.settings.provenance.kubelet_drop_in:
+            return "run `kubeslice install`, and make the restarts that it lists"
         command = shlex.join(["kubeslice", "plan", "--kubelet-config", *self.checked.arguments])
         return (
-            f"give the kubelet the settings that `{command}` prints, and restart it; "
+            f"install with --configure-kubelet, or give the kubelet what `{command}` prints, and restart it; "
             "or give kubeslice no input of its own, so that it follows the kubelet"
         )
 
@@ -148,12 +142,11 @@ def _changes_since_start(found: NodeKubelet) -> Iterator[str]:
     if planned and planned.kind in K3S_FAMILY:
         # k3s hides its arguments, and writes its own drop-ins just after it has started.
         files = [
-            path for path in found.layers.files if "/kubelet.conf.d/" not in path and DROP_IN not in path
+            path
+            for path in found.layers.files
+            if path.endswith(OWN_DROP_IN) or ("/kubelet.conf.d/" not in path and DROP_IN not in path)
         ]
-    for path in files:
-        with contextlib.suppress(OSError):
-            if process.started and os.path.getmtime(path) > process.started + _CLOCK_SLACK_SECONDS:
-                yield f"{path} has changed since it started"
+    yield from (f"{path} has changed since it started" for path in files if process.is_older_than(path))
 
 
 def _flag_values(command: Command) -> dict[str, str]:

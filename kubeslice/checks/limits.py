@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.footprint import footprint_of_cgroups
 from kubeslice.kernel.usage import read_current_use, read_oom_kills
+from kubeslice.model.headroom import as_quantity, estimate, with_margin
 from kubeslice.model.limits import MEMORY_CAP, show_value
 from kubeslice.model.parsed_settings import Reservation
-from kubeslice.model.quantity import ceil_div
+from kubeslice.model.plan import allocatable
 
 _NEAR_PERCENT = 90
-_MEBIBYTE = 2**20
 
 
 def check_limits(context: CheckContext) -> Iterator[Finding]:
@@ -30,15 +31,19 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
     cgroups, unit, path = context.host.cgroups, reservation.slice.unit, reservation.slice.path
     for resource, name, use, cap in _measures(cgroups, path):
         reserved = reservation.amount(resource).value
-        # The advice is one and a half times the use, so that following it leaves room to grow.
-        roomy = use * 3 // 2 + 1
-        amount = f"{ceil_div(roomy, _MEBIBYTE)}Mi" if resource == "memory" else roomy
+        is_near_cap = cap and use * 100 >= cap * _NEAR_PERCENT
+        if resource == "memory" and not is_near_cap:
+            # A reservation need not cover page cache, and `recommend --measured` leaves it out too.
+            use = min(use, sum(footprint_of_cgroups(cgroups, [path])))
+        if not (is_near_cap or 0 < reserved < use):
+            continue
+        amount = _advice(context, reservation, resource, use)
         fix = f'set {reservation.key}.{resource}: "{amount}", then run `{context.apply_command}`'
-        if cap and use * 100 >= cap * _NEAR_PERCENT:
+        if cap and is_near_cap:
             lift = f"raise {name}, which this config does not set: see `{context.systemctl('cat', unit)}`"
             is_ours = reserved and reservation.enforcement == "full"
             yield warning("near-cap", _near_cap(unit, name, use, cap), fix if is_ours else lift, unit)
-        elif 0 < reserved < use:
+        else:
             place = context.tree.settings.provenance.place(reservation.key, resource)
             cause = f"{place} is {show_value(name, reserved)}, but {unit} uses {show_value(name, use)}"
             yield warning(
@@ -52,6 +57,19 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
             "the count lasts until a reboot",
             unit,
         )
+
+
+def _advice(context: CheckContext, reservation: Reservation, resource: str, use: int) -> str:
+    """What `recommend --measured` would give. It is never less than what clears the finding."""
+    # These are imported here, because a healthy node needs no advice, and they take time to load.
+    from kubeslice.usage.history import read_own_history
+    from kubeslice.usage.sampling import Sampler
+
+    samples = []
+    if context.host.is_system and "memory" in context.host.cgroups.controllers:
+        samples = [*read_own_history(context.desired.machine)[0], Sampler(context.desired).take()]
+    found = estimate(samples, reservation.kind, resource, allocatable(context.tree).pods)
+    return as_quantity(resource, max(found.amount, with_margin(resource, use, found.margin)))
 
 
 def _measures(cgroups: Cgroups, path: str) -> Iterator[tuple[str, str, int, int | None]]:

@@ -18,7 +18,7 @@ _BASE_BYTES, _BYTES_PER_POD = 128 * _MEBIBYTE, 5 * _MEBIBYTE
 # Shared libraries are always charged to whoever started first, so a small amount outside is normal.
 _USUAL_BYTES_OUTSIDE = 16 * _MEBIBYTE
 _OOMD = "systemd-oomd.service"
-_RECOMMEND = "reserve what `kubeslice recommend` suggests"
+_RECOMMEND = "reserve what `kubeslice recommend --measured` suggests"
 
 
 def check_reservations(settings: ParsedSettings, max_pods: int) -> Iterator[Finding]:

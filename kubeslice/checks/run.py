@@ -97,7 +97,7 @@ async def run_checks(desired: Desired, target: Target, version: KubeletVersion |
     return CheckResult(tuple(ordered), judge_protection(desired, cgroups))
 
 
-def _check_config(tree: SliceTree) -> list[Finding]:
+def check_config(tree: SliceTree) -> list[Finding]:
     return [
         attrs.evolve(finding, severity="error") if finding.code in _FATAL_TO_THE_KUBELET else finding
         for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
@@ -108,12 +108,12 @@ def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) ->
     """All that needs no bus. The machine is held against the config only if it is meant to run a kubelet."""
     desired = kubelet.checked
     tree = desired.tree(cgroups.version)
-    findings = _check_config(tree)
+    findings = check_config(tree)
     if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))
     if kubelet.own and not kubelet.own.settings.provenance.unreadable:
         # The faults of the kubelet's own input stop it, whichever input was checked.
-        own = _check_config(kubelet.own.tree(cgroups.version))
+        own = check_config(kubelet.own.tree(cgroups.version))
         findings += (
             finding for finding in own if finding.severity == "error" or finding.code == "flags-dropped"
         )

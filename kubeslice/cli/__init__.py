@@ -24,6 +24,7 @@ _COMMANDS = {
     "install": "install",
     "uninstall": "install",
     "recommend": "recommend",
+    "sample": "recommend",
 }
 
 

@@ -9,6 +9,7 @@ import click
 from kubeslice import installing as library
 from kubeslice.cli.options import dry_run_option, input_options, output_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
+from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
 from kubeslice.findings import printable
 from kubeslice.inputs.arguments import Inputs
@@ -28,7 +29,9 @@ _root_option = click.option(
 @click.option(
     "--service", "services", multiple=True, metavar="NAME", help="Put this in the slice too. Repeatable."
 )
-@click.option("--timer", is_flag=True, help="Run `kubeslice check` every 15 minutes.")
+@click.option("--timer", is_flag=True, help="Run `kubeslice check` and record a sample every 15 minutes.")
+@click.option("--textfile", metavar="FILE", help="Have the timer write metrics to this .prom file.")
+@click.option("--configure-kubelet", is_flag=True, help="Give the kubelet the same settings, in a drop-in.")
 @click.option("--executable", metavar="PATH", help="Where the node has kubeslice (default: where this is).")
 @output_option()
 @input_options
@@ -37,6 +40,8 @@ def install(
     root: str | None,
     services: Sequence[str],
     timer: bool,
+    textfile: str | None,
+    configure_kubelet: bool,
     executable: str | None,
     dry_run: bool,
     output: str,
@@ -55,6 +60,8 @@ def install(
         capacity=inputs.capacity,
         services=services,
         timer=timer,
+        textfile=textfile,
+        configure_kubelet=configure_kubelet,
         executable=executable,
         root=root,
         dry_run=dry_run,
@@ -82,16 +89,21 @@ def _print(
             files=report.files,
             changes=[change._asdict() for change in report.changes],
             restarts_due=report.restarts_due,
+            allocatable_before=report.allocatable_before and amounts_json(report.allocatable_before),
+            allocatable_after=report.allocatable_after and amounts_json(report.allocatable_after),
             findings=findings_json(report.findings),
         )
     else:
         count = len(report.changes)
         files = f"{count} file{'s' * (count != 1)}" + (f" in {root}" if root else "")
         verdict = f"{'Would change' if dry_run else 'Changed'} {files}." if count else "Nothing to change."
-        lines = [*heading, *(f"{change.action:<8} {change.path}" for change in report.changes), verdict]
+        changes = (f"{change.action:<8} {change.path}" for change in report.changes)
+        lines = [*heading, *changes, verdict]
         if report.restarts_due:
             lines.append(f"Restarts due: {Target().systemctl('restart', *report.restarts_due)}")
         print_lines(map(printable, lines))
+        if report.allocatable_before and report.allocatable_after:
+            print_lines(["", *allocatable_lines(report.allocatable_before, report.allocatable_after)])
     say(report.findings)
     if report.failures:
         raise SystemExit(1)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import posixpath
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -35,6 +36,23 @@ def say(findings: Iterable[Finding]) -> None:
         click.echo(f"{severity_label(finding)}: {finding}", err=True)
 
 
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes the share that is done. A bar appears at its first call, on a terminal."""
+    with contextlib.ExitStack() as cleanup:
+        bars: list[Any] = []
+
+        def advance_to(share: float) -> None:
+            if not bars and sys.stderr.isatty():
+                bars.append(
+                    cleanup.enter_context(click.progressbar(length=1000, label=label, file=sys.stderr))
+                )
+            for bar in bars:
+                bar.update(round(share * 1000) - bar.pos)
+
+        yield advance_to
+
+
 def print_lines(lines: Iterable[str]) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     click.echo("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
@@ -61,6 +79,14 @@ def findings_json(findings: Iterable[Finding]) -> list[dict[str, str]]:
 
 def files_line(files: Sequence[str]) -> str:
     return f"Read {printable(', '.join(files))}" if files else "Read no config file"
+
+
+def show_duration(seconds: float) -> str:
+    """In the largest unit of which there are at least two."""
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def has_unicode() -> bool:

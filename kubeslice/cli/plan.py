@@ -20,20 +20,18 @@ from kubeslice.cli.output import (
     say,
     table,
 )
-from kubeslice.cli.plan_text import plan_lines
+from kubeslice.cli.plan_text import amounts_json, plan_lines
 from kubeslice.config.export import explain, kubelet_dropin
 from kubeslice.findings import errors_in
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.kubelet_program import node_kubelet_version
 from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import read_pods
-from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import (
     CgroupVersion,
 )
 from kubeslice.model.parsed_settings import KubeletVersion
-from kubeslice.model.plan import Allocatable, Plan
-from kubeslice.model.quantity import Quantity
+from kubeslice.model.plan import Plan
 from kubeslice.planning import plan_for
 
 
@@ -90,21 +88,7 @@ def _fields(planned: Plan) -> dict[str, object]:
             {"unit": wanted.unit, "path": wanted.path, "properties": wanted.properties}
             for wanted in planned.slices
         ],
-        "capacity": _amounts(planned.capacity),
-        "allocatable": {**_amounts(planned.allocatable), "pods": planned.allocatable.pods},
+        "capacity": amounts_json(planned.capacity),
+        "allocatable": amounts_json(planned.allocatable),
         "findings": findings_json(planned.findings),
     }
-
-
-def _amounts(of: Capacity | Allocatable) -> dict[str, object]:
-    pages = {
-        f"{HUGEPAGES_PREFIX}{Quantity.of(size)}": amount for size, amount in of.hugepages.items() if amount
-    }
-    amounts = {
-        "cpu_millis": of.cpu_millis,
-        "memory_bytes": of.memory_bytes,
-        "pids": of.pids,
-        "hugepages": pages,
-    }
-    storage = of.ephemeral_storage_bytes
-    return amounts if storage is None else {**amounts, "ephemeral_storage_bytes": storage}

@@ -1,4 +1,4 @@
-"""A plan as text, for `plan` and `apply`."""
+"""A plan as it is printed, for `plan`, `apply` and `install`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from kubeslice.cli.output import (
     tree_branches,
 )
 from kubeslice.findings import printable
-from kubeslice.model.capacity import Capacity
+from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import (
     CPU_SHARE,
     FLOOR_OF_MEMBERS,
@@ -22,7 +22,7 @@ from kubeslice.model.names import ROOT, SYSTEM_SLICE, SliceName
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.plan import Allocatable, Plan
 from kubeslice.model.protection import OOMD_SETTING
-from kubeslice.model.quantity import show_bytes, show_millis
+from kubeslice.model.quantity import Quantity, show_bytes, show_millis
 from kubeslice.model.tree import Slice, SliceTree
 
 # Every node has these beside the planned slices, and they compete for CPU at the default weight.
@@ -35,6 +35,42 @@ def plan_lines(plan: Plan, tree: SliceTree, in_force: Mapping[str, int | None] |
     if tree.settings.protect == "full" and tree.version == 2:
         lines.append(f"`kubeslice install` also gives each daemon {OOMD_SETTING}, against systemd-oomd.")
     return lines
+
+
+def allocatable_lines(before: Allocatable, after: Allocatable) -> list[str]:
+    def row(title: str, of: Allocatable) -> list[str]:
+        storage = "" if of.ephemeral_storage_bytes is None else show_bytes(of.ephemeral_storage_bytes)
+        return [
+            title,
+            show_millis(of.cpu_millis),
+            show_bytes(of.memory_bytes),
+            str(of.pids),
+            storage,
+            str(of.pods),
+        ]
+
+    return table(
+        [
+            ["Allocatable", "CPU", "Memory", "PIDs", "Storage", "Pods"],
+            row("before", before),
+            row("after", after),
+        ]
+    )
+
+
+def amounts_json(of: Capacity | Allocatable) -> dict[str, object]:
+    pages = {
+        f"{HUGEPAGES_PREFIX}{Quantity.of(size)}": amount for size, amount in of.hugepages.items() if amount
+    }
+    amounts = {
+        "cpu_millis": of.cpu_millis,
+        "memory_bytes": of.memory_bytes,
+        "pids": of.pids,
+        "hugepages": pages,
+        "ephemeral_storage_bytes": of.ephemeral_storage_bytes,
+        "pods": of.pods if isinstance(of, Allocatable) else None,
+    }
+    return {name: amount for name, amount in amounts.items() if amount is not None}
 
 
 def _budget(plan: Plan, tree: SliceTree) -> list[str]:

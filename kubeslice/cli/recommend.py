@@ -1,18 +1,31 @@
-"""`kubeslice recommend`."""
+"""`kubeslice recommend` and `kubeslice sample`."""
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Sequence
+
 import click
 
-from kubeslice.cli.options import capacity_option, output_option
-from kubeslice.cli.output import findings_json, print_json, print_kubelet_config, print_lines, say, table
+from kubeslice.cli.options import capacity_option, output_option, root_option
+from kubeslice.cli.output import (
+    findings_json,
+    print_json,
+    print_kubelet_config,
+    print_lines,
+    progress_bar,
+    say,
+    table,
+)
+from kubeslice.cli.sizing_text import headline, sizing_lines
 from kubeslice.config.export import KubeletConfiguration
-from kubeslice.findings import warning
+from kubeslice.findings import printable, warning
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS
 from kubeslice.model.plan import Allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import show_bytes, show_millis
+from kubeslice.sizing.measured import recommend_measured, record_sample
 from kubeslice.sizing.presets import Recommendation, size_presets
 
 _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU", "Allocatable memory"]
@@ -20,23 +33,88 @@ _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU",
 
 @click.command()
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="Print this one as a KubeletConfiguration.")
+@click.option("--measured", is_flag=True, help="Size from what this node really uses.")
+@click.option(
+    "--for", "seconds", type=float, metavar="SECONDS", help="Measure now, and leave the history aside."
+)
+@click.option(
+    "--history",
+    "histories",
+    multiple=True,
+    type=click.Path(),
+    help="Size for the nodes whose histories are in this file or folder. Repeatable.",
+)
 @click.option(
     "--max-pods",
     type=click.IntRange(0, 2**31 - 1),
-    default=DEFAULT_MAX_PODS,
     metavar="N",
-    help="The most pods that the node will run (default 110).",
+    help="The most pods that the node will run (default 110, or with --measured the node's own limit).",
 )
 @click.option("--disk", metavar="SIZE", help="The boot disk, such as 100Gi: gke reserves storage by it.")
 @capacity_option
+@root_option
 @output_option()
 def recommend(
-    preset: str | None, max_pods: int, disk: str | None, capacity: dict[str, str], output: str
+    preset: str | None,
+    measured: bool,
+    seconds: float | None,
+    histories: Sequence[str],
+    max_pods: int | None,
+    disk: str | None,
+    capacity: dict[str, str],
+    root: str,
+    output: str,
 ) -> None:
     """Suggest reservations for this or another machine.
 
-    With no --preset, compare them all by the allocatable that each leaves.
+    With neither --measured nor --preset, compare the presets by the allocatable that each leaves.
     """
+    if measured and (preset or disk or capacity):
+        raise click.UsageError(
+            "--preset, --disk and --capacity are for presets: leave out them or --measured."
+        )
+    if not measured and (seconds is not None or histories or root):
+        raise click.UsageError("--for, --history and --root need --measured.")
+    if measured:
+        _recommend_measured(seconds, histories, max_pods, root, output)
+    else:
+        _recommend_presets(preset, DEFAULT_MAX_PODS if max_pods is None else max_pods, disk, capacity, output)
+
+
+@click.command()
+@root_option
+def sample(root: str) -> None:
+    """Add the node's present use to the history that `recommend --measured` reads.
+
+    The timer of `install --timer` runs this.
+    """
+    print_lines([f"Recorded a sample in {printable(record_sample(root=root))}."])
+
+
+def _recommend_measured(
+    seconds: float | None, histories: Sequence[str], max_pods: int | None, root: str, output: str
+) -> None:
+    with progress_bar("Measuring") as progress:
+        sizing = asyncio.run(
+            recommend_measured(
+                seconds=seconds, histories=histories, max_pods=max_pods, root=root, progress=progress
+            )
+        )
+    click.echo("\n".join(sizing_lines(sizing)), err=True)
+    say(sizing.findings)
+    config = sizing.config
+    values = {
+        "maxPods": config.max_pods,
+        "kubeReserved": config.kube_reserved,
+        "systemReserved": config.system_reserved,
+    }
+    comments = [headline(sizing), f"It leaves {_size(sizing.allocatable)} allocatable."]
+    print_kubelet_config(KubeletConfiguration(values, comments), output)
+
+
+def _recommend_presets(
+    preset: str | None, max_pods: int, disk: str | None, capacity: dict[str, str], output: str
+) -> None:
     choices = size_presets(preset, capacity, max_pods, disk)
     machine, max_pods = choices[0].desired.capacity, choices[0].desired.settings.max_pods
     if preset:

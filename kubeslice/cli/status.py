@@ -14,6 +14,7 @@ from kubeslice.cli.output import (
     has_unicode,
     print_lines,
     say,
+    show_duration,
     styled,
     table,
     tree_branches,
@@ -27,7 +28,7 @@ from kubeslice.inputs.resolve import resolve
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.eviction import show_signal
 from kubeslice.model.quantity import show_bytes, show_millis
-from kubeslice.usage.status import CgroupStatus, Status, measure_status
+from kubeslice.usage.status import CgroupStatus, Status, Trend, measure_status
 
 _BAR_WIDTH = 8
 _HEADINGS = ("CPU", "of", "", "Memory", "of", "", "Swap", "Tasks", "OOM", "Throttled", "Stalled")
@@ -77,7 +78,8 @@ def _lines(result: Status) -> list[str]:
     legend = (
         "Memory is the working set. Use is set against the limit, or else (*) the reservation or request."
     )
-    return [*table(lines, left=(0, 3, 6)), legend, *_signals(result), "", *verdict_lines(result.protection)]
+    use = [*table(lines, left=(0, 3, 6)), legend, *_signals(result), *_trends(result.trends)]
+    return [*use, "", *verdict_lines(result.protection)]
 
 
 def _title(path: str, sharing: Sequence[CgroupStatus]) -> str:
@@ -133,3 +135,15 @@ def _signals(result: Status) -> list[str]:
         cells = ("" if amount is None else show_signal(signal, amount) for amount in amounts)
         lines.append([signal, *cells, styled("under pressure", fg="red") if is_met else ""])
     return ["", *table(lines, left=(0, 5))] if result.summary.signals else []
+
+
+def _trends(trends: Sequence[Trend]) -> list[str]:
+    if not trends:
+        return []
+    heights = "▁▂▃▄▅▆▇█" if has_unicode() else "_.-~=+*#"
+    lines = [["Memory needed", f"Last {show_duration(trends[0].seconds)}", "Peak", "of", ""]]
+    for role, _, peaks, reserved in trends:
+        top = max(*peaks, reserved, 1)
+        drawn = "".join(heights[peak * (len(heights) - 1) // top] for peak in peaks)
+        lines.append([role, drawn, *_against(max(peaks), None, reserved, show_bytes)])
+    return ["", *table(lines, left=(0, 1, 4))]

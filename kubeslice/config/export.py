@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Settings
+from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Setting, Settings
 from kubeslice.findings import printable
 from kubeslice.formats.yaml_json import dump_yaml
 from kubeslice.model.kubelet_versions import (
@@ -78,13 +78,17 @@ def kubelet_dropin(
         if value == setting.default and setting.key not in _ALWAYS:
             continue
         if setting.key in FLAG_ONLY:
-            flags.append(shlex.quote(f"--{setting.flag}={_text(value)}"))
+            flags.append(flag_of(setting, value))
         elif setting.kind in ("map", "thresholds"):
             # The kubelet refuses an amount that is a bare number.
             keys[setting.key] = {name: str(amount) for name, amount in value.items()}
         else:
             keys[setting.key] = value
     return KubeletConfiguration(keys, list(_comments(settings)), flags)
+
+
+def flag_of(setting: Setting, value: object) -> str:
+    return shlex.quote(f"--{setting.flag}={_text(value)}")
 
 
 def _comments(settings: ParsedSettings) -> Iterator[str]:

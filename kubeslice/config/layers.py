@@ -16,7 +16,7 @@ from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
 from kubeslice.config.flags import Flag
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
-from kubeslice.config.settings import API_VERSION, KIND
+from kubeslice.config.settings import API_VERSION, KIND, OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, quoted, warning
 from kubeslice.formats.service import Service
@@ -37,6 +37,8 @@ class Layers:
     drop_ins: list[Document] = attrs.field(factory=list)
     flags: list[Flag] = attrs.field(factory=list)
     has_config_dir: bool = False
+    skips_own_drop_in: bool = False
+    """What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts."""
     loads_config: bool = False
     """Whether the kubelet gets a config file, even if that file is not at hand."""
     wanted_variables: dict[str, str] = attrs.field(factory=dict)
@@ -80,6 +82,8 @@ class Layers:
                 self.add_drop_in(path)
 
     def add_drop_in(self, path: str) -> None:
+        if self.skips_own_drop_in and posixpath.basename(path) == OWN_DROP_IN:
+            return
         with self.noting_faults():
             source = Source(path)
             if [document.dialect for document in source.documents] != ["kubelet"]:

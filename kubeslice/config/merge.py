@@ -37,10 +37,11 @@ _NO_THRESHOLDS = info(
 )
 
 
-def merge(layers: Layers, flags: Sequence[Flag]) -> Settings:
-    """`flags` are the caller's own. They replace the same flags in `layers`."""
+def merge(layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None) -> Settings:
+    """`on_top` and `flags` are the caller's own. In that order, they win over everything in `layers`."""
+    on_top = on_top or Layers()
     merged = _Merged(ignored={flag.value for flag in flags if flag.name == IGNORE_KEY})
-    merged.findings += layers.findings
+    merged.findings += layers.findings + on_top.findings
     if not layers.unreadable:
         merged.findings += _unread(layers, [*layers.flags, *flags])
 
@@ -55,10 +56,13 @@ def merge(layers: Layers, flags: Sequence[Flag]) -> Settings:
     for document in layers.documents[1:] + layers.drop_ins:
         merged.patch(document)
     merged.set_flags(layers.flags)
+    for document in on_top.documents:
+        merged.patch(document)
+    merged.set_flags(on_top.flags)
     merged.set_flags(flags)
     if not layers.documents and not layers.unreadable and _HARD not in merged.values:
         merged.findings.append(_NO_THRESHOLDS)
-    return merged.settings(tuple(layers.files), tuple(layers.unreadable))
+    return merged.settings((*layers.files, *on_top.files), (*layers.unreadable, *on_top.unreadable))
 
 
 def _unread(layers: Layers, flags: list[Flag]) -> Iterator[Finding]:

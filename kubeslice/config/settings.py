@@ -117,5 +117,7 @@ FLAG_ONLY = ("runtimeCgroups", "rootDir", "experimentalAllocatableIgnoreEviction
 BY_KEY = {setting.key: setting for setting in SETTINGS}
 OUR_KEYS = frozenset({*BY_KEY, MERGE_DEFAULTS})
 BY_FLAG = {setting.flag: setting for setting in SETTINGS if setting.flag}
+OWN_DROP_IN = "99-kubeslice.conf"
+"""The name of the file in which `install --configure-kubelet` gives the kubelet its settings."""
 KIND = "KubeletConfiguration"
 API_VERSION = "kubelet.config.k8s.io/v1beta1"

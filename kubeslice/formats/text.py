@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kubeslice.errors import InputError
+from kubeslice.errors import ApplyError, InputError, KubesliceError, UnavailableError
 from kubeslice.findings import error
 
 STDIN = "-"
@@ -31,6 +31,15 @@ def not_understood(place: str, cause: str, fix: str) -> InputError:
 
 def past_limit(place: str, cause: str, fix: str = "check that this is the right file") -> InputError:
     return InputError(error("past-limit", f"{place}: {cause}", fix))
+
+
+def unwritable(place: str | os.PathLike[str], failure: OSError) -> KubesliceError:
+    cause = f"cannot write {place}: {failure.strerror}"
+    if isinstance(failure, PermissionError):
+        return UnavailableError(error("no-permission", cause, "run it as root"))
+    return ApplyError(
+        error("file-unwritable", cause, "make that folder writable, with space; then run it again")
+    )
 
 
 @contextmanager
@@ -61,10 +70,10 @@ def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES, *, allow_nul: bool 
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
 
 
-def read_verbatim(path: str) -> str:
+def read_verbatim(path: str, *, allow_nul: bool = False) -> str:
     """The text as systemd sees it, with nothing tidied up."""
     text = _read_bytes(path, MAX_CONFIG_BYTES).decode(errors="replace")
-    if "\0" in text:
+    if "\0" in text and not allow_nul:
         raise not_text(path)
     return text
 

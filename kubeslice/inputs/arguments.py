@@ -23,7 +23,7 @@ StrPath = Union[str, os.PathLike[str]]
 # Passing over one of these in silence could do harm: `--dry-run` would write.
 _COMMAND_OPTIONS = re.compile(
     "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
-    "|root|service|timer|executable|cgroup-version|kubelet-version"
+    "|root|service|timer|executable|cgroup-version|kubelet-version|configure-kubelet|textfile"
 )
 
 
@@ -36,6 +36,8 @@ class Inputs:
     capacity: Mapping[str, str] = attrs.field(factory=dict)
     protect: Protection = False
     preset: str | None = None
+    kubelet_drop_in: str | None = None
+    """The file that `install --configure-kubelet` writes. With it, the rest adds to the kubelet's input."""
 
     @classmethod
     def from_python(
@@ -102,6 +104,7 @@ class Inputs:
             capacity={**recorded.capacity, **self.capacity},
             protect=self.protect or recorded.protect,
             preset=self.preset or recorded.preset,
+            kubelet_drop_in=recorded.kubelet_drop_in,
         )
 
     def as_arguments(self) -> tuple[str, ...]:

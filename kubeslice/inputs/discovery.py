@@ -26,7 +26,7 @@ class Found:
     inputs: Inputs
     """Its paths can be opened from here."""
     kubelet: NodeKubelet | None = None
-    """The node's kubelet, if its input stands in for `inputs.files`."""
+    """The node's kubelet, if its input counts. Any `inputs.files` then add to that."""
     record: str | None = None
     """The path of the installed record, if it was read."""
     absent: tuple[str, ...] = ()
@@ -79,13 +79,21 @@ def follow_record(
         config_dir=None if directory in absent else directory,
     )
     found = Found(named.on_top_of(present), absent=absent)
-    return found if recorded.files else _with_nodes_own(found, machine)
+    if not recorded.files:
+        return _with_nodes_own(found, machine)
+    return _with_kubelet(found, machine) if recorded.kubelet_drop_in else found
 
 
 def _with_nodes_own(found: Found, machine: Machine) -> Found:
     if not is_absent(own := machine.locate(OWN_CONFIG)):
-        return attrs.evolve(found, inputs=attrs.evolve(found.inputs, files=(own,)))
+        found = attrs.evolve(found, inputs=attrs.evolve(found.inputs, files=(own,)))
+        if not found.inputs.kubelet_drop_in:
+            return found
+    return _with_kubelet(found, machine)
+
+
+def _with_kubelet(found: Found, machine: Machine) -> Found:
     from kubeslice.inputs.node_kubelet import find_node_kubelet  # A run with named files need not load this.
 
-    kubelet = find_node_kubelet(machine)
+    kubelet = find_node_kubelet(machine, skip_own_drop_in=bool(found.inputs.kubelet_drop_in))
     return found.with_kubelet(kubelet) if kubelet else found

@@ -18,7 +18,8 @@ _OWN_DEFAULTS = "defaults.conf"
 _COPIES = {"config": "10-cli-config.conf", "config-dir": "20-cli-config-dir"}
 
 
-def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine, layers: Layers) -> None:
+def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine, layers: Layers) -> str:
+    """Returns the folder of the kubelet's drop-ins."""
     name = command.kind
     config = command.option("config", "c") or environment.get(f"{name.upper()}_CONFIG_FILE")
     data_dir = environment.get(f"{name.upper()}_DATA_DIR") or f"/var/lib/rancher/{name}"
@@ -48,6 +49,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
                 layers.add_config_dir(path)
             elif entry.endswith(".conf") and not is_known:
                 layers.add_drop_in(path)
+    return folder
 
 
 def _config_files(main: str, machine: Machine) -> list[str]:

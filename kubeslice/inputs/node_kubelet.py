@@ -40,6 +40,8 @@ class NodeKubelet:
     layers: Layers = attrs.field(factory=Layers, repr=False)
     """All of the input but `config_dir`, which a caller may replace."""
     config_dir: str | None = None
+    drop_in_folder: str | None = None
+    """The folder from which it reads drop-ins, by the path that the node knows. It may not exist."""
     absent: list[str] = attrs.field(factory=list)
     """The files that the kubelet is told to read, and that do not exist."""
 
@@ -75,10 +77,11 @@ class NodeKubelet:
         return message
 
 
-def find_node_kubelet(machine: Machine) -> NodeKubelet | None:
+def find_node_kubelet(machine: Machine, *, skip_own_drop_in: bool = False) -> NodeKubelet | None:
     """None if the machine shows no sign of a kubelet. Faults are noted in `layers`, and never raised."""
     units, process = UnitFiles(machine), find_kubelet(machine)
-    kubelet, names = NodeKubelet(machine, process), kubelet_units(units, process)
+    kubelet = NodeKubelet(machine, process, layers=Layers(skips_own_drop_in=skip_own_drop_in))
+    names = kubelet_units(units, process)
     # A kubelet that runs in some other unit, or in a login session, was not started by any of these.
     if names and (not process or process.unit in (None, names[0])):
         kubelet.unit, kubelet.is_enabled = names[0], units.is_enabled(names[0])
@@ -135,8 +138,10 @@ def _follow_command(kubelet: NodeKubelet, command: Command) -> None:
         folder = kubelet.service.settings.get("WorkingDirectory", ["/"])[-1].removeprefix("-")
         kubelet.layers.add_command(command)
         _add_files(kubelet, command, lambda path: machine.locate(posixpath.join("/", folder, path)))
+        if drop_ins := command.option("config-dir"):
+            kubelet.drop_in_folder = posixpath.normpath(posixpath.join("/", folder, drop_ins))
     elif command.kind in K3S_FAMILY:
-        read_k3s(command, kubelet.environment, machine, kubelet.layers)
+        kubelet.drop_in_folder = read_k3s(command, kubelet.environment, machine, kubelet.layers)
     elif layout := find_layout(machine, command.kind):
         _follow_layout(kubelet, layout)
         kubelet.layers.add_command(command)
@@ -157,7 +162,9 @@ def _follow_process(kubelet: NodeKubelet, running: Command) -> None:
         info("part-not-read", f"{fault.message}, so the running kubelet's flags were read instead", fault.fix)
         for fault in kubelet.layers.unreadable
     )
-    kubelet.layers, kubelet.absent = Layers(files=[source], findings=list(unread)), []
+    skips = kubelet.layers.skips_own_drop_in
+    kubelet.layers = Layers(files=[source], findings=list(unread), skips_own_drop_in=skips)
+    kubelet.absent = []
     kubelet.layers.add_command(running)
     _add_files(kubelet, running, locate)
 

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kubeslice.config.settings import OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.formats.text import is_absent, read_text
@@ -19,7 +20,7 @@ from kubeslice.model.presets import PRESETS
 
 RECORDED_INPUT = "/etc/kubeslice/input.json"
 RECORD_VERSIONS = (1, 2)
-"""Version 2 adds "full" as a value of `protect`. Any other record is written as version 1."""
+"""Version 2 adds `kubelet_drop_in`, and "full" as a value of `protect`. It is written only for those."""
 
 
 def read_record(machine: Machine) -> Inputs | None:
@@ -37,13 +38,14 @@ def read_record(machine: Machine) -> Inputs | None:
 
 def format_record(inputs: Inputs) -> str:
     record = {
-        "version": 2 if inputs.protect == "full" else 1,
+        "version": 2 if inputs.protect == "full" or inputs.kubelet_drop_in else 1,
         "files": inputs.files,
         "config_dir": inputs.config_dir,
         "flags": inputs.used_flags,
         "capacity": dict(inputs.capacity),
         "protect": inputs.protect,
         "preset": inputs.preset,
+        **({"kubelet_drop_in": inputs.kubelet_drop_in} if inputs.kubelet_drop_in else {}),
     }
     return json.dumps(record, indent=2) + "\n"
 
@@ -56,6 +58,7 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
     version = record.get("version") if isinstance(record, dict) else None
     if version not in RECORD_VERSIONS:
         raise _damaged(file, f"its version is {quoted(version)}, and this release reads 1 and 2")
+    record = {"kubelet_drop_in": None, **record}
     for key, fits in _RECORD_FIELDS.items():
         if key not in record or not fits(record[key]):
             raise _damaged(file, f"{key} is missing or has a wrong value")
@@ -67,6 +70,10 @@ def _are_texts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
+def _is_drop_in(path: Any) -> bool:
+    return isinstance(path, str) and path.startswith("/") and path.endswith(f"/{OWN_DROP_IN}")
+
+
 _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
     "files": _are_texts,
     "config_dir": lambda value: value is None or isinstance(value, str),
@@ -76,6 +83,7 @@ _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
     "capacity": lambda value: isinstance(value, dict) and _are_texts(list(value.values())),
     "protect": lambda value: isinstance(value, bool) or value == "full",
     "preset": lambda value: value in (None, *PRESETS),
+    "kubelet_drop_in": lambda value: value is None or _is_drop_in(value),
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -22,8 +22,12 @@ from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
 from kubeslice.model.presets import PRESETS
+from kubeslice.model.protection import has_effect
 from kubeslice.model.quantity import ceil_div
 from kubeslice.model.tree import SliceTree
+
+if TYPE_CHECKING:
+    from kubeslice.inputs.node_kubelet import NodeKubelet
 
 
 def resolve(
@@ -83,7 +87,13 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     elif not inputs.files and not (found.kubelet and found.kubelet.has_config):
         # With no file to go by, the kubelet is taken to have one, unless flags alone were given.
         layers.loads_config |= bool(inputs.preset or not inputs.has_config)
-    settings = merge(layers, [Flag(name, value) for name, value in inputs.flags])
+    added = [path for path in inputs.files if found.kubelet and path not in layers.files]
+    settings = merge(layers, [Flag(name, value) for name, value in inputs.flags], read_files(added))
+    if inputs.kubelet_drop_in and machine and has_effect(inputs.protect, machine.cgroup_version):
+        # A kubelet that enforces a reservation overwrites its protection, so it is told not to.
+        enforced = [word for word in settings.enforce_node_allocatable if "-reserved" not in word]
+        if len(enforced) < len(settings.enforce_node_allocatable):
+            settings = attrs.evolve(settings, enforce_node_allocatable=enforced or ["none"])
     absent = (
         info("input-absent", f"{path} does not exist yet; until it does, no existing limit is changed")
         for path in found.absent
@@ -100,10 +110,19 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
         arguments=typed.as_arguments(),
         capacity=inputs.capacity,
         preset=inputs.preset,
+        kubelet_drop_in=inputs.kubelet_drop_in,
         ignored_keys=tuple(value for name, value in inputs.flags if name == IGNORE_KEY),
         runtime_sets_driver=bool(machine and may_be_overruled and _runtime_sets_driver(machine)),
     )
     return attrs.evolve(settings, protect=inputs.protect, provenance=provenance)
+
+
+def kubelets_own_settings(kubelet: NodeKubelet, beside: Desired) -> Settings:
+    """What the kubelet's input alone says. Of `beside`, only the keys to pass over and the machine count."""
+    provenance = beside.settings.provenance
+    ignored = Inputs(flags=tuple((IGNORE_KEY, key) for key in provenance.ignored_keys))
+    written = read_settings(Found(ignored).with_kubelet(kubelet), Inputs(), beside.machine)
+    return with_provenance(written, is_complete=True, is_capacity_assumed=provenance.is_capacity_assumed)
 
 
 def _runtime_sets_driver(machine: Machine) -> bool:
@@ -126,8 +145,7 @@ def with_preset(settings: Settings, capacity: Capacity) -> Settings:
     max_pods = max(0, settings.max_pods) or DEFAULT_MAX_PODS
     if settings.pods_per_core > 0:
         max_pods = min(max_pods, settings.pods_per_core * ceil_div(capacity.cpu_millis, 1000))
-    reserved: Mapping[str, str] = getattr(settings, preset.attribute)
-    given = {key: text for key, text in reserved.items() if provenance.preset_amounts.get(key) != text}
+    given = getattr(without_preset(settings), preset.attribute)
     filled = {key: text for key, text in preset.amounts(capacity, max_pods).items() if key not in given}
     places = (preset.key, *(f"{preset.key}.{key}" for key in filled))
     origins = {**dict.fromkeys(places, f"preset {provenance.preset}"), **provenance.origins}
@@ -136,3 +154,13 @@ def with_preset(settings: Settings, capacity: Capacity) -> Settings:
         "provenance": attrs.evolve(provenance, origins=origins, preset_amounts=filled),
     }
     return Settings(**{**attrs.asdict(settings, recurse=False), **changes})
+
+
+def without_preset(settings: Settings) -> Settings:
+    """`settings`, less the amounts that their preset has filled in."""
+    filled = settings.provenance.preset_amounts
+    if not (settings.provenance.preset and filled):
+        return settings
+    attribute = PRESETS[settings.provenance.preset].attribute
+    given = {key: text for key, text in getattr(settings, attribute).items() if filled.get(key) != text}
+    return Settings(**{**attrs.asdict(settings, recurse=False), attribute: given})

@@ -83,9 +83,11 @@ class UnitFiles:
         patterns = (f"*.{kind}/{glob.escape(unit)}" for kind in ("wants", "requires", "upholds"))
         return any(self._matching(folder, pattern) for pattern in patterns for folder in self._folders)
 
-    def read_service(self, unit: str) -> ServiceFiles:
+    def read_service(self, unit: str, *, without: str = "") -> ServiceFiles:
+        """`without` names a drop-in to leave out."""
+        drop_ins = [path for path in self.drop_ins(unit) if os.path.basename(path) != without]
         fragment = self.fragment(unit)
-        found = ServiceFiles(Service(), [*filter(None, [fragment]), *self.drop_ins(unit)], [])
+        found = ServiceFiles(Service(), [*filter(None, [fragment]), *drop_ins], [])
         for path in found.files:
             found.service.read_unit(read_verbatim(path), path, is_drop_in=path != fragment)
         for pattern, is_optional in found.service.environment_files:

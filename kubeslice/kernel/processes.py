@@ -12,6 +12,7 @@ from kubeslice.model.limits import CgroupVersion
 
 # k3s, MicroK8s and MicroShift run the kubelet inside a process of their own.
 _KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite", "microshift")
+_CLOCK_SLACK_SECONDS = 2  # The kernel gives the time of the boot in whole seconds.
 NO_CONFIG = "--config=/dev/null/absent"
 """A kubelet with this flag exits before it does anything, because no such file can exist."""
 
@@ -24,6 +25,13 @@ class Process(NamedTuple):
     """The service or scope that it runs in. None if it is in neither, as with `kubeletCgroups`."""
     started: float | None
     """In seconds since the epoch."""
+
+    def is_older_than(self, file: str) -> bool:
+        """Whether the file has changed since the process started. False if that cannot be told."""
+        try:
+            return bool(self.started and os.path.getmtime(file) > self.started + _CLOCK_SLACK_SECONDS)
+        except OSError:
+            return False
 
 
 def find_kubelet(machine: Machine) -> Process | None:

@@ -115,7 +115,7 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
         yield warning("protect-ineffective", cause, "use --protection full, which gives each service a floor")
     if tree.protects and is_full and not settings.kube.amount("memory"):
         cause = "kubeReserved has no memory, so the daemons get no floor"
-        yield warning("protect-ineffective", cause, "reserve some, as `kubeslice recommend` suggests")
+        yield warning("protect-ineffective", cause, "reserve what `kubeslice recommend --measured` gives")
     for reservation in settings.reservations:
         title, unit = reservation.title, reservation.slice.unit
         change = f"take {title} out of enforceNodeAllocatable"

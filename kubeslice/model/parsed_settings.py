@@ -51,6 +51,8 @@ class Provenance:
     preset: str | None = None
     preset_amounts: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """The amounts that the preset filled in. They are worked out again for each machine."""
+    kubelet_drop_in: str | None = None
+    """The file through which the kubelet gets these settings, if `install` was told to configure it."""
     ignored_keys: tuple[str, ...] = ()
     kubelet_version: KubeletVersion | None = None
     runtime_sets_driver: bool = False

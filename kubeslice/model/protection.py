@@ -28,6 +28,11 @@ def parse_protection(value: object) -> Protection:
         return "full" if parse_choice(value, LEVELS) == "full" else True
 
 
+def has_effect(level: Protection, version: CgroupVersion) -> bool:
+    """cgroup v1 has no memory floors, so only full protection does anything there."""
+    return level == "full" or (level and version == 2)
+
+
 def protection_options(level: Protection) -> list[str]:
     """The level as it is typed on a command line."""
     return ["--protection=full"] if level == "full" else ["--protect"] * level

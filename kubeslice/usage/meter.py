@@ -171,6 +171,16 @@ class Meter:
                     paths[unit] = f"{path}/{unit}"
         return paths
 
+    def services(self, path: str = "/") -> Iterator[tuple[str, str]]:
+        """Each running service and its cgroup, in whichever slice it has been put."""
+        skipped = (self.tree.settings.kubepods, SliceName("user"), SliceName("machine"))
+        for name in children(self.cgroups.directory("systemd", path)):
+            child = f"{path.rstrip('/')}/{name}"
+            if name.endswith(".service"):
+                yield name, child
+            elif name.endswith(".slice") and SliceName.of_unit(name) not in skipped:
+                yield from self.services(child)
+
     def _pod_slice(self, uid: str) -> PodSlice | None:
         names = (pod_slice_name(self.tree.settings.kubepods, qos_class, uid) for qos_class in QOS_CLASSES)
         return next((read_pod_slice(name.unit) for name in names if self._exists(name.path)), None)
@@ -216,7 +226,7 @@ class Meter:
 
     def _system_containers(self) -> Iterator[tuple[str, str]]:
         settings = self.tree.settings
-        services = {} if settings.kubelet_cgroups and settings.runtime_cgroups else dict(self._services("/"))
+        services = {} if settings.kubelet_cgroups and settings.runtime_cgroups else dict(self.services())
         yield "pods", self.pods_path
         for name, written, units in (
             ("kubelet", settings.kubelet_cgroups, (KUBELET,)),
@@ -225,13 +235,3 @@ class Meter:
         ):
             if path := written or next((services[unit] for unit in units if unit in services), ""):
                 yield name, literal_path(path)
-
-    def _services(self, path: str) -> Iterator[tuple[str, str]]:
-        """Each running service and its cgroup, in whichever slice it has been put."""
-        skipped = (self.tree.settings.kubepods, SliceName("user"), SliceName("machine"))
-        for name in children(self.cgroups.directory("systemd", path)):
-            child = f"{path.rstrip('/')}/{name}"
-            if name.endswith(".service"):
-                yield name, child
-            elif name.endswith(".slice") and SliceName.of_unit(name) not in skipped:
-                yield from self._services(child)

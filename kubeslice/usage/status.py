@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import attrs
@@ -20,14 +20,19 @@ from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.parsed_settings import ParsedSettings, Reservation
 from kubeslice.model.plan import allocatable
 from kubeslice.model.pods import PodSlice
+from kubeslice.model.quantity import ceil_div
+from kubeslice.model.samples import DAY_SECONDS, Sample, observed_seconds
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary, Usage
+from kubeslice.usage.history import read_own_history
 from kubeslice.usage.meter import Meter
 from kubeslice.usage.verdict import Verdict, judge_protection
+
+_TREND_SECONDS, _TREND_SPANS = 7 * DAY_SECONDS, 28
 
 
 class CgroupStatus(NamedTuple):
@@ -41,6 +46,17 @@ class CgroupStatus(NamedTuple):
     pod: PodUsage | None = None
 
 
+class Trend(NamedTuple):
+    """The memory that one reservation had to cover, in the last week of the node's history."""
+
+    role: str
+    """`kube-reserved` or `system-reserved`."""
+    seconds: float
+    peak_bytes: tuple[int, ...]
+    """The peak of each of up to 28 equal spans, oldest first."""
+    reserved_bytes: int
+
+
 @attrs.frozen(kw_only=True)
 class Status:
     """The result of `status`."""
@@ -51,6 +67,8 @@ class Status:
     """For each signal in the summary, its `hard` and `soft` level, as far as it has them."""
     protection: tuple[Verdict, ...]
     """What the daemons are protected from, and what not."""
+    trends: tuple[Trend, ...]
+    """There are none until the node has a history."""
     capacity: Capacity
     cgroup_version: Literal[1, 2]
     files: tuple[str, ...]
@@ -63,6 +81,7 @@ class Status:
         findings = [attrs.asdict(finding) for finding in self.findings]
         additions = {"version": 1, "files": list(self.files), **document["kubeslice"], "findings": findings}
         additions["protection"] = [verdict._asdict() for verdict in self.protection]
+        additions["trends"] = [trend._asdict() for trend in self.trends]
         return {**document, "kubeslice": additions}
 
 
@@ -115,6 +134,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
     elif "pods" not in summary.system_containers:
         unit, fix = desired.settings.kubepods.unit, f"run `{target.kubeslice('apply', *desired.arguments)}`"
         findings.append(warning("slice-missing", f"{unit} does not exist", fix, unit))
+    samples, damage = read_own_history(machine, _TREND_SECONDS)
     return Status(
         summary=summary,
         cgroups=tuple(_cgroups_of(summary, meter.tree, meter.names.known.values())),
@@ -123,10 +143,11 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
             for signal, reading in summary.signals.items()
         },
         protection=judge_protection(desired, cgroups),
+        trends=tuple(_trend(samples, reserved) for reserved in desired.settings.reservations if samples[1:]),
         capacity=desired.capacity,
         cgroup_version=meter.tree.version,
         files=desired.files,
-        findings=tuple(findings),
+        findings=(*findings, *damage),
     )
 
 
@@ -147,6 +168,13 @@ def _cgroups_of(summary: Summary, tree: SliceTree, pod_slices: Iterable[PodSlice
     requests = {pod.uid: (pod.cpu_request_millis, pod.memory_request_bytes) for pod in pod_slices}
     for uid, pod in summary.pods.items():
         yield CgroupStatus("pod", pod.usage, *requests.get(uid, (None, None)), pod)
+
+
+def _trend(samples: Sequence[Sample], reservation: Reservation) -> Trend:
+    used = [sample.use(reservation.kind).memory for sample in samples]
+    width = ceil_div(len(used), _TREND_SPANS)
+    peaks = tuple(max(used[start : start + width]) for start in range(0, len(used), width))
+    return Trend(reservation.title, observed_seconds(samples), peaks, reservation.amount("memory").value)
 
 
 def _levels_of(signal: str, capacity: int, settings: ParsedSettings) -> dict[str, int]:

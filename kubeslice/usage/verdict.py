@@ -59,7 +59,7 @@ class _Judge:
         floor = min(self._limit(path, "MemoryMin") or 0 for path in self._lineage)
         fix = self._protect_fully
         if not self._settings.kube.amount("memory"):
-            fix = f"set kubeReserved.memory, as `kubeslice recommend` suggests, then {fix}"
+            fix = f"set kubeReserved.memory, as `kubeslice recommend --measured` suggests, then {fix}"
         if not floor:
             return Verdict(
                 "memory", False, f"{self._home} has no floor, so its programs can be paged out", fix

@@ -209,8 +209,8 @@ def test_the_default_executable_is_this_kubeslice(root):
         ("--service=docker.socket", "--service"),
         ("--service=kubeslice", "--service"),
         ("--service=", "--service"),
-        ("--executable=/opt/a\nb/kubeslice", "systemd cannot run"),
-        ('--executable=/opt/"$a/kubeslice', "systemd cannot run"),
+        ("--executable=/opt/a\nb/kubeslice", "a unit cannot name"),
+        ('--executable=/opt/"$a/kubeslice', "a unit cannot name"),
     ],
 )
 def test_bad_input_writes_nothing(root, argument, said):
@@ -417,3 +417,28 @@ def test_an_ignored_key_is_recorded_for_boot(root):
     assert "--ignore-key=podPidsLimits" in cli("install", "--root", root).stderr
     install(root, "--ignore-key=podPidsLimits")
     assert kubeslice.load_node_config(root).kube_reserved == {"memory": "1Gi"}
+
+
+def test_the_textfile_is_kept_by_a_bare_install_and_deleted_with_the_timer(root):
+    file, unit = "/var/lib/node exporter/100%.prom", root / UNITS / "kubeslice-check.service"
+    install(root, f"--textfile={file}")
+    assert 'check --textfile "/var/lib/node exporter/100%%.prom"\n' in unit.read_text()
+    assert "ExecStart=-/usr/bin/kubeslice sample\n" in unit.read_text()
+    metrics = put(root, file, "# HELP kubeslice_findings\n")
+    assert install(root, "--timer")["changes"] == []
+    assert {"path": file, "action": "delete"} in cli_json("uninstall", "--root", root)["changes"]
+    assert (metrics.exists(), metrics.parent.exists()) == (False, True)
+
+
+def test_another_programs_metrics_are_never_deleted(root):
+    metrics = put(root, "/var/lib/theirs.prom", "# HELP apt_upgrades\n")
+    install(root, "--textfile=/var/lib/theirs.prom")
+    cli_json("uninstall", "--root", root)
+    assert metrics.exists()
+
+
+@pytest.mark.parametrize("file", ["/etc/passwd", "", "/a\nExecStart=/b.prom", "/$HOME.prom"])
+def test_a_textfile_that_a_unit_or_the_collector_would_misread_is_refused(root, file):
+    before = snapshot(root)
+    assert cli("install", "--root", root, f"--textfile={file}").exit_code == 2
+    assert snapshot(root) == before

@@ -138,6 +138,8 @@ def test_an_image_that_it_installed_is_read_renewed_and_uninstalled_whole(releas
     assert release.json("install", root, *named, "--timer", "--service=iscsid", "--executable=/bin/k")[1] == 0
 
     assert node_files.run("plan")["slices"] == release.json("plan", *named)[0]["slices"]
-    assert cli_json("install", root)["changes"] == []
+    # The timer has since gained the recording of samples.
+    renewed = [change["path"] for change in cli_json("install", root)["changes"]]
+    assert renewed == ["/etc/systemd/system/kubeslice-check.service"]
     cli_json("uninstall", root)
     assert [path for path in node_files.root.rglob("*") if not path.is_dir()] == [config]

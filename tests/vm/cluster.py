@@ -4,6 +4,7 @@ It has no scheduler and no network plug-in, so a pod needs `nodeName` and `hostN
 """
 
 import json
+import re
 
 from .booting import wait_for
 from .guest import Guest
@@ -33,6 +34,8 @@ kubeReserved: {{cpu: 250m, memory: 512Mi}}
 kubeReservedCgroup: /podruntime.slice
 enforceNodeAllocatable: [pods, kube-reserved]
 """
+STOCK_CONFIG = re.sub(r"(?m)^.*(system-reserved|kubeReserved|enforceNodeAllocatable).*\n", "", KUBEADM_CONFIG)
+"""The same node with nothing reserved."""
 # These have the shape of the units in Kubernetes's own packages.
 KUBELET_UNITS = {
     "/usr/lib/systemd/system/kubelet.service": """\
@@ -70,13 +73,19 @@ CURL = f"curl -fsS -m 30 --cacert {PKI}/ca.crt -H 'Authorization: Bearer test' h
 
 
 def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> None:
-    guest.run(f"rm /etc/systemd/system/kubelet.service && busybox ip address add {ADDRESS}/32 dev lo")
+    guest.run("rm /etc/systemd/system/kubelet.service")
     for path, text in KUBELET_UNITS.items():
         guest.write(path, text)
     guest.write("/root/kubeadm.yaml", kubeadm_config)
     guest.write("/root/tokens.csv", "test,admin,1,system:masters\n")
     for phase in ("certs ca", "certs apiserver", "certs sa", "kubeconfig kubelet"):
         kubeadm(guest, phase)
+    resume_control_plane(guest)
+
+
+def resume_control_plane(guest: Guest) -> None:
+    """It does not start by itself after a reboot."""
+    guest.run(f"mountpoint -q /mnt || mount -o ro /dev/vdb /mnt; busybox ip address add {ADDRESS}/32 dev lo")
     for name, command in CONTROL_PLANE.items():
         guest.run(f"systemd-run --unit={name} --slice=harness.slice --property=Restart=always {command}")
     wait_for(guest, f"{CURL}/readyz")

@@ -88,7 +88,7 @@ def _build(suite: str, result: Path) -> None:
         raise RuntimeError("building a guest image needs root, for chroot and for the files' owners")
     require("mmdebstrap", "the Debian packages mmdebstrap and debian-archive-keyring")
     require("mke2fs", "the Debian package e2fsprogs")
-    kubelet = _kubelet()
+    kubelet = kubelet_program()
 
     root = result / "root"
     root.mkdir()
@@ -124,7 +124,7 @@ def _debian(suite: str) -> Path:
     return folder / "root.tar"
 
 
-def _kubelet() -> Path:
+def kubelet_program() -> Path:
     def download(result: Path) -> None:
         require("micromamba", "micromamba, which fetches the kubelet from conda-forge")
         prefix = result / "prefix"

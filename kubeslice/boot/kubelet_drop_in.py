@@ -1,0 +1,115 @@
+"""The drop-in that gives the kubelet kubeslice's settings. It holds only what the kubelet would not have."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import attrs
+
+from kubeslice.boot import units
+from kubeslice.boot.files import Installation
+from kubeslice.config.export import KubeletConfiguration, flag_of
+from kubeslice.config.file_kinds import Document
+from kubeslice.config.settings import BY_KEY, FLAG_ONLY, OWN_DROP_IN, SETTINGS, Settings
+from kubeslice.errors import KubesliceError
+from kubeslice.findings import Finding, error, info, warning
+from kubeslice.formats.yaml_json import LocatedMap, parse_documents
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
+from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, without_preset
+
+EMPTY = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
+
+
+class DropIn(NamedTuple):
+    text: str
+    result: Desired
+    """What the kubelet makes of its own input together with this drop-in."""
+    conflicts: list[Finding]
+    """An error for each setting that would not reach the kubelet."""
+
+
+def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> DropIn:
+    """An image is of no size yet, so it is given no preset's amounts. Its first boot fills them in."""
+    machine, wanted = desired.machine, desired.written
+    own, kubelet = _kubelet_without_drop_in(desired)
+    changes = dict(_changes(own, wanted if with_preset else without_preset(wanted)))
+    values = {key: value for key, value in changes.items() if key not in FLAG_ONLY}
+    text = units.KUBELET_HEADER + KubeletConfiguration(values).as_yaml()
+
+    place = machine.locate(path)
+    document = Document(cast(LocatedMap, parse_documents(text, place)[0]), place, "kubelet")
+    layers = kubelet.layers
+    later = [found for found in layers.drop_ins if _is_read_after(found.file, place)]
+    earlier = [found for found in layers.drop_ins if not _is_read_after(found.file, place)]
+    with_ours = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
+    result = kubelets_own_settings(attrs.evolve(kubelet, layers=with_ours, config_dir=None), desired)
+    conflicts = [_conflict(key, wanted, result) for key in changes if _is_lost(key, changes[key], result)]
+    return DropIn(text, on_machine(result, machine, desired.capacity), conflicts)
+
+
+def refresh_drop_in(desired: Desired, path: str, *, dry_run: bool) -> list[Finding]:
+    """Bring the installed drop-in up to date, as for a machine of another size. A failure is a warning."""
+    installed = Installation(Path(desired.machine.root or "/"))
+    # Faulty input changes no setting. The file is still made, as the kubelet exits if its folder is missing.
+    text = installed.files.get(path, EMPTY)
+    findings: list[Finding] = []
+    try:
+        if desired.scope is Scope.ALL_LIMITS:
+            text, _, conflicts = make_drop_in(desired, path)
+            findings += (attrs.evolve(conflict, severity="warning") for conflict in conflicts)
+        changes = installed.changes_to({**installed.files, path: text})
+        if changes and not dry_run:
+            installed.carry_out(changes, {path: text})
+    except KubesliceError as failure:
+        cause = f"the kubelet keeps its earlier settings: {failure.findings[0].message}"
+        return [warning("kubelet-not-configurable", cause, failure.findings[0].fix)]
+    cause = f"{path} {'would be' if dry_run else 'was'} rewritten, and counts from the kubelet's next start"
+    return findings + [info("kubelet-configured", cause)] * bool(changes)
+
+
+def _kubelet_without_drop_in(desired: Desired) -> tuple[Settings, NodeKubelet]:
+    machine = desired.machine
+    kubelet = find_node_kubelet(machine, skip_own_drop_in=True) or NodeKubelet(machine, None)
+    return kubelets_own_settings(kubelet, desired), kubelet
+
+
+def _changes(own: Settings, wanted: Settings) -> Iterator[tuple[str, Any]]:
+    """A merge patch from `own` to `wanted`. Maps merge by key, and null deletes an entry."""
+    for setting in SETTINGS:
+        had, gets = getattr(own, setting.attribute), getattr(wanted, setting.attribute)
+        if had != gets and isinstance(gets, Mapping):
+            entries = {name: gets.get(name) for name in {**gets, **had} if gets.get(name) != had.get(name)}
+            yield setting.key, entries
+        elif setting.key == "enforceNodeAllocatable" and not gets:
+            yield setting.key, ["none"]  # The kubelet loses an empty list when it merges drop-ins.
+        elif had != gets:
+            yield setting.key, gets
+
+
+def _is_read_after(file: str, ours: str) -> bool:
+    folder = posixpath.dirname(ours)
+    return file.startswith(f"{folder}/") and file.split("/") > ours.split("/")
+
+
+def _is_lost(key: str, change: Any, result: Settings) -> bool:
+    value = getattr(result, BY_KEY[key].attribute)
+    if isinstance(change, Mapping):
+        return any(value.get(name) != entry for name, entry in change.items())
+    return bool(tuple(change) != value if isinstance(change, list) else change != value)
+
+
+def _conflict(key: str, wanted: Settings, result: Settings) -> Finding:
+    setting, origins = BY_KEY[key], result.provenance.origins
+    if key in FLAG_ONLY:
+        flag = flag_of(setting, getattr(wanted, setting.attribute))
+        return error("kubelet-not-configurable", f"the kubelet takes {key} only as a flag", f"give it {flag}")
+    places = [place for name, place in origins.items() if name.partition(".")[0] == key]
+    place = next((place for place in places if f"/{OWN_DROP_IN}:" not in place), key)
+    is_drop_in = ".conf:" in place and ".service.d/" not in place
+    what = key if is_drop_in or not setting.flag else f"--{setting.flag}"
+    cause = f"{place}: {what} overrides what kubeslice would give the kubelet"
+    return error("kubelet-not-configurable", cause, f"remove {what} there, and install again")

@@ -1,0 +1,135 @@
+"""The one rule that turns measured use into a reservation. docs/sizing.md explains it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from kubeslice.model.samples import (
+    DAY_SECONDS,
+    Kind,
+    Point,
+    Sample,
+    cap_at_oom_kill,
+    observed_seconds,
+    series,
+)
+
+RESOURCES = ("cpu", "memory", "pid")
+WINDOW_SECONDS = 14 * DAY_SECONDS
+"""Older samples do not count, so that a fault that was cured stops raising the figure."""
+
+_MEBIBYTE = 2**20
+# What one more pod costs, until the node's own history shows it. Most of it is the runtime's shim.
+_USUAL_COST_PER_POD: dict[Kind, dict[str, float]] = {
+    "kube": {"cpu": 2, "memory": 8 * _MEBIBYTE, "pid": 15},
+    "system": {"cpu": 0.25, "memory": _MEBIBYTE, "pid": 1},
+}
+_LEAST = {"cpu": 50, "memory": 0, "pid": 1000}  # PIDs cost nothing, and a shortage stops every daemon.
+_STEP = {"cpu": 10, "memory": _MEBIBYTE, "pid": 100}
+_FEWEST_POINTS, _SMALLEST_SPREAD_OF_PODS = 10, 5
+_DAYS_AHEAD = 7
+
+
+class Estimate(NamedTuple):
+    """How one amount came about. CPU is in thousandths of a core, and memory in bytes."""
+
+    reservation: str
+    """`kubeReserved` or `systemReserved`."""
+    resource: str
+    measured: int
+    """The peak, or for CPU the 95th percentile."""
+    per_pod: float
+    is_per_pod_measured: bool
+    projected: int
+    """The need with the most pods, with a week's growth and with room after an OOM kill."""
+    growth: int
+    was_oom_killed: bool
+    margin: float
+    amount: int
+
+    @property
+    def quantity(self) -> str:
+        return as_quantity(self.resource, self.amount)
+
+
+def estimate(samples: Sequence[Sample], kind: Kind, resource: str, max_pods: int) -> Estimate:
+    """`samples` are those of one node, oldest first."""
+    points = list(series(samples, kind, resource)) or [Point(0, max_pods, 0)]
+    usual = _USUAL_COST_PER_POD[kind][resource]
+    own = _own_cost_per_pod(points, usual)
+    per_pod = usual if own is None else own
+    full = [point._replace(value=point.value + per_pod * max(0, max_pods - point.pods)) for point in points]
+    growth = _DAYS_AHEAD * _growth_per_day(full)
+    projected = _peak(full, resource) + growth
+    cap = cap_at_oom_kill(samples, kind) if resource == "memory" else None
+    if cap is not None:
+        # The victim wanted more than it had, and no sample shows how much.
+        projected = max(projected, cap)
+        projected = max(projected * 1.2, projected + 100 * _MEBIBYTE)
+    margin = margin_after(observed_seconds(samples))
+    return Estimate(
+        reservation=f"{kind}Reserved",
+        resource=resource,
+        measured=math.ceil(_peak(points, resource)),
+        per_pod=per_pod,
+        is_per_pod_measured=own is not None,
+        projected=math.ceil(projected),
+        growth=math.ceil(growth),
+        was_oom_killed=cap is not None,
+        margin=margin,
+        amount=with_margin(resource, projected, margin),
+    )
+
+
+def margin_after(seconds: float) -> float:
+    """40% for a glance, 28% after a day and 18% after a week. It never falls to 15%."""
+    return 0.15 + 0.25 / (1 + seconds / DAY_SECONDS)
+
+
+def confidence_after(seconds: float) -> Literal["low", "medium", "high"]:
+    """A day shows the daily peak, and a week shows the weekly one."""
+    return "low" if seconds < DAY_SECONDS else "medium" if seconds < 7 * DAY_SECONDS else "high"
+
+
+def with_margin(resource: str, use: float, margin: float) -> int:
+    return max(_LEAST[resource], math.ceil(use * (1 + margin) / _STEP[resource]) * _STEP[resource])
+
+
+def as_quantity(resource: str, amount: int) -> str:
+    return {"cpu": f"{amount}m", "memory": f"{amount // _MEBIBYTE}Mi", "pid": str(amount)}[resource]
+
+
+def _peak(points: Sequence[Point], resource: str) -> float:
+    """A shortage of CPU only slows a daemon down, so its rare peaks need no reservation."""
+    values = sorted(point.value for point in points)
+    return values[len(values) * 95 // 100 if resource == "cpu" else -1]
+
+
+def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
+    """The slope of use against pods, at the top of its range of error. None if that range is too wide."""
+    counts = [point.pods for point in points]
+    if len(points) < _FEWEST_POINTS or max(counts) - min(counts) < _SMALLEST_SPREAD_OF_PODS:
+        return None
+    mean_pods, mean_use = statistics.fmean(counts), statistics.fmean(point.value for point in points)
+    centred = [(point.pods - mean_pods, point.value - mean_use) for point in points]
+    spread = sum(pods**2 for pods, _ in centred)
+    slope = sum(pods * use for pods, use in centred) / spread
+    unexplained = sum((use - slope * pods) ** 2 for pods, use in centred)
+    doubt = 2 * math.sqrt(unexplained / (len(points) - 2) / spread)
+    # Use that falls as pods are added has some other cause.
+    return slope + doubt if doubt <= max(slope, usual) / 2 and slope + doubt >= 0 else None
+
+
+def _growth_per_day(points: Sequence[Point]) -> float:
+    """A leak's daily growth. Medians are taken, so that neither a burst nor a restart bends it."""
+    end = points[-1].seconds
+    days = itertools.groupby(points, key=lambda point: (end - point.seconds) // DAY_SECONDS)
+    levels = [
+        statistics.median(point.value for point in day) for age, day in days if age < end // DAY_SECONDS
+    ]
+    steps = [later - earlier for earlier, later in zip(levels, levels[1:])]
+    return max(0, statistics.median_low(steps)) if len(steps) > 1 else 0

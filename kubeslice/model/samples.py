@@ -1,0 +1,83 @@
+"""Samples of what a node uses outside its pods, and the series that they form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+Kind = Literal["kube", "system"]
+KINDS: tuple[Kind, ...] = ("kube", "system")
+DAY_SECONDS = 86_400
+
+# A longer gap means that the timer was off, and nothing was observed meanwhile.
+_LONGEST_STEP_SECONDS = 3600
+
+
+class Use(NamedTuple):
+    """What one reservation has to cover."""
+
+    memory: int
+    """In bytes, without page cache that could be dropped at no cost."""
+    cpu_usec: int
+    """A counter, like `oom_kills`."""
+    tasks: int
+    oom_kills: int = 0
+    memory_cap: int = 0
+    """The reserved slice's cap, or 0 if it has none."""
+
+
+class Sample(NamedTuple):
+    node: str
+    boot: str
+    uptime: float
+    """Seconds since the boot. Durations come from this, so a jump of the wall clock does no harm."""
+    cpu_millis: int
+    memory_bytes: int
+    max_pods: int
+    pods: int
+    kube: Use
+    system: Use
+
+    def use(self, kind: Kind) -> Use:
+        return self.kube if kind == "kube" else self.system
+
+    def seconds_since(self, earlier: Sample) -> float:
+        """0 across a reboot, where the time between them is not known."""
+        return max(0, self.uptime - earlier.uptime) if self.boot == earlier.boot else 0
+
+    def observed_since(self, earlier: Sample) -> float:
+        return min(self.seconds_since(earlier), _LONGEST_STEP_SECONDS)
+
+
+class Point(NamedTuple):
+    seconds: float
+    """How long the node had been observed by then."""
+    pods: int
+    value: float
+
+
+def observed_seconds(samples: Sequence[Sample]) -> float:
+    return sum(later.observed_since(earlier) for earlier, later in zip(samples, samples[1:]))
+
+
+def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Point]:
+    """Memory in bytes, PIDs, or CPU in thousandths of a core since the sample before."""
+    seconds = 0.0
+    for earlier, sample in zip([*samples[:1], *samples], samples):
+        seconds += sample.observed_since(earlier)
+        use, elapsed = sample.use(kind), sample.seconds_since(earlier)
+        if resource != "cpu":
+            yield Point(seconds, sample.pods, use.memory if resource == "memory" else use.tasks)
+        # The counter of a service starts again when the service does.
+        elif elapsed and (used := use.cpu_usec - earlier.use(kind).cpu_usec) >= 0:
+            yield Point(seconds, sample.pods, used / elapsed / 1000)
+
+
+def cap_at_oom_kill(samples: Sequence[Sample], kind: Kind) -> int | None:
+    """The highest cap under which a process was killed for lack of memory. None if none was."""
+    caps = []
+    for earlier, sample in zip([None, *samples], samples):
+        before = earlier.use(kind) if earlier and earlier.boot == sample.boot else Use(0, 0, 0)
+        if sample.use(kind).oom_kills > before.oom_kills:
+            caps.append(max(before.memory_cap, sample.use(kind).memory_cap))
+    return max(caps, default=None)

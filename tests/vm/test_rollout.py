@@ -1,0 +1,149 @@
+"""From a stock kubeadm node with pods to a sized and protected one, and back. The tests run in order."""
+
+import json
+import shlex
+
+import pytest
+
+from kubeslice.model.quantity import parse_amount
+
+from .booting import cgroup_of, check, wait_for, wait_for_kubelet
+from .cluster import CURL, STOCK_CONFIG, kubeadm, resume_control_plane, start_control_plane
+from .guest import Guest
+
+pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
+PODS = f"{CURL}/api/v1/namespaces/default/pods"
+SIZED = "/etc/kubeslice/config.yaml"
+FILES = "find /etc /var/lib/kubeslice /run/kubeslice/*.json -ipath '*kubeslice*' ! -type d 2>/dev/null; true"
+# This is worked out from each process's own pages, and shares nothing with kubeslice's sum.
+DAEMONS_KIBIBYTES = (
+    "for pid in $(pgrep '^(kubelet|containerd)'); do cat /proc/$pid/smaps_rollup; done 2>/dev/null"
+    " | awk '/^Pss:/ {sum += $2} END {print sum}'"
+)
+WATCH = f"while sleep 3; do {DAEMONS_KIBIBYTES} >> /tmp/peaks; done"
+
+
+@pytest.fixture(scope="module")
+def seen():
+    """What an earlier test saw."""
+    return {}
+
+
+def start_pods(guest: Guest, numbers: range) -> None:
+    for number in numbers:
+        container = {
+            "name": "main",
+            "image": "localhost/busybox:test",
+            "imagePullPolicy": "Never",
+            "command": ["/bin/busybox", "sleep", "98765"],
+            "resources": {"requests": {"cpu": "10m", "memory": "8Mi"}},
+        }
+        spec = {
+            "nodeName": "guest",
+            "hostNetwork": True,
+            "enableServiceLinks": False,
+            "containers": [container],
+        }
+        pod = json.dumps({"metadata": {"name": f"pod-{number}"}, "spec": spec})
+        guest.run(f"{PODS} -H 'Content-Type: application/json' -d {shlex.quote(pod)}")
+
+
+def sleepers(guest: Guest, count: int) -> str:
+    """The pods' process IDs, once that many run."""
+    return wait_for(guest, f"test $(pgrep -cf 'sleep 9876[5]') = {count} && pgrep -f 'sleep 9876[5]'")
+
+
+def allocatable(guest: Guest, *, unlike: object = None) -> dict[str, int]:
+    """The Node's allocatable, in the terms of `plan`, once it is no longer `unlike`."""
+    for _ in range(60):
+        node = json.loads(wait_for(guest, f"{CURL}/api/v1/nodes/guest"))["status"]["allocatable"]
+        amounts = {
+            "cpu_millis": parse_amount("cpu", node["cpu"]).millis,
+            "memory_bytes": parse_amount("memory", node["memory"]).value,
+            "pods": int(node["pods"]),
+        }
+        if amounts != unlike:
+            return amounts
+        guest.run("sleep 3")
+    raise AssertionError(f"the Node still has {unlike}")
+
+
+def run_json(guest: Guest, command: str) -> dict:
+    return json.loads(guest.run(f"kubeslice {command} --output json", timeout=400).stdout)
+
+
+def restart(guest: Guest, report: dict) -> None:
+    guest.run(f"systemctl restart {' '.join(report['restarts_due'])}", timeout=400)
+    wait_for_kubelet(guest)
+
+
+def test_a_recommendation_and_one_install_give_the_planned_allocatable(guest: Guest, seen: dict) -> None:
+    start_control_plane(guest, STOCK_CONFIG)
+    guest.run("systemctl daemon-reload && systemctl enable kubelet")
+    kubeadm(guest, "kubelet-start")
+    wait_for_kubelet(guest)
+    start_pods(guest, range(3))
+    pods, seen["first"], seen["files"] = sleepers(guest, 3), allocatable(guest), guest.run(FILES).stdout
+
+    seen["for 20"] = run_json(guest, "recommend --measured --for 10 --max-pods 20")["kubeReserved"]
+    guest.run("kubeslice recommend --measured --max-pods 30 > /root/sized.yaml")
+    guest.run(f"install -D -m 644 /root/sized.yaml {SIZED}")
+    command = "install --configure-kubelet --protection full --timer"
+    preview, before = run_json(guest, f"{command} --dry-run"), guest.run(FILES).stdout
+    assert before.split() == [*seen["files"].split(), SIZED]
+    installed = run_json(guest, command)
+    assert installed["restarts_due"] == ["containerd.service", "kubelet.service", "kubeslice-check.timer"]
+    restart(guest, installed)
+
+    seen["sized"] = allocatable(guest, unlike=seen["first"])
+    assert seen["first"].items() <= preview["allocatable_before"].items()
+    assert seen["sized"].items() <= preview["allocatable_after"].items()
+    assert preview["allocatable_after"] == run_json(guest, "plan")["allocatable"]
+    assert sleepers(guest, 3) == pods
+    assert cgroup_of(guest, "kubelet") == "/podruntime.slice/kubelet.service"
+    assert check(guest)[0] == 0
+
+
+def test_it_survives_kubeadm_and_a_reboot(guest: Guest, seen: dict) -> None:
+    guest.run("rm /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env")
+    kubeadm(guest, "kubelet-start")
+    guest.run("systemctl start kubeslice-check", timeout=400)
+    guest.reboot()
+    resume_control_plane(guest)
+    # Only a kubelet of this boot can give the Node this boot's ID.
+    wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
+    assert allocatable(guest) == seen["sized"]
+    sleepers(guest, 3)
+    status, findings = check(guest)
+    assert (status, [found for found in findings if found["code"].startswith(("kubelet-", "boot-"))]) == (
+        0,
+        [],
+    )
+    assert cgroup_of(guest, "containerd") == "/podruntime.slice/containerd.service"
+
+    guest.run("systemctl start kubeslice-check", timeout=400)
+    samples = guest.run("cat /var/lib/kubeslice/history.jsonl", user="alice").stdout.splitlines()
+    assert len({json.loads(line)["boot"] for line in samples}) == 2
+
+
+def test_what_was_recommended_with_3_pods_fits_the_peak_with_20(guest: Guest, seen: dict) -> None:
+    guest.run(f"systemd-run --unit=peak bash -c {shlex.quote(WATCH.replace('$', '$$'))}")
+    start_pods(guest, range(3, 20))
+    sleepers(guest, 20)
+    guest.run("sleep 30 && systemctl stop peak")
+    peak = max(map(int, guest.run("cat /tmp/peaks").stdout.split())) * 1024
+    recommended = parse_amount("memory", seen["for 20"]["memory"]).value
+    print(f"recommended {recommended >> 20}Mi; the daemons' peak was {peak >> 20}Mi")
+    assert peak <= recommended <= 2 * peak
+
+
+def test_uninstall_and_remove_bring_the_first_allocatable_back(guest: Guest, seen: dict) -> None:
+    pods = sleepers(guest, 20)
+    guest.run(f"rm {SIZED}")
+    restart(guest, run_json(guest, "uninstall"))
+    assert allocatable(guest, unlike=seen["sized"]) == seen["first"]
+    # The pods' shims hold containerd in its slice, which `remove` therefore leaves running.
+    assert "podruntime.slice" in guest.run("kubeslice remove", check=False).stderr
+    assert guest.run(FILES).stdout.split() == [*seen["files"].split(), "/var/lib/kubeslice/history.jsonl"]
+    assert guest.run("cat /sys/fs/cgroup/system.slice/memory.min").stdout == "0\n"
+    assert sleepers(guest, 20) == pods

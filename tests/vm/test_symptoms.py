@@ -1,0 +1,16 @@
+"""The page of symptoms quotes what a real kubelet says."""
+
+import re
+from pathlib import Path
+
+from . import images
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_quoted_lines_are_in_the_kubelets_program():
+    exits = (DOCS / "symptoms.md").read_text().partition("## The node")[0]
+    quoted = [line for cell in re.findall(r"(?m)^\| (.*?) \|", exits) for line in re.findall("`(.*?)`", cell)]
+    program = images.kubelet_program().read_bytes()
+    assert len(quoted) > 10
+    assert [line for line in quoted if line.encode() not in program] == []
