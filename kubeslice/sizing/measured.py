@@ -172,7 +172,8 @@ def _read_pool(histories: Sequence[StrPath]) -> _Observed:
             history = read_history(file)
             if not history.by_node:
                 # Passing over a node's file could leave out the very node that needs most.
-                raise not_understood(file, "it holds no sample", f"give a copy of a node's {HISTORY}")
+                cause = "it holds no sample, which is one line of JSON as `kubeslice sample` writes it"
+                raise not_understood(file, cause, f"give an unchanged copy of a node's {HISTORY}")
             observed.nodes.extend(history.by_node.values())
             observed.findings.extend(history.findings)
     if not any(map(observed_seconds, observed.nodes)):

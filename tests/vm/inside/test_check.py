@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from kubeslice import NodeConfig, apply_sync, check
+from kubeslice import NodeConfig, apply_sync, check, recommend_measured
+from kubeslice.usage.history import HISTORY
 
 from ...helpers import MI, cli, cli_json, wait_until
+from ...sizing.histories import STEP, sample, save
 from .machine import V2, hold_memory, kernel_file, start
 
 
@@ -76,6 +78,36 @@ def test_use_against_the_reservation(code, memory, enforce):
     apply_sync(config)
     assert not found(code, config)
     sh(f"systemctl stop {service}")
+
+
+def test_the_advice_is_what_the_history_recommends_and_page_cache_needs_none():
+    config = NodeConfig(
+        kube_reserved={"memory": "20Mi"},
+        system_reserved={"memory": "1Gi"},
+        kube_reserved_cgroup="/advice.slice",
+    )
+    apply_sync(config)
+    # Pages that are read again become active, and so count in the working set.
+    cacher = start(
+        "cacher",
+        "advice.slice",
+        "head -c 40M /dev/zero >/cached; cat /cached /cached /cached >/dev/null; sleep 600",
+    )
+    wait_until(
+        lambda: re.search(
+            r"(?m)^active_file 4\d{7}$", kernel_file("/advice.slice", "memory.stat").read_text()
+        )
+    )
+    assert not found("reservation-too-small", config)
+
+    history = save(Path(HISTORY), [sample(seconds, kube=500 * MI, pods=110) for seconds in (0, STEP)])
+    holder = hold_memory("holder", "advice.slice", "/advice.slice", 42)
+    (finding,) = found("reservation-too-small", config)
+    recommended = asyncio.run(recommend_measured(config, max_pods=110))
+    assert advised_memory(finding) == recommended.config.kube_reserved["memory"]
+    history.write_bytes(b"\xff" * 2 * MI)
+    assert found("reservation-too-small", config)
+    sh(f"systemctl stop {cacher} {holder} && rm /cached {history}")
 
 
 def test_an_oom_kill_is_reported_for_as_long_as_the_slice_lasts():
