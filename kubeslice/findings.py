@@ -8,6 +8,8 @@ from typing import Literal
 import attrs
 
 Severity = Literal["error", "warning", "info"]
+FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
+"""The codes of what kubeslice can read, and the kubelet cannot. Only `check` makes errors of them."""
 
 
 def printable(text: str) -> str:

@@ -22,12 +22,12 @@ from kubeslice.boot.recording import (
 )
 from kubeslice.boot.reload import Placement, reload
 from kubeslice.config.settings import OWN_DROP_IN
-from kubeslice.configuring import KubeletChange, configure, needs_restart
+from kubeslice.configuring import KubeletChange, configure, needs_restart, withdraw
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, errors_in, info, quoted
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.kubelet_units import kubelet_units
-from kubeslice.inputs.node_kubelet import find_node_kubelet
+from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.record import RECORDED_INPUT, format_record
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
@@ -48,7 +48,7 @@ class InstallReport:
     """The config files that were read."""
     findings: tuple[Finding, ...]
     allocatable_before: Allocatable | None = None
-    """What the kubelet's files give now. None unless the kubelet is configured, and for an image."""
+    """What the kubelet's files give now. None unless a live node's kubelet is or was configured."""
     allocatable_after: Allocatable | None = None
 
     @property
@@ -85,22 +85,25 @@ async def install(
     With `root`, the files go into the image in that folder, and no systemd is contacted.
     """
     typed = Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset)
-    installed, is_image = Installation(_parse_root(root)), root is not None
+    (installed, kubelet), is_image = _look_at(root), root is not None
     if isinstance(services, str):
         raise InputError(error("bad-value", "services is a string", f"pass a list: [{quoted(services)}]"))
-    machine = Machine.at(installed.root)
-    node = _read_traits(machine)
+    node = _read_traits(Machine.at(installed.root))
     names = [*DAEMONS, *node.kubelet_units, *map(units.parse_service, services)]
     names += () if typed.files else installed.services
     schedule = _choose_timer(timer, textfile, None if typed.files else installed.timer, installed.root)
 
     record, route = to_record(typed, installed), None
     if configure_kubelet or record.kubelet_drop_in:
-        route = find_route(find_node_kubelet(machine))
+        route = find_route(kubelet)
         record = with_kubelet_drop_in(record, route.drop_in)
     desired, findings = resolve_record(record, installed.root, is_image=is_image)
     findings += find_dropped_options(installed, record, names, schedule)
-    for_kubelet = configure(route, desired, is_image=is_image) if route else KubeletChange({})
+    if route:
+        for_kubelet = configure(route, desired, installed, is_image=is_image)
+    else:
+        for_kubelet = _release(kubelet, installed, is_image=is_image)
+        findings += installed.left_alone() if installed.configures_kubelet else ()
 
     # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
     if is_image and not typed.files and installed.command[1:2] == ["apply"]:
@@ -112,23 +115,31 @@ async def install(
         **for_kubelet.files,
         **units.render(command, placed, node._replace(protection=record.protect), schedule),
     }
-    findings += [*for_kubelet.findings, *about_program, *about_services]
-    report = await _carry_out(installed, wanted, placed, is_image=is_image, dry_run=dry_run)
-    return attrs.evolve(
-        report,
-        files=desired.files,
-        findings=(*findings, *report.findings),
-        allocatable_before=for_kubelet.before,
-        allocatable_after=for_kubelet.after,
+    report = await _carry_out(
+        installed, wanted, placed, kubelet, for_kubelet, is_image=is_image, dry_run=dry_run
     )
+    findings += [*about_program, *about_services, *report.findings]
+    return attrs.evolve(report, files=desired.files, findings=tuple(findings))
 
 
 async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = False) -> InstallReport:
     """Delete the files that `install` wrote. The slices stay until `Node.remove` or a reboot."""
-    installed = Installation(_parse_root(root))
-    findings = installed.left_alone()
-    report = await _carry_out(installed, {}, {}, is_image=root is not None, dry_run=dry_run)
+    (installed, kubelet), is_image = _look_at(root), root is not None
+    findings, for_kubelet = installed.left_alone(), _release(kubelet, installed, is_image=is_image)
+    report = await _carry_out(installed, {}, {}, kubelet, for_kubelet, is_image=is_image, dry_run=dry_run)
     return attrs.evolve(report, findings=(*findings, *report.findings))
+
+
+def _look_at(root: StrPath | None) -> tuple[Installation, NodeKubelet | None]:
+    if root == "":  # An unset variable in a build script must not mean the build machine.
+        raise InputError(error("bad-value", "--root is empty", "name the image's folder, or leave it out"))
+    machine = Machine.at("" if root is None else root)
+    kubelet = find_node_kubelet(machine)
+    return Installation(Path(machine.root or "/"), kubelet.drop_in_folder if kubelet else None), kubelet
+
+
+def _release(kubelet: NodeKubelet | None, installed: Installation, *, is_image: bool) -> KubeletChange:
+    return withdraw(kubelet) if kubelet and installed.configures_kubelet and not is_image else KubeletChange()
 
 
 def _choose_timer(
@@ -153,23 +164,18 @@ def _read_traits(machine: Machine) -> units.NodeTraits:
     return units.NodeTraits(list(names), files.systemd_version())
 
 
-def _parse_root(root: StrPath | None) -> Path:
-    if root == "":  # An unset variable in a build script must not mean the build machine.
-        raise InputError(error("bad-value", "--root is empty", "name the image's folder, or leave it out"))
-    return Path("/" if root is None else Machine.at(root).root or "/")
-
-
 async def _carry_out(
     installed: Installation,
     wanted: Mapping[str, str | units.Link],
     placed: Mapping[str, SliceName | None],
+    kubelet: NodeKubelet | None,
+    for_kubelet: KubeletChange,
     *,
     is_image: bool,
     dry_run: bool,
 ) -> InstallReport:
     changes = installed.changes_to(wanted)
     drop_ins = [path for path in {**installed.files, **wanted} if path.endswith(OWN_DROP_IN)]
-    kubelet = find_node_kubelet(Machine.at(installed.root)) if drop_ins else None
     placement = Placement(
         changes,
         placed,
@@ -181,4 +187,11 @@ async def _carry_out(
         # A kubelet exits if a folder that its own flag names is missing.
         installed.carry_out(changes, wanted, keep=own_folder_of(kubelet) if kubelet else None)
     due, obstacles = ([], []) if is_image else await reload(placement, dry_run=dry_run)
-    return InstallReport(changes=tuple(changes), restarts_due=tuple(due), files=(), findings=tuple(obstacles))
+    return InstallReport(
+        changes=tuple(changes),
+        restarts_due=tuple(due),
+        files=(),
+        findings=(*for_kubelet.findings, *obstacles),
+        allocatable_before=for_kubelet.before,
+        allocatable_after=for_kubelet.after,
+    )

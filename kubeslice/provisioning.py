@@ -51,11 +51,11 @@ async def apply_once(
             and host.is_system
             and not desired.arguments
         ):
-            from kubeslice.boot.kubelet_drop_in import (
-                refresh_drop_in,  # Only a configured kubelet needs this.
+            from kubeslice.configuring import (
+                refresh,  # Only a configured kubelet needs this.
             )
 
-            report += Report(findings=tuple(refresh_drop_in(desired, drop_in, dry_run=options["dry_run"])))
+            report += Report(findings=tuple(refresh(desired, drop_in, dry_run=options["dry_run"])))
         weights: dict[str, int | None] = {}
         with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
             weights = await host.cpu_shares_after(report.changes)

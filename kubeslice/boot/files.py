@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from kubeslice.boot import units
 from kubeslice.boot.units import Link
-from kubeslice.config.settings import OWN_DROP_IN
+from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.text import read_text, unwritable
@@ -32,8 +32,9 @@ class FileChange(NamedTuple):
 
 
 class Installation:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, kubelets_folder: str | None = None) -> None:
+        """With `kubelets_folder`, kubeslice's drop-in there is found even if the record is lost."""
+        self.root, self._kubelets_folder = root, kubelets_folder
         recorded = self._read_if_ours(RECORDED_INPUT)
         self.record: Inputs | None = parse_record(str(recorded)) if recorded else None
         found = {path: self._read_if_ours(path) for path in self._possible_paths()}
@@ -54,6 +55,10 @@ class Installation:
             for path, text in self.files.items()
             if path.endswith(units.DROP_IN)
         }
+
+    @property
+    def configures_kubelet(self) -> bool:
+        return any(path.endswith(OWN_DROP_IN) for path in self.files)
 
     @property
     def timer(self) -> units.Timer | None:
@@ -94,9 +99,7 @@ class Installation:
     def left_alone(self) -> list[Finding]:
         """Files that have the name or the folder of one of kubeslice's, and are not its own."""
         paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
-        paths += (
-            f"{units.KUBELET_FOLDER}/{file.name}" for file in self.locate(units.KUBELET_FOLDER).glob("*.conf")
-        )
+        paths += (f"{OWN_FOLDER}/{file.name}" for file in self.locate(OWN_FOLDER).glob("*.conf"))
         return [
             warning("foreign-file", f"{place} was not written by kubeslice, and stays", "delete it by hand")
             for place in (self.locate(path) for path in paths if path not in self.files)
@@ -148,7 +151,8 @@ class Installation:
     def _possible_paths(self) -> list[str]:
         services = sorted(folder.stem for folder in self.locate(units.UNIT_DIR).glob("*.service.d"))
         recorded = self.record.kubelet_drop_in if self.record else None
-        for_kubelet = dict.fromkeys(filter(None, [recorded, f"{units.KUBELET_FOLDER}/{OWN_DROP_IN}"]))
+        usual = (f"{folder}/{OWN_DROP_IN}" for folder in (OWN_FOLDER, self._kubelets_folder) if folder)
+        for_kubelet = dict.fromkeys(filter(None, [recorded, *usual]))
         names = (units.DROP_IN, units.CONFIG_DIR_DROP_IN)
         drop_ins = (units.drop_in_path(service, name) for name in names for service in services)
         return [RECORDED_INPUT, *for_kubelet, *_UNITS, *drop_ins, *units.LINKS.values()]

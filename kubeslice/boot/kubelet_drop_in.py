@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import attrs
 
 from kubeslice.boot import units
-from kubeslice.boot.files import Installation
 from kubeslice.config.export import KubeletConfiguration, flag_of
 from kubeslice.config.file_kinds import Document
 from kubeslice.config.settings import BY_KEY, FLAG_ONLY, OWN_DROP_IN, SETTINGS, Settings
-from kubeslice.errors import KubesliceError
-from kubeslice.findings import Finding, error, info, warning
+from kubeslice.findings import Finding, error
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, without_preset
 
@@ -30,12 +27,14 @@ class DropIn(NamedTuple):
     """What the kubelet makes of its own input together with this drop-in."""
     conflicts: list[Finding]
     """An error for each setting that would not reach the kubelet."""
+    deletions: list[str]
+    """The entries of the kubelet's own maps that it takes away, such as `kubeReserved.cpu`."""
 
 
 def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> DropIn:
     """An image is of no size yet, so it is given no preset's amounts. Its first boot fills them in."""
     machine, wanted = desired.machine, desired.written
-    own, kubelet = _kubelet_without_drop_in(desired)
+    own, kubelet = without_drop_in(desired)
     changes = dict(_changes(own, wanted if with_preset else without_preset(wanted)))
     values = {key: value for key, value in changes.items() if key not in FLAG_ONLY}
     text = units.KUBELET_HEADER + KubeletConfiguration(values).as_yaml()
@@ -48,30 +47,13 @@ def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> Dr
     with_ours = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
     result = kubelets_own_settings(attrs.evolve(kubelet, layers=with_ours, config_dir=None), desired)
     conflicts = [_conflict(key, wanted, result) for key in changes if _is_lost(key, changes[key], result)]
-    return DropIn(text, on_machine(result, machine, desired.capacity), conflicts)
+    maps = {key: value for key, value in values.items() if isinstance(value, Mapping)}
+    deletions = [f"{key}.{name}" for key in maps for name, entry in maps[key].items() if entry is None]
+    return DropIn(text, on_machine(result, machine, desired.capacity), conflicts, deletions)
 
 
-def refresh_drop_in(desired: Desired, path: str, *, dry_run: bool) -> list[Finding]:
-    """Bring the installed drop-in up to date, as for a machine of another size. A failure is a warning."""
-    installed = Installation(Path(desired.machine.root or "/"))
-    # Faulty input changes no setting. The file is still made, as the kubelet exits if its folder is missing.
-    text = installed.files.get(path, EMPTY)
-    findings: list[Finding] = []
-    try:
-        if desired.scope is Scope.ALL_LIMITS:
-            text, _, conflicts = make_drop_in(desired, path)
-            findings += (attrs.evolve(conflict, severity="warning") for conflict in conflicts)
-        changes = installed.changes_to({**installed.files, path: text})
-        if changes and not dry_run:
-            installed.carry_out(changes, {path: text})
-    except KubesliceError as failure:
-        cause = f"the kubelet keeps its earlier settings: {failure.findings[0].message}"
-        return [warning("kubelet-not-configurable", cause, failure.findings[0].fix)]
-    cause = f"{path} {'would be' if dry_run else 'was'} rewritten, and counts from the kubelet's next start"
-    return findings + [info("kubelet-configured", cause)] * bool(changes)
-
-
-def _kubelet_without_drop_in(desired: Desired) -> tuple[Settings, NodeKubelet]:
+def without_drop_in(desired: Desired) -> tuple[Settings, NodeKubelet]:
+    """The kubelet and its settings, as they would be if kubeslice had not configured it."""
     machine = desired.machine
     kubelet = find_node_kubelet(machine, skip_own_drop_in=True) or NodeKubelet(machine, None)
     return kubelets_own_settings(kubelet, desired), kubelet
@@ -99,6 +81,8 @@ def _is_lost(key: str, change: Any, result: Settings) -> bool:
     value = getattr(result, BY_KEY[key].attribute)
     if isinstance(change, Mapping):
         return any(value.get(name) != entry for name, entry in change.items())
+    if change == ["none"] and not value:
+        return False
     return bool(tuple(change) != value if isinstance(change, list) else change != value)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kubeslice.boot import units
 from kubeslice.config.commands import K3S_FAMILY
 from kubeslice.config.services import kubelet_of
-from kubeslice.config.settings import OWN_DROP_IN
+from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import error
 from kubeslice.formats.service import Service
@@ -18,7 +18,7 @@ from kubeslice.formats.shell_words import Word
 from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.unit_files import UnitFiles
 
-_ADD_FLAG = f"--config-dir={units.KUBELET_FOLDER}"
+_ADD_FLAG = f"--config-dir={OWN_FOLDER}"
 # A variable that only names the kubelet's files never changes in practice, so a copy of it stays right.
 _ONLY_PATHS = re.compile(r"(?:\s*--(?:config|kubeconfig|bootstrap-kubeconfig)=/[\w./-]+)+\s*", re.ASCII)
 
@@ -54,12 +54,12 @@ def find_route(kubelet: NodeKubelet | None) -> Route:
     name, value = variable
     text = units.config_dir_drop_in(name, " ".join([*value.text.split(), _ADD_FLAG]))
     path = units.drop_in_path(unit, units.CONFIG_DIR_DROP_IN)
-    return Route(kubelet, f"{units.KUBELET_FOLDER}/{OWN_DROP_IN}", {path: text})
+    return Route(kubelet, f"{OWN_FOLDER}/{OWN_DROP_IN}", {path: text})
 
 
 def own_folder_of(kubelet: NodeKubelet) -> str | None:
     """The folder of drop-ins that the kubelet would read without kubeslice's addition to its unit."""
-    if not (kubelet.unit and kubelet.drop_in_folder == units.KUBELET_FOLDER):
+    if not (kubelet.unit and kubelet.drop_in_folder == OWN_FOLDER):
         return kubelet.drop_in_folder
     command = kubelet_of(_service_without_ours(kubelet, kubelet.unit))
     return command.option("config-dir") if command else None

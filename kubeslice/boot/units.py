@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kubeslice.config.settings import OWN_FOLDER
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.formats.unit_file import last_value
@@ -21,8 +22,6 @@ CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
 DROP_IN = "50-kubeslice.conf"
 CONFIG_DIR_DROP_IN = "90-kubeslice-config-dir.conf"
-KUBELET_FOLDER = "/etc/kubeslice/kubelet.conf.d"
-"""The folder of drop-ins for a kubelet that has none of its own."""
 LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
     TIMER: f"{UNIT_DIR}/timers.target.wants/{TIMER}",
@@ -92,8 +91,14 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
 
 
 def config_dir_drop_in(variable: str, value: str) -> str:
-    comment = "# This is the variable as the unit sets it, with --config-dir added."
-    return f'{_HEADER}[Service]\n{comment}\nEnvironment="{variable}={value}"\n'
+    lines = [
+        "[Service]",
+        "# This is the variable as the unit sets it, with --config-dir added.",
+        f'Environment="{variable}={value}"',
+        "# The kubelet exits if that folder is missing, so systemd makes it.",
+        f"ConfigurationDirectory={OWN_FOLDER.removeprefix('/etc/')}",
+    ]
+    return _HEADER + "".join(f"{line}\n" for line in lines)
 
 
 def drop_in_path(service: str, name: str = DROP_IN) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from kubeslice.boot.kubelet_drop_in import DropIn
 from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.checks.kubelet_answers import ask_kubelet
 from kubeslice.checks.kubelet_start import check_kubelet_start
@@ -14,7 +15,8 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_current_use
-from kubeslice.model.kubelet_versions import CONFIG_DIR_ENABLED, is_before, name_of_kubelet
+from kubeslice.model.kubelet_versions import CONFIG_DIR_ENABLED, DROP_INS_DELETE, is_before, name_of_kubelet
+from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.plan import allocatable
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.target import Target
@@ -23,19 +25,37 @@ from kubeslice.usage.meter import Meter
 _LOWER = "reserve less, or drain the node before the kubelet restarts"
 
 
+def check_drop_in(kubelet: NodeKubelet, present: Desired, drop_in: DropIn) -> list[Finding]:
+    """`check_proposal`, and whether a kubelet of this version understands the drop-in."""
+    findings, settings = _check(kubelet, present, drop_in.result)
+    name = name_of_kubelet(settings)
+    if is_before(settings, CONFIG_DIR_ENABLED):
+        fix = "upgrade it to 1.30, or put what `kubeslice plan --kubelet-config` prints into its config file"
+        findings.append(
+            error("kubelet-not-configurable", f"{name} reads drop-ins only as an experiment", fix)
+        )
+    elif drop_in.deletions and is_before(settings, DROP_INS_DELETE):
+        cause = f"a drop-in cannot take {', '.join(drop_in.deletions)} away from {name}"
+        fix = "give kubeslice a value for that too, or delete it from the kubelet's own config"
+        findings.append(error("kubelet-not-configurable", cause, fix))
+    return findings
+
+
 def check_proposal(kubelet: NodeKubelet, present: Desired, proposed: Desired) -> list[Finding]:
-    """`proposed` is the kubelet's whole input as it would be. An error means that it would not start."""
+    """`proposed` is the kubelet's whole input as it would be. With an error, it would exit or do harm."""
+    return _check(kubelet, present, proposed)[0]
+
+
+def _check(kubelet: NodeKubelet, present: Desired, proposed: Desired) -> tuple[list[Finding], ParsedSettings]:
+    """Also gives the proposed settings, with the kubelet's version in them."""
     # Before a node joins its cluster, most of the kubelet's input is not there to be checked.
     has_input = bool(kubelet.layers.documents or kubelet.layers.defaults or not kubelet.layers.loads_config)
     context = KubeletContext(proposed, Target(), kubelet, proposed if has_input else None)
     version, answers = ask_kubelet(context)
     context = context.for_kubelet(version)
-    findings = [*answers, *check_config(context.checked.tree()), *check_kubelet_start(context)]
-    if is_before(context.settings, CONFIG_DIR_ENABLED):
-        cause = f"{name_of_kubelet(context.settings)} reads drop-ins only as an experiment"
-        fix = "upgrade it to 1.30, or put what `kubeslice plan --kubelet-config` prints into its config file"
-        findings.append(error("kubelet-not-configurable", cause, fix))
-    return [*errors_in(findings), *_check_saved_state(present, proposed), *_check_pods(present, proposed)]
+    faults = errors_in([*answers, *check_config(context.checked.tree()), *check_kubelet_start(context)])
+    harms = [*_check_saved_state(present, proposed), *_check_caps(proposed), *_check_pods(present, proposed)]
+    return [*faults, *harms], context.settings
 
 
 def _check_saved_state(present: Desired, proposed: Desired) -> Iterator[Finding]:
@@ -51,8 +71,20 @@ def _check_saved_state(present: Desired, proposed: Desired) -> Iterator[Finding]
         state = f"{new.root_dir}/{manager}_manager_state"
         if not is_absent(proposed.machine.locate(state)):
             cause = f"{state} is for the present reservation, and the kubelet may exit with another"
-            fix = f"drain the node, stop the kubelet, delete {state}, and install again"
+            fix = f"drain the node, stop the kubelet, and delete {state}"
             yield error("manager-state-differs", cause, fix)
+
+
+def _check_caps(proposed: Desired) -> Iterator[Finding]:
+    """The kubelet caps a slice whose reservation it enforces, however much is in use there."""
+    cgroups = Cgroups.of(proposed.machine)
+    for reservation in (each for each in proposed.settings.reservations if each.enforcement == "full"):
+        use, unit = read_current_use(cgroups, reservation.slice.path), reservation.slice.unit
+        for resource, used, show in (("memory", use.working_set_bytes, show_bytes), ("pid", use.tasks, str)):
+            if 0 < (cap := reservation.amount(resource).value) < (used or 0):
+                cause = f"the kubelet would enforce {reservation.key}.{resource} of {show(cap)} on {unit}"
+                fix = "reserve more, or add --protection full, under which it is no cap"
+                yield error("limit-below-use", f"{cause}, which uses {show(used or 0)}", fix, unit)
 
 
 def _check_pods(present: Desired, proposed: Desired) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ from kubeslice.checks.protection import check_protection, check_reservations
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_kubelets_slices, check_slices
 from kubeslice.errors import UnavailableError
-from kubeslice.findings import Finding, info, warning
+from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, info, warning
 from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
@@ -42,8 +42,6 @@ from kubeslice.tasks import running_loop
 from kubeslice.usage.verdict import Verdict, judge_protection
 
 _ORDER = ("error", "warning", "info")
-# Elsewhere these are warnings, because kubeslice itself can still read the file.
-_FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
 
 
 class CheckResult(NamedTuple):
@@ -99,7 +97,7 @@ async def run_checks(desired: Desired, target: Target, version: KubeletVersion |
 
 def check_config(tree: SliceTree) -> list[Finding]:
     return [
-        attrs.evolve(finding, severity="error") if finding.code in _FATAL_TO_THE_KUBELET else finding
+        attrs.evolve(finding, severity="error") if finding.code in FATAL_TO_THE_KUBELET else finding
         for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
     ]
 

@@ -104,7 +104,8 @@ def _recommend_measured(
     say(sizing.findings)
     config = sizing.config
     values = {
-        "maxPods": config.max_pods,
+        # Each node keeps its own limit unless one was asked for, as that may be set by its addresses.
+        **({"maxPods": max_pods} if max_pods else {}),
         "kubeReserved": config.kube_reserved,
         "systemReserved": config.system_reserved,
     }

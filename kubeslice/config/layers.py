@@ -16,7 +16,7 @@ from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
 from kubeslice.config.flags import Flag
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
-from kubeslice.config.settings import API_VERSION, KIND, OWN_DROP_IN
+from kubeslice.config.settings import API_VERSION, KIND, OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, quoted, warning
 from kubeslice.formats.service import Service
@@ -37,6 +37,7 @@ class Layers:
     drop_ins: list[Document] = attrs.field(factory=list)
     flags: list[Flag] = attrs.field(factory=list)
     has_config_dir: bool = False
+    has_only_own_folder: bool = False
     skips_own_drop_in: bool = False
     """What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts."""
     loads_config: bool = False
@@ -76,10 +77,14 @@ class Layers:
                 self.findings.append(warning("kubelet-refuses", cause, _ADD_HEADER))
 
     def add_config_dir(self, folder: str) -> None:
-        self.has_config_dir = True
         with self.noting_faults():
             for path in files_below(folder, ".conf"):
                 self.add_drop_in(path)
+        self.has_config_dir = True
+        # Without kubeslice's drop-in, the kubelet would not have kubeslice's folder either.
+        self.has_only_own_folder = (
+            self.skips_own_drop_in and folder.endswith(OWN_FOLDER) and not self.drop_ins
+        )
 
     def add_drop_in(self, path: str) -> None:
         if self.skips_own_drop_in and posixpath.basename(path) == OWN_DROP_IN:

@@ -119,5 +119,7 @@ OUR_KEYS = frozenset({*BY_KEY, MERGE_DEFAULTS})
 BY_FLAG = {setting.flag: setting for setting in SETTINGS if setting.flag}
 OWN_DROP_IN = "99-kubeslice.conf"
 """The name of the file in which `install --configure-kubelet` gives the kubelet its settings."""
+OWN_FOLDER = "/etc/kubeslice/kubelet.conf.d"
+"""The folder of drop-ins that it gives to a kubelet which has none."""
 KIND = "KubeletConfiguration"
 API_VERSION = "kubelet.config.k8s.io/v1beta1"

@@ -19,8 +19,6 @@ from kubeslice.model.samples import (
 )
 
 RESOURCES = ("cpu", "memory", "pid")
-WINDOW_SECONDS = 14 * DAY_SECONDS
-"""Older samples do not count, so that a fault that was cured stops raising the figure."""
 
 _MEBIBYTE = 2**20
 # What one more pod costs, until the node's own history shows it. Most of it is the runtime's shim.
@@ -30,7 +28,7 @@ _USUAL_COST_PER_POD: dict[Kind, dict[str, float]] = {
 }
 _LEAST = {"cpu": 50, "memory": 0, "pid": 1000}  # PIDs cost nothing, and a shortage stops every daemon.
 _STEP = {"cpu": 10, "memory": _MEBIBYTE, "pid": 100}
-_FEWEST_POINTS, _SMALLEST_SPREAD_OF_PODS = 10, 5
+_FEWEST_COUNTS_OF_PODS = 6
 _DAYS_AHEAD = 7
 
 
@@ -111,15 +109,19 @@ def _peak(points: Sequence[Point], resource: str) -> float:
 
 def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
     """The slope of use against pods, at the top of its range of error. None if that range is too wide."""
-    counts = [point.pods for point in points]
-    if len(points) < _FEWEST_POINTS or max(counts) - min(counts) < _SMALLEST_SPREAD_OF_PODS:
+    by_pods: dict[int, list[float]] = {}
+    for point in points:
+        by_pods.setdefault(point.pods, []).append(point.value)
+    if len(by_pods) < _FEWEST_COUNTS_OF_PODS:
         return None
-    mean_pods, mean_use = statistics.fmean(counts), statistics.fmean(point.value for point in points)
-    centred = [(point.pods - mean_pods, point.value - mean_use) for point in points]
+    # Each number of pods counts once, since a thousand samples of one state prove no more than one does.
+    typical = {pods: statistics.median(values) for pods, values in by_pods.items()}
+    mean_pods, mean_use = statistics.fmean(typical), statistics.fmean(typical.values())
+    centred = [(pods - mean_pods, use - mean_use) for pods, use in typical.items()]
     spread = sum(pods**2 for pods, _ in centred)
     slope = sum(pods * use for pods, use in centred) / spread
     unexplained = sum((use - slope * pods) ** 2 for pods, use in centred)
-    doubt = 2 * math.sqrt(unexplained / (len(points) - 2) / spread)
+    doubt = 2 * math.sqrt(unexplained / (len(typical) - 2) / spread)
     # Use that falls as pods are added has some other cause.
     return slope + doubt if doubt <= max(slope, usual) / 2 and slope + doubt >= 0 else None
 

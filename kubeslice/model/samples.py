@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 Kind = Literal["kube", "system"]
 KINDS: tuple[Kind, ...] = ("kube", "system")
 DAY_SECONDS = 86_400
+WINDOW_SECONDS = 14 * DAY_SECONDS
+"""Older samples do not count, so that a fault that was cured stops raising the figure."""
 
 # A longer gap means that the timer was off, and nothing was observed meanwhile.
 _LONGEST_STEP_SECONDS = 3600
@@ -75,9 +77,11 @@ def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Poi
 
 def cap_at_oom_kill(samples: Sequence[Sample], kind: Kind) -> int | None:
     """The highest cap under which a process was killed for lack of memory. None if none was."""
-    caps = []
-    for earlier, sample in zip([None, *samples], samples):
-        before = earlier.use(kind) if earlier and earlier.boot == sample.boot else Use(0, 0, 0)
+    # Earlier kills count until there is a full history. Their cap may have been raised since.
+    is_full = observed_seconds(samples) > WINDOW_SECONDS - _LONGEST_STEP_SECONDS
+    caps = [0 for first in samples[:1] if first.use(kind).oom_kills and not is_full]
+    for earlier, sample in zip(samples, samples[1:]):
+        before = earlier.use(kind) if earlier.boot == sample.boot else Use(0, 0, 0)
         if sample.use(kind).oom_kills > before.oom_kills:
             caps.append(max(before.memory_cap, sample.use(kind).memory_cap))
     return max(caps, default=None)

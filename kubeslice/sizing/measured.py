@@ -42,7 +42,7 @@ class Sizing:
     nodes: int
     samples: int
     seconds: float
-    """How long the node was observed. In a pool, this is the longest of the times."""
+    """How long the node was observed. In a pool, this is the least among the nodes that need most."""
     confidence: Literal["low", "medium", "high"]
     most_pods_seen: int
     max_pods: int
@@ -78,11 +78,21 @@ async def recommend_measured(
     present = None if histories else _resolve_node(config, root)
     nodes, findings = await _observe(present, seconds, progress) if present else _read_pool(histories)
     pods = max_pods or max(samples[-1].max_pods for samples in nodes)
-    estimates = tuple(
-        max((estimate(samples, kind, resource, pods) for samples in nodes), key=lambda found: found.amount)
+    neediest = [
+        max(
+            ((estimate(samples, kind, resource, pods), observed_seconds(samples)) for samples in nodes),
+            key=_need,
+        )
         for kind in KINDS
         for resource in RESOURCES
-    )
+    ]
+    estimates, observed = tuple(found for found, _ in neediest), min(seconds for _, seconds in neediest)
+    most_pods_seen = max(sample.pods for samples in nodes for sample in samples)
+    if most_pods_seen > pods:
+        cause = (
+            f"up to {most_pods_seen} pods ran, so the amounts cover those, and a limit of {pods} refuses some"
+        )
+        findings.append(warning("pods-at-risk", cause, "give a higher --max-pods"))
     kube, system = (
         {found.resource: found.quantity for found in estimates if found.reservation == f"{kind}Reserved"}
         for kind in KINDS
@@ -98,7 +108,6 @@ async def recommend_measured(
     for name, preset in PRESETS.items():
         amounts = preset.amounts(base.capacity, pods)
         alternatives[name] = allocatable(_with(base, limit, amounts, {}).tree())
-    observed = max(map(observed_seconds, nodes))
     return Sizing(
         config=NodeConfig(kube_reserved=kube, system_reserved=system, max_pods=limit),
         estimates=estimates,
@@ -106,7 +115,7 @@ async def recommend_measured(
         samples=sum(map(len, nodes)),
         seconds=observed,
         confidence=confidence_after(observed),
-        most_pods_seen=max(sample.pods for samples in nodes for sample in samples),
+        most_pods_seen=most_pods_seen,
         max_pods=pods,
         capacity=base.capacity,
         allocatable=allocatable(sized.tree()),
@@ -119,6 +128,11 @@ def record_sample(config: NodeConfig | None = None, *, root: str | os.PathLike[s
     """Add the node's present use to its history, and return the path of that file."""
     desired = _resolve_node(config, root)
     return append_sample(desired.machine, Sampler(desired).take())
+
+
+def _need(candidate: tuple[Estimate, float]) -> tuple[int, float]:
+    """Of nodes that need the same, the one that was observed longest is taken."""
+    return candidate[0].amount, candidate[1]
 
 
 def _check_arguments(seconds: object, histories: object, max_pods: object) -> None:
@@ -191,12 +205,13 @@ def _smallest_of(nodes: Sequence[Sequence[Sample]]) -> Desired:
 
 
 def _with(base: Desired, max_pods: int, kube: Mapping[str, str], system: Mapping[str, str]) -> Desired:
-    """The same node with other reservations. Its eviction thresholds still count against allocatable."""
+    """The same node with other reservations. Its thresholds and reserved CPUs still decide allocatable."""
     settings = Settings(
         kube_reserved=kube,
         system_reserved=system,
         max_pods=max_pods,
         eviction_hard=base.written.eviction_hard,
+        reserved_system_cpus=base.written.reserved_system_cpus,
     )
     return on_machine(settings, base.machine, base.capacity)
 

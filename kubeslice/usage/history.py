@@ -18,8 +18,7 @@ from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.text import is_absent, read_text, read_verbatim, unwritable
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.headroom import WINDOW_SECONDS
-from kubeslice.model.samples import KINDS, Sample, Use
+from kubeslice.model.samples import KINDS, WINDOW_SECONDS, Sample, Use
 
 HISTORY = "/var/lib/kubeslice/history.jsonl"
 VERSION = 1

@@ -1,5 +1,6 @@
 """`install --configure-kubelet`, on folders that stand for nodes."""
 
+import contextlib
 import os
 import shutil
 
@@ -8,9 +9,9 @@ import yaml
 
 import kubeslice
 from benchmarks.recorded import KUBEPODS, RecordedNode
-from kubeslice.boot.kubelet_drop_in import refresh_drop_in
+from kubeslice.boot.files import Installation
 from kubeslice.boot.kubelet_route import find_route
-from kubeslice.configuring import configure
+from kubeslice.configuring import configure, refresh, withdraw
 from kubeslice.errors import RefusedError
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.node_kubelet import find_node_kubelet
@@ -25,6 +26,8 @@ FOLDER = "/etc/kubeslice/kubelet.conf.d"
 OURS = f"{FOLDER}/99-kubeslice.conf"
 KUBEADM_UNIT = f"{LIB}/kubelet.service.d/10-kubeadm.conf"
 SYSTEM = "--system-reserved=memory=700Mi,pid=500"
+DELETING = "--kube-reserved=memory=600Mi"
+CPU_STATE = "/var/lib/kubelet/cpu_manager_state"
 
 
 class Node(Root):
@@ -53,13 +56,13 @@ class Node(Root):
     def start_kubelet(self):
         """The part of the boot unit's work that concerns the drop-in."""
         desired = self.desired()
-        return refresh_drop_in(desired, desired.settings.provenance.kubelet_drop_in, dry_run=False)
+        return refresh(desired, desired.settings.provenance.kubelet_drop_in, dry_run=False)
 
     def propose(self, *flags):
         """What `install` works out on a live node, before it writes."""
         route = find_route(find_node_kubelet(self.machine))
         typed = Inputs(flags=tuple(tuple(flag[2:].split("=", 1)) for flag in flags))
-        return configure(route, resolve(typed, root=self.path), is_image=False)
+        return configure(route, resolve(typed, root=self.path), Installation(self.path), is_image=False)
 
     def files(self):
         return {path: path.is_file() and path.read_bytes() for path in self.path.rglob("*")}
@@ -159,7 +162,7 @@ def test_the_kubelets_own_files_still_count_after_kubeadm_rewrites_them(node):
 
 
 def test_a_flag_replaces_the_whole_map_for_the_kubelet_too(node):
-    node.configure("--kube-reserved=memory=600Mi")
+    node.configure(DELETING)
     assert node.kubelets_settings().kube_reserved == {"memory": "600Mi"}
 
 
@@ -170,15 +173,87 @@ def test_under_full_protection_the_kubelet_stops_enforcing_the_reservation(node)
     assert list(node.kubelets_settings().enforce_node_allocatable) == ["pods"]
 
 
-def test_faulty_input_at_boot_leaves_the_kubelet_its_last_settings_and_its_folder(node):
+def test_faulty_input_at_boot_leaves_the_kubelet_its_last_settings(node):
     node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
     node.configure("--config=/etc/sized.yaml")
     node.put("/etc/sized.yaml", "kubeReserved: {memory: 600mb}\n")
     node.start_kubelet()
     assert node.kubelets_settings().kube_reserved["memory"] == "600Mi"
-    shutil.rmtree(f"{node.path}{FOLDER}")
-    node.start_kubelet()
-    assert node.kubelets_settings().kube_reserved["memory"] == "1465Mi"
+
+
+def test_a_file_that_has_gone_changes_none_of_the_kubelets_settings(node):
+    sized = node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
+    node.configure("--config=/etc/sized.yaml")
+    sized.unlink()
+    assert (node.install("--timer").exit_code, node.start_kubelet()) == (0, [])
+    assert node.kubelets_settings().kube_reserved["memory"] == "600Mi"
+
+
+def test_an_edit_that_would_stop_the_kubelet_is_not_passed_on_at_its_start(node):
+    sized = node.put("/etc/sized.yaml", "kubeReserved: {cpu: 0.5}\n")
+    assert "refuse" not in node.configure("--config=/etc/sized.yaml").stderr
+    node.put(CPU_STATE, '{"policyName":"none"}')
+    # Swap stops this kubelet with any settings, and so is no reason to hold back an edit.
+    node.put("/proc/swaps", "Filename Type Size Used Priority\n/swap file 8188 0 -2\n")
+    sized.write_text("kubeReserved: {cpu: 600m}\n")
+    assert codes(node.start_kubelet()) == ["kubelet-configured"]
+    sized.write_text("kubeReserved: {cpu: 600m}\ncpuManagerPolicy: static\n")
+    assert set(codes(node.start_kubelet())) == {"kubelet-not-configurable"}
+    assert node.kubelets_settings().cpu_manager_policy == "none"
+
+
+def test_the_way_back_warns_of_what_would_stop_the_kubelet(node):
+    node.configure("--cpu-manager-policy=static", SYSTEM)
+    node.put(CPU_STATE, '{"policyName":"static","defaultCpuSet":"0-7"}')
+    change = withdraw(find_node_kubelet(node.machine))
+    assert [(found.code, found.severity) for found in change.findings] == [
+        ("manager-state-differs", "warning")
+    ]
+    assert change.after.memory_bytes - change.before.memory_bytes == 700 * MI
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (CONFIG, f"{HEADER}enforceNodeAllocatable: []\n"),
+        ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--enforce-node-allocatable=\n"),
+    ],
+)
+def test_a_kubelet_that_enforces_nothing_still_enforces_nothing(node, path, text):
+    node.put(path, text)
+    node.configure(SYSTEM)
+    assert node.start_kubelet() == []
+    assert "pods" not in node.kubelets_settings().enforce_node_allocatable
+
+
+def test_the_drop_in_is_found_without_the_record(tmp_path):
+    node = Node(tmp_path, "EKS")
+    node.configure(SYSTEM)
+    shutil.rmtree(node.path / "etc/kubeslice")
+    cli_json("uninstall", "--root", node.path)
+    assert node.kubelets_settings().system_reserved == {}
+
+
+@pytest.mark.parametrize(
+    ("version", "flag", "is_refused"),
+    [(29, SYSTEM, True), (30, SYSTEM, False), (31, DELETING, True), (32, DELETING, False)],
+)
+def test_a_kubelet_that_would_misread_the_drop_in_is_refused(node, monkeypatch, version, flag, is_refused):
+    monkeypatch.setattr("kubeslice.checks.proposal.ask_kubelet", lambda context: ((1, version), []))
+    node.put(CONFIG, node.read(CONFIG) + "cgroupDriver: systemd\n")
+    with (
+        pytest.raises(RefusedError, match=f"kubelet 1.{version}") if is_refused else contextlib.nullcontext()
+    ):
+        node.propose(flag)
+
+
+def test_an_enforced_reservation_is_never_lowered_below_use(node):
+    RecordedNode(node.path).use_memory("/system.slice", GI)
+    enforced = "systemReservedCgroup: /system.slice\nenforceNodeAllocatable: [pods, system-reserved]\n"
+    node.put(CONFIG, f"{HEADER}{enforced}")
+    assert codes(node.propose("--system-reserved=memory=1100Mi").findings) == []
+    with pytest.raises(RefusedError, match="which uses 1Gi"):
+        node.propose(SYSTEM)
 
 
 def test_naming_a_file_again_without_the_option_takes_the_drop_in_away(node):
@@ -220,7 +295,7 @@ def test_allocatable_is_given_before_and_after(node):
 def test_what_would_stop_the_kubelet_is_refused(node, config, flag, code):
     node.put(CONFIG, node.read(CONFIG) + config)
     policy = "static" if config else "none"
-    node.put("/var/lib/kubelet/cpu_manager_state", f'{{"policyName":"{policy}","defaultCpuSet":"0-7"}}')
+    node.put(CPU_STATE, f'{{"policyName":"{policy}","defaultCpuSet":"0-7"}}')
     with pytest.raises(RefusedError) as refusal:
         node.propose(flag)
     assert codes(refusal.value.findings) == [code]

@@ -64,3 +64,14 @@ def test_a_reboot_or_a_restart_makes_no_figure_of_cpu_use():
 
 def test_a_timer_that_was_off_for_a_month_has_observed_no_month():
     assert observed_seconds([sample(0), sample(30 * DAY)]) == 3600
+
+
+def test_one_step_in_use_is_not_taken_for_the_cost_of_a_pod():
+    stepped = history(per_pod=40, pods=lambda seconds: 10 if seconds < 3 * DAY else 15)
+    assert not estimate(stepped, "kube", "memory", 110).is_per_pod_measured
+
+
+def test_a_kill_before_the_first_sample_knows_no_cap_and_ends_with_a_full_history():
+    killed = {"oom_kills": 1, "memory_cap": 1000 * MI}
+    assert estimate([sample(kube=200 * MI, **killed)], "kube", "memory", 10).projected == 300 * MI
+    assert not estimate(history(days=14, **killed), "kube", "memory", 30).was_oom_killed

@@ -160,3 +160,17 @@ def test_status_shows_each_reservations_trend(recorded):
     kube, _ = cli_json(*arguments)["kubeslice"]["trends"]
     assert (kube["peak_bytes"][-1], kube["reserved_bytes"], kube["seconds"]) == (448 * MI, 448 * MI, 7 * STEP)
     assert "kube-reserved    ▁▂▃▄▅▆▇█" in cli(*arguments).stdout
+
+
+def test_a_pool_is_only_as_sure_as_its_neediest_node_and_keeps_its_limits_of_pods(tmp_path):
+    new = [sample(seconds, kube=2000 * MI, node="new") for seconds in (0, STEP)]
+    pool = f"--history={save(tmp_path / 'pool', [*history(days=8), *new])}"
+    result = cli("recommend", "--measured", pool)
+    assert ("Confidence: low" in result.stderr, "maxPods" in result.stdout) == (True, False)
+    assert "up to 30 pods ran" in cli("recommend", "--measured", pool, "--max-pods=20").stderr
+
+
+async def test_reserved_cpus_still_decide_what_is_allocatable(stock):
+    config = kubeslice.NodeConfig(reserved_system_cpus="0")
+    sizing = await kubeslice.recommend_measured(config, seconds=0.1, root=stock.root)
+    assert sizing.allocatable.cpu_millis == sizing.alternatives["now"].cpu_millis == 1000

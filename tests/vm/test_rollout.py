@@ -13,7 +13,7 @@ from .guest import Guest
 
 pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
 PODS = f"{CURL}/api/v1/namespaces/default/pods"
-SIZED = "/etc/kubeslice/config.yaml"
+SIZED = "/etc/kubeslice/reserved.yaml"
 FILES = "find /etc /var/lib/kubeslice /run/kubeslice/*.json -ipath '*kubeslice*' ! -type d 2>/dev/null; true"
 # This is worked out from each process's own pages, and shares nothing with kubeslice's sum.
 DAEMONS_KIBIBYTES = (
@@ -88,7 +88,7 @@ def test_a_recommendation_and_one_install_give_the_planned_allocatable(guest: Gu
     seen["for 20"] = run_json(guest, "recommend --measured --for 10 --max-pods 20")["kubeReserved"]
     guest.run("kubeslice recommend --measured --max-pods 30 > /root/sized.yaml")
     guest.run(f"install -D -m 644 /root/sized.yaml {SIZED}")
-    command = "install --configure-kubelet --protection full --timer"
+    command = f"install --config {SIZED} --configure-kubelet --protection full --timer"
     preview, before = run_json(guest, f"{command} --dry-run"), guest.run(FILES).stdout
     assert before.split() == [*seen["files"].split(), SIZED]
     installed = run_json(guest, command)
@@ -139,8 +139,10 @@ def test_what_was_recommended_with_3_pods_fits_the_peak_with_20(guest: Guest, se
 
 def test_uninstall_and_remove_bring_the_first_allocatable_back(guest: Guest, seen: dict) -> None:
     pods = sleepers(guest, 20)
+    uninstalled = run_json(guest, "uninstall")
+    assert seen["first"].items() <= uninstalled["allocatable_after"].items()
+    restart(guest, uninstalled)
     guest.run(f"rm {SIZED}")
-    restart(guest, run_json(guest, "uninstall"))
     assert allocatable(guest, unlike=seen["sized"]) == seen["first"]
     # The pods' shims hold containerd in its slice, which `remove` therefore leaves running.
     assert "podruntime.slice" in guest.run("kubeslice remove", check=False).stderr
