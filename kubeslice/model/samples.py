@@ -13,6 +13,8 @@ WINDOW_SECONDS = 14 * DAY_SECONDS
 
 # A longer gap means that the timer was off, and nothing was observed meanwhile.
 _LONGEST_STEP_SECONDS = 3600
+# Daemons work in bursts, so their CPU use is averaged over this long, or else over all that was observed.
+_CPU_SPAN_SECONDS = 60
 
 
 class Use(NamedTuple):
@@ -63,16 +65,20 @@ def observed_seconds(samples: Sequence[Sample]) -> float:
 
 
 def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Point]:
-    """Memory in bytes, PIDs, or CPU in thousandths of a core since the sample before."""
-    seconds = 0.0
+    """Memory in bytes, PIDs, or CPU in thousandths of a core."""
+    seconds, span, used_usec = 0.0, 0.0, 0
+    has_point = False
     for earlier, sample in zip([*samples[:1], *samples], samples):
         seconds += sample.observed_since(earlier)
         use, elapsed = sample.use(kind), sample.seconds_since(earlier)
         if resource != "cpu":
             yield Point(seconds, sample.pods, use.memory if resource == "memory" else use.tasks)
         # The counter of a service starts again when the service does.
-        elif elapsed and (used := use.cpu_usec - earlier.use(kind).cpu_usec) >= 0:
-            yield Point(seconds, sample.pods, used / elapsed / 1000)
+        elif elapsed and (step := use.cpu_usec - earlier.use(kind).cpu_usec) >= 0:
+            span, used_usec = span + elapsed, used_usec + step
+        if span >= _CPU_SPAN_SECONDS or (span and sample is samples[-1] and not has_point):
+            yield Point(seconds, sample.pods, used_usec / span / 1000)
+            span, used_usec, has_point = 0, 0, True
 
 
 def cap_at_oom_kill(samples: Sequence[Sample], kind: Kind) -> int | None:

@@ -86,7 +86,8 @@ async def recommend_measured(
         for kind in KINDS
         for resource in RESOURCES
     ]
-    estimates, observed = tuple(found for found, _ in neediest), min(seconds for _, seconds in neediest)
+    base, observed = present or _smallest_of(nodes), min(seconds for _, seconds in neediest)
+    estimates = tuple(_within_reason(found, base.capacity) for found, _ in neediest)
     most_pods_seen = max(sample.pods for samples in nodes for sample in samples)
     if most_pods_seen > pods:
         cause = (
@@ -99,7 +100,6 @@ async def recommend_measured(
     )
     # With podsPerCore, the node may run fewer pods than its maxPods, which must not change for that.
     limit = max_pods or (present.settings.max_pods if present else pods)
-    base = present or _smallest_of(nodes)
     sized = _with(base, limit, kube, system)
     if too_large := [fault for fault in sized.errors if fault.code == "reservation-exceeds-capacity"]:
         fix = f"it is sized for {pods} pods, so give a lower --max-pods"
@@ -133,6 +133,12 @@ def record_sample(config: NodeConfig | None = None, *, root: str | os.PathLike[s
 def _need(candidate: tuple[Estimate, float]) -> tuple[int, float]:
     """Of nodes that need the same, the one that was observed longest is taken."""
     return candidate[0].amount, candidate[1]
+
+
+def _within_reason(found: Estimate, capacity: Capacity) -> Estimate:
+    """Daemons can use more CPU than is reserved, so a busy spell must not leave the pods none."""
+    most = capacity.cpu_millis // 4
+    return found._replace(amount=min(found.amount, most)) if found.resource == "cpu" else found
 
 
 def _check_arguments(seconds: object, histories: object, max_pods: object) -> None:
@@ -220,6 +226,11 @@ def _remarks(estimates: Sequence[Estimate], seconds: float, sized: Desired) -> I
     if confidence_after(seconds) != "high":
         cause = "less than a week was observed, so the margin is wider, and a peak may have been missed"
         yield info("history-short", cause, "let `kubeslice install --timer` record a week, and ask again")
+    for found in (found for found in estimates if found.amount < found.projected):
+        cause = (
+            f"{found.reservation}.cpu is held at a quarter of the node, though {found.projected}m is needed"
+        )
+        yield warning("cpu-held", cause, "see what is busy with `kubeslice status`, or use a larger node")
     for found in (found for found in estimates if found.resource == "memory"):
         place = f"{found.reservation}.memory"
         if found.was_oom_killed:

@@ -75,3 +75,9 @@ def test_a_kill_before_the_first_sample_knows_no_cap_and_ends_with_a_full_histor
     killed = {"oom_kills": 1, "memory_cap": 1000 * MI}
     assert estimate([sample(kube=200 * MI, **killed)], "kube", "memory", 10).projected == 300 * MI
     assert not estimate(history(days=14, **killed), "kube", "memory", 30).was_oom_killed
+
+
+@pytest.mark.parametrize("seconds", [10, 120])
+def test_short_bursts_of_cpu_use_are_averaged(seconds):
+    bursty = [sample(second, cpu_usec=second // 10 * 10**6) for second in range(seconds + 1)]
+    assert estimate(bursty, "kube", "cpu", 10).measured == 100

@@ -122,7 +122,7 @@ def test_with_no_history_it_measures_briefly_and_says_so(stock, monkeypatch):
 
 
 def test_a_pool_gets_what_its_neediest_node_needs_from_a_folder_or_a_joined_file(tmp_path):
-    hungry, busy = history("daily peaks", node="a"), history(node="b", cores=0.9)
+    hungry, busy = history("daily peaks", node="a"), history(node="b", cores=0.5)
     files = [save(tmp_path / f"pool/{samples[0].node}/history.jsonl", samples) for samples in (hungry, busy)]
     joined = save(tmp_path / "joined", [each for pair in zip(hungry, busy) for each in pair])
     a, b, pool, both = (
@@ -174,3 +174,11 @@ async def test_reserved_cpus_still_decide_what_is_allocatable(stock):
     config = kubeslice.NodeConfig(reserved_system_cpus="0")
     sizing = await kubeslice.recommend_measured(config, seconds=0.1, root=stock.root)
     assert sizing.allocatable.cpu_millis == sizing.alternatives["now"].cpu_millis == 1000
+
+
+def test_busy_daemons_are_given_no_more_than_a_quarter_of_the_cpu(tmp_path):
+    result = cli("recommend", "--measured", f"--history={save(tmp_path / 'busy', history(cores=3.9))}")
+    assert (yaml.safe_load(result.stdout)["kubeReserved"]["cpu"], "held at a quarter" in result.stderr) == (
+        "1000m",
+        True,
+    )

@@ -86,11 +86,12 @@ def test_a_recommendation_and_one_install_give_the_planned_allocatable(guest: Gu
     pods, seen["first"], seen["files"] = sleepers(guest, 3), allocatable(guest), guest.run(FILES).stdout
 
     seen["for 20"] = run_json(guest, "recommend --measured --for 10 --max-pods 20")["kubeReserved"]
-    guest.run("kubeslice recommend --measured --max-pods 30 > /root/sized.yaml")
+    print(guest.run("kubeslice recommend --measured --max-pods 30 > /root/sized.yaml").stderr)
     guest.run(f"install -D -m 644 /root/sized.yaml {SIZED}")
     command = f"install --config {SIZED} --configure-kubelet --protection full --timer"
     preview, before = run_json(guest, f"{command} --dry-run"), guest.run(FILES).stdout
     assert before.split() == [*seen["files"].split(), SIZED]
+    print(guest.run(f"kubeslice {command} --dry-run 2>&1").stdout)
     installed = run_json(guest, command)
     assert installed["restarts_due"] == ["containerd.service", "kubelet.service", "kubeslice-check.timer"]
     restart(guest, installed)
