@@ -115,15 +115,15 @@ def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
     if len(by_pods) < _FEWEST_COUNTS_OF_PODS:
         return None
     # Each number of pods counts once, since a thousand samples of one state prove no more than one does.
-    typical = {pods: statistics.median(values) for pods, values in by_pods.items()}
-    mean_pods, mean_use = statistics.fmean(typical), statistics.fmean(typical.values())
-    centred = [(pods - mean_pods, use - mean_use) for pods, use in typical.items()]
-    spread = sum(pods**2 for pods, _ in centred)
-    slope = sum(pods * use for pods, use in centred) / spread
-    unexplained = sum((use - slope * pods) ** 2 for pods, use in centred)
-    doubt = 2 * math.sqrt(unexplained / (len(typical) - 2) / spread)
+    typical = [(pods, statistics.median(values)) for pods, values in by_pods.items()]
+    # This is the Theil-Sen estimate, which one odd state, such as a drained node, does not bend.
+    pairs = itertools.combinations(typical, 2)
+    slopes = sorted((use - other_use) / (pods - other) for (pods, use), (other, other_use) in pairs)
+    count, middle = len(typical), len(slopes) // 2
+    two_deviations = math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
+    slope, highest = slopes[middle], slopes[middle + round(two_deviations)]
     # Use that falls as pods are added has some other cause.
-    return slope + doubt if doubt <= max(slope, usual) / 2 and slope + doubt >= 0 else None
+    return highest if highest >= 0 and highest - slope <= max(slope, usual) / 2 else None
 
 
 def _growth_per_day(points: Sequence[Point]) -> float:

@@ -81,3 +81,9 @@ def test_a_kill_before_the_first_sample_knows_no_cap_and_ends_with_a_full_histor
 def test_short_bursts_of_cpu_use_are_averaged(seconds):
     bursty = [sample(second, cpu_usec=second // 10 * 10**6) for second in range(seconds + 1)]
     assert estimate(bursty, "kube", "cpu", 10).measured == 100
+
+
+def test_a_drained_node_does_not_bend_the_cost_of_a_pod():
+    varied = history(per_pod=6, pods=lambda seconds: 20 + seconds // STEP % 15)
+    drained = sample(WEEK + STEP, kube=60 * MI, pods=0)
+    assert 6 * MI <= estimate([*varied, drained], "kube", "memory", 110).per_pod < 7 * MI

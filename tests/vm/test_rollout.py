@@ -68,6 +68,11 @@ def allocatable(guest: Guest, *, unlike: object = None) -> dict[str, int]:
     raise AssertionError(f"the Node still has {unlike}")
 
 
+def assert_alike(now: dict[str, int], earlier: dict[str, int]) -> None:
+    """A machine's memory differs by a few pages from one boot to the next."""
+    assert now == {**earlier, "memory_bytes": pytest.approx(earlier["memory_bytes"], abs=2**18)}
+
+
 def run_json(guest: Guest, command: str) -> dict:
     return json.loads(guest.run(f"kubeslice {command} --output json", timeout=400).stdout)
 
@@ -113,7 +118,9 @@ def test_it_survives_kubeadm_and_a_reboot(guest: Guest, seen: dict) -> None:
     resume_control_plane(guest)
     # Only a kubelet of this boot can give the Node this boot's ID.
     wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
-    assert allocatable(guest) == seen["sized"]
+    earlier, seen["sized"] = seen["sized"], allocatable(guest)
+    assert_alike(seen["sized"], earlier)
+    assert seen["sized"].items() <= run_json(guest, "plan")["allocatable"].items()
     sleepers(guest, 3)
     status, findings = check(guest)
     assert (status, [found for found in findings if found["code"].startswith(("kubelet-", "boot-"))]) == (
@@ -141,10 +148,11 @@ def test_what_was_recommended_with_3_pods_fits_the_peak_with_20(guest: Guest, se
 def test_uninstall_and_remove_bring_the_first_allocatable_back(guest: Guest, seen: dict) -> None:
     pods = sleepers(guest, 20)
     uninstalled = run_json(guest, "uninstall")
-    assert seen["first"].items() <= uninstalled["allocatable_after"].items()
     restart(guest, uninstalled)
     guest.run(f"rm {SIZED}")
-    assert allocatable(guest, unlike=seen["sized"]) == seen["first"]
+    restored = allocatable(guest, unlike=seen["sized"])
+    assert_alike(restored, seen["first"])
+    assert restored.items() <= uninstalled["allocatable_after"].items()
     # The pods' shims hold containerd in its slice, which `remove` therefore leaves running.
     assert "podruntime.slice" in guest.run("kubeslice remove", check=False).stderr
     assert guest.run(FILES).stdout.split() == [*seen["files"].split(), "/var/lib/kubeslice/history.jsonl"]
