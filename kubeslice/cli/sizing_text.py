@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from kubeslice.cli.output import show_duration, table
 from kubeslice.model.headroom import Estimate
-from kubeslice.model.quantity import show_bytes
 from kubeslice.sizing.measured import Sizing
 
 
@@ -40,7 +39,7 @@ def sizing_lines(sizing: Sizing) -> Iterator[str]:
 def _row(found: Estimate) -> list[str]:
     def show(amount: float) -> str:
         if found.resource == "memory":
-            return show_bytes(amount) if amount < 10 * 2**20 else _mebibytes(amount)
+            return f"{round(amount / 2**20, 1):g}Mi" if amount < 10 * 2**20 else _mebibytes(amount)
         return f"{round(amount, 1):g}" + "m" * (found.resource == "cpu")
 
     return [

@@ -115,7 +115,7 @@ def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
     if len(by_pods) < _FEWEST_COUNTS_OF_PODS:
         return None
     # Each number of pods counts once, since a thousand samples of one state prove no more than one does.
-    typical = [(pods, statistics.median(values)) for pods, values in by_pods.items()]
+    typical = [(pods, statistics.median(by_pods[pods])) for pods in sorted(by_pods, reverse=True)]
     # This is the Theil-Sen estimate, which one odd state, such as a drained node, does not bend.
     pairs = itertools.combinations(typical, 2)
     slopes = sorted((use - other_use) / (pods - other) for (pods, use), (other, other_use) in pairs)
