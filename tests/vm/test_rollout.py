@@ -153,8 +153,8 @@ def test_uninstall_and_remove_bring_the_first_allocatable_back(guest: Guest, see
     restored = allocatable(guest, unlike=seen["sized"])
     assert_alike(restored, seen["first"])
     assert restored.items() <= uninstalled["allocatable_after"].items()
-    # The pods' shims hold containerd in its slice, which `remove` therefore leaves running.
-    assert "podruntime.slice" in guest.run("kubeslice remove", check=False).stderr
+    removed = json.loads(guest.run("kubeslice remove --output json", check=False).stdout)
+    assert {finding["code"] for finding in removed["findings"]} == {"kubelet-owns"}
     assert guest.run(FILES).stdout.split() == [*seen["files"].split(), "/var/lib/kubeslice/history.jsonl"]
-    assert guest.run("cat /sys/fs/cgroup/system.slice/memory.min").stdout == "0\n"
+    assert guest.run("cat /sys/fs/cgroup/{system,podruntime}.slice/memory.min").stdout == "0\n0\n"
     assert sleepers(guest, 20) == pods
