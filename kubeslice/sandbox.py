@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import importlib.resources
 import os
 import re
 import shutil
@@ -21,7 +22,6 @@ from kubeslice.findings import error
 from kubeslice.kernel.files import read
 from kubeslice.model.target import Target
 
-_SCRIPT = ["/bin/sh", str(Path(__file__).with_name("sandbox.sh"))]
 _SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _START_SECONDS = 60
 
@@ -60,10 +60,15 @@ class Sandbox:
     def __enter__(self) -> Sandbox:
         name = f"kubeslice-sandbox-{os.urandom(8).hex()}.scope"
         hierarchy = _cgroup2_mount()
-        launcher = _launcher(name, hierarchy)
         systemd = _program("systemd", "/usr/lib/systemd:/lib/systemd")
         dbus_daemon = _program("dbus-daemon")
         self._home = Path(tempfile.mkdtemp(prefix="kubeslice-", dir=_temporary_folder()))
+        script = ["/bin/sh", str(self._home / "sandbox.sh")]
+        try:
+            launcher = _launcher(name, hierarchy, script)
+        except UnavailableError:
+            self._home.rmdir()
+            raise
         command = [
             *launcher,
             "env",
@@ -74,7 +79,7 @@ class Sandbox:
             "--log-target=console",
         ]
         self._supervisor = subprocess.Popen(
-            [*_SCRIPT, "supervise", name, hierarchy, str(self._home), *command],
+            [*script, "supervise", name, hierarchy, str(self._home), *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -108,6 +113,8 @@ class Sandbox:
             "DBUS_SYSTEM_BUS_ADDRESS": self.address,
         }
         self.unit_dir.mkdir()
+        # The shell cannot read a script that is inside kubeslice.pyz. Only this user can enter `home`.
+        (home / "sandbox.sh").write_bytes((importlib.resources.files("kubeslice") / "sandbox.sh").read_bytes())
         (home / "bus.conf").write_text(_BUS_CONFIG)
         for unit, text in _UNITS.items():
             body = text.format(dbus_daemon=dbus_daemon)
@@ -143,10 +150,10 @@ class Sandbox:
         return ") Z " not in (read(f"/proc/{self.pid}/stat") or ") Z ")
 
 
-def _launcher(name: str, hierarchy: str) -> list[str]:
+def _launcher(name: str, hierarchy: str, script: list[str]) -> list[str]:
     """A command prefix that runs a program in a new cgroup, and for root also in new namespaces."""
     is_root = os.geteuid() == 0
-    isolate = [_program("unshare"), "--mount", "--cgroup", *_SCRIPT, "isolate"] if is_root else []
+    isolate = [_program("unshare"), "--mount", "--cgroup", *script, "isolate"] if is_root else []
     if os.path.isdir("/run/systemd/system"):
         # DBUS_SYSTEM_BUS_ADDRESS may name another sandbox.
         run = [
@@ -170,7 +177,7 @@ def _launcher(name: str, hierarchy: str) -> list[str]:
             "only root can make a cgroup on a machine that runs no systemd", "run it with sudo"
         )
     own = (read("/proc/self/cgroup") or "").rpartition("0::")[2].partition("\n")[0].rstrip("/")
-    return [*_SCRIPT, "enter", f"{hierarchy}{own}/{name}", *isolate]
+    return [*script, "enter", f"{hierarchy}{own}/{name}", *isolate]
 
 
 def _temporary_folder() -> str:

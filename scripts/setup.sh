@@ -1,4 +1,4 @@
-# Set-up that scripts/demo, scripts/test and scripts/benchmark share. Source it from the checkout's root.
+# Set-up that the other scripts share. Source it from the checkout's root.
 # PYTHON picks the interpreter, and VENV the folder of the virtual environment.
 PYTHON=${PYTHON:-python3}
 VENV=${VENV:-.venv}
@@ -28,19 +28,29 @@ need_sandbox() {
 
 need_guests() {
     need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring gcc libc6-dev
+    need_micromamba
+}
+
+need_micromamba() {
     command -v micromamba >/dev/null || {
-        echo "The guests need micromamba on PATH, which fetches the kubelets and etcd from conda-forge." >&2
+        echo "These tests need micromamba on PATH, to fetch kubelets, etcd and Pythons from conda-forge." >&2
         echo "Get it with \`conda install -c conda-forge micromamba\`, or as one file from its makers:" >&2
         echo "https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
         return 1
     }
 }
 
-# need_venv [EXTRA...]: a virtual environment with this checkout in it, first on PATH.
-need_venv() {
+# need_pip: a virtual environment, first on PATH.
+need_pip() {
     command -v "$PYTHON" >/dev/null || need_packages python3
     "$PYTHON" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     [[ -x $VENV/bin/pip ]] || "$PYTHON" -m venv "$VENV"
+    PATH=$(cd "$VENV/bin" && pwd):$PATH
+}
+
+# need_venv [EXTRA...]: that environment, with this checkout in it.
+need_venv() {
+    need_pip
     local extras stamp
     extras=$(IFS=, && echo "$*")
     stamp=$VENV/installed-$({ echo "$PWD $extras" && cat pyproject.toml; } | cksum | tr -d ' ')
@@ -49,5 +59,4 @@ need_venv() {
         "$VENV/bin/pip" install --quiet --editable ".${extras:+[$extras]}"
         touch "$stamp"
     fi
-    PATH=$(cd "$VENV/bin" && pwd):$PATH
 }

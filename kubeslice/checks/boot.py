@@ -43,8 +43,8 @@ async def _is_wanted(context: CheckContext) -> bool:
 
 def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     installed, home = context.installed, context.daemons_slice
-    program = next(iter(installed.command), None)
-    if program and os.path.isabs(program) and is_absent(installed.locate(program)):
+    files = filter(os.path.isabs, installed.command[:2])  # kubeslice.pyz may stand after its Python.
+    if program := next((file for file in files if is_absent(installed.locate(file))), None):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, units.BOOT_UNIT)
     if bare := [name for name in context.daemons if name not in installed.services]:

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 import click
 
-from kubeslice.checks.run import run_checks
+from kubeslice.checks.run import CheckResult, run_checks
+from kubeslice.cli import npd
 from kubeslice.cli.options import input_options, kubelet_version_option, output_option, root_option
 from kubeslice.cli.output import (
     files_line,
     findings_json,
     print_json,
     print_lines,
+    say,
     severity_label,
     verdict_lines,
 )
+from kubeslice.cli.prometheus import check_lines, exposition, failed_check_lines, metric_lines
 from kubeslice.cli.target import TargetOptions, target_options
+from kubeslice.cli.textfile import parse_textfile, recording_failure, write_textfile
+from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, errors_in
 from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.parsed_settings import KubeletVersion
 
@@ -27,28 +36,93 @@ from kubeslice.model.parsed_settings import KubeletVersion
 @click.command()
 @root_option
 @kubelet_version_option
-@output_option()
+@output_option("prometheus", "npd")
+@click.option(
+    "--textfile",
+    type=click.Path(),
+    callback=lambda _context, _option, path: parse_textfile(path),
+    metavar="FILE",
+    help="Also write the metrics of check and status to FILE, for node_exporter.",
+)
 @target_options
 @input_options
 def check(
-    inputs: Inputs, target: TargetOptions, root: str, kubelet_version: KubeletVersion | None, output: str
+    inputs: Inputs,
+    target: TargetOptions,
+    root: str,
+    kubelet_version: KubeletVersion | None,
+    output: str,
+    textfile: str | None,
 ) -> None:
     """Tell whether the kubelet will start, and whether anything has drifted or is in danger.
 
     It changes nothing and needs no root. The exit status is 3 if it finds an error, and 0 on warnings alone.
+    With --output npd, for node-problem-detector, it is 1 if it finds an error, and 2 if it cannot tell.
     """
-    desired = resolve(inputs, root=root, allow_image=True)
-    findings, verdicts = target.run(lambda on: run_checks(desired, on, kubelet_version))
+    with _printing_failure(output), recording_failure(textfile) if textfile else contextlib.nullcontext():
+        desired = resolve(inputs, root=root, allow_image=True)
+        result = target.run(lambda on: run_checks(desired, on, kubelet_version))
+        metrics = [*check_lines(result), *_status_lines(desired, target)] if textfile else []
+    is_written = not textfile or _try_writing(textfile, metrics)
+    if output == "npd":
+        _answer(npd.answer_to(result.findings))
+    _print(result, desired.files, output)
+    if not is_written or errors_in(result.findings):
+        raise SystemExit(3 if is_written else 1)
+
+
+@contextlib.contextmanager
+def _printing_failure(output: str) -> Iterator[None]:
+    """A monitor reads only standard output, so it has to learn there that the check did not finish."""
+    try:
+        yield
+    except Exception as failure:
+        if output == "prometheus":
+            click.echo(exposition(failed_check_lines()), nl=False)
+        if output != "npd":
+            raise
+        if isinstance(failure, KubesliceError):
+            say(failure.findings)
+        else:
+            traceback.print_exc()
+        _answer(npd.answer_to_failure(failure))
+
+
+def _answer(answer: npd.Answer) -> NoReturn:
+    click.echo(answer.line())
+    raise SystemExit(answer.status)
+
+
+def _status_lines(desired: Desired, target: TargetOptions) -> list[str]:
+    from kubeslice.usage.status import measure_status  # Few checks need the code that measures.
+
+    try:
+        return list(metric_lines(target.run(lambda on: measure_status(desired, on, 0))))
+    except KubesliceError as failure:
+        say(failure.findings)  # The check's own result still stands.
+        return []
+
+
+def _try_writing(textfile: str, metrics: Sequence[str]) -> bool:
+    try:
+        write_textfile(textfile, metrics)
+    except KubesliceError as failure:
+        say(failure.findings)
+        return False
+    return True
+
+
+def _print(result: CheckResult, files: Sequence[str], output: str) -> None:
     if output == "json":
         print_json(
-            files=desired.files,
-            findings=findings_json(findings),
-            protection=[verdict._asdict() for verdict in verdicts],
+            files=files,
+            findings=findings_json(result.findings),
+            protection=[verdict._asdict() for verdict in result.protection],
         )
+    elif output == "prometheus":
+        click.echo(exposition([f"# {files_line(files)}", *check_lines(result)]), nl=False)
     else:
-        print_lines([files_line(desired.files), "", *_lines(findings, verdict_lines(verdicts))])
-    if errors_in(findings):
-        raise SystemExit(3)
+        print_lines([files_line(files), "", *_lines(result.findings, verdict_lines(result.protection))])
 
 
 def _lines(findings: Sequence[Finding], protection: Sequence[str]) -> Iterator[str]:

@@ -1,11 +1,17 @@
-"""A summary in Prometheus's text format. It has no timestamps, which the textfile collector refuses."""
+"""Results in Prometheus's text format. Samples have no timestamps, which the textfile collector refuses."""
 
 from __future__ import annotations
 
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, get_args
 
-from kubeslice.findings import printable
-from kubeslice.usage.status import CgroupStatus, Status
+from kubeslice.findings import Severity, printable
+
+if TYPE_CHECKING:
+    from kubeslice.checks.run import CheckResult
+    from kubeslice.usage.status import CgroupStatus, Status
 
 # The metric, its attribute of `Usage`, how many of those make a base unit, and its help.
 _OF_USAGE = (
@@ -28,6 +34,35 @@ _OF_USAGE = (
     ("tasks", "tasks", 1, "Processes and threads."),
     ("tasks_limit", "tasks_limit", 1, "Limit on processes and threads."),
 )
+
+
+def exposition(lines: Iterable[str]) -> bytes:
+    """The format is UTF-8, whatever the locale."""
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def check_lines(result: CheckResult) -> Iterator[str]:
+    """Messages and subjects are left out, because they would make a new series for each value and pod."""
+    yield from _outcome_lines(is_success=True)
+    severities = Counter(finding.severity for finding in result.findings)
+    totals = ((_labels(severity=severity), severities[severity]) for severity in get_args(Severity))
+    yield from _family("check_findings", "Findings of each severity.", totals)
+    codes = Counter(_labels(code=finding.code, severity=finding.severity) for finding in result.findings)
+    yield from _family("check_finding", "Findings with this code, if there are any.", codes.items())
+    verdicts = (
+        (_labels(resource=verdict.resource.lower()), int(verdict.is_protected))
+        for verdict in result.protection
+    )
+    yield from _family("protected", "Whether pods cannot take this resource from the daemons.", verdicts)
+
+
+def failed_check_lines() -> Iterator[str]:
+    return _outcome_lines(is_success=False)
+
+
+def _outcome_lines(*, is_success: bool) -> Iterator[str]:
+    yield from _family("check_success", "Whether the check ran to its end.", [("", int(is_success))])
+    yield from _family("check_timestamp_seconds", "When the check ran.", [("", int(time.time()))])
 
 
 def metric_lines(status: Status) -> Iterator[str]:
@@ -59,7 +94,7 @@ def metric_lines(status: Status) -> Iterator[str]:
 
 def _family(name: str, text: str, samples: Iterable[tuple[str, int | None]], per_unit: int = 1) -> list[str]:
     lines = [
-        f"kubeslice_{name}{{{labels}}} {value if per_unit == 1 else value / per_unit}"
+        f"kubeslice_{name}{labels and f'{{{labels}}}'} {value if per_unit == 1 else value / per_unit}"
         for labels, value in samples
         if value is not None
     ]

@@ -19,7 +19,7 @@ from kubeslice.cli.output import (
     tree_branches,
     verdict_lines,
 )
-from kubeslice.cli.prometheus import metric_lines
+from kubeslice.cli.prometheus import exposition, metric_lines
 from kubeslice.cli.target import TargetOptions, target_options
 from kubeslice.findings import errors_in, printable
 from kubeslice.inputs.arguments import Inputs
@@ -56,8 +56,7 @@ def status(inputs: Inputs, target: TargetOptions, interval: float, root: str, ou
     if output == "json":
         click.echo(json.dumps(result.as_dict(), indent=2))
     elif output == "prometheus":
-        lines = [f"# {files_line(result.files)}", *metric_lines(result)]
-        click.echo("\n".join(lines).encode())  # The format is UTF-8, whatever the locale.
+        click.echo(exposition([f"# {files_line(result.files)}", *metric_lines(result)]), nl=False)
     else:
         print_lines([files_line(result.files), "", *_lines(result)])
     say(result.findings)

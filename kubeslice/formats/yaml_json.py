@@ -18,13 +18,14 @@ import yaml
 
 from kubeslice.errors import InputError
 from kubeslice.findings import quoted
+from kubeslice.formats.pure_yaml import PureLoader
 from kubeslice.formats.text import not_understood, past_limit
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 TEMPLATE = re.compile(r"\{[{%]|\$[{(A-Za-z_]|<%")
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER = getattr(yaml, "CSafeLoader", PureLoader)
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_WORD = re.compile(r"[A-Za-z][\w./-]+", re.ASCII)
 _BLANKS = re.compile(r"\s*")

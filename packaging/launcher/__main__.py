@@ -1,0 +1,22 @@
+"""The entry point of kubeslice.pyz. Any Python 3 can parse it, so an old one can say what is wrong."""
+
+import os
+import sys
+
+if sys.version_info < (3, 9):  # noqa: UP036
+    print(
+        "error: kubeslice needs Python 3.9 or later, and",
+        sys.executable,
+        "is older. Fix: name a newer one, as in `python3.11 kubeslice.pyz`",
+        file=sys.stderr,
+    )
+    # To node-problem-detector, status 1 would mean that the node is at fault.
+    sys.exit(2)
+
+import kubeslice_bytecode
+
+kubeslice_bytecode.cache_imports_from(os.path.dirname(__file__))
+
+from kubeslice.__main__ import run  # noqa: E402
+
+run()
