@@ -1,25 +1,19 @@
 #cloud-config
-# For an image that has kubeslice, a runtime and the kubelet. Join the cluster after these commands.
-write_files:
-  # Give the kubelet this folder too, with --config-dir, so that both read the same numbers.
-  - path: /etc/kubernetes/kubelet.conf.d/50-reservations.conf
-    permissions: "0644"
-    content: |
-      apiVersion: kubelet.config.k8s.io/v1beta1
-      kind: KubeletConfiguration
-      kubeReserved: {cpu: 500m, memory: 1Gi, pid: "1000"}
-      kubeReservedCgroup: /podruntime.slice
-      systemReserved: {cpu: 250m, memory: 512Mi, pid: "1000"}
-
+# For an image that has Python, curl, a runtime and kubeadm's kubelet. Join the cluster after these commands.
 runcmd:
-  # kubeadm writes these two files when the node joins. They are read from then on.
-  - - kubeslice
-    - install
-    - --protection=full
-    - --config=/var/lib/kubelet/config.yaml
-    - --config=/var/lib/kubelet/kubeadm-flags.env
-    - --config-dir=/etc/kubernetes/kubelet.conf.d
-  - [kubeslice, apply]
+  # cloud-init makes one shell script of this list, so the first failure ends it.
+  - set -e
+  # Serve dist/kubeslice.pyz where the nodes can reach it, and fill in its address and its checksum.
+  - url=https://files.example.com/kubeslice.pyz
+  - sha256=CHECKSUM
+  - download=$(mktemp)
+  - curl --fail --silent --show-error --location --retry 5 --output "$download" "$url"
+  - echo "$sha256  $download" | sha256sum --check
+  - install -m 755 "$download" /usr/local/bin/kubeslice
+  - rm "$download"
+  # kubeadm writes the kubelet's config when the node joins. It is found and read from then on.
+  - kubeslice install --preset gke --protection full --configure-kubelet --timer
   # The runtime started before its drop-in was there.
-  - [systemctl, try-restart, containerd.service, kubelet.service]
-  - [kubeslice, check]
+  - systemctl try-restart containerd.service
+  - systemctl start kubeslice-check.timer
+  - kubeslice check

@@ -20,7 +20,7 @@ Recommends: dbus, systemd >= 239
 %description
 kubeslice makes the slices that the kubelet's config names, and protects the
 node's daemons from its pods. The package itself changes no slice: run
-"kubeslice install" and "kubeslice apply".
+"kubeslice check" and "kubeslice install".
 
 %install
 cp -a "%{staged}/usr" "%{buildroot}"

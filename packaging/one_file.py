@@ -29,6 +29,7 @@ def own_files() -> Iterator[tuple[str, bytes]]:
 
 def library_files(requirements: Path) -> Iterator[tuple[str, bytes]]:
     """A zip file cannot hold compiled modules. Each of these libraries has Python code to fall back on."""
+    # A file's name says which Python its wheels are chosen for. Their Python code is the same for all.
     python = requirements.stem.removeprefix("requirements-")
     # The platform is fixed, so that every build machine gets the same wheels.
     wanted = [f"--python-version={python}", "--platform=manylinux2014_x86_64", "--only-binary=:all:"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import stat
@@ -22,13 +23,13 @@ _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/run", "/dev/shm")
 
 def find_program(executable: StrPath | None, root: Path) -> tuple[list[str], list[Finding]]:
     """The command as the node at `root` knows it, and the warnings about it."""
-    words = [os.fspath(executable)] if executable else _own_command(root)
-    command = [on_node(words[0], root), *(on_node(word, root) if "/" in word else word for word in words[1:])]
+    program, *arguments = [os.fspath(executable)] if executable else _own_command(root)
+    command = [on_node(program, root), *(on_node(word, root) if "/" in word else word for word in arguments)]
     files = [word for word in command if os.path.isabs(word)]
     if missing := list(_find_missing(files, root)):
         return command, missing
     if not executable and root == Path("/") and not _archive():
-        files.append(str(Path(__file__).parents[1]))  # A script only imports the package, which lies elsewhere.
+        files.append(str(Path(__file__).parents[1]))  # The script imports the package from there.
     return command, _find_unsafe(files, Machine.at(root))
 
 
@@ -61,26 +62,22 @@ def _find_missing(files: Sequence[str], root: Path) -> Iterator[Finding]:
 def _find_unsafe(files: Sequence[str], machine: Machine) -> list[Finding]:
     for file in files:
         if danger := _danger_of(file, machine):
-            fix = "put kubeslice and its Python where only root can write, as in /usr/local/bin; install again"
+            fix = "put it where only root can write, as in /usr/local/bin, and install again"
             return [warning("executable-unsafe", f"the units run {file} as root, but {danger}", fix)]
     return []
 
 
 def _danger_of(file: str, machine: Machine) -> str | None:
-    """Whoever can write to a folder on the way, or on the way of a link, can replace the file."""
-    steps = [Path(file), *Path(file).parents]
-    reached = (Path(machine.locate(str(step)).removeprefix(machine.root)) for step in steps)
-    paths = list(dict.fromkeys(str(path) for real in reached for path in (real, *real.parents)))
+    """Whoever can write to a folder above the file, or above its link's target, can replace it."""
+    real = machine.locate(file).removeprefix(machine.root) if machine.root else os.path.realpath(file)
+    paths = [str(path) for end in (Path(file), Path(real)) for path in (end, *end.parents)]
     if folder := next((path for path in paths if path in _TEMPORARY_FOLDERS), None):
         return f"{folder} is a temporary folder, which may be emptied before the next boot"
     # The files of an image that an ordinary user builds are that user's until it is packed.
-    top = os.stat(machine.root or "/")
+    owners = (0, os.stat(machine.root or "/").st_uid)
     for path in paths:
-        try:
-            status = os.stat(machine.root + path)
-        except OSError:
-            continue
-        writers = stat.S_IWOTH | (0 if status.st_gid in (0, top.st_gid) else stat.S_IWGRP)
-        if status.st_uid not in (0, top.st_uid) or status.st_mode & writers:
-            return f"another user can write to {path}"
+        with contextlib.suppress(OSError):
+            status = os.stat(machine.locate(path))
+            if status.st_uid not in owners or status.st_mode & stat.S_IWOTH:
+                return f"another user can write to {path}"
     return None

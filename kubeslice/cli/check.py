@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from kubeslice.boot.units import parse_textfile
 from kubeslice.checks.run import CheckResult, run_checks
 from kubeslice.cli import npd
 from kubeslice.cli.options import input_options, kubelet_version_option, output_option, root_option
@@ -22,13 +23,12 @@ from kubeslice.cli.output import (
     severity_label,
     verdict_lines,
 )
-from kubeslice.cli.prometheus import check_lines, exposition, failed_check_lines, metric_lines
+from kubeslice.cli.prometheus import check_lines, exposition, failed_check_lines
 from kubeslice.cli.target import TargetOptions, target_options
-from kubeslice.cli.textfile import parse_textfile, recording_failure, write_textfile
+from kubeslice.cli.textfile import status_lines, write_textfile
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, errors_in
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.parsed_settings import KubeletVersion
 
@@ -40,7 +40,7 @@ from kubeslice.model.parsed_settings import KubeletVersion
 @click.option(
     "--textfile",
     type=click.Path(),
-    callback=lambda _context, _option, path: parse_textfile(path),
+    callback=lambda _context, _option, path: None if path is None else parse_textfile(path),
     metavar="FILE",
     help="Also write the metrics of check and status to FILE, for node_exporter.",
 )
@@ -59,11 +59,11 @@ def check(
     It changes nothing and needs no root. The exit status is 3 if it finds an error, and 0 on warnings alone.
     With --output npd, for node-problem-detector, it is 1 if it finds an error, and 2 if it cannot tell.
     """
-    with _printing_failure(output), recording_failure(textfile) if textfile else contextlib.nullcontext():
+    with _reporting_failure(output, textfile):
         desired = resolve(inputs, root=root, allow_image=True)
         result = target.run(lambda on: run_checks(desired, on, kubelet_version))
-        metrics = [*check_lines(result), *_status_lines(desired, target)] if textfile else []
-    is_written = not textfile or _try_writing(textfile, metrics)
+        metrics = [*check_lines(result), *status_lines(desired, target)] if textfile else []
+    is_written = not textfile or write_textfile(textfile, metrics)
     if output == "npd":
         _answer(npd.answer_to(result.findings))
     _print(result, desired.files, output)
@@ -72,11 +72,13 @@ def check(
 
 
 @contextlib.contextmanager
-def _printing_failure(output: str) -> Iterator[None]:
-    """A monitor reads only standard output, so it has to learn there that the check did not finish."""
+def _reporting_failure(output: str, textfile: str | None) -> Iterator[None]:
+    """A monitor does not read standard error, so it is told in its own format that the check did not finish."""
     try:
         yield
     except Exception as failure:
+        if textfile:
+            write_textfile(textfile, failed_check_lines())
         if output == "prometheus":
             click.echo(exposition(failed_check_lines()), nl=False)
         if output != "npd":
@@ -91,25 +93,6 @@ def _printing_failure(output: str) -> Iterator[None]:
 def _answer(answer: npd.Answer) -> NoReturn:
     click.echo(answer.line())
     raise SystemExit(answer.status)
-
-
-def _status_lines(desired: Desired, target: TargetOptions) -> list[str]:
-    from kubeslice.usage.status import measure_status  # Few checks need the code that measures.
-
-    try:
-        return list(metric_lines(target.run(lambda on: measure_status(desired, on, 0))))
-    except KubesliceError as failure:
-        say(failure.findings)  # The check's own result still stands.
-        return []
-
-
-def _try_writing(textfile: str, metrics: Sequence[str]) -> bool:
-    try:
-        write_textfile(textfile, metrics)
-    except KubesliceError as failure:
-        say(failure.findings)
-        return False
-    return True
 
 
 def _print(result: CheckResult, files: Sequence[str], output: str) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
-from kubeslice.findings import Severity, printable
+from kubeslice.findings import printable
 
 if TYPE_CHECKING:
     from kubeslice.checks.run import CheckResult
@@ -44,11 +44,8 @@ def exposition(lines: Iterable[str]) -> bytes:
 def check_lines(result: CheckResult) -> Iterator[str]:
     """Messages and subjects are left out, because they would make a new series for each value and pod."""
     yield from _outcome_lines(is_success=True)
-    severities = Counter(finding.severity for finding in result.findings)
-    totals = ((_labels(severity=severity), severities[severity]) for severity in get_args(Severity))
-    yield from _family("check_findings", "Findings of each severity.", totals)
     codes = Counter(_labels(code=finding.code, severity=finding.severity) for finding in result.findings)
-    yield from _family("check_finding", "Findings with this code, if there are any.", codes.items())
+    yield from _family("check_findings", "How many findings have this code and severity.", codes.items())
     verdicts = (
         (_labels(resource=verdict.resource.lower()), int(verdict.is_protected))
         for verdict in result.protection

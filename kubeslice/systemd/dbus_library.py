@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-import zipimport
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dbus_fast import Message, Variant, aio
-elif isinstance(__spec__.loader, zipimport.zipimporter) and sys.version_info < (3, 15):
-    # kubeslice.pyz holds both. Its dbus-fast is for the Pythons on which dbus-next cannot be imported.
-    from dbus_next import Message, Variant, aio
 else:
     try:
         from dbus_fast import Message, Variant, aio

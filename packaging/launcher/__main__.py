@@ -13,6 +13,10 @@ if sys.version_info < (3, 9):  # noqa: UP036
     # To node-problem-detector, status 1 would mean that the node is at fault.
     sys.exit(2)
 
+if sys.version_info < (3, 15):
+    # dbus-fast is here for the Pythons that cannot import dbus-next. This entry makes its import fail.
+    sys.modules["dbus_fast"] = None  # type: ignore[assignment]
+
 import kubeslice_bytecode
 
 kubeslice_bytecode.cache_imports_from(os.path.dirname(__file__))
