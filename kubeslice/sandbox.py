@@ -114,7 +114,9 @@ class Sandbox:
         }
         self.unit_dir.mkdir()
         # The shell cannot read a script that is inside kubeslice.pyz. Only this user can enter `home`.
-        (home / "sandbox.sh").write_bytes((importlib.resources.files("kubeslice") / "sandbox.sh").read_bytes())
+        (home / "sandbox.sh").write_bytes(
+            (importlib.resources.files("kubeslice") / "sandbox.sh").read_bytes()
+        )
         (home / "bus.conf").write_text(_BUS_CONFIG)
         for unit, text in _UNITS.items():
             body = text.format(dbus_daemon=dbus_daemon)

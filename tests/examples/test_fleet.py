@@ -1,10 +1,12 @@
-"""The fleet examples, run by the real tools against a private systemd and an image's folder."""
+"""The fleet examples, run by the real tools against a private systemd and a node's files in a folder."""
 
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import jsonschema
@@ -12,9 +14,13 @@ import pytest
 import yaml
 
 import kubeslice
+from kubeslice.model.quantity import parse_quantity
 
-from ..helpers import CAPACITY_FLAG, GI, cli
+from ..config.support import HEADER
+from ..inputs.distributions import Root, kubeadm
+from ..package.building import build_one_file
 from ..vm import cache
+from ..vm.shipping import cloud_init_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAMS = Path(sys.executable).parent
@@ -25,11 +31,62 @@ enforceNodeAllocatable: [pods, kube-reserved]
 """
 
 
+# These folders take the place of the machine's own, in a mount namespace that ends with the command.
+AS_NODE = """
+mount --bind "$0/etc" /etc && mount --bind "$0/usr/local/bin" /usr/local/bin &&
+    mount --bind "$0/var/lib" /var/lib || exit 125
+exec "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def one_file(tmp_path_factory):
+    return build_one_file(tmp_path_factory.mktemp("dist"))
+
+
+class KubeadmNode(Root):
+    """A node that has kubeadm's unit and no kubeslice. Its systemd is the private one."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        for folder in ("etc", "usr/local/bin", "var/lib"):
+            (path / folder).mkdir(parents=True)
+        for name in ("passwd", "group"):
+            shutil.copy(f"/etc/{name}", path / "etc")
+        for name, text in kubeadm("/etc/default/kubelet").units.items():
+            self.put(name.replace("/usr/lib", "/etc"), text)
+
+    def join(self):
+        self.put("/var/lib/kubelet/config.yaml", f"{HEADER}cgroupDriver: systemd\n")
+
+    def execute(self, *command, status=0):
+        environment = {
+            "HOME": str(self.path),
+            "XDG_CACHE_HOME": str(self.path),
+            "PATH": f"/usr/local/bin:{PROGRAMS}:/usr/bin:/bin",
+            "LC_ALL": "C.UTF-8",
+            "ANSIBLE_PIPELINING": "1",
+        }
+        done = subprocess.run(
+            ["unshare", "--mount", "sh", "-c", AS_NODE, self.path, *command],
+            env={**os.environ, **environment},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+
 @pytest.fixture
-def config(tmp_path):
-    file = tmp_path / "config.yaml"
-    file.write_text(CONFIG)
-    return file
+def node(systemd, tmp_path):
+    return KubeadmNode(tmp_path / "node")
+
+
+def assert_kubelet_reserves_the_floor(node, systemd):
+    drop_in = next(node.path.glob("etc/kubeslice/kubelet.conf.d/*.conf")).read_text()
+    reserved = yaml.safe_load(drop_in)["kubeReserved"]["memory"]
+    assert systemd.limits("podruntime.slice")["MemoryMin"] == parse_quantity(reserved) > 0
 
 
 def test_the_bootstrap_script(systemd, tmp_path):
@@ -57,33 +114,23 @@ def test_the_bootstrap_script(systemd, tmp_path):
     assert result.stderr.startswith(f"{config}:1")
 
 
-def test_the_playbook_changes_once_and_not_in_check_mode(systemd, config, tmp_path):
-    image = tmp_path / "image"
-    variables = {
-        "ansible_python_interpreter": sys.executable,
-        "kubeslice_executable": str(PROGRAMS / "kubeslice"),
-        "kubeslice_input": ["--config", str(config)],
-        "kubeslice_install_options": ["--root", str(image)],
-    }
-    environment = {"HOME": str(tmp_path), "LC_ALL": "C.UTF-8", "ANSIBLE_PIPELINING": "1"}
+def test_the_playbook_changes_once_and_not_in_check_mode(systemd, node, one_file):
+    node.join()
 
-    def changed_tasks(*options):
-        command = [PROGRAMS / "ansible-playbook", "--inventory=localhost,", "--connection=local", *options]
-        result = subprocess.run(
-            [*command, "--extra-vars", json.dumps(variables), EXAMPLES / "ansible/playbook.yaml"],
-            env={**os.environ, **environment},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
+    def changed_tasks(*options, **variables):
+        variables.update(ansible_python_interpreter=sys.executable, kubeslice_file=str(one_file))
+        command = ["ansible-playbook", "--inventory=localhost,", "--connection=local", *options]
+        output = node.execute(
+            *command, "--extra-vars", json.dumps(variables), EXAMPLES / "ansible/playbook.yaml"
         )
-        assert result.returncode == 0, result.stdout + result.stderr
-        return int(re.search(r"changed=(\d+)", result.stdout)[1])
+        return int(re.search(r"changed=(\d+)", output)[1])
 
-    assert changed_tasks("--check") == 2
-    assert (systemd.slices(), image.exists()) == ({"system.slice"}, False)
-    assert changed_tasks() == 2
-    assert "podruntime.slice" in systemd.slices()
-    assert (image / "etc/systemd/system/kubeslice.service").exists()
+    assert changed_tasks("--check") == 1
+    assert (systemd.slices(), list(node.path.glob("[eu]*/**/*kubeslice*"))) == ({"system.slice"}, [])
+    assert changed_tasks() == 3
+    assert (node.path / "usr/local/bin/kubeslice").read_bytes() == one_file.read_bytes()
+    assert_kubelet_reserves_the_floor(node, systemd)
+    assert changed_tasks("--check", kubeslice_install_options=["--service=iscsid"]) == 1
     assert changed_tasks() == 0
 
 
@@ -108,17 +155,20 @@ def test_the_user_data_is_valid_by_cloud_inits_schema(user_data):
     assert not validator.is_valid({**user_data, "write_files": [{"content": "no path"}]})
 
 
-def test_the_user_datas_commands_provision_a_node_that_has_not_joined_yet(systemd, user_data, tmp_path):
-    for file in user_data["write_files"]:
-        place = tmp_path / file["path"].lstrip("/")
-        place.parent.mkdir(parents=True)
-        place.write_text(file["content"])
-    install, apply, check = (words[1:] for words in user_data["runcmd"] if words[0] == "kubeslice")
+def script_of(user_data, one_file, checksum):
+    """The private systemd has no daemons to restart. tests/vm/test_cloud_init.py runs those lines too."""
+    return cloud_init_script(
+        [line for line in user_data["runcmd"] if "systemctl" not in line], one_file, checksum
+    )
 
-    assert cli(*install, "--root", tmp_path).exit_code == 0
-    record = json.loads((tmp_path / "etc/kubeslice/input.json").read_text())
-    recorded = [f"--config-dir={tmp_path}{record['config_dir']}", "--config", place, CAPACITY_FLAG]
-    recorded.append(f"--protection={record['protect']}")
-    assert cli(*apply, *recorded).exit_code == 0
-    assert cli(*check, *recorded).exit_code == 0
-    assert systemd.limits("podruntime.slice") == {"MemoryMin": GI, "CPUWeight": 568}
+
+def test_the_user_data_prepares_a_node_that_has_not_joined_yet(systemd, node, user_data, one_file):
+    node.execute("sh", "-c", script_of(user_data, one_file, sha256(one_file.read_bytes()).hexdigest()))
+    node.join()
+    node.execute("kubeslice", "apply", "--keep-going")  # The kubelet's start runs this.
+    assert_kubelet_reserves_the_floor(node, systemd)
+
+
+def test_the_user_data_installs_no_damaged_download(node, user_data, one_file):
+    assert "FAILED" in node.execute("sh", "-c", script_of(user_data, one_file, "0" * 64), status=1)
+    assert list(node.path.glob("usr/local/bin/*")) == []

@@ -1,5 +1,6 @@
 """Builds what is shipped, and fetches Pythons to run it on."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,16 @@ def build(folder, checkout=CHECKOUT, version=kubeslice.__version__, **how):
     names = ["kubeslice.pyz", f"kubeslice_{version}_all.deb", f"kubeslice-{version}-1.noarch.rpm"]
     assert sorted(file.name for file in folder.iterdir()) == sorted(names)
     return Dist(*(folder / name for name in names))
+
+
+def copy_of_checkout(copy):
+    """What a build needs, with new times and modes."""
+    for name in ("kubeslice", "packaging", "scripts", "units"):
+        shutil.copytree(CHECKOUT / name, copy / name, copy_function=shutil.copyfile)
+    (copy / "scripts/build").chmod(0o755)
+    history = subprocess.check_output(["git", "rev-parse", "--absolute-git-dir"], cwd=CHECKOUT, text=True)
+    (copy / ".git").write_text(f"gitdir: {history}")
+    return copy
 
 
 def build_one_file(folder):

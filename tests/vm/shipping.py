@@ -1,0 +1,59 @@
+"""Steps that the tests of the one file and of the packages share."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from .booting import CONFIG, cgroup_of, memory_cap, wait_for_kubelet
+from .guest import Guest
+
+INSTALL = "kubeslice install --preset gke --protection full --configure-kubelet --timer"
+KUBELET_CONFIG = (
+    "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nfailCgroupV1: false\n"
+)
+
+
+def make_plain_node(guest: Guest) -> None:
+    """Leave the guest only Debian's Python, and give its kubelet the config by a variable, as kubeadm does."""
+    guest.run("rm -r /opt/kubeslice /usr/local/bin/kubeslice /src/* /usr/lib/python3/dist-packages")
+    for module in ("kubeslice", "attrs", "click", "yaml", "dbus_next", "pystemd", "pip"):
+        assert guest.run(f"python3 -c 'import {module}'", check=False).returncode == 1
+    unit = (Path(__file__).parent / "overlay/etc/systemd/system/kubelet.service").read_text()
+    unit = unit.replace(f"--config {CONFIG}", "$KUBELET_CONFIG_ARGS")
+    unit = unit.replace("[Service]\n", f'[Service]\nEnvironment="KUBELET_CONFIG_ARGS=--config={CONFIG}"\n')
+    guest.write("/etc/systemd/system/kubelet.service", unit)
+    guest.run("systemctl daemon-reload && systemctl enable containerd kubelet && systemctl start containerd")
+
+
+def start_kubelet(guest: Guest) -> None:
+    guest.write(CONFIG, KUBELET_CONFIG)
+    guest.run("systemctl restart kubelet")
+    wait_for_kubelet(guest)
+
+
+def make_listed_restarts(guest: Guest, output: str) -> None:
+    (command,) = re.findall(r"(?m)^Restarts due: (.*)", output)
+    guest.run(command)
+    wait_for_kubelet(guest)
+
+
+def cloud_init_script(commands: list[str], one_file: Path | str, checksum: str) -> str:
+    """The example's commands as cloud-init joins them, with its two blanks filled in."""
+    script = re.sub(r"(?m)^url=.*", f"url=file://{one_file}", "\n".join(commands))
+    return script.replace("CHECKSUM", checksum)
+
+
+def assert_protected(guest: Guest) -> None:
+    """By `check`, and by what the kernel holds after the kubelet has enforced its own numbers."""
+    result = json.loads(guest.run("kubeslice check --output json").stdout)
+    assert [finding for finding in result["findings"] if finding["severity"] != "info"] == []
+    gaps = {verdict["resource"] for verdict in result["protection"] if not verdict["is_protected"]}
+    assert gaps <= {"disk"}  # That needs another I/O scheduler, which kubeslice leaves alone.
+    for daemon in ("kubelet", "containerd"):
+        assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
+    total = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo").stdout) * 1024
+    floor = int(guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.min").stdout)
+    assert abs(floor - total / 4) < 2**21  # The preset reserves a quarter of so small a machine.
+    assert memory_cap(guest, "/kubepods.slice") == total - floor

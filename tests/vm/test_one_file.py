@@ -1,0 +1,91 @@
+"""A node with only Python is set up by the README's commands. Each test starts where the last one ended."""
+
+import json
+
+import pytest
+
+from ..package.building import build_one_file
+from .booting import show, wait_for, wait_for_kubelet
+from .guest import Guest
+from .shipping import INSTALL, assert_protected, make_listed_restarts, make_plain_node, start_kubelet
+
+pytestmark = [pytest.mark.guests("257", "247"), pytest.mark.tools]
+
+# The pod that `kubectl debug node --profile=sysadmin` makes. The guest has no image with Python, so the node's
+# /usr stands in for that image's, and /host is read-only to show that nothing is written there.
+DEBUG_POD = """\
+apiVersion: v1
+kind: Pod
+metadata: {name: debugger}
+spec:
+  hostNetwork: true
+  hostPID: true
+  hostIPC: true
+  restartPolicy: Never
+  containers:
+  - name: debugger
+    image: localhost/busybox:test
+    imagePullPolicy: Never
+    command: [/usr/bin/python3, /usr/local/bin/kubeslice, check, --root, /host, --output, json]
+    securityContext: {privileged: true}
+    volumeMounts:
+    - {name: host, mountPath: /host, readOnly: true}
+    - {name: usr, mountPath: /usr, readOnly: true}
+    - {name: lib, mountPath: /lib, readOnly: true}
+    - {name: lib64, mountPath: /lib64, readOnly: true}
+  volumes:
+  - {name: host, hostPath: {path: /}}
+  - {name: usr, hostPath: {path: /usr}}
+  - {name: lib, hostPath: {path: /lib}}
+  - {name: lib64, hostPath: {path: /lib64}}
+"""
+
+
+def test_from_the_one_file_to_a_protected_node(guest: Guest, tmp_path) -> None:
+    make_plain_node(guest)
+    start_kubelet(guest)
+    guest.copy_in(build_one_file(tmp_path), "/src/kubeslice.pyz")
+
+    guest.run("install -m 755 kubeslice.pyz /usr/local/bin/kubeslice")
+    assert "has no floor" in guest.run("kubeslice check").stdout
+    installed = guest.run(INSTALL)
+    assert "warning" not in installed.stderr
+    make_listed_restarts(guest, installed.stdout)
+    assert "has a floor" in guest.run("kubeslice check").stdout
+
+    assert_protected(guest)
+    assert show(guest, "kubeslice-check.timer", "ActiveState") == "active"
+    assert guest.run("kubeslice check --output npd", user="alice").stdout.startswith("no errors")
+
+
+def test_the_timer_writes_the_textfile(guest: Guest) -> None:
+    guest.run("mkdir /var/lib/collector && kubeslice install --textfile /var/lib/collector/kubeslice.prom")
+    guest.run("systemctl start kubeslice-check.service")
+    lines = guest.run("cat /var/lib/collector/*", user="alice").stdout.splitlines()
+    assert {"kubeslice_check_success 1", 'kubeslice_protected{resource="memory"} 1'} <= set(lines)
+    assert any(line.startswith('kubeslice_memory_working_set_bytes{role="kube-reserved"') for line in lines)
+
+
+def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
+    guest.run("systemctl set-property --runtime podruntime.slice CPUWeight=77")
+    guest.write("/etc/kubernetes/manifests/debugger.yaml", DEBUG_POD)
+    log = "/var/log/pods/*debugger*/debugger/0.log"
+    wait_for(guest, f"grep ' stdout F }}$' {log}")
+    from_pod = json.loads(guest.run(f"sed -n 's/^[^ ]* stdout F //p' {log}").stdout)
+    on_node = json.loads(guest.run("kubeslice check --output json", check=False).stdout)
+
+    def faults(result):
+        return [
+            (found["code"], found["subject"]) for found in result["findings"] if found["severity"] != "info"
+        ]
+
+    assert ("drift", "podruntime.slice") in faults(on_node)
+    assert faults(from_pod) == faults(on_node)
+    assert from_pod["protection"] == on_node["protection"]
+
+
+def test_a_reboot_brings_it_all_back(guest: Guest) -> None:
+    guest.run("rm /etc/kubernetes/manifests/debugger.yaml")
+    guest.reboot()
+    wait_for_kubelet(guest)
+    assert_protected(guest)
