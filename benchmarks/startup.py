@@ -1,4 +1,4 @@
-"""`kubeslice apply` as a whole process, beside a Python that only imports its dependencies, and as one file."""
+"""`kubeslice apply` as a whole process: beside a Python that only imports its libraries, and as one file."""
 
 from __future__ import annotations
 

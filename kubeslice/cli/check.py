@@ -73,7 +73,7 @@ def check(
 
 @contextlib.contextmanager
 def _reporting_failure(output: str, textfile: str | None) -> Iterator[None]:
-    """A monitor does not read standard error, so it is told in its own format that the check did not finish."""
+    """A monitor does not read standard error, so it is told in its own format that the check failed."""
     try:
         yield
     except Exception as failure:

@@ -26,7 +26,7 @@ def status_lines(desired: Desired, target: TargetOptions) -> list[str]:
 
 
 def write_textfile(path: str, lines: Iterable[str]) -> bool:
-    """Returns whether it was written. If not, the earlier file stays, and its timestamp shows it to be old."""
+    """Returns whether it was written. If not, the earlier file stays, and its timestamp shows its age."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")  # The collector reads only *.prom.
     try:

@@ -16,7 +16,7 @@ KUBELET_CONFIG = (
 
 
 def make_plain_node(guest: Guest) -> None:
-    """Leave the guest only Debian's Python, and give its kubelet the config by a variable, as kubeadm does."""
+    """Leave only Debian's Python, and name the kubelet's config in a variable, as kubeadm does."""
     guest.run("rm -r /opt/kubeslice /usr/local/bin/kubeslice /src/* /usr/lib/python3/dist-packages")
     for module in ("kubeslice", "attrs", "click", "yaml", "dbus_next", "pystemd", "pip"):
         assert guest.run(f"python3 -c 'import {module}'", check=False).returncode == 1

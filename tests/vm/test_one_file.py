@@ -11,8 +11,9 @@ from .shipping import INSTALL, assert_protected, make_listed_restarts, make_plai
 
 pytestmark = [pytest.mark.guests("257", "247"), pytest.mark.tools]
 
-# The pod that `kubectl debug node --profile=sysadmin` makes. The guest has no image with Python, so the node's
-# /usr stands in for that image's, and /host is read-only to show that nothing is written there.
+# The pod that `kubectl debug node --profile=sysadmin` makes. The guest has no image with Python, so the
+# node's /usr stands in for it. /host is read-only, to show that nothing has to be written there.
+# The second container runs the node's own copy, as a DaemonSet of node-problem-detector would.
 DEBUG_POD = """\
 apiVersion: v1
 kind: Pod
@@ -33,6 +34,13 @@ spec:
     - {name: usr, mountPath: /usr, readOnly: true}
     - {name: lib, mountPath: /lib, readOnly: true}
     - {name: lib64, mountPath: /lib64, readOnly: true}
+  - name: detector
+    image: localhost/busybox:test
+    imagePullPolicy: Never
+    command: [/bin/chroot, /host, /usr/local/bin/kubeslice, check, --output, npd]
+    env: [{name: PATH, value: /usr/bin}]
+    securityContext: {privileged: true}
+    volumeMounts: [{name: host, mountPath: /host, readOnly: true}]
   volumes:
   - {name: host, hostPath: {path: /}}
   - {name: usr, hostPath: {path: /usr}}
@@ -82,6 +90,7 @@ def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
     assert ("drift", "podruntime.slice") in faults(on_node)
     assert faults(from_pod) == faults(on_node)
     assert from_pod["protection"] == on_node["protection"]
+    assert " stdout F drift: " in wait_for(guest, "grep stdout /var/log/pods/*debugger*/detector/0.log")
 
 
 def test_a_reboot_brings_it_all_back(guest: Guest) -> None:
