@@ -88,7 +88,7 @@ def test_a_reader_keeps_the_whole_earlier_file(systemd, config, textfile):
 def test_a_faulty_config_is_a_finding_in_the_textfile(systemd, config, textfile):
     assert cli("check", *config, "--system-reserved=memory=1GB", "--textfile", textfile).exit_code == 3
     found = samples(textfile.read_text())
-    assert found['kubeslice_check_findings{code="bad-quantity",severity="error"}'] == 1
+    assert found['kubeslice_check_findings{code="bad-value",severity="error"}'] == 1
 
 
 def test_a_check_that_fails_leaves_no_healthy_metrics(systemd, config, textfile):

@@ -96,7 +96,7 @@ def test_each_kind_gives_the_same_settings_however_it_is_saved(tmp_path, kind):
 
 
 def test_yaml_is_read_without_libyaml(tmp_path, monkeypatch):
-    monkeypatch.setattr(yaml_json, "_LOADER", yaml.SafeLoader)
+    monkeypatch.setattr(yaml_json, "_LOADER", yaml_json.PureLoader)
     assert read(tmp_path, KINDS["anchors"]) == read(tmp_path, KINDS["JSON with tabs"])
 
 
