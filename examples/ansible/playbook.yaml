@@ -7,7 +7,8 @@
     kubeslice_file: "{{ playbook_dir }}/../../dist/kubeslice.pyz"
     kubeslice_executable: /usr/local/bin/kubeslice
     # kubeslice finds the kubelet's config by itself, and install records these for the other commands.
-    kubeslice_install_options: [--preset, gke, --protection, full, --configure-kubelet, --timer]
+    kubeslice_install_options:
+      [--preset=gke, --kube-reserved=pid=1000, --protection=full, --configure-kubelet, --timer]
     kubeslice_restart: false
     kubeslice_output: "{{ ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"
 

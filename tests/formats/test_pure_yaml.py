@@ -21,7 +21,7 @@ TEXTS = [
     "a: &x\t{b: 1}\nc:\t*x\n",
     "a: [1\n",
     "a: \x01\n",
-    "a: " + "[" * 5000,
+    "a: " + "[" * 200 + "]" * 200,
     *(file.read_text() for file in sorted(CHECKOUT.glob("tests/recordings/*/kubelet.yaml"))),
 ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from .booting import CONFIG, cgroup_of, memory_cap, wait_for_kubelet
 from .guest import Guest
 
-INSTALL = "kubeslice install --preset gke --protection full --configure-kubelet --timer"
+INSTALL = "kubeslice install --preset gke --kube-reserved pid=1000 --protection full --configure-kubelet --timer"
 KUBELET_CONFIG = (
     "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nfailCgroupV1: false\n"
 )
@@ -33,10 +33,9 @@ def start_kubelet(guest: Guest) -> None:
     wait_for_kubelet(guest)
 
 
-def make_listed_restarts(guest: Guest, output: str) -> None:
+def listed_restarts(output: str) -> str:
     (command,) = re.findall(r"(?m)^Restarts due: (.*)", output)
-    guest.run(command)
-    wait_for_kubelet(guest)
+    return command
 
 
 def cloud_init_script(commands: list[str], one_file: Path | str, checksum: str) -> str:

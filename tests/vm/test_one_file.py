@@ -1,15 +1,17 @@
 """A node with only Python is set up by the README's commands. Each test starts where the last one ended."""
 
 import json
+import re
 
 import pytest
 
-from ..package.building import build_one_file
+from ..package.building import CHECKOUT, build_one_file
 from .booting import show, wait_for, wait_for_kubelet
 from .guest import Guest
-from .shipping import INSTALL, assert_protected, make_listed_restarts, make_plain_node, start_kubelet
+from .shipping import assert_protected, listed_restarts, make_plain_node, start_kubelet
 
 pytestmark = [pytest.mark.guests("257", "247"), pytest.mark.tools]
+README = CHECKOUT / "README.md"
 
 # The pod that `kubectl debug node --profile=sysadmin` makes. The guest has no image with Python, so the
 # node's /usr stands in for it. /host is read-only, to show that nothing has to be written there.
@@ -54,13 +56,14 @@ def test_from_the_one_file_to_a_protected_node(guest: Guest, tmp_path) -> None:
     start_kubelet(guest)
     guest.copy_in(build_one_file(tmp_path), "/src/kubeslice.pyz")
 
-    guest.run("install -m 755 kubeslice.pyz /usr/local/bin/kubeslice")
-    assert "has no floor" in guest.run("kubeslice check").stdout
-    installed = guest.run(INSTALL)
-    assert "warning" not in installed.stderr
-    make_listed_restarts(guest, installed.stdout)
-    assert "has a floor" in guest.run("kubeslice check").stdout
+    (block,) = re.findall(r"(?m)^# install -m 755 kubeslice.pyz.*\n(?:# .*\n)+", README.read_text())
+    commands = [line.removeprefix("# ") for line in block.splitlines()]
+    _, before, installed, restarted, after = (guest.run(command) for command in commands)
+    assert (before.args, after.args) == ("kubeslice check", "kubeslice check")
+    assert "has no floor" in before.stdout and "has a floor" in after.stdout
+    assert ("warning" in installed.stderr, listed_restarts(installed.stdout)) == (False, restarted.args)
 
+    wait_for_kubelet(guest)
     assert_protected(guest)
     assert show(guest, "kubeslice-check.timer", "ActiveState") == "active"
     assert guest.run("kubeslice check --output npd", user="alice").stdout.startswith("no errors")

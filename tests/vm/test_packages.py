@@ -10,7 +10,7 @@ from ..package.building import build, copy_of_checkout
 from . import images
 from .booting import cgroup_of, show, wait_for_kubelet
 from .guest import Guest
-from .shipping import INSTALL, assert_protected, make_listed_restarts, make_plain_node, start_kubelet
+from .shipping import INSTALL, assert_protected, listed_restarts, make_plain_node, start_kubelet
 
 pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
 LATER = "99.0"
@@ -41,7 +41,8 @@ def test_installing_changes_no_slice_and_no_unit(guest: Guest, releases) -> None
 
 
 def test_it_provisions_the_node(guest: Guest) -> None:
-    make_listed_restarts(guest, guest.run(INSTALL).stdout)
+    guest.run(listed_restarts(guest.run(INSTALL).stdout))
+    wait_for_kubelet(guest)
     assert_protected(guest)
 
 
