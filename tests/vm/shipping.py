@@ -9,7 +9,9 @@ from pathlib import Path
 from .booting import CONFIG, cgroup_of, memory_cap, wait_for_kubelet
 from .guest import Guest
 
-INSTALL = "kubeslice install --preset gke --kube-reserved pid=1000 --protection full --configure-kubelet --timer"
+INSTALL = (
+    "kubeslice install --preset gke --kube-reserved pid=1000 --protection full --configure-kubelet --timer"
+)
 KUBELET_CONFIG = (
     "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nfailCgroupV1: false\n"
 )
