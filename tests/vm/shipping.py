@@ -46,10 +46,12 @@ def cloud_init_script(commands: list[str], one_file: Path | str, checksum: str) 
     return script.replace("CHECKSUM", checksum)
 
 
-def assert_protected(guest: Guest) -> None:
+def assert_protected(guest: Guest, *, has_rebooted: bool = False) -> None:
     """By `check`, and by what the kernel holds after the kubelet has enforced its own numbers."""
     result = json.loads(guest.run("kubeslice check --output json").stdout)
-    assert [finding for finding in result["findings"] if finding["severity"] != "info"] == []
+    faults = [finding for finding in result["findings"] if finding["severity"] != "info"]
+    # Until a reboot, the pages of the daemons' programs stay charged to the slice that first read them.
+    assert [fault for fault in faults if has_rebooted or fault["code"] != "charged-outside"] == []
     gaps = {verdict["resource"] for verdict in result["protection"] if not verdict["is_protected"]}
     assert gaps <= {"disk"}  # That needs another I/O scheduler, which kubeslice leaves alone.
     for daemon in ("kubelet", "containerd"):

@@ -93,11 +93,12 @@ def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
     assert ("drift", "podruntime.slice") in faults(on_node)
     assert faults(from_pod) == faults(on_node)
     assert from_pod["protection"] == on_node["protection"]
-    assert " stdout F drift: " in wait_for(guest, "grep stdout /var/log/pods/*debugger*/detector/0.log")
+    line = wait_for(guest, "grep stdout /var/log/pods/*debugger*/detector/0.log").partition(" stdout F ")[2]
+    assert (line[:5], line) == ("drift", guest.run("kubeslice check --output npd", check=False).stdout)
 
 
 def test_a_reboot_brings_it_all_back(guest: Guest) -> None:
     guest.run("rm /etc/kubernetes/manifests/debugger.yaml")
     guest.reboot()
     wait_for_kubelet(guest)
-    assert_protected(guest)
+    assert_protected(guest, has_rebooted=True)

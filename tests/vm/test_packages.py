@@ -55,7 +55,7 @@ def test_an_upgrade_keeps_the_installation_through_a_reboot(guest: Guest, releas
 
     guest.reboot()
     wait_for_kubelet(guest)
-    assert_protected(guest)
+    assert_protected(guest, has_rebooted=True)
 
 
 def test_a_removal_that_cannot_uninstall_keeps_the_program(guest: Guest) -> None:
