@@ -1,5 +1,5 @@
 #cloud-config
-# For an image that has Python, curl, a runtime and kubeadm's kubelet. Join the cluster after these commands.
+# For an image that has Python, curl, a runtime and kubeadm's kubelet.
 runcmd:
   # cloud-init makes one shell script of this list, so the first failure ends it.
   - set -e
@@ -17,4 +17,4 @@ runcmd:
   # The runtime started before its drop-in was there.
   - systemctl try-restart containerd.service
   - systemctl start kubeslice-check.timer
-  - kubeslice check
+  # Join the cluster here, and then run `kubeslice check`. Before that, it reports the kubelet as failing.

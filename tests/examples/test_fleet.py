@@ -166,6 +166,7 @@ def test_the_user_data_prepares_a_node_that_has_not_joined_yet(systemd, node, us
     node.execute("sh", "-c", script_of(user_data, one_file, sha256(one_file.read_bytes()).hexdigest()))
     node.join()
     node.execute("kubeslice", "apply", "--keep-going")  # The kubelet's start runs this.
+    node.execute("kubeslice", "check")
     assert_kubelet_reserves_the_floor(node, systemd)
 
 

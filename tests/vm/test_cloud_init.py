@@ -21,6 +21,7 @@ def test_the_node_is_protected_from_the_moment_it_joins(guest: Guest, tmp_path) 
     script = cloud_init_script(commands, "/srv/kubeslice.pyz", sha256(one_file.read_bytes()).hexdigest())
     guest.write("/src/runcmd", script)
     guest.run("sh runcmd", timeout=400)
+    guest.run("systemctl is-active kubeslice-check.timer")
 
     start_kubelet(guest)
     assert_protected(guest)
