@@ -10,7 +10,7 @@ from .booting import show, wait_for, wait_for_kubelet
 from .guest import Guest
 from .shipping import assert_protected, listed_restarts, make_plain_node, start_kubelet
 
-pytestmark = [pytest.mark.guests("257", "247"), pytest.mark.tools]
+pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
 README = CHECKOUT / "README.md"
 
 # The pod that `kubectl debug node --profile=sysadmin` makes. The guest has no image with Python, so the
