@@ -1,0 +1,45 @@
+"""The file from which node_exporter's textfile collector reads metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from kubeslice.cli.output import say
+from kubeslice.cli.prometheus import exposition, metric_lines
+from kubeslice.cli.target import TargetOptions
+from kubeslice.errors import KubesliceError
+from kubeslice.findings import error
+from kubeslice.inputs.desired import Desired
+
+
+def status_lines(desired: Desired, target: TargetOptions) -> list[str]:
+    """There are none if the node cannot be measured, and the check's own result still stands."""
+    from kubeslice.usage.status import measure_status  # Most checks do not need the code that measures.
+
+    try:
+        return list(metric_lines(target.run(lambda on: measure_status(desired, on, 0))))
+    except KubesliceError as failure:
+        say(failure.findings)
+        return []
+
+
+def write_textfile(path: str, lines: Iterable[str]) -> bool:
+    """Returns whether it was written. If not, the earlier file stays, and its timestamp shows its age."""
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")  # The collector reads only *.prom.
+    try:
+        # The folder often belongs to the collector's user, so no existing file or link is opened.
+        with open(draft, "xb") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(exposition(lines))
+        os.replace(draft, path)
+    except OSError as failure:
+        cause = f"--textfile: cannot write {path}: {failure.strerror}"
+        say([error("file-unwritable", cause, "see that its folder exists, has room, and is writable")])
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+    return True
