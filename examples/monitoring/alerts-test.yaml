@@ -79,13 +79,13 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'kubeslice_memory_working_set_bytes{instance="bad", role="kube-reserved"}', values: 980x30}
+      - {series: 'kubeslice_memory_rss_bytes{instance="bad", role="kube-reserved"}', values: 980x30}
       - {series: 'kubeslice_memory_reserved_bytes{instance="bad", role="kube-reserved"}', values: 1000x30}
-      - {series: 'kubeslice_memory_working_set_bytes{instance="good", role="kube-reserved"}', values: 940x30}
+      - {series: 'kubeslice_memory_rss_bytes{instance="good", role="kube-reserved"}', values: 940x30}
       - {series: 'kubeslice_memory_reserved_bytes{instance="good", role="kube-reserved"}', values: 1000x30}
-      - {series: 'kubeslice_memory_working_set_bytes{instance="good", role="system-reserved"}', values: 500x30}
+      - {series: 'kubeslice_memory_rss_bytes{instance="good", role="system-reserved"}', values: 500x30}
       - {series: 'kubeslice_memory_reserved_bytes{instance="good", role="system-reserved"}', values: 0x30}
-      - {series: 'kubeslice_memory_working_set_bytes{instance="good", role="pod"}', values: 2000x30}
+      - {series: 'kubeslice_memory_rss_bytes{instance="good", role="pod"}', values: 2000x30}
       - {series: 'kubeslice_memory_reserved_bytes{instance="good", role="pod"}', values: 1000x30}
     alert_rule_test:
       - {alertname: KubesliceReservationExceeded, eval_time: 16m, exp_alerts: []}

@@ -46,8 +46,9 @@ groups:
           summary: "The daemons on {{ $labels.instance }} lack {{ $labels.resource }} protection. Run `kubeslice check` there."
 
       - alert: KubesliceReservationExceeded
+        # The working set would include page cache, which a reservation need not cover.
         expr: |
-          kubeslice_memory_working_set_bytes{role=~".+-reserved"} / (kubeslice_memory_reserved_bytes > 0) > 0.95
+          kubeslice_memory_rss_bytes{role=~".+-reserved"} / (kubeslice_memory_reserved_bytes > 0) > 0.95
         for: 20m
         labels: {severity: warning}
         annotations:
