@@ -101,5 +101,8 @@ def test_a_daemon_whose_program_was_read_elsewhere_and_systemd_oomd():
             assert os.getxattr(kernel_file(HOME, "containerd.service"), "user.oomd_omit") == b"1"
             assert not findings("protect-ineffective")
     finally:
-        run("systemctl", "stop", "podruntime.slice", "systemd-oomd")
+        run("systemctl", "stop", "containerd", "systemd-oomd")
         cli_json("uninstall")
+        # systemd started this slice for containerd, so `remove` only restores it.
+        cli_json("remove")
+        run("systemctl", "stop", "podruntime.slice")
