@@ -17,7 +17,7 @@ from .booting import (
 )
 from .guest import Guest
 
-pytestmark = pytest.mark.guests("257", "252-hybrid")
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.long]
 
 NESTED = KOPS.replace("/podruntime.slice", "/kube-reserved").replace("1.3Gi", "1Gi")
 PATH = "/kube.slice/kube-reserved.slice"
