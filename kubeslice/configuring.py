@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.boot.files import FileChange, Installation
-from kubeslice.boot.kubelet_drop_in import EMPTY, make_drop_in, without_drop_in
+from kubeslice.boot.kubelet_drop_in import EMPTY_DROP_IN, make_drop_in, without_drop_in
 from kubeslice.boot.kubelet_route import Route
 from kubeslice.boot.units import CONFIG_DIR_DROP_IN
 from kubeslice.checks.proposal import check_drop_in, check_proposal
@@ -33,7 +33,7 @@ def configure(route: Route, desired: Desired, installed: Installation, *, is_ima
     """Raises `RefusedError` if the kubelet would not get the settings, or would not start with them."""
     if desired.scope is Scope.CREATE_ONLY:  # Input that is absent changes no setting.
         return KubeletChange(
-            {route.drop_in: str(installed.files.get(route.drop_in, EMPTY)), **route.unit_files}
+            {route.drop_in: str(installed.files.get(route.drop_in, EMPTY_DROP_IN)), **route.unit_files}
         )
     drop_in = make_drop_in(desired, route.drop_in, with_preset=not is_image)
     change = KubeletChange({route.drop_in: drop_in.text, **route.unit_files}, findings=drop_in.conflicts)

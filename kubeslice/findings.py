@@ -9,7 +9,7 @@ import attrs
 
 Severity = Literal["error", "warning", "info"]
 FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
-"""The codes of what kubeslice can read, and the kubelet cannot. Only `check` makes errors of them."""
+"""The codes of what kubeslice can read, and the kubelet cannot. `check_config` makes errors of them."""
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
-from kubeslice.boot.kubelet_route import find_route, own_folder_of
+from kubeslice.boot.kubelet_route import find_route, folder_without_kubeslice
 from kubeslice.boot.program import find_program
 from kubeslice.boot.recording import (
     find_dropped_options,
@@ -185,7 +185,7 @@ async def _carry_out(
     )
     if not dry_run:
         # A kubelet exits if a folder that its own flag names is missing.
-        installed.carry_out(changes, wanted, keep=own_folder_of(kubelet) if kubelet else None)
+        installed.carry_out(changes, wanted, keep=folder_without_kubeslice(kubelet) if kubelet else None)
     due, obstacles = ([], []) if is_image else await reload(placement, dry_run=dry_run)
     return InstallReport(
         changes=tuple(changes),

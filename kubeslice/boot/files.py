@@ -66,7 +66,7 @@ class Installation:
 
     @property
     def options(self) -> list[str]:
-        """The options of `install` that are not in the record's input, but for the services."""
+        """The options that would repeat this installation, other than its input and its services."""
         timer = self.timer
         options = ["--configure-kubelet"] * bool(self.record and self.record.kubelet_drop_in)
         options += ["--timer"] * bool(timer)

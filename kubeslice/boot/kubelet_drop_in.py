@@ -18,7 +18,7 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, without_preset
 
-EMPTY = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
+EMPTY_DROP_IN = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
 
 
 class DropIn(NamedTuple):
@@ -32,7 +32,7 @@ class DropIn(NamedTuple):
 
 
 def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> DropIn:
-    """An image is of no size yet, so it is given no preset's amounts. Its first boot fills them in."""
+    """`with_preset` is False for an image, whose machine's size is not known until its first boot."""
     machine, wanted = desired.machine, desired.written
     own, kubelet = without_drop_in(desired)
     changes = dict(_changes(own, wanted if with_preset else without_preset(wanted)))

@@ -37,7 +37,7 @@ def find_route(kubelet: NodeKubelet | None) -> Route:
         raise InputError(*kubelet.layers.unreadable)
     if not (kubelet and kubelet.unit and kubelet.command):
         raise _refused("no unit of this node starts a kubelet", "install the kubelet first")
-    unit, command, folder = kubelet.unit, kubelet.command, own_folder_of(kubelet)
+    unit, command, folder = kubelet.unit, kubelet.command, folder_without_kubeslice(kubelet)
     if command.kind in K3S_FAMILY and folder and not os.path.isdir(kubelet.machine.locate(folder)):
         cause = f"{folder} does not exist, and {command.kind} reads the kubelet's drop-ins only from there"
         raise _refused(cause, f"start {unit} once; it makes that folder from version 1.32")
@@ -57,7 +57,7 @@ def find_route(kubelet: NodeKubelet | None) -> Route:
     return Route(kubelet, f"{OWN_FOLDER}/{OWN_DROP_IN}", {path: text})
 
 
-def own_folder_of(kubelet: NodeKubelet) -> str | None:
+def folder_without_kubeslice(kubelet: NodeKubelet) -> str | None:
     """The folder of drop-ins that the kubelet would read without kubeslice's addition to its unit."""
     if not (kubelet.unit and kubelet.drop_in_folder == OWN_FOLDER):
         return kubelet.drop_in_folder

@@ -137,7 +137,7 @@ def parse_service(text: str) -> str:
 
 
 def parse_textfile(path: str) -> str:
-    """The ending also keeps a slip of the hand from replacing a config file or a device."""
+    """Requiring .prom also keeps a mistyped path from replacing a config file or a device."""
     if not path.endswith(".prom"):
         cause = f"--textfile: {quoted(path)} does not end in .prom, so node_exporter would not read it"
         fix = "name a file such as kubeslice.prom in the collector's folder"

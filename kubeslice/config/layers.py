@@ -38,6 +38,7 @@ class Layers:
     flags: list[Flag] = attrs.field(factory=list)
     has_config_dir: bool = False
     has_only_own_folder: bool = False
+    """The folder of drop-ins is kubeslice's, and nothing was read from it."""
     skips_own_drop_in: bool = False
     """What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts."""
     loads_config: bool = False

@@ -102,12 +102,12 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     # k0s and MicroK8s bring their own runtime, so the machine's says nothing about them.
     may_be_overruled = settings.cgroup_driver == "cgroupfs" and not layers.defaults
     # The kubelet never reads an added file itself, so it cannot refuse how that is written.
-    as_written = (each for each in read.findings if each.code in FATAL_TO_THE_KUBELET)
-    moot = [each for each in as_written if each.message.startswith(tuple(f"{path}:" for path in added))]
+    refusals = (each for each in read.findings if each.code in FATAL_TO_THE_KUBELET)
+    irrelevant = [each for each in refusals if each.message.startswith(tuple(f"{path}:" for path in added))]
     provenance = attrs.evolve(
         read,
         files=((found.record,) if found.record else ()) + read.files,
-        findings=(*absent, *(each for each in read.findings if each not in moot)),
+        findings=(*absent, *(each for each in read.findings if each not in irrelevant)),
         unreadable=found.unreadable + read.unreadable,
         is_complete=found.has_config and not found.absent,
         arguments=typed.as_arguments(),

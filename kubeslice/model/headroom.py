@@ -84,7 +84,7 @@ def estimate(samples: Sequence[Sample], kind: Kind, resource: str, max_pods: int
 
 
 def margin_after(seconds: float) -> float:
-    """40% for a glance, 28% after a day and 18% after a week. It never falls to 15%."""
+    """It is 40% at first, 28% after a day and 18% after a week, and always stays above 15%."""
     return 0.15 + 0.25 / (1 + seconds / DAY_SECONDS)
 
 
@@ -108,7 +108,7 @@ def _peak(points: Sequence[Point], resource: str) -> float:
 
 
 def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
-    """The slope of use against pods, at the top of its range of error. None if that range is too wide."""
+    """The upper bound of the slope of use against pods. None if the samples leave it too uncertain."""
     by_pods: dict[int, list[float]] = {}
     for point in points:
         by_pods.setdefault(point.pods, []).append(point.value)

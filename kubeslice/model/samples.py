@@ -83,7 +83,8 @@ def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Poi
 
 def cap_at_oom_kill(samples: Sequence[Sample], kind: Kind) -> int | None:
     """The highest cap under which a process was killed for lack of memory. None if none was."""
-    # Earlier kills count until there is a full history. Their cap may have been raised since.
+    # Kills from before the first sample count until the history covers the whole window.
+    # The cap that they met is not known, so it is given as 0.
     is_full = observed_seconds(samples) > WINDOW_SECONDS - _LONGEST_STEP_SECONDS
     caps = [0 for first in samples[:1] if first.use(kind).oom_kills and not is_full]
     for earlier, sample in zip(samples, samples[1:]):

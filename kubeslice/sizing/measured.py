@@ -87,7 +87,7 @@ async def recommend_measured(
         for resource in RESOURCES
     ]
     base, observed = present or _smallest_of(nodes), min(seconds for _, seconds in neediest)
-    estimates = tuple(_within_reason(found, base.capacity) for found, _ in neediest)
+    estimates = tuple(_limit_cpu(found, base.capacity) for found, _ in neediest)
     most_pods_seen = max(sample.pods for samples in nodes for sample in samples)
     if most_pods_seen > pods:
         cause = (
@@ -100,14 +100,14 @@ async def recommend_measured(
     )
     # With podsPerCore, the node may run fewer pods than its maxPods, which must not change for that.
     limit = max_pods or (present.settings.max_pods if present else pods)
-    sized = _with(base, limit, kube, system)
+    sized = _with_reservations(base, limit, kube, system)
     if too_large := [fault for fault in sized.errors if fault.code == "reservation-exceeds-capacity"]:
         fix = f"it is sized for {pods} pods, so give a lower --max-pods"
         raise InputError(*(attrs.evolve(fault, fix=fix) for fault in too_large))
     alternatives = {"now": allocatable(present.tree())} if present else {}
     for name, preset in PRESETS.items():
         amounts = preset.amounts(base.capacity, pods)
-        alternatives[name] = allocatable(_with(base, limit, amounts, {}).tree())
+        alternatives[name] = allocatable(_with_reservations(base, limit, amounts, {}).tree())
     return Sizing(
         config=NodeConfig(kube_reserved=kube, system_reserved=system, max_pods=limit),
         estimates=estimates,
@@ -135,7 +135,7 @@ def _need(candidate: tuple[Estimate, float]) -> tuple[int, float]:
     return candidate[0].amount, candidate[1]
 
 
-def _within_reason(found: Estimate, capacity: Capacity) -> Estimate:
+def _limit_cpu(found: Estimate, capacity: Capacity) -> Estimate:
     """Daemons can use more CPU than is reserved, so a busy spell must not leave the pods none."""
     most = capacity.cpu_millis // 4
     return found._replace(amount=min(found.amount, most)) if found.resource == "cpu" else found
@@ -210,7 +210,9 @@ def _smallest_of(nodes: Sequence[Sequence[Sample]]) -> Desired:
     return on_machine(Settings(), Machine(), capacity)
 
 
-def _with(base: Desired, max_pods: int, kube: Mapping[str, str], system: Mapping[str, str]) -> Desired:
+def _with_reservations(
+    base: Desired, max_pods: int, kube: Mapping[str, str], system: Mapping[str, str]
+) -> Desired:
     """The same node with other reservations. Its thresholds and reserved CPUs still decide allocatable."""
     settings = Settings(
         kube_reserved=kube,
