@@ -13,6 +13,7 @@ from kubeslice.boot.units import Link
 from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import Finding, error, warning
+from kubeslice.formats.drafts import DRAFT_ENDING, draft_for, write_draft
 from kubeslice.formats.text import read_text, unwritable
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.record import RECORDED_INPUT, parse_record
@@ -118,8 +119,7 @@ class Installation:
             for change in changes:
                 place = self.locate(change.path)
                 if change.action != "delete":
-                    # systemd ignores hidden files.
-                    drafts[place] = place.with_name(f".{place.name}.{os.urandom(4).hex()}")
+                    drafts[place] = draft_for(place)
                     _write_new(drafts[place], wanted[change.path])
             for change in changes:
                 place = self.locate(change.path)
@@ -136,7 +136,7 @@ class Installation:
         """Delete every draft, also those of a run that was killed, and kubeslice's folders that are empty."""
         folders = {self.locate(change.path).parent for change in changes}
         for place in filter(self._is_inside, map(self.locate, self._possible_paths())):
-            for draft in place.parent.glob(f".{place.name}.{'[0-9a-f]' * 8}"):
+            for draft in place.parent.glob(f".{place.name}.{DRAFT_ENDING}"):
                 with contextlib.suppress(OSError):
                     draft.unlink()
                     folders.add(place.parent)
@@ -205,9 +205,5 @@ def _write_new(place: Path, content: str | Link) -> None:
                 os.setxattr(folder, _MADE_BY_KUBESLICE, b"1")
     if isinstance(content, Link):
         place.symlink_to(content.target)
-        return
-    with place.open("x", encoding="utf-8") as file:
-        file.write(content)
-        file.flush()
-        os.fchmod(file.fileno(), 0o644)
-        os.fsync(file.fileno())
+    else:
+        write_draft(place, content.encode())

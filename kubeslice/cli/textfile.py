@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from kubeslice.cli.output import say
 from kubeslice.cli.prometheus import exposition, metric_lines
 from kubeslice.cli.target import TargetOptions
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import error
+from kubeslice.formats.drafts import replace_file
 from kubeslice.inputs.desired import Desired
 
 
@@ -27,19 +27,10 @@ def status_lines(desired: Desired, target: TargetOptions) -> list[str]:
 
 def write_textfile(path: str, lines: Iterable[str]) -> bool:
     """Returns whether it was written. If not, the earlier file stays, and its timestamp shows its age."""
-    folder, name = os.path.split(path)
-    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")  # The collector reads only *.prom.
     try:
-        # The folder often belongs to the collector's user, so no existing file or link is opened.
-        with open(draft, "xb") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(exposition(lines))
-        os.replace(draft, path)
+        replace_file(Path(path), exposition(lines))
     except OSError as failure:
         cause = f"--textfile: cannot write {path}: {failure.strerror}"
         say([error("file-unwritable", cause, "see that its folder exists, has room, and is writable")])
         return False
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
     return True

@@ -6,13 +6,13 @@ It is written before the change that it records, so a crash can leave extra entr
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error, warning
+from kubeslice.formats.drafts import replace_file
 from kubeslice.kernel.direct_writes import V1_DIRECTORIES
 from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, MEMORY_NODES, Value
 from kubeslice.model.report import ACTIVE_STATE
@@ -47,14 +47,11 @@ class StateFile:
 
     def save(self) -> None:
         document = {"version": VERSION, "damaged": self.damaged, "adopted": self.original_values}
-        draft = self.path.with_suffix(".new")
         try:
-            if not self.original_values and not self.damaged:
+            if self.original_values or self.damaged:
+                replace_file(self.path, f"{json.dumps(document, indent=2)}\n".encode())
+            else:
                 self.path.unlink(missing_ok=True)
-                return
-            draft.write_text(json.dumps(document, indent=2) + "\n")
-            draft.chmod(0o644)  # `check` reads it without root.
-            os.replace(draft, self.path)
         except OSError as failure:
             cause = f"cannot write {self.path}: {failure.strerror}"
             raise ApplyError(error("state-unwritable", cause, "free some space there")) from failure

@@ -12,10 +12,12 @@ import json
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
+from kubeslice.formats.drafts import replace_file
 from kubeslice.formats.text import is_absent, read_text, read_verbatim, unwritable
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.samples import KINDS, WINDOW_SECONDS, Sample, Use
@@ -121,17 +123,7 @@ def _append(path: str, line: bytes) -> None:
             return
         file.seek(size - _KEPT_BYTES)
         kept = file.read().partition(b"\n")[2]
-    draft = f"{path}.new"
-    try:
-        with open(draft, "wb") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(kept + line)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+    replace_file(Path(path), kept + line)
 
 
 def _parse(line: str) -> Sample | None:
