@@ -46,7 +46,8 @@ def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> Dr
     earlier = [found for found in layers.drop_ins if not _is_read_after(found.file, place)]
     with_ours = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
     result = kubelets_own_settings(attrs.evolve(kubelet, layers=with_ours, config_dir=None), desired)
-    conflicts = [_conflict(key, wanted, result) for key in changes if _is_lost(key, changes[key], result)]
+    lost = [key for key in changes if _is_lost(key, changes[key], result)]
+    conflicts = [_conflict(key, wanted, result, layers.drop_ins) for key in lost]
     maps = {key: value for key, value in values.items() if isinstance(value, Mapping)}
     deletions = [f"{key}.{name}" for key in maps for name, entry in maps[key].items() if entry is None]
     return DropIn(text, on_machine(result, machine, desired.capacity), conflicts, deletions)
@@ -86,14 +87,14 @@ def _is_lost(key: str, change: Any, result: Settings) -> bool:
     return bool(tuple(change) != value if isinstance(change, list) else change != value)
 
 
-def _conflict(key: str, wanted: Settings, result: Settings) -> Finding:
+def _conflict(key: str, wanted: Settings, result: Settings, drop_ins: list[Document]) -> Finding:
     setting, origins = BY_KEY[key], result.provenance.origins
     if key in FLAG_ONLY:
         flag = flag_of(setting, getattr(wanted, setting.attribute))
         return error("kubelet-not-configurable", f"the kubelet takes {key} only as a flag", f"give it {flag}")
     places = [place for name, place in origins.items() if name.partition(".")[0] == key]
     place = next((place for place in places if f"/{OWN_DROP_IN}:" not in place), key)
-    is_drop_in = ".conf:" in place and ".service.d/" not in place
+    is_drop_in = place.rpartition(":")[0] in (drop_in.file for drop_in in drop_ins)
     what = key if is_drop_in or not setting.flag else f"--{setting.flag}"
     cause = f"{place}: {what} overrides what kubeslice would give the kubelet"
     return error("kubelet-not-configurable", cause, f"remove {what} there, and install again")

@@ -23,7 +23,7 @@ from kubeslice.config.settings import (
 from kubeslice.config.typos import buried_keys, stray_flags, stray_gates, stray_keys
 from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text, parse_value
 from kubeslice.errors import BadValueError
-from kubeslice.findings import Finding, error, info, quoted, warning
+from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, error, info, quoted, warning
 from kubeslice.formats.yaml_json import LocatedMap, Number, shown
 from kubeslice.model.parsed_settings import Provenance
 
@@ -41,7 +41,7 @@ def merge(layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None) -
     """`on_top` and `flags` are the caller's own. In that order, they win over everything in `layers`."""
     on_top = on_top or Layers()
     merged = _Merged(ignored={flag.value for flag in flags if flag.name == IGNORE_KEY})
-    merged.findings += layers.findings + on_top.findings
+    merged.findings += layers.findings
     if not layers.unreadable:
         merged.findings += _unread(layers, [*layers.flags, *flags])
 
@@ -57,9 +57,7 @@ def merge(layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None) -
     for document in layers.documents[1:] + layers.drop_ins:
         merged.patch(document)
     merged.set_flags(layers.flags)
-    for document in on_top.documents:
-        merged.patch(document)
-    merged.set_flags(on_top.flags)
+    merged.add_callers_files(on_top)
     merged.set_flags(flags)
     if not layers.documents and not layers.unreadable and _HARD not in merged.values:
         merged.findings.append(_NO_THRESHOLDS)
@@ -130,6 +128,14 @@ class _Merged:
                 self.forget(key)
                 is_default = value == "" or value in _MEANS_DEFAULT.get(key, ())
                 self._set(key, setting.default if is_default else value, origin, with_entries=True)
+
+    def add_callers_files(self, added: Layers) -> None:
+        """The kubelet never reads these files itself, so it cannot refuse how they are written."""
+        earlier, self.findings = self.findings, list(added.findings)
+        for document in added.documents:
+            self.patch(document)
+        self.set_flags(added.flags)
+        self.findings = earlier + [each for each in self.findings if each.code not in FATAL_TO_THE_KUBELET]
 
     def set_flags(self, flags: Sequence[Flag]) -> None:
         """One command line: a flag replaces what was there, and its repeats accumulate."""

@@ -13,7 +13,7 @@ from kubeslice.config.merge import merge
 from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
-from kubeslice.findings import FATAL_TO_THE_KUBELET, error, errors_in, info, quoted, warning
+from kubeslice.findings import error, errors_in, info, quoted, warning
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import Found, discover
@@ -101,13 +101,10 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     read = settings.provenance
     # k0s and MicroK8s bring their own runtime, so the machine's says nothing about them.
     may_be_overruled = settings.cgroup_driver == "cgroupfs" and not layers.defaults
-    # The kubelet never reads an added file itself, so it cannot refuse how that is written.
-    refusals = (each for each in read.findings if each.code in FATAL_TO_THE_KUBELET)
-    irrelevant = [each for each in refusals if each.message.startswith(tuple(f"{path}:" for path in added))]
     provenance = attrs.evolve(
         read,
         files=((found.record,) if found.record else ()) + read.files,
-        findings=(*absent, *(each for each in read.findings if each not in irrelevant)),
+        findings=(*absent, *read.findings),
         unreadable=found.unreadable + read.unreadable,
         is_complete=found.has_config and not found.absent,
         arguments=typed.as_arguments(),
