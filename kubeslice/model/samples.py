@@ -66,19 +66,31 @@ def observed_seconds(samples: Sequence[Sample]) -> float:
 
 def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Point]:
     """Memory in bytes, PIDs, or CPU in thousandths of a core."""
-    seconds, span, used_usec = 0.0, 0.0, 0
-    has_point = False
-    for earlier, sample in zip([*samples[:1], *samples], samples):
-        seconds += sample.observed_since(earlier)
-        use, elapsed = sample.use(kind), sample.seconds_since(earlier)
-        if resource != "cpu":
-            yield Point(seconds, sample.pods, use.memory if resource == "memory" else use.tasks)
-        # The counter of a service starts again when the service does.
-        elif elapsed and (step := use.cpu_usec - earlier.use(kind).cpu_usec) >= 0:
+    if resource == "cpu":
+        yield from _cpu_series(samples, kind)
+        return
+    for seconds, _, sample in _steps(samples):
+        use = sample.use(kind)
+        yield Point(seconds, sample.pods, use.memory if resource == "memory" else use.tasks)
+
+
+def _cpu_series(samples: Sequence[Sample], kind: Kind) -> Iterator[Point]:
+    span, used_usec, has_point = 0.0, 0, False
+    for seconds, earlier, sample in _steps(samples):
+        elapsed, step = sample.seconds_since(earlier), sample.use(kind).cpu_usec - earlier.use(kind).cpu_usec
+        if elapsed and step >= 0:  # The counter of a service starts again when the service does.
             span, used_usec = span + elapsed, used_usec + step
         if span >= _CPU_SPAN_SECONDS or (span and sample is samples[-1] and not has_point):
             yield Point(seconds, sample.pods, used_usec / span / 1000)
             span, used_usec, has_point = 0, 0, True
+
+
+def _steps(samples: Sequence[Sample]) -> Iterator[tuple[float, Sample, Sample]]:
+    """The seconds observed so far, the sample before, and the sample. The first one is paired with itself."""
+    seconds = 0.0
+    for earlier, sample in zip([*samples[:1], *samples], samples):
+        seconds += sample.observed_since(earlier)
+        yield seconds, earlier, sample
 
 
 def cap_at_oom_kill(samples: Sequence[Sample], kind: Kind) -> int | None:
