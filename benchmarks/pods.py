@@ -74,7 +74,7 @@ def compare(count: int, rounds: int, go_peer: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", type=int, nargs="*", default=[110, 250, 1000])
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, help="31 by default, and 11 from 1,000 pods")
     parser.add_argument("--only-sync", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only_sync:
@@ -83,7 +83,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         go_peer = build_go_peer(Path(folder))
         for count in options.counts:
-            compare(count, options.rounds, go_peer)
+            # A short run is the noisiest, so it is repeated more often.
+            compare(count, options.rounds or (31 if count < 1000 else 11), go_peer)
 
 
 if __name__ == "__main__":
