@@ -1,6 +1,7 @@
 """For each cause, a bare `check` gives an error first, and then a real kubelet fails for that cause."""
 
 import json
+import os
 import shutil
 import time
 from pathlib import Path
@@ -33,6 +34,9 @@ def kubelet():
     for path in (CONFIG, *CONFIG.parent.glob("*_manager_state")):
         path.unlink()
     run("systemctl", "stop", "kubepods.slice")
+    # A kubelet on cgroupfs makes its directories without systemd, so stopping a slice leaves them.
+    for directory, _, _ in os.walk("/sys/fs/cgroup/kubepods", topdown=False):
+        os.rmdir(directory)
     cli("remove")
 
 
@@ -140,7 +144,6 @@ def test_kubelet_1_29_refuses_a_newer_drop_in_and_takes_the_one_printed_for_it()
 
 
 def test_a_kubelet_on_cgroupfs():
-    """This comes last, since the directories that the kubelet makes stay until a reboot."""
     CONFIG.write_text(HEADER)
     use_kubelet_1_29()
     UNIT.write_text(UNIT.read_text().replace("--cgroup-driver systemd", ""))
