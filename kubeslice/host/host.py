@@ -19,7 +19,14 @@ from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
 from kubeslice.model.daemons import KUBELET
-from kubeslice.model.limits import CPU_SHARE, DEFAULT_PERIOD_USEC, LIMITS, MEMORY_NODES, PERIOD
+from kubeslice.model.limits import (
+    CPU_SHARE,
+    DEFAULT_PERIOD_USEC,
+    FLOOR_OF_MEMBERS,
+    LIMITS,
+    MEMORY_NODES,
+    PERIOD,
+)
 from kubeslice.model.observed import Abilities
 from kubeslice.model.report import Change
 from kubeslice.model.target import Target
@@ -116,7 +123,9 @@ class Host:
         }
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
         optional = names & {name for wanted in slices for name in wanted.optional}
-        lacking = (name for name in sorted(optional) if not self.abilities.has(name))
+        # The newest systemds have dropped DefaultMemoryMin, and rely on this mount option instead.
+        spare = {FLOOR_OF_MEMBERS} if "memory_recursiveprot" in (self.machine.cgroup_options or ()) else set()
+        lacking = (name for name in sorted(optional - spare) if not self.abilities.has(name))
         notes = [f"{name} is not enforced here: this systemd or kernel lacks it" for name in lacking]
         names -= optional
         controllers = {LIMITS[name].controller for name in names} - self.cgroups.controllers

@@ -11,6 +11,7 @@ import attrs
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, PERIOD, QUOTA, CgroupVersion
+from kubeslice.model.names import SYSTEM_SLICE
 
 KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
 V1_UNLIMITED = 2**62  # cgroup v1 shows "no limit" as a number just under 2^63.
@@ -61,8 +62,10 @@ class Cgroups:
         for name in names:
             limit = LIMITS.get(name)
             file = limit and (limit.v2_file if self.version == 2 else limit.v1_file)
-            if name == FLOOR_OF_MEMBERS and "kubepods" not in path and self.services_without_floor(path):
-                found[name] = 0
+            if name == FLOOR_OF_MEMBERS:
+                # system.slice is not judged, since any service in it may have chosen to have no floor.
+                if "kubepods" not in path and path != SYSTEM_SLICE.path and self.services_without_floor(path):
+                    found[name] = 0
             elif limit and file and limit.controller in self.controllers:
                 text = read(f"{self.directory(limit.controller, path)}/{file}")
                 if text:

@@ -111,7 +111,10 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
             cause = "on cgroup v1, only the daemons' CPU is protected: memory, swap and disk need v2"
         yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
     if tree.protects and not (is_full or tree.floors_are_inherited):
-        cause = "cgroup2 is mounted without memory_recursiveprot, so the floors of --protect reach no daemon"
+        cause = (
+            "cgroup2 is mounted without memory_recursiveprot, which a privileged pod can clear, "
+            "so the floors of --protect reach no daemon"
+        )
         yield warning("protect-ineffective", cause, "use --protection full, which gives each service a floor")
     if tree.protects and is_full and not settings.kube.amount("memory"):
         cause = "kubeReserved has no memory, so the daemons get no floor"

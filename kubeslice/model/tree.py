@@ -267,8 +267,9 @@ class SliceTree:
             added.update({"IOWeight": IO_WEIGHT} if self.version == 2 else {})
         if self.version == 2 and wanted.role != "parent" and not wanted.name.contains(settings.kubepods):
             added["MemorySwapMax"] = 0
-            if not self.floors_are_inherited:
-                added[FLOOR_OF_MEMBERS] = wanted.limits["MemoryMin"]
+            # This is set even where floors are inherited, since one privileged pod can end that: its
+            # runtime mounts cgroup2 anew, which clears memory_recursiveprot for the whole node.
+            added[FLOOR_OF_MEMBERS] = wanted.limits["MemoryMin"]
         return attrs.evolve(
             wanted, limits={**wanted.limits, **added}, optional=frozenset({*added, "MemoryMin"})
         )

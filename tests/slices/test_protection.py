@@ -41,8 +41,10 @@ def test_a_large_cpu_reservation_keeps_its_own_weight():
 def test_every_ancestor_carries_the_floor_and_the_weights():
     slices = planned(attrs.evolve(FULL, kube_reserved_cgroup="/kube.slice/kube-reserved.slice"))
     shared = {"MemoryMin": GI, "CPUWeight": 568, "IOWeight": 1000}
-    assert (slices["kube.slice"], slices["kube-reserved.slice"]) == (shared, {**shared, "MemorySwapMax": 0})
-    assert slices["system.slice"] == {"MemoryMin": GI * 3 // 4, "MemorySwapMax": 0}
+    assert slices["kube.slice"] == shared
+    assert slices["kube-reserved.slice"] == {**shared, "DefaultMemoryMin": GI, "MemorySwapMax": 0}
+    floor = GI * 3 // 4
+    assert slices["system.slice"] == {"MemoryMin": floor, "DefaultMemoryMin": floor, "MemorySwapMax": 0}
 
 
 def test_protect_keeps_its_meaning():
@@ -58,13 +60,16 @@ def test_on_cgroup_v1_the_cpu_is_protected_and_the_rest_is_named():
     assert "memory, swap and disk need v2" in finding.message
 
 
-def test_without_recursive_protection_each_service_gets_a_floor(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "warnings"), [("nsdelegate", ["protect-ineffective"]), ("memory_recursiveprot", [])]
+)
+def test_only_full_protection_does_without_recursive_protection(tmp_path, options, warnings):
     root = Root(tmp_path)
     root.boot()
-    root.put("/proc/mounts", "cgroup2 /sys/fs/cgroup cgroup2 rw,nsdelegate 0 0\n")
+    root.put("/proc/mounts", f"cgroup2 /sys/fs/cgroup cgroup2 rw,{options} 0 0\n")
     assert planned(FULL, root=tmp_path)["podruntime.slice"]["DefaultMemoryMin"] == GI
     floors_only = kubeslice.plan(attrs.evolve(FULL, protect=True), root=tmp_path, cgroup_version=2)
-    assert codes(floors_only.findings) == ["protect-ineffective"]
+    assert codes(floors_only.findings) == warnings
 
 
 @pytest.mark.parametrize("form", ["kube-reserved", "kube-reserved-compressible"])

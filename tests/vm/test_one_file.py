@@ -77,7 +77,14 @@ def test_the_timer_writes_the_textfile(guest: Guest) -> None:
     assert any(line.startswith('kubeslice_memory_working_set_bytes{role="kube-reserved"') for line in lines)
 
 
+def test_a_reboot_brings_it_all_back(guest: Guest) -> None:
+    guest.reboot()
+    wait_for_kubelet(guest)
+    assert_protected(guest, has_rebooted=True)
+
+
 def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
+    """This follows the reboot, since until then `charged-outside` comes and goes as containers start."""
     guest.run("systemctl set-property --runtime podruntime.slice CPUWeight=77")
     guest.write("/etc/kubernetes/manifests/debugger.yaml", DEBUG_POD)
     log = "/var/log/pods/*debugger*/debugger/0.log"
@@ -90,15 +97,14 @@ def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
             (found["code"], found["subject"]) for found in result["findings"] if found["severity"] != "info"
         ]
 
-    assert ("drift", "podruntime.slice") in faults(on_node)
-    assert faults(from_pod) == faults(on_node)
+    assert faults(from_pod) == faults(on_node) == [("drift", "podruntime.slice")]
     assert from_pod["protection"] == on_node["protection"]
     line = wait_for(guest, "grep stdout /var/log/pods/*debugger*/detector/0.log").partition(" stdout F ")[2]
     assert (line[:5], line) == ("drift", guest.run("kubeslice check --output npd", check=False).stdout)
 
 
-def test_a_reboot_brings_it_all_back(guest: Guest) -> None:
-    guest.run("rm /etc/kubernetes/manifests/debugger.yaml")
-    guest.reboot()
-    wait_for_kubelet(guest)
-    assert_protected(guest, has_rebooted=True)
+def test_the_daemons_keep_their_floor_after_that_privileged_pod(guest: Guest) -> None:
+    assert "memory_recursiveprot" not in guest.run("cat /proc/mounts").stdout
+    files = "memory.min {kubelet,containerd}.service/memory.min"
+    floors = guest.run(f"cd /sys/fs/cgroup/podruntime.slice && bash -c 'cat {files}'").stdout.split()
+    assert floors == [floors[0]] * 3 and int(floors[0]) > 0

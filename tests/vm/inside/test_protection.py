@@ -8,6 +8,7 @@ import pytest
 
 import kubeslice
 from kubeslice import NodeConfig, apply_sync
+from kubeslice.systemd.manager import Manager
 
 from ...helpers import MI, cli_json, codes, remove
 from .machine import V2, clean_node, cpu_share, kernel, kernel_file, run, start  # noqa: F401
@@ -58,15 +59,16 @@ def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
 if V2:
 
     @pytest.fixture
-    def without_recursive_protection():
-        run("mount", "-o", "remount,nsdelegate", "--options-mode=ignore", "/sys/fs/cgroup")
-        yield
+    def end_recursive_protection():
+        """A runtime does the same when it starts a privileged pod."""
+        yield lambda: run("mount", "-o", "remount,nsdelegate", "--options-mode=ignore", "/sys/fs/cgroup")
         run("mount", "-o", "remount,nsdelegate,memory_recursiveprot", "/sys/fs/cgroup")
 
-    def test_without_recursive_protection_each_service_has_a_floor(without_recursive_protection):
+    def test_each_service_keeps_a_floor_when_recursive_protection_ends(end_recursive_protection):
         apply_sync(NodeConfig())
         early = start("early", "podruntime.slice", "sleep 600")
         apply_sync(FULL)
+        end_recursive_protection()
         late = start("late", "podruntime.slice", "sleep 600")
         assert [kernel(f"{HOME}/{name}", "memory.min") for name in (early, late)] == [400 * MI] * 2
         assert ("memory" in protected(), findings("kernel-drift")) == (True, [])
@@ -77,6 +79,36 @@ if V2:
         assert not findings("kernel-drift")
         apply_sync(NodeConfig())
         assert kernel(f"{HOME}/{late}", "memory.min") == 0
+
+    def test_a_systemd_that_dropped_the_property_relies_on_the_option(end_recursive_protection, monkeypatch):
+        """systemd 262 is imitated by hiding DefaultMemoryMin from kubeslice."""
+        slice_properties = Manager.slice_properties
+
+        async def without_default_floor(manager, unit):
+            found = await slice_properties(manager, unit)
+            return {name: value for name, value in found.items() if name != "DefaultMemoryMin"}
+
+        monkeypatch.setattr(Manager, "slice_properties", without_default_floor)
+        assert "DefaultMemoryMin" not in [change.property for change in apply_sync(FULL).changes]
+        start("daemon", "podruntime.slice", "sleep 600")
+        assert ("memory" in protected(), findings("not-enforced") + findings("kernel-drift")) == (True, [])
+        end_recursive_protection()
+        assert ("memory" in protected(), len(findings("not-enforced"))) == (False, 1)
+
+    def test_services_that_cannot_take_the_floor_do_not_stop_apply():
+        apply_sync(NodeConfig())
+        run("systemd-run", "--unit=test-opted-out", "--property=MemoryMin=0", "sleep", "600")
+        # Like containerd, this service leaves a process behind when it stops.
+        unit = ["--unit=test-runtime", "--slice=podruntime.slice", "--property=KillMode=process"]
+        run("systemd-run", "--wait", *unit, "sh", "-c", "sleep 600 &")
+        try:
+            assert kernel(f"{HOME}/test-runtime.service", "memory.min") == 0
+            assert not apply_sync(FULL).failures
+            assert kernel(HOME, "memory.min") == 400 * MI
+            assert kernel("/system.slice/test-opted-out.service", "memory.min") == 0
+            assert [finding.subject for finding in findings("kernel-drift")] == ["podruntime.slice"]
+        finally:
+            run("systemctl", "kill", "test-runtime")
 
 
 def test_a_daemon_whose_program_was_read_elsewhere_and_systemd_oomd():
