@@ -1,5 +1,6 @@
 """The guest's own systemd and kernel, read without kubeslice."""
 
+import contextlib
 import os
 import subprocess
 from fnmatch import fnmatch
@@ -54,6 +55,16 @@ def cgroups_named(*patterns):
     return sorted(
         path for path in found if any(fnmatch(os.path.basename(path), pattern) for pattern in patterns)
     )
+
+
+@contextlib.contextmanager
+def without_recursive_protection():
+    """A runtime clears this mount option in the same way when it starts a privileged pod."""
+    run("mount", "-o", "remount,nsdelegate", "--options-mode=ignore", "/sys/fs/cgroup")
+    try:
+        yield
+    finally:
+        run("mount", "-o", "remount,nsdelegate,memory_recursiveprot", "/sys/fs/cgroup")
 
 
 def start(name, slice_unit, script):

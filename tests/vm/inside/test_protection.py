@@ -4,14 +4,12 @@ import asyncio
 import os
 from pathlib import Path
 
-import pytest
-
 import kubeslice
 from kubeslice import NodeConfig, apply_sync
 from kubeslice.systemd.manager import Manager
 
 from ...helpers import MI, cli_json, codes, remove
-from .machine import V2, clean_node, cpu_share, kernel, kernel_file, run, start  # noqa: F401
+from .machine import V2, clean_node, cpu_share, kernel, kernel_file, run, start, without_recursive_protection  # noqa: F401
 
 HOME = "/podruntime.slice"
 FULL = NodeConfig(
@@ -58,29 +56,23 @@ def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
 
 if V2:
 
-    @pytest.fixture
-    def end_recursive_protection():
-        """A runtime does the same when it starts a privileged pod."""
-        yield lambda: run("mount", "-o", "remount,nsdelegate", "--options-mode=ignore", "/sys/fs/cgroup")
-        run("mount", "-o", "remount,nsdelegate,memory_recursiveprot", "/sys/fs/cgroup")
-
-    def test_each_service_keeps_a_floor_when_recursive_protection_ends(end_recursive_protection):
+    def test_each_service_keeps_a_floor_when_recursive_protection_ends():
         apply_sync(NodeConfig())
         early = start("early", "podruntime.slice", "sleep 600")
         apply_sync(FULL)
-        end_recursive_protection()
-        late = start("late", "podruntime.slice", "sleep 600")
-        assert [kernel(f"{HOME}/{name}", "memory.min") for name in (early, late)] == [400 * MI] * 2
-        assert ("memory" in protected(), findings("kernel-drift")) == (True, [])
+        with without_recursive_protection():
+            late = start("late", "podruntime.slice", "sleep 600")
+            assert [kernel(f"{HOME}/{name}", "memory.min") for name in (early, late)] == [400 * MI] * 2
+            assert ("memory" in protected(), findings("kernel-drift")) == (True, [])
 
-        kernel_file(f"{HOME}/{early}", "memory.min").write_text("0")
-        assert ("memory" in protected(), len(findings("kernel-drift"))) == (False, 1)
-        apply_sync(FULL)
-        assert not findings("kernel-drift")
+            kernel_file(f"{HOME}/{early}", "memory.min").write_text("0")
+            assert ("memory" in protected(), len(findings("kernel-drift"))) == (False, 1)
+            apply_sync(FULL)
+            assert not findings("kernel-drift")
         apply_sync(NodeConfig())
         assert kernel(f"{HOME}/{late}", "memory.min") == 0
 
-    def test_a_systemd_that_dropped_the_property_relies_on_the_option(end_recursive_protection, monkeypatch):
+    def test_a_systemd_that_dropped_the_property_relies_on_the_option(monkeypatch):
         """systemd 262 is imitated by hiding DefaultMemoryMin from kubeslice."""
         slice_properties = Manager.slice_properties
 
@@ -92,8 +84,8 @@ if V2:
         assert "DefaultMemoryMin" not in [change.property for change in apply_sync(FULL).changes]
         start("daemon", "podruntime.slice", "sleep 600")
         assert ("memory" in protected(), findings("not-enforced") + findings("kernel-drift")) == (True, [])
-        end_recursive_protection()
-        assert ("memory" in protected(), len(findings("not-enforced"))) == (False, 1)
+        with without_recursive_protection():
+            assert ("memory" in protected(), len(findings("not-enforced"))) == (False, 1)
 
     def test_services_that_cannot_take_the_floor_do_not_stop_apply():
         apply_sync(NodeConfig())
