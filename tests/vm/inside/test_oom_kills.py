@@ -112,7 +112,9 @@ async def test_the_nodes_limit_with_and_without_the_kernels_log(monkeypatch, has
         kube_reserved={"memory": str(capacity - 24 * MI)}, eviction_hard={"memory.available": "1Mi"}
     )
     async with watched(config) as (node, events):
-        expected = [(level, "a", level) for level in ("node", "pod", "container")]
-        for _, name, level in expected:
-            await die(node, pod_limited_by(level, level, "ab"), name)
-        await assert_arrive(events, expected)
+        expected = []
+        # Without the log, a hit of the node's limit makes any pod's next kill ambiguous, so it comes last.
+        for level in ("container", "pod", "node"):
+            await die(node, pod_limited_by(level, level, "ab"), "a")
+            expected.append((level, "a", level))
+            await assert_arrive(events, expected)
