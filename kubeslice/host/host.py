@@ -123,9 +123,10 @@ class Host:
         }
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
         optional = names & {name for wanted in slices for name in wanted.optional}
-        # The newest systemds have dropped DefaultMemoryMin, and rely on this mount option instead.
-        spare = {FLOOR_OF_MEMBERS} if "memory_recursiveprot" in (self.machine.cgroup_options or ()) else set()
-        lacking = (name for name in sorted(optional - spare) if not self.abilities.has(name))
+        # The newest systemds lack DefaultMemoryMin. That needs no warning while services inherit the floor.
+        floors_are_inherited = "memory_recursiveprot" in (self.machine.cgroup_options or ())
+        not_needed = {FLOOR_OF_MEMBERS} if floors_are_inherited else set()
+        lacking = (name for name in sorted(optional - not_needed) if not self.abilities.has(name))
         notes = [f"{name} is not enforced here: this systemd or kernel lacks it" for name in lacking]
         names -= optional
         controllers = {LIMITS[name].controller for name in names} - self.cgroups.controllers

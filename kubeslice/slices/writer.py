@@ -244,7 +244,8 @@ class Writer:
         """The first limit of `target` that is not in force in the kernel."""
         if not self.host.cgroups.controllers:
             return None
-        # A stopped containerd keeps its cgroup while shims run, and takes a floor only when it starts.
+        # The services' floors are not read back, because a stopped service takes one only when it starts.
+        # A stopped containerd keeps its cgroup while its shims run, and would otherwise make apply fail.
         kernel = self.host.cgroups.read_limits(path, target.keys() - {FLOOR_OF_MEMBERS})
         for limit in self.host.abilities.not_in_force(target, kernel):
             found = (
