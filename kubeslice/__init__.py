@@ -60,7 +60,7 @@ __all__ = [
 # The module of each public name. Names are loaded on first use, so that a command imports only what it needs.
 _MODULES = {
     "boot.files": ["FileChange"],
-    "installing": ["InstallReport", "install", "uninstall"],
+    "installer.run": ["InstallReport", "install", "uninstall"],
     "checks.run": ["check"],
     "errors": [
         "ApplyError",
@@ -106,7 +106,7 @@ if TYPE_CHECKING:
     )
     from kubeslice.findings import Finding
     from kubeslice.inputs.node_config import NodeConfig, load_config, load_node_config
-    from kubeslice.installing import InstallReport, install, uninstall
+    from kubeslice.installer.run import InstallReport, install, uninstall
     from kubeslice.manifests.lists import read_pod
     from kubeslice.model.capacity import Capacity
     from kubeslice.model.containers import ContainerResources, ContainerScope

@@ -51,7 +51,7 @@ async def apply_once(
             and host.is_system
             and not desired.arguments
         ):
-            from kubeslice.configuring import (
+            from kubeslice.installer.configure_kubelet import (
                 refresh,  # Only a configured kubelet needs this.
             )
 

@@ -1,1 +1,1 @@
-"""`install` and `uninstall`: the files that bring the slices back at every boot."""
+"""What is installed for each boot: the units, the drop-ins and the record. `check` reads them too."""

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import click
 
-from kubeslice import installing as library
 from kubeslice.cli.options import dry_run_option, input_options, output_option
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
 from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
 from kubeslice.findings import printable
 from kubeslice.inputs.arguments import Inputs
+from kubeslice.installer import run as library
 from kubeslice.model.target import Target
 
 _root_option = click.option(

@@ -12,7 +12,6 @@ from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import processes_in
 from kubeslice.inputs.desired import Desired, Scope
-from kubeslice.inputs.installed import find_lifted_limits
 from kubeslice.model.descriptions import describe_role, read_pod_slice, read_role
 from kubeslice.model.diff import Step
 from kubeslice.model.fit import find_faults
@@ -23,6 +22,7 @@ from kubeslice.model.pods import Pod
 from kubeslice.model.report import Report
 from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
+from kubeslice.slices.installed_limits import find_lifted_limits
 from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Writer, writing
 

@@ -11,11 +11,11 @@ import kubeslice
 from benchmarks.recorded import KUBEPODS, RecordedNode
 from kubeslice.boot.files import Installation
 from kubeslice.boot.kubelet_route import find_route
-from kubeslice.configuring import configure, refresh, withdraw
 from kubeslice.errors import RefusedError
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.node_kubelet import find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, resolve
+from kubeslice.installer.configure_kubelet import configure, refresh, withdraw
 from kubeslice.kernel.machine import Machine
 
 from ..config.support import HEADER
@@ -239,7 +239,7 @@ def test_the_drop_in_is_found_without_the_record(tmp_path):
     [(29, SYSTEM, True), (30, SYSTEM, False), (31, DELETING, True), (32, DELETING, False)],
 )
 def test_a_kubelet_that_would_misread_the_drop_in_is_refused(node, monkeypatch, version, flag, is_refused):
-    monkeypatch.setattr("kubeslice.checks.proposal.ask_kubelet", lambda context: ((1, version), []))
+    monkeypatch.setattr("kubeslice.installer.preflight.ask_kubelet", lambda context: ((1, version), []))
     node.put(CONFIG, node.read(CONFIG) + "cgroupDriver: systemd\n")
     with (
         pytest.raises(RefusedError, match=f"kubelet 1.{version}") if is_refused else contextlib.nullcontext()

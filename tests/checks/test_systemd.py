@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import kubeslice
-from kubeslice.boot.reload import Placement, reload
+from kubeslice.installer.reload import Placement, reload
 from kubeslice.model.names import RUNTIME_SLICE
 
 from ..helpers import CAPACITY_FLAG, cli, cli_json

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kubeslice.boot.kubelet_drop_in import DropIn
 from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.checks.kubelet_answers import ask_kubelet
 from kubeslice.checks.kubelet_start import check_kubelet_start
@@ -13,6 +12,7 @@ from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.installer.kubelet_drop_in import DropIn
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_current_use
 from kubeslice.model.kubelet_versions import CONFIG_DIR_ENABLED, DROP_INS_DELETE, is_before, name_of_kubelet

@@ -12,17 +12,7 @@ import attrs
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.kubelet_route import find_route, folder_without_kubeslice
-from kubeslice.boot.program import find_program
-from kubeslice.boot.recording import (
-    find_dropped_options,
-    on_node,
-    resolve_record,
-    to_record,
-    with_kubelet_drop_in,
-)
-from kubeslice.boot.reload import Placement, reload
 from kubeslice.config.settings import OWN_DROP_IN
-from kubeslice.configuring import KubeletChange, configure, needs_restart, withdraw
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, errors_in, info, quoted
 from kubeslice.inputs.arguments import Inputs, StrPath
@@ -30,6 +20,16 @@ from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.record import RECORDED_INPUT, format_record
 from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.installer.configure_kubelet import KubeletChange, configure, needs_restart, withdraw
+from kubeslice.installer.program import find_program
+from kubeslice.installer.recording import (
+    find_dropped_options,
+    on_node,
+    resolve_record,
+    to_record,
+    with_kubelet_drop_in,
+)
+from kubeslice.installer.reload import Placement, reload
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
 from kubeslice.model.daemons import DAEMONS, WHY_NOT_MOVED, may_be_moved

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.boot.files import FileChange, Installation
-from kubeslice.boot.kubelet_drop_in import EMPTY_DROP_IN, make_drop_in, without_drop_in
 from kubeslice.boot.kubelet_route import Route
 from kubeslice.boot.units import CONFIG_DIR_DROP_IN
-from kubeslice.checks.proposal import check_drop_in, check_proposal
 from kubeslice.errors import KubesliceError, RefusedError
 from kubeslice.findings import Finding, errors_in, info, warning
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, resolve
+from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, make_drop_in, without_drop_in
+from kubeslice.installer.preflight import check_drop_in, check_proposal
 from kubeslice.model.plan import Allocatable, allocatable
 
 

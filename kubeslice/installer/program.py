@@ -11,10 +11,10 @@ import zipimport
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kubeslice.boot.recording import on_node
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import StrPath
+from kubeslice.installer.recording import on_node
 from kubeslice.kernel.machine import Machine
 
 _PATH_AT_BOOT = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

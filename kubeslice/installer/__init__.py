@@ -1,0 +1,1 @@
+"""`install` and `uninstall`: look at the node, work out the result, check it, and write it."""
