@@ -84,7 +84,8 @@ _MODULES = {
     "model.report": ["Change", "Report"],
     "model.tree": ["Slice"],
     "model.usage": ["ContainerUsage", "PodUsage", "Reading", "Summary", "Usage"],
-    "node": ["Node", "apply_sync", "connect"],
+    "node": ["Node", "connect"],
+    "provisioning": ["apply_sync"],
     "planning": ["plan"],
     "sizing.measured": ["Sizing", "recommend_measured", "record_sample"],
     "sizing.presets": ["recommend"],
@@ -119,8 +120,9 @@ if TYPE_CHECKING:
     from kubeslice.model.report import Change, Report
     from kubeslice.model.tree import Slice
     from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
-    from kubeslice.node import Node, apply_sync, connect
+    from kubeslice.node import Node, connect
     from kubeslice.planning import plan
+    from kubeslice.provisioning import apply_sync
     from kubeslice.sizing.measured import Sizing, recommend_measured, record_sample
     from kubeslice.sizing.presets import recommend
     from kubeslice.usage.meter import eviction_order

@@ -67,5 +67,9 @@ def located(place: str) -> Iterator[None]:
         raise InputError(fault.at(place)) from None
 
 
+def bad_argument(cause: str, fix: str) -> InputError:
+    return InputError(Finding("bad-value", "error", cause, fix))
+
+
 def closed_error() -> UnavailableError:
     return UnavailableError(Finding("no-bus", "error", "this node is closed", "call it inside `async with`"))

@@ -38,6 +38,9 @@ class Finding:
     subject: str = ""
     """The unit name or pod UID that the finding concerns, or an empty string."""
 
+    def with_severity(self, severity: Severity) -> Finding:
+        return attrs.evolve(self, severity=severity)
+
     def __str__(self) -> str:
         return f"{self.message}. Fix: {self.fix}" if self.fix else self.message
 

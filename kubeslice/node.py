@@ -10,8 +10,7 @@ from asyncio.subprocess import DEVNULL, Process
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error
+from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.node_config import NodeConfig
@@ -297,45 +296,7 @@ async def connect(
     `timeout` bounds each call to systemd. `root` is where the host's /proc, /sys and /run are, if not at /.
     """
     desired = resolve(config, root=root, capacity=capacity)
-    async with _open(desired, Target(user, bus_address, timeout)) as node:
-        yield node
-
-
-def apply_sync(
-    config: NodeConfig | None = None,
-    *,
-    pods: Iterable[object] | None = None,
-    dry_run: bool = False,
-    force: bool = False,
-    keep_going: bool = False,
-    prune: bool = False,
-    allow_empty: bool = False,
-    user: bool = False,
-    bus_address: str | None = None,
-    capacity: Mapping[str, object] | None = None,
-    timeout: float = DEFAULT_TIMEOUT_SECONDS,
-    root: str | os.PathLike[str] = "",
-) -> Report:
-    """`Node.apply` for a script with no event loop. It takes the arguments of that and of `connect`."""
-    with contextlib.suppress(RuntimeError):
-        asyncio.get_running_loop()
-        cause = "apply_sync was called inside a running event loop"
-        fix = "use `async with connect(config) as node: await node.apply()`"
-        raise InputError(error("bad-value", cause, fix))
-    desired, target = resolve(config, root=root, capacity=capacity), Target(user, bus_address, timeout)
-    options = {"dry_run": dry_run, "force": force, "prune": prune, "allow_empty": allow_empty}
-    desired.raise_if_invalid(keep_going=keep_going)  # Bad input is reported even where there is no bus.
-
-    async def connect_and_apply() -> Report:
-        async with _open(desired, target) as node:
-            return await node.apply(pods=pods, keep_going=keep_going, **options)
-
-    return asyncio.run(connect_and_apply())
-
-
-@contextlib.asynccontextmanager
-async def _open(desired: Desired, target: Target) -> AsyncIterator[Node]:
     async with contextlib.AsyncExitStack() as cleanup:
-        host = await Host.open(target, desired.machine)
+        host = await Host.open(Target(user, bus_address, timeout), desired.machine)
         cleanup.callback(host.bus.close)
         yield Node(host, desired, cleanup)

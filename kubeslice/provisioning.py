@@ -1,19 +1,26 @@
-"""`apply` and `remove` as the command line runs them: connect, make the change, and disconnect."""
+"""`apply` and `remove` for a command or a script: connect, make the change, and disconnect."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-from collections.abc import Iterable
-from typing import NamedTuple
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
-from kubeslice.errors import KubesliceError
+from kubeslice.errors import KubesliceError, bad_argument
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.resolve import resolve
+from kubeslice.model.arguments import check_flags
 from kubeslice.model.report import Report
-from kubeslice.model.target import Target
+from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.slices.apply import apply_without_pods
 from kubeslice.slices.remove import remove_slices
+
+if TYPE_CHECKING:
+    from kubeslice.inputs.node_config import NodeConfig
 
 
 class Applied(NamedTuple):
@@ -22,6 +29,35 @@ class Applied(NamedTuple):
     """The wanted slices, for that systemd's cgroup version."""
     weights: dict[str, int | None]
     """The CPU weights that are in force on the slices at the top of the tree."""
+
+
+def apply_sync(
+    config: NodeConfig | None = None,
+    *,
+    pods: Iterable[object] | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    keep_going: bool = False,
+    prune: bool = False,
+    allow_empty: bool = False,
+    user: bool = False,
+    bus_address: str | None = None,
+    capacity: Mapping[str, object] | None = None,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    root: str | os.PathLike[str] = "",
+) -> Report:
+    """`Node.apply` for a script with no event loop. It takes the arguments of that and of `connect`."""
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        cause = "apply_sync was called inside a running event loop"
+        fix = "use `async with connect(config) as node: await node.apply()`"
+        raise bad_argument(cause, fix)
+    options = {"dry_run": dry_run, "force": force, "keep_going": keep_going}
+    check_flags(prune=prune, allow_empty=allow_empty, **options)
+    desired, target = resolve(config, root=root, capacity=capacity), Target(user, bus_address, timeout)
+    return asyncio.run(
+        apply_once(desired, target, pods, prune=prune, allow_empty=allow_empty, **options)
+    ).report
 
 
 async def apply_once(
@@ -55,7 +91,7 @@ async def apply_once(
                 refresh,  # Only a configured kubelet needs this.
             )
 
-            report += Report(findings=tuple(refresh(desired, drop_in, dry_run=options["dry_run"])))
+            report += Report(findings=tuple(refresh(desired.machine, drop_in, dry_run=options["dry_run"])))
         weights: dict[str, int | None] = {}
         with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
             weights = await host.cpu_shares_after(report.changes)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubeslice.config.settings import OWN_FOLDER
-from kubeslice.errors import InputError
-from kubeslice.findings import error, quoted
+from kubeslice.errors import bad_argument
+from kubeslice.findings import quoted
 from kubeslice.formats.unit_file import last_value
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
@@ -132,7 +132,7 @@ def parse_service(text: str) -> str:
     name = text if text.endswith(".service") else f"{text}.service"
     if not is_service(name) or _OTHER_UNIT.fullmatch(text):
         cause = f"--service: {quoted(text)} is not the name of a daemon's service"
-        raise InputError(error("bad-value", cause, "write it like iscsid.service, or ceph-osd@.service"))
+        raise bad_argument(cause, "write it like iscsid.service, or ceph-osd@.service")
     return name
 
 
@@ -141,7 +141,7 @@ def parse_textfile(path: str) -> str:
     if not path.endswith(".prom"):
         cause = f"--textfile: {quoted(path)} does not end in .prom, so node_exporter would not read it"
         fix = "name a file such as kubeslice.prom in the collector's folder"
-        raise InputError(error("bad-value", cause, fix))
+        raise bad_argument(cause, fix)
     return path
 
 
@@ -161,6 +161,6 @@ def _exec_word(word: str, fix: str = "link it to /usr/local/bin, and give that a
     # systemd has no escape for these in a program's path: it refuses the unit, or expands a variable.
     if not word.isprintable() or re.search(r"""["'\\$]""", word):
         cause = f"a unit cannot name {quoted(word)}: it has a quote, a backslash, a $ or a control character"
-        raise InputError(error("bad-value", cause, fix))
+        raise bad_argument(cause, fix)
     escaped = word.replace("%", "%%")
     return f'"{escaped}"' if " " in escaped else escaped

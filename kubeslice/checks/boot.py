@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-import attrs
-
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import find_route
 from kubeslice.checks.context import CheckContext
@@ -67,7 +65,7 @@ def _check_route(context: CheckContext, install: str) -> Iterator[Finding]:
     try:
         route = find_route(context.kubelet.found)
     except KubesliceError as failure:
-        yield from (attrs.evolve(finding, severity="warning") for finding in failure.findings)
+        yield from (finding.with_severity("warning") for finding in failure.findings)
         return
     present = {
         path: text for path, text in installed.files.items() if path.endswith(units.CONFIG_DIR_DROP_IN)

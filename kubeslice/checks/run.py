@@ -8,8 +8,6 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import attrs
-
 from kubeslice.checks.boot import check_next_boot
 from kubeslice.checks.cgroupfs import check_cgroup_version, check_huge_pages
 from kubeslice.checks.context import CheckContext
@@ -97,7 +95,7 @@ async def run_checks(desired: Desired, target: Target, version: KubeletVersion |
 
 def check_config(tree: SliceTree) -> list[Finding]:
     return [
-        attrs.evolve(finding, severity="error") if finding.code in FATAL_TO_THE_KUBELET else finding
+        finding.with_severity("error") if finding.code in FATAL_TO_THE_KUBELET else finding
         for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
     ]
 

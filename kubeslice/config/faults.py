@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-import attrs
-
-from kubeslice.config.settings import SETTINGS, Settings
+from kubeslice.config.settings import SETTINGS, Settings, changed
 from kubeslice.config.value_types import VALUE_TYPES
 from kubeslice.errors import BadValueError
 from kubeslice.findings import Finding, error, quoted, warning
@@ -31,7 +29,7 @@ class Faults:
                     "bad-value", setting.key, f"{quoted(value)} is the wrong type", f"give {expected}"
                 )
                 defaults[setting.attribute] = setting.default
-        self.settings = Settings(**{**attrs.asdict(settings, recurse=False), **defaults})
+        self.settings = changed(settings, **defaults)
 
     def reject(self, code: str, key: str, cause: str, fix: str, entry: str | None = None) -> None:
         self.findings.append(error(code, f"{self.place(key, entry)}: {cause}", fix))

@@ -98,6 +98,11 @@ class Settings:
     provenance: Provenance = attrs.field(factory=Provenance, eq=False, repr=False)
 
 
+def changed(settings: Settings, **changes: Any) -> Settings:
+    """An unchecked copy. `attrs.evolve` would check a `NodeConfig` again, and raise at its first fault."""
+    return Settings(**{**attrs.asdict(settings, recurse=False), **changes})
+
+
 @attrs.frozen
 class Setting:
     attribute: str

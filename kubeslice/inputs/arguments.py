@@ -12,8 +12,8 @@ import attrs
 from kubeslice.config.flags import IGNORE_KEY, parse_arguments
 from kubeslice.config.settings import BY_FLAG
 from kubeslice.config.value_types import parse_text
-from kubeslice.errors import InputError, located
-from kubeslice.findings import error, quoted
+from kubeslice.errors import bad_argument, located
+from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.model.presets import parse_preset
 from kubeslice.model.protection import Protection, parse_protection, protection_options
@@ -52,16 +52,16 @@ class Inputs:
     ) -> Inputs:
         """Check a public function's arguments. `flags` may hold kubeslice's own input options too."""
         if isinstance(flags, str) or not all(isinstance(word, str) for word in flags):
-            raise _bad_argument("flags is not a list of strings", 'write it like ["--max-pods=58"]')
+            raise bad_argument("flags is not a list of strings", 'write it like ["--max-pods=58"]')
         if wrong := [path for path in (*paths, config_dir or "") if not isinstance(path, (str, os.PathLike))]:
             fix = "pass each path as its own argument; write a NodeConfig to a file with to_kubelet_yaml()"
-            raise _bad_argument(f"{quoted(wrong[0])} was given where a path belongs", fix)
+            raise bad_argument(f"{quoted(wrong[0])} was given where a path belongs", fix)
         amounts = {str(resource): str(amount) for resource, amount in (capacity or {}).items()}
         kubelet_flags = []
         for name, value, *_ in parse_arguments(map(Word, flags)):
             if _COMMAND_OPTIONS.fullmatch(name):
                 cause = f"--{name} is an option of a kubeslice command, and cannot stand in flags"
-                raise _bad_argument(cause, "pass it as a keyword argument of the function that takes it")
+                raise bad_argument(cause, "pass it as a keyword argument of the function that takes it")
             if name == "preset":
                 preset = value
             elif name == "protect":
@@ -126,10 +126,6 @@ def parse_capacity(texts: Iterable[str]) -> dict[str, str]:
         resource, equals, amount = item.partition("=")
         if not equals:
             cause = f"--capacity: {quoted(item)} is not RESOURCE=AMOUNT"
-            raise _bad_argument(cause, "write it like cpu=6,memory=8Gi")
+            raise bad_argument(cause, "write it like cpu=6,memory=8Gi")
         amounts[resource.strip()] = amount
     return amounts
-
-
-def _bad_argument(cause: str, fix: str) -> InputError:
-    return InputError(error("bad-value", cause, fix))

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import attrs
 
 from kubeslice.config.settings import Settings
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, quoted
+from kubeslice.errors import InputError, bad_argument
+from kubeslice.findings import Finding, quoted
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
@@ -55,7 +55,7 @@ class Desired:
     def tree(self, cgroup_version: CgroupVersion | None = None) -> SliceTree:
         """The wanted slices. The version is an argument because a private systemd may have another one."""
         if cgroup_version not in (None, 1, 2):
-            raise InputError(error("bad-value", f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2"))
+            raise bad_argument(f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2")
         version = cgroup_version or self.machine.cgroup_version
         return SliceTree(
             self.settings, self.capacity, version, self.machine.page_size, self.machine.cgroup_options

@@ -10,10 +10,10 @@ import attrs
 from kubeslice.config.flags import IGNORE_KEY, Flag
 from kubeslice.config.layers import read_files
 from kubeslice.config.merge import merge
-from kubeslice.config.settings import Settings
+from kubeslice.config.settings import Settings, changed
 from kubeslice.config.validation import parse_settings
-from kubeslice.errors import InputError
-from kubeslice.findings import error, errors_in, info, quoted, warning
+from kubeslice.errors import bad_argument
+from kubeslice.findings import errors_in, info, quoted, warning
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import Found, discover
@@ -51,7 +51,7 @@ def resolve(
         written = Settings(provenance=Provenance(is_complete=False))
     else:
         cause = f"the config is {quoted(source)}, not a NodeConfig"
-        raise InputError(error("bad-value", cause, "pass load_config(path) or NodeConfig(...)"))
+        raise bad_argument(cause, "pass load_config(path) or NodeConfig(...)")
     overrides = {**written.provenance.capacity, **(capacity or {})}
     if not (allow_image and machine.is_image):
         return on_machine(written, machine, machine.capacity(overrides, kubelet_dir=str(written.root_dir)))
@@ -132,8 +132,7 @@ def _runtime_sets_driver(machine: Machine) -> bool:
 
 
 def with_provenance(settings: Settings, **changes: Any) -> Settings:
-    provenance = attrs.evolve(settings.provenance, **changes)
-    return Settings(**{**attrs.asdict(settings, recurse=False), "provenance": provenance})
+    return changed(settings, provenance=attrs.evolve(settings.provenance, **changes))
 
 
 def with_preset(settings: Settings, capacity: Capacity) -> Settings:
@@ -153,7 +152,7 @@ def with_preset(settings: Settings, capacity: Capacity) -> Settings:
         preset.attribute: {**filled, **given},
         "provenance": attrs.evolve(provenance, origins=origins, preset_amounts=filled),
     }
-    return Settings(**{**attrs.asdict(settings, recurse=False), **changes})
+    return changed(settings, **changes)
 
 
 def without_preset(settings: Settings) -> Settings:
@@ -163,4 +162,4 @@ def without_preset(settings: Settings) -> Settings:
         return settings
     attribute = PRESETS[settings.provenance.preset].attribute
     given = {key: text for key, text in getattr(settings, attribute).items() if filled.get(key) != text}
-    return Settings(**{**attrs.asdict(settings, recurse=False), attribute: given})
+    return changed(settings, **{attribute: given})

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import attrs
-
 from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.kubelet_route import Route
 from kubeslice.boot.units import CONFIG_DIR_DROP_IN
@@ -19,6 +17,7 @@ from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, resolve
 from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, make_drop_in, without_drop_in
 from kubeslice.installer.preflight import check_drop_in, check_proposal
+from kubeslice.kernel.machine import Machine
 from kubeslice.model.plan import Allocatable, allocatable
 
 
@@ -46,15 +45,16 @@ def configure(route: Route, desired: Desired, installed: Installation, *, is_ima
     return change
 
 
-def refresh(desired: Desired, path: str, *, dry_run: bool) -> list[Finding]:
+def refresh(machine: Machine, path: str, *, dry_run: bool) -> list[Finding]:
     """Bring the drop-in up to date before the kubelet starts. If that is not safe, it stays as it is."""
+    desired = resolve(Inputs(), root=machine.root)  # A caller may have changed the config that it loaded.
     installed = Installation(Path(desired.machine.root or "/"))
     kubelet = find_node_kubelet(desired.machine) if desired.scope is Scope.ALL_LIMITS else None
     if not kubelet:
         return []
     try:
         drop_in = make_drop_in(desired, path)
-        findings = [_as_warning(conflict) for conflict in drop_in.conflicts]
+        findings = [conflict.with_severity("warning") for conflict in drop_in.conflicts]
         changes = installed.changes_to({**installed.files, path: drop_in.text})
         if not changes:
             return findings
@@ -83,7 +83,9 @@ def withdraw(kubelet: NodeKubelet) -> KubeletChange:
     present = _as_kubelet_has_it(kubelet, desired)
     former = on_machine(without_drop_in(desired)[0], desired.machine, desired.capacity)
     findings = _new_among(check_proposal(kubelet, present, former), kubelet, present)
-    return KubeletChange({}, *_allocatable(present, former), [_as_warning(found) for found in findings])
+    return KubeletChange(
+        {}, *_allocatable(present, former), [found.with_severity("warning") for found in findings]
+    )
 
 
 def needs_restart(kubelet: NodeKubelet, drop_ins: Sequence[str], changes: Sequence[FileChange]) -> bool:
@@ -106,7 +108,3 @@ def _new_among(findings: list[Finding], kubelet: NodeKubelet, present: Desired) 
     """A fault that the kubelet has either way, such as swap, is no reason against a change."""
     anyway = check_proposal(kubelet, present, present) if findings else []
     return [finding for finding in findings if finding not in anyway]
-
-
-def _as_warning(finding: Finding) -> Finding:
-    return attrs.evolve(finding, severity="warning")

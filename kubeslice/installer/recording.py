@@ -11,8 +11,8 @@ import attrs
 
 from kubeslice.boot.files import Installation
 from kubeslice.boot.units import Timer
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, errors_in, warning
+from kubeslice.errors import InputError, bad_argument
+from kubeslice.findings import Finding, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
@@ -45,7 +45,7 @@ def to_record(typed: Inputs, installed: Installation) -> Inputs:
     """Without files of its own, `typed` adds to the earlier record, as it does for every other command."""
     if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in typed.files):
         cause = "standard input or a pipe cannot be read again at boot"
-        raise InputError(error("bad-value", cause, f"save it as {OWN_CONFIG}, and give that"))
+        raise bad_argument(cause, f"save it as {OWN_CONFIG}, and give that")
     record = attrs.evolve(
         typed,
         files=tuple(on_node(path, installed.root) for path in typed.files),
@@ -57,7 +57,7 @@ def to_record(typed: Inputs, installed: Installation) -> Inputs:
 def with_kubelet_drop_in(record: Inputs, path: str) -> Inputs:
     if record.config_dir:
         cause = "--config-dir would hide the kubelet's own drop-ins, on which --configure-kubelet builds"
-        raise InputError(error("bad-value", cause, "give those files with --config instead"))
+        raise bad_argument(cause, "give those files with --config instead")
     return attrs.evolve(record, kubelet_drop_in=path)
 
 
@@ -80,7 +80,7 @@ def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desir
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
-    stale = (attrs.evolve(fault, severity="warning") for fault in find_daemon_cgroup_faults(desired.settings))
+    stale = (fault.with_severity("warning") for fault in find_daemon_cgroup_faults(desired.settings))
     return desired, [*findings, *stale]
 
 

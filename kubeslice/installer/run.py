@@ -13,8 +13,8 @@ from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.kubelet_route import find_route, folder_without_kubeslice
 from kubeslice.config.settings import OWN_DROP_IN
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, errors_in, info, quoted
+from kubeslice.errors import bad_argument
+from kubeslice.findings import Finding, errors_in, info, quoted
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
@@ -87,7 +87,7 @@ async def install(
     typed = Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset)
     (installed, kubelet), is_image = _look_at(root), root is not None
     if isinstance(services, str):
-        raise InputError(error("bad-value", "services is a string", f"pass a list: [{quoted(services)}]"))
+        raise bad_argument("services is a string", f"pass a list: [{quoted(services)}]")
     node = _read_traits(Machine.at(installed.root))
     names = [*DAEMONS, *node.kubelet_units, *map(units.parse_service, services)]
     names += () if typed.files else installed.services
@@ -132,7 +132,7 @@ async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = 
 
 def _look_at(root: StrPath | None) -> tuple[Installation, NodeKubelet | None]:
     if root == "":  # An unset variable in a build script must not mean the build machine.
-        raise InputError(error("bad-value", "--root is empty", "name the image's folder, or leave it out"))
+        raise bad_argument("--root is empty", "name the image's folder, or leave it out")
     machine = Machine.at("" if root is None else root)
     kubelet = find_node_kubelet(machine)
     return Installation(Path(machine.root or "/"), kubelet.drop_in_folder if kubelet else None), kubelet

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import error, quoted
 from kubeslice.kernel.files import read, read_number
 from kubeslice.model.capacity import Capacity
@@ -27,7 +27,7 @@ class Machine:
     @classmethod
     def at(cls, root: str | os.PathLike[str]) -> Machine:
         if not isinstance(root, (str, os.PathLike)):
-            raise InputError(error("bad-value", f"root is {quoted(root)}", "give the path of a folder"))
+            raise bad_argument(f"root is {quoted(root)}", "give the path of a folder")
         return cls(os.path.abspath(root).rstrip("/") if root else "")
 
     def locate(self, path: str) -> str:

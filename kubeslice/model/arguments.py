@@ -6,15 +6,15 @@ import math
 import numbers
 from typing import Any
 
-from kubeslice.errors import InputError
-from kubeslice.findings import error, quoted
+from kubeslice.errors import InputError, bad_argument
+from kubeslice.findings import quoted
 from kubeslice.model.names import parse_pod_uid
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.usage import PodUsage
 
 
 def wrong_argument(name: str, value: object, fix: str) -> InputError:
-    return InputError(error("bad-value", f"{name} is {quoted(value)}", fix))
+    return bad_argument(f"{name} is {quoted(value)}", fix)
 
 
 def check_seconds(name: str, value: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Literal
 
 import attrs
 
-from kubeslice.errors import InputError
-from kubeslice.findings import error, printable, quoted
+from kubeslice.errors import bad_argument
+from kubeslice.findings import printable, quoted
 from kubeslice.model.oom import LimitOwner
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS, Threshold
 from kubeslice.model.pods import Pod
@@ -170,7 +170,7 @@ def rank(pods: Iterable[Pod], measured: Mapping[str, PodUsage], signal: str | No
     """Sort pods into the order of eviction. Critical pods are never evicted, so they are left out."""
     if signal not in CONDITIONS:
         cause = f"pods cannot be ranked by the signal {quoted(signal)}"
-        raise InputError(error("bad-value", cause, f"give one of {', '.join(CONDITIONS)}"))
+        raise bad_argument(cause, f"give one of {', '.join(CONDITIONS)}")
     key = _by_processes if signal == PIDS else _by_memory
     return sorted((pod for pod in pods if not pod.critical), key=lambda pod: key(pod, measured.get(pod.uid)))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, quoted, warning
+from kubeslice.errors import bad_argument
+from kubeslice.findings import Finding, quoted, warning
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 
@@ -38,7 +38,7 @@ def parse_version(text: object) -> KubeletVersion | None:
     version = find_version(text) if isinstance(text, str) else None
     if text is not None and not version:
         cause = f"the kubelet's version is {quoted(text)}"
-        raise InputError(error("bad-value", cause, 'write it as text, like "1.34" or "v1.34.3"'))
+        raise bad_argument(cause, 'write it as text, like "1.34" or "v1.34.3"')
     return version
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from kubeslice.config.settings import Settings
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.formats.text import files_below, not_understood
 from kubeslice.inputs.arguments import Inputs, StrPath
@@ -152,7 +152,7 @@ def _check_arguments(seconds: object, histories: object, max_pods: object) -> No
         raise wrong_argument("histories", os.fspath(histories), "pass a list of paths")
     if histories and seconds:
         cause = "histories are of other nodes, so nothing can be measured for them now"
-        raise InputError(error("bad-value", cause, "give either the histories or the time to measure"))
+        raise bad_argument(cause, "give either the histories or the time to measure")
 
 
 def _resolve_node(config: NodeConfig | None, root: StrPath) -> Desired:
@@ -167,7 +167,7 @@ async def _observe(
 ) -> _Observed:
     sampler = Sampler(desired)
     samples, findings = ([], []) if seconds else read_own_history(desired.machine)
-    findings += (attrs.evolve(fault, severity="warning") for fault in desired.errors)
+    findings += (fault.with_severity("warning") for fault in desired.errors)
     if not sampler.sees_kubelet:
         cause = "no kubelet runs, so what is measured now leaves it out"
         findings.append(warning("kubelet-not-measured", cause, "measure on a node that runs its usual pods"))

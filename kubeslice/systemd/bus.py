@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 from kubeslice.errors import (
     ApplyError,
     DeadlineError,
-    InputError,
     KubesliceError,
     UnavailableError,
+    bad_argument,
     closed_error,
 )
 from kubeslice.findings import error, quoted
@@ -54,7 +54,7 @@ class Bus:
     def __init__(self, target: Target) -> None:
         timeout = target.timeout
         if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
-            raise InputError(error("bad-value", f"timeout is {quoted(timeout)}", "give seconds, above 0"))
+            raise bad_argument(f"timeout is {quoted(timeout)}", "give seconds, above 0")
         self.target = target
         self.address = local_address(target.bus_address or default_address(user=target.user))
         self.timeout = timeout

@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from kubeslice.errors import DeadlineError, InputError, UnavailableError
-from kubeslice.findings import Finding, error, info, quoted, warning
+from kubeslice.errors import DeadlineError, UnavailableError, bad_argument
+from kubeslice.findings import Finding, info, quoted, warning
 from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
@@ -106,7 +106,7 @@ async def status(
 
 async def measure_status(desired: Desired, target: Target, interval: float) -> Status:
     if not isinstance(interval, (int, float)) or not 0 <= interval <= 3600:
-        raise InputError(error("bad-value", f"interval is {quoted(interval)}", "give 0 to 3600 seconds"))
+        raise bad_argument(f"interval is {quoted(interval)}", "give 0 to 3600 seconds")
     machine, findings = desired.machine, list(desired.errors)
     if machine.is_image:
         findings.append(
@@ -130,7 +130,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
             await asyncio.sleep(interval)
         summary = await meter.summary()
     if elsewhere := find_cgroupfs_pods(cgroups, desired.settings):
-        findings += (attrs.evolve(finding, severity="warning") for finding in elsewhere)
+        findings += (finding.with_severity("warning") for finding in elsewhere)
     elif "pods" not in summary.system_containers:
         unit, fix = desired.settings.kubepods.unit, f"run `{target.kubeslice('apply', *desired.arguments)}`"
         findings.append(warning("slice-missing", f"{unit} does not exist", fix, unit))

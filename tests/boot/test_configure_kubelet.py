@@ -56,7 +56,7 @@ class Node(Root):
     def start_kubelet(self):
         """The part of the boot unit's work that concerns the drop-in."""
         desired = self.desired()
-        return refresh(desired, desired.settings.provenance.kubelet_drop_in, dry_run=False)
+        return refresh(desired.machine, desired.settings.provenance.kubelet_drop_in, dry_run=False)
 
     def propose(self, *flags):
         """What `install` works out on a live node, before it writes."""
