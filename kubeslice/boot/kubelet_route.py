@@ -8,7 +8,6 @@ import re
 from typing import NamedTuple
 
 from kubeslice.boot import units
-from kubeslice.config.commands import K3S_FAMILY
 from kubeslice.config.services import kubelet_of
 from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError, RefusedError
@@ -38,7 +37,11 @@ def find_route(kubelet: NodeKubelet | None) -> Route:
     if not (kubelet and kubelet.unit and kubelet.command):
         raise _refused("no unit of this node starts a kubelet", "install the kubelet first")
     unit, command, folder = kubelet.unit, kubelet.command, folder_without_kubeslice(kubelet)
-    if command.kind in K3S_FAMILY and folder and not os.path.isdir(kubelet.machine.locate(folder)):
+    if (
+        command.distribution.takes_kubelet_arg
+        and folder
+        and not os.path.isdir(kubelet.machine.locate(folder))
+    ):
         cause = f"{folder} does not exist, and {command.kind} reads the kubelet's drop-ins only from there"
         raise _refused(cause, f"start {unit} once; it makes that folder from version 1.32")
     if folder:

@@ -6,7 +6,8 @@ from kubeslice.boot.units import patterns_of
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, info, warning
 from kubeslice.kernel.processes import memory_cgroup_of
-from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED, may_be_moved
+from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED
+from kubeslice.model.distributions import may_be_moved
 
 # On cgroup v2 the kernel always accounts for CPU, and systemd 258 no longer has the setting.
 _ACCOUNTING = {1: ("CPUAccounting", "MemoryAccounting"), 2: ("MemoryAccounting",)}

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import attrs
 
 from kubeslice.boot.units import DROP_IN
-from kubeslice.config.commands import K3S_FAMILY, Command
+from kubeslice.config.commands import Command
 from kubeslice.config.flags import FILE_FLAGS
 from kubeslice.config.settings import BY_FLAG, OWN_DROP_IN
 from kubeslice.errors import InputError
@@ -139,7 +139,7 @@ def _changes_since_start(found: NodeKubelet) -> Iterator[str]:
         for name in sorted(name for name in {*had, *gets} if had.get(name) != gets.get(name)):
             yield f"--{name} was {had.get(name, 'unset')} and will be {gets.get(name, 'unset')}"
     files = [document.file for document in (*found.layers.documents, *found.layers.drop_ins)]
-    if planned and planned.kind in K3S_FAMILY:
+    if planned and planned.distribution.takes_kubelet_arg:
         # k3s hides its arguments, and writes its own drop-ins just after it has started.
         files = [
             path

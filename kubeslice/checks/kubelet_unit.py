@@ -62,7 +62,9 @@ async def check_kubelet_unit(context: KubeletContext, host: Host) -> list[Findin
 def _lacks_child_kubelet(context: KubeletContext) -> bool:
     """RKE2 restarts its kubelet by itself, so its unit looks healthy while that kubelet keeps failing."""
     found = context.found
-    return bool(found and found.command and found.command.kind == "rke2" and not found.process)
+    return bool(
+        found and found.command and found.command.distribution.restarts_kubelet_itself and not found.process
+    )
 
 
 def _last_words(context: KubeletContext) -> str | None:

@@ -24,7 +24,7 @@ async def check_runtimes(context: CheckContext) -> list[Finding]:
     # Before any has started, each one that is installed may be the kubelet's.
     names = [name for name, unit in present.items() if unit.active] or list(present)
     # k3s and its like bring their own containerd, so the machine's runtimes may serve something else.
-    has_own_runtime = context.kubelet.found and context.kubelet.found.layers.defaults
+    has_own_runtime = context.kubelet.found and context.kubelet.found.layers.distribution.has_own_runtime
     findings: list[Finding] = []
     for name in names:
         try:

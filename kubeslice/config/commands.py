@@ -10,10 +10,8 @@ from typing import NamedTuple
 from kubeslice.config.flags import K3S_FLAG, Flag, option_values, parse_arguments, parse_k3s_argument
 from kubeslice.formats.shell_words import Word, split_words
 from kubeslice.formats.text import not_understood
+from kubeslice.model.distributions import BY_KIND, Distribution
 
-K3S_FAMILY = ("k3s", "rke2")
-# The programs that are a kubelet, or hold one. MicroK8s's is kubelite.
-_PROGRAM = re.compile(r"(?i)(k3s|rke2|k0s)(?:[-_.].*)?|.*(kubelite).*|.*(kubelet).*")
 # The columns that ps, pgrep and systemctl status put before a command. One of them is the PID.
 _PROCESS_LINE = re.compile(
     r"^(?:[\w.+-]+[ \t]+|[^\w\n#]*)\d+[ \t]+(?:[\w.,:?/<+-]+[ \t]+){0,12}?((?:\S*/)?kubelet(?:[ \t]+-.*)?)$",
@@ -23,16 +21,20 @@ _PROCESS_LINE = re.compile(
 
 class Command(NamedTuple):
     kind: str
-    """`kubelet`, or the program that holds it: `k3s`, `rke2`, `k0s` or `kubelite`."""
+    """`kubelet`, or the program that holds it, such as `k3s`."""
     program: str
     arguments: Sequence[Word] = ()
     is_certain: bool = True
     """False if a shell or a script may add arguments that cannot be known from here."""
 
     @property
+    def distribution(self) -> Distribution:
+        return BY_KIND[self.kind]
+
+    @property
     def flags(self) -> list[Flag]:
         """The kubelet's flags. Those of a program that holds the kubelet are not among them."""
-        if self.kind in K3S_FAMILY:
+        if self.distribution.takes_kubelet_arg:
             values = option_values(self.arguments, K3S_FLAG)
             return [parse_k3s_argument(value.text, value.place) for value in values]
         if self.kind == "kubelet":
@@ -48,10 +50,10 @@ class Command(NamedTuple):
 def find_command(words: Sequence[Word]) -> Command | None:
     """None if the words run no kubelet, as `docker logs -f kubelet` does not."""
     for index, (text, *_) in enumerate(words):
-        program = _PROGRAM.fullmatch(posixpath.basename(text))
-        if not program or re.search(r"[:=\s]|^-", text):
+        name, arguments = posixpath.basename(text).lower(), words[index + 1 :]
+        kind = next((kind for kind, known in BY_KIND.items() if re.fullmatch(known.program, name)), None)
+        if not kind or re.search(r"[:=\s]|^-", text):
             continue
-        kind, arguments = program[program.lastindex or 0].lower(), words[index + 1 :]
         takes_flags = bool(arguments) and arguments[0].text.startswith(("--", "$", "server", "agent"))
         if index == 0 or takes_flags or (text.startswith("/") and not arguments):
             return Command(kind, text, arguments)

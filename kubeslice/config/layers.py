@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from kubeslice.config.commands import Command
-from kubeslice.config.distributions import DEFAULTS
 from kubeslice.config.extra_args import k3s_flags
 from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
@@ -21,6 +20,8 @@ from kubeslice.errors import InputError
 from kubeslice.findings import Finding, quoted, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import files_below, not_understood
+from kubeslice.formats.yaml_json import LocatedMap
+from kubeslice.model.distributions import BY_KIND, KUBEADM, Distribution
 
 # Packages ship these with only a comment. Any other file that is empty was probably cut short.
 _MAY_BE_EMPTY = re.compile(r"\.env$|/(default|sysconfig)/kubelet$|\.service\.d/")
@@ -30,8 +31,8 @@ _GIVE_FLAGS = "give its flags or its config file"
 
 @attrs.define
 class Layers:
-    defaults: Document | None = None
-    """What a program such as k3s sets for the kubelet that it holds."""
+    distribution: Distribution = KUBEADM
+    """It matters only where a program such as k3s holds the kubelet."""
     documents: list[Document] = attrs.field(factory=list)
     """The first is the main config file."""
     drop_ins: list[Document] = attrs.field(factory=list)
@@ -49,6 +50,15 @@ class Layers:
     findings: list[Finding] = attrs.field(factory=list)
     unreadable: list[Finding] = attrs.field(factory=list)
 
+    @property
+    def defaults(self) -> Document | None:
+        """What a program such as k3s sets for the kubelet that it holds."""
+        values = self.distribution.defaults
+        block = {
+            key: LocatedMap(value) if isinstance(value, dict) else value for key, value in values.items()
+        }
+        return Document(LocatedMap(block), self.distribution.defaults_label, "fragment") if values else None
+
     @contextlib.contextmanager
     def noting_faults(self) -> Iterator[None]:
         """Input that cannot be read is noted and left out, so that the rest can still be used."""
@@ -58,7 +68,8 @@ class Layers:
             self.unreadable += failure.findings
 
     def add_command(self, command: Command) -> None:
-        self.defaults = DEFAULTS.get(command.kind, self.defaults)
+        if command.kind != "kubelet":
+            self.distribution = command.distribution
         with self.noting_faults():
             self.flags += command.flags
 
@@ -118,7 +129,8 @@ def read_files(paths: Sequence[str]) -> Layers:
         if source.process:
             layers.add_command(source.process)
         for block in source.k3s_blocks:
-            layers.defaults = layers.defaults or DEFAULTS["k3s"]
+            if not layers.defaults:
+                layers.distribution = BY_KIND["k3s"]
             with layers.noting_faults():
                 from_k3s = k3s_flags(block, source.file, from_k3s)
     layers.flags[:0] = from_k3s  # k3s puts the arguments of its files before those of its command line.
@@ -172,7 +184,7 @@ def _flags_of(service: Service, layers: Layers) -> list[Flag]:
         program = service.commands[-1][0]
         cause = f"the unit runs {quoted(program.text)}, not a kubelet"
         raise not_understood(program.file, cause, "give kubelet.service, or the kubelet's config file")
-    layers.defaults = DEFAULTS.get(command.kind)
+    layers.distribution = command.distribution
     layers.findings += find_service_faults(service, command)
     known = service.variables
     layers.wanted_variables.update(

@@ -6,11 +6,11 @@ import re
 
 import attrs
 
-from kubeslice.config.distributions import DEFAULTS
 from kubeslice.config.faults import Faults
 from kubeslice.config.settings import DEFAULT_EVICTION_HARD
 from kubeslice.errors import BadValueError
 from kubeslice.findings import info, quoted
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS, SIGNALS, Level, Threshold
 from kubeslice.model.quantity import parse_amount
 from kubeslice.model.syntax import parse_duration
@@ -56,7 +56,7 @@ def _warn_of_lost_defaults(faults: Faults) -> None:
     lost = [signal for signal in DEFAULT_EVICTION_HARD if signal not in given]
     off = [what for what, signal in (("memory", MEMORY), ("disk", "nodefs.available")) if signal in lost]
     origin = faults.settings.provenance.origins.get("evictionHard")
-    if off and origin in [defaults.file for defaults in DEFAULTS.values()]:
+    if off and origin in [known.defaults_label for known in DISTRIBUTIONS if known.takes_kubelet_arg]:
         fix = 'add "eviction-hard+=memory.available<100Mi" to kubelet-arg'
         faults.findings.append(
             info("no-eviction-defaults", f"{origin} have no memory eviction threshold", fix)

@@ -15,7 +15,6 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kubeslice.config.commands import K3S_FAMILY
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import NO_CONFIG
@@ -43,7 +42,8 @@ class KubeletProgram(NamedTuple):
         command = kubelet.command if kubelet and not kubelet.machine.root else None
         if not command or not command.is_certain or not command.program.startswith("/"):
             return None
-        is_known = posixpath.basename(command.program) in ("kubelet", *K3S_FAMILY)
+        is_known = command.kind == "kubelet" or command.distribution.takes_kubelet_arg
+        is_known = is_known and posixpath.basename(command.program) == command.kind
         return cls(command.program, min(timeout, DEADLINE_SECONDS)) if is_known else None
 
     def version(self) -> KubeletVersion | None:

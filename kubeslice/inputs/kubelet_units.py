@@ -9,19 +9,9 @@ from kubeslice.config.services import kubelet_of
 from kubeslice.errors import InputError
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.processes import Process
-from kubeslice.model.daemons import KUBELET
+from kubeslice.model.distributions import DISTRIBUTIONS
 
-_USUAL_UNITS = (
-    KUBELET,
-    "k3s.service",
-    "k3s-agent.service",
-    "rke2-server.service",
-    "rke2-agent.service",
-    "k0sworker.service",
-    "k0scontroller.service",
-    "snap.microk8s.daemon-kubelite.service",
-    "microshift.service",
-)
+_USUAL_UNITS = dict.fromkeys(unit for known in DISTRIBUTIONS for unit in known.units)
 
 
 def kubelet_units(units: UnitFiles, process: Process | None) -> list[str]:

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import attrs
 
-from kubeslice.config.commands import K3S_FAMILY, Command, find_command
-from kubeslice.config.distributions import DEFAULTS
+from kubeslice.config.commands import Command, find_command
 from kubeslice.config.flags import FILE_FLAGS, flag_name
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
@@ -19,11 +18,12 @@ from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.k3s import read_k3s
-from kubeslice.inputs.known_files import Layout, find_layout
+from kubeslice.inputs.known_files import find_distribution
 from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import Process, find_kubelet
+from kubeslice.model.distributions import Distribution
 
 
 @attrs.define
@@ -98,10 +98,10 @@ def find_node_kubelet(machine: Machine, *, skip_own_drop_in: bool = False) -> No
         _follow_command(kubelet, command)
         _warn_of_unknown_flags(kubelet)
     else:
-        layout = find_layout(machine, running.kind if running and running.kind != "kubelet" else None)
+        layout = find_distribution(machine, running.kind if running and running.kind != "kubelet" else None)
         if layout:
             _follow_layout(kubelet, layout)
-        if kubelet.unit and not kubelet.layers.unreadable and not kubelet.layers.defaults:
+        if kubelet.unit and not kubelet.layers.unreadable and kubelet.layers.distribution.kind == "kubelet":
             _warn_of_unknown_flags(kubelet)
         if not (layout or kubelet.unit or process):
             return None
@@ -140,9 +140,9 @@ def _follow_command(kubelet: NodeKubelet, command: Command) -> None:
         _add_files(kubelet, command, lambda path: machine.locate(posixpath.join("/", folder, path)))
         if drop_ins := command.option("config-dir"):
             kubelet.drop_in_folder = posixpath.normpath(posixpath.join("/", folder, drop_ins))
-    elif command.kind in K3S_FAMILY:
+    elif command.distribution.takes_kubelet_arg:
         kubelet.drop_in_folder = read_k3s(command, kubelet.environment, machine, kubelet.layers)
-    elif layout := find_layout(machine, command.kind):
+    elif layout := find_distribution(machine, command.kind):
         _follow_layout(kubelet, layout)
         kubelet.layers.add_command(command)
 
@@ -169,13 +169,13 @@ def _follow_process(kubelet: NodeKubelet, running: Command) -> None:
     _add_files(kubelet, running, locate)
 
 
-def _follow_layout(kubelet: NodeKubelet, layout: Layout) -> None:
+def _follow_layout(kubelet: NodeKubelet, layout: Distribution) -> None:
     machine, layers = kubelet.machine, kubelet.layers
-    if layout.kind in K3S_FAMILY:
+    if layout.takes_kubelet_arg:
         read_k3s(Command(layout.kind, layout.kind), {}, machine, layers)
         return
     read = read_files([machine.locate(path) for path in layout.flag_files])
-    layers.defaults = DEFAULTS.get(layout.kind)
+    layers.distribution = layout
     layers.flags += read.flags
     layers.files += read.files
     layers.unreadable += read.unreadable

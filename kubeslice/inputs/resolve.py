@@ -100,7 +100,7 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     )
     read = settings.provenance
     # k0s and MicroK8s bring their own runtime, so the machine's says nothing about them.
-    may_be_overruled = settings.cgroup_driver == "cgroupfs" and not layers.defaults
+    may_be_overruled = settings.cgroup_driver == "cgroupfs" and not layers.distribution.has_own_runtime
     provenance = attrs.evolve(
         read,
         files=((found.record,) if found.record else ()) + read.files,

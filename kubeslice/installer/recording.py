@@ -17,10 +17,10 @@ from kubeslice.formats.text import STDIN, is_absent
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
-from kubeslice.inputs.known_files import LAYOUTS
 from kubeslice.inputs.resolve import read_settings, resolve
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import find_daemon_cgroup_faults
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
 
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
@@ -28,7 +28,7 @@ _ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
 # The build machine may be a node itself, and its copies of these say nothing about the image.
 _NODES_OWN_FILES = {
     OWN_CONFIG,
-    *(path for layout in LAYOUTS.values() for path in (layout.config, layout.config_dir, *layout.flag_files)),
+    *(path for known in DISTRIBUTIONS for path in (known.config, known.config_dir, *known.flag_files)),
 }
 
 

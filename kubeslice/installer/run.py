@@ -32,7 +32,8 @@ from kubeslice.installer.recording import (
 from kubeslice.installer.reload import Placement, reload
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
-from kubeslice.model.daemons import DAEMONS, WHY_NOT_MOVED, may_be_moved
+from kubeslice.model.daemons import DAEMONS, WHY_NOT_MOVED
+from kubeslice.model.distributions import may_be_moved
 from kubeslice.model.names import SliceName
 from kubeslice.model.plan import Allocatable
 

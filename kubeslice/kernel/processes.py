@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.limits import CgroupVersion
 
-# k3s, MicroK8s and MicroShift run the kubelet inside a process of their own.
-_KUBELET_PROCESSES = ("kubelet", "k3s-server", "k3s-agent", "kubelite", "microshift")
+_KUBELET_PROCESSES = {name for known in DISTRIBUTIONS for name in known.processes}
 _CLOCK_SLACK_SECONDS = 2  # The kernel gives the time of the boot in whole seconds.
 NO_CONFIG = "--config=/dev/null/absent"
 """A kubelet with this flag exits before it does anything, because no such file can exist."""

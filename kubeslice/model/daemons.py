@@ -18,11 +18,6 @@ WHY_NOT_MOVED = (
 )
 
 
-def may_be_moved(service: str) -> bool:
-    """RKE2's stop hook looks for its kubelet and containerd in system.slice, and nowhere else."""
-    return not service.startswith("rke2-")
-
-
 def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
     home = settings.kube.slice.path
     place = settings.provenance.place

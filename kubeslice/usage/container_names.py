@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.names import container_of_scope
 
 SANDBOX = "POD"
@@ -18,7 +19,7 @@ SANDBOX = "POD"
 _RUNTIME_SCOPE = re.compile(r"(?:cri-containerd|crio|docker)-([0-9a-f]{64})\.scope")
 _BUNDLES = (
     "/run/containerd/io.containerd.runtime.v2.task/k8s.io/{}/config.json",
-    "/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io/{}/config.json",
+    *{known.bundle for known in DISTRIBUTIONS if known.bundle},
     "/run/containers/storage/overlay-containers/{}/userdata/config.json",
 )
 
