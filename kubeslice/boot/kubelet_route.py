@@ -69,7 +69,7 @@ def folder_without_kubeslice(kubelet: NodeKubelet) -> str | None:
 
 
 def _service_without_ours(kubelet: NodeKubelet, unit: str) -> Service:
-    return UnitFiles(kubelet.machine).read_service(unit, without=units.CONFIG_DIR_DROP_IN).service
+    return UnitFiles(kubelet.machine).read_service(unit, without=[units.CONFIG_DIR_DROP_IN]).service
 
 
 def _variable_with_config(service: Service) -> tuple[str, Word] | None:

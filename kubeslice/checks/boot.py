@@ -21,9 +21,9 @@ _UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
 
 async def check_next_boot(context: CheckContext) -> list[Finding]:
     unit = await context.host.manager.unit(units.BOOT_UNIT)
-    install = f"run `{context.install_command}`"
+    install = f"run `{context.desired.install_command()}`"
     if unit.load_state == "masked":
-        fix = f"run `systemctl unmask {unit.name} && {context.install_command}`"
+        fix = f"run `systemctl unmask {unit.name} && {context.desired.install_command()}`"
         return [warning("boot-not-installed", f"{unit.name} is masked, so the slices end at a reboot", fix)]
     findings: list[Finding] = []
     if _UNIT_FILE in context.installed.files:

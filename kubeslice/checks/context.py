@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 import attrs
@@ -61,14 +60,6 @@ class CheckContext:
     @property
     def apply_command(self) -> str:
         return self.host.target.kubeslice("apply", *self.desired.arguments)
-
-    @property
-    def install_command(self) -> str:
-        words = ["kubeslice", "install", *self.desired.arguments]
-        if self.desired.arguments:  # --config replaces the installation, so the rest is named again.
-            words += [f"--service={name}" for name in self.installed.services if name not in self.daemons]
-            words += self.installed.options
-        return shlex.join(words)
 
     def systemctl(self, *words: str) -> str:
         return self.host.target.systemctl(*words)

@@ -15,7 +15,7 @@ from kubeslice.config.settings import BY_FLAG, OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, warning
 from kubeslice.inputs.desired import Desired, Scope
-from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
+from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.parsed_settings import RESOURCES, KubeletVersion, ParsedSettings
@@ -37,7 +37,7 @@ class KubeletContext:
         machine = checked.machine
         # The kubelet of this machine has nothing to do with a user's systemd or a sandbox.
         is_private = target.user or (target.bus_address and not machine.root)
-        found = None if is_private else find_node_kubelet(machine)
+        found = None if is_private else checked.find_kubelet()
         if not found or found.absent or not (found.has_config or found.command or found.layers.unreadable):
             return cls(checked, target, found)
         written = kubelets_own_settings(found, checked)
@@ -76,7 +76,7 @@ class KubeletContext:
     @property
     def fix_for_differences(self) -> str:
         if self.checked.settings.provenance.kubelet_drop_in:
-            return "run `kubeslice install`, and make the restarts that it lists"
+            return f"run `{self.checked.install_command('--restart')}`"
         command = shlex.join(["kubeslice", "plan", "--kubelet-config", *self.checked.arguments])
         return (
             f"install with --configure-kubelet, or give the kubelet what `{command}` prints, and restart it; "

@@ -90,9 +90,10 @@ def _check_old_kubelet(context: KubeletContext) -> Iterator[Finding]:
         return
     kubelet = name_of_kubelet(settings)
     if (
-        found.config_dir
+        found.layers.has_config_dir
+        and found.command.option("config-dir")
         and is_before(settings, CONFIG_DIR_ENABLED)
-        and CONFIG_DIR_VARIABLE not in found.environment
+        and CONFIG_DIR_VARIABLE not in found.service.environment
     ):
         cause = f"{kubelet} refuses --config-dir unless {CONFIG_DIR_VARIABLE} is set"
         yield error("kubelet-refuses", cause, f"add Environment={CONFIG_DIR_VARIABLE}=1 to {context.unit}")

@@ -46,7 +46,7 @@ async def check_protection(context: CheckContext) -> list[Finding]:
         cgroup = await host.manager.unit_property(name, "ControlGroup", "Service")
         if is_full and has_oomd and not _is_omitted_by_oomd(host.cgroups.mount + cgroup):
             # systemd 257 marks a cgroup for systemd-oomd when it makes it, and not at a reload.
-            fix = f"run `{context.install_command} && {context.systemctl('restart', name)}`"
+            fix = f"run `{context.desired.install_command()} && {context.systemctl('restart', name)}`"
             cause = f"systemd-oomd runs, and may kill {name}"
             findings.append(warning("protect-ineffective", cause, fix, name))
         if host.is_system and cgroup.startswith(f"{home.path}/"):

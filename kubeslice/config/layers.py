@@ -15,7 +15,7 @@ from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
 from kubeslice.config.flags import Flag
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
-from kubeslice.config.settings import API_VERSION, KIND, OWN_DROP_IN, OWN_FOLDER
+from kubeslice.config.settings import API_VERSION, KIND
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, quoted, warning
 from kubeslice.formats.service import Service
@@ -38,10 +38,6 @@ class Layers:
     drop_ins: list[Document] = attrs.field(factory=list)
     flags: list[Flag] = attrs.field(factory=list)
     has_config_dir: bool = False
-    has_only_own_folder: bool = False
-    """The folder of drop-ins is kubeslice's, and nothing was read from it."""
-    skips_own_drop_in: bool = False
-    """What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts."""
     loads_config: bool = False
     """Whether the kubelet gets a config file, even if that file is not at hand."""
     wanted_variables: dict[str, str] = attrs.field(factory=dict)
@@ -58,6 +54,17 @@ class Layers:
             key: LocatedMap(value) if isinstance(value, dict) else value for key, value in values.items()
         }
         return Document(LocatedMap(block), self.distribution.defaults_label, "fragment") if values else None
+
+    def without(self, place: str) -> Layers:
+        """A copy that lacks the drop-ins, flags and findings from each file with `place` in its path."""
+        return attrs.evolve(
+            self,
+            drop_ins=[document for document in self.drop_ins if place not in document.file],
+            flags=[flag for flag in self.flags if place not in flag.origin],
+            files=[file for file in self.files if place not in file],
+            findings=[finding for finding in self.findings if place not in finding.message],
+            unreadable=[finding for finding in self.unreadable if place not in finding.message],
+        )
 
     @contextlib.contextmanager
     def noting_faults(self) -> Iterator[None]:
@@ -93,14 +100,8 @@ class Layers:
             for path in files_below(folder, ".conf"):
                 self.add_drop_in(path)
         self.has_config_dir = True
-        # Without kubeslice's drop-in, the kubelet would not have kubeslice's folder either.
-        self.has_only_own_folder = (
-            self.skips_own_drop_in and folder.endswith(OWN_FOLDER) and not self.drop_ins
-        )
 
     def add_drop_in(self, path: str) -> None:
-        if self.skips_own_drop_in and posixpath.basename(path) == OWN_DROP_IN:
-            return
         with self.noting_faults():
             source = Source(path)
             if [document.dialect for document in source.documents] != ["kubelet"]:

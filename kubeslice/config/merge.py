@@ -51,8 +51,7 @@ def merge(layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None) -
         merged.load(layers.documents[0])
     elif layers.loads_config or any(flag.name == "config" for flag in layers.flags):
         merged.values.setdefault(_HARD, dict(DEFAULT_EVICTION_HARD))
-    merges_drop_ins = layers.has_config_dir and not layers.has_only_own_folder
-    if merges_drop_ins and merged.values.get("enforceNodeAllocatable") == []:
+    if layers.has_config_dir and merged.values.get("enforceNodeAllocatable") == []:
         merged.forget("enforceNodeAllocatable")  # The kubelet loses an empty list when it merges drop-ins.
     for document in layers.documents[1:] + layers.drop_ins:
         merged.patch(document)

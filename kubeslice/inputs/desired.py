@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import shlex
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -16,6 +18,9 @@ from kubeslice.model.fit import find_faults
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 from kubeslice.model.tree import SliceTree
+
+if TYPE_CHECKING:
+    from kubeslice.inputs.node_kubelet import NodeKubelet
 
 
 class Scope(enum.Enum):
@@ -36,6 +41,21 @@ class Desired:
     machine: Machine
     capacity: Capacity
     errors: tuple[Finding, ...]
+    kubelet: NodeKubelet | None = None
+    """The node's kubelet, if discovery has read it. See `find_kubelet`."""
+    is_nodes_own: bool = False
+    """Whether this is what the boot unit reads, with nothing typed or changed."""
+
+    def find_kubelet(self) -> NodeKubelet | None:
+        from kubeslice.inputs.node_kubelet import (
+            find_node_kubelet,  # Loading this takes time.
+        )
+
+        return self.kubelet or find_node_kubelet(self.machine)
+
+    def install_command(self, *extra: str) -> str:
+        """The command that makes this input last. It adds to what is installed, and takes nothing away."""
+        return shlex.join(["kubeslice", "install", *dict.fromkeys([*self.arguments, *extra])])
 
     @property
     def files(self) -> tuple[str, ...]:

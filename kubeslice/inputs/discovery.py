@@ -34,14 +34,24 @@ class Found:
     unreadable: tuple[Finding, ...] = ()
 
     @property
+    def kubelet_input(self) -> NodeKubelet | None:
+        """The kubelet, less the settings that kubeslice gave it from this very input."""
+        return (
+            self.kubelet.without_own_drop_in()
+            if self.kubelet and self.inputs.kubelet_drop_in
+            else self.kubelet
+        )
+
+    @property
     def has_config(self) -> bool:
-        return self.inputs.has_config or bool(self.kubelet and self.kubelet.has_config)
+        return self.inputs.has_config or bool(self.kubelet_input and self.kubelet_input.has_config)
 
     def with_kubelet(self, kubelet: NodeKubelet) -> Found:
-        inputs = attrs.evolve(self.inputs, config_dir=self.inputs.config_dir or kubelet.config_dir)
+        found = attrs.evolve(self, kubelet=kubelet)
         # Flags or a preset are a whole config before the node joins, when the kubelet has no files yet.
-        absent = self.absent if self.inputs.has_config else (*self.absent, *kubelet.absent)
-        return attrs.evolve(self, inputs=inputs, kubelet=kubelet, absent=absent)
+        if self.inputs.has_config:
+            return found
+        return attrs.evolve(found, absent=(*self.absent, *(found.kubelet_input or kubelet).absent))
 
 
 def discover(named: Inputs, machine: Machine) -> Found:
@@ -95,5 +105,5 @@ def _with_nodes_own(found: Found, machine: Machine) -> Found:
 def _with_kubelet(found: Found, machine: Machine) -> Found:
     from kubeslice.inputs.node_kubelet import find_node_kubelet  # A run with named files need not load this.
 
-    kubelet = find_node_kubelet(machine, skip_own_drop_in=bool(found.inputs.kubelet_drop_in))
+    kubelet = find_node_kubelet(machine)
     return found.with_kubelet(kubelet) if kubelet else found

@@ -12,11 +12,11 @@ from kubeslice.config.commands import Command, find_command
 from kubeslice.config.flags import FILE_FLAGS, flag_name
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
-from kubeslice.config.settings import BY_FLAG
+from kubeslice.config.settings import BY_FLAG, OWN_COMMAND, OWN_DROP_IN, OWN_FOLDER
 from kubeslice.findings import info, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
-from kubeslice.formats.text import is_absent
+from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.inputs.k3s import read_k3s
 from kubeslice.inputs.known_files import find_distribution
 from kubeslice.inputs.kubelet_units import kubelet_units
@@ -26,7 +26,7 @@ from kubeslice.kernel.processes import Process, find_kubelet
 from kubeslice.model.distributions import Distribution
 
 
-@attrs.define
+@attrs.frozen
 class NodeKubelet:
     """What is known of the kubelet. Its arguments can hold secrets, so they are never printed whole."""
 
@@ -35,36 +35,42 @@ class NodeKubelet:
     unit: str | None = None
     is_enabled: bool = False
     service: Service = attrs.field(factory=Service, repr=False)
+    """The unit as its own files have it, without the flags that kubeslice adds."""
     command: Command | None = attrs.field(default=None, repr=False)
     """What the unit runs at its next start."""
     layers: Layers = attrs.field(factory=Layers, repr=False)
-    """All of the input but `config_dir`, which a caller may replace."""
-    config_dir: str | None = None
     drop_in_folder: str | None = None
     """The folder from which it reads drop-ins, by the path that the node knows. It may not exist."""
-    absent: list[str] = attrs.field(factory=list)
+    absent: tuple[str, ...] = ()
     """The files that the kubelet is told to read, and that do not exist."""
 
     @property
     def has_config(self) -> bool:
         layers = self.layers
         has_flags = any(flag.name in BY_FLAG for flag in layers.flags)
-        return bool(layers.defaults or layers.documents or self.config_dir or has_flags)
+        return bool(layers.defaults or layers.documents or layers.has_config_dir or has_flags)
 
     @property
     def running_command(self) -> Command | None:
-        if not self.process:
-            return None
-        file = f"{self.machine.root}/proc/{self.process.pid}/cmdline"
-        return find_command([Word(text, 0, file) for text in self.process.arguments])
+        return _command_of(self.process, self.machine)
 
-    @property
-    def environment(self) -> dict[str, str]:
-        return {name: value.text for name, value in self.service.environment.items()}
+    def without_own_drop_in(self) -> NodeKubelet:
+        """The kubelet as it would be if kubeslice had not configured it.
+
+        What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts.
+        """
+        layers = self.layers.without(f"/{OWN_DROP_IN}").without(f"/{OWN_COMMAND}")
+        if self.drop_in_folder == OWN_FOLDER and not layers.drop_ins:
+            layers.has_config_dir = False
+        command = self.command and self.command._replace(
+            arguments=[word for word in self.command.arguments if not word.file.endswith(OWN_COMMAND)]
+        )
+        absent = tuple(path for path in self.absent if not path.rstrip("/").endswith(OWN_FOLDER))
+        return attrs.evolve(self, layers=layers, command=command, absent=absent)
 
     def hide_secrets(self, message: str) -> str:
         """The kubelet's message, without the values of flags and variables that kubeslice does not read."""
-        values = set(self.environment.values())
+        values = {value.text for value in self.service.environment.values()}
         for command in filter(None, (self.command, self.running_command)):
             for word in command.arguments:
                 name, _, value = word.text.partition("=")
@@ -77,49 +83,158 @@ class NodeKubelet:
         return message
 
 
-def find_node_kubelet(machine: Machine, *, skip_own_drop_in: bool = False) -> NodeKubelet | None:
+def find_node_kubelet(machine: Machine) -> NodeKubelet | None:
     """None if the machine shows no sign of a kubelet. Faults are noted in `layers`, and never raised."""
-    units, process = UnitFiles(machine), find_kubelet(machine)
-    kubelet = NodeKubelet(machine, process, layers=Layers(skips_own_drop_in=skip_own_drop_in))
-    names = kubelet_units(units, process)
-    # A kubelet that runs in some other unit, or in a login session, was not started by any of these.
-    if names and (not process or process.unit in (None, names[0])):
-        kubelet.unit, kubelet.is_enabled = names[0], units.is_enabled(names[0])
-        with kubelet.layers.noting_faults():
-            _read_unit(kubelet, units, names[0])
+    return _Search(machine).run()
 
-    command, running = kubelet.command, kubelet.running_command
-    is_invalid = any(fault.code != "unreadable" for fault in kubelet.layers.unreadable)
-    if command and command.is_certain:
-        _follow_command(kubelet, command)
-    elif running and running.kind == "kubelet" and running.arguments and not is_invalid:
-        _follow_process(kubelet, running)
-    elif command and command.option("config"):
-        _follow_command(kubelet, command)
-        _warn_of_unknown_flags(kubelet)
-    else:
-        layout = find_distribution(machine, running.kind if running and running.kind != "kubelet" else None)
-        if layout:
-            _follow_layout(kubelet, layout)
-        if kubelet.unit and not kubelet.layers.unreadable and kubelet.layers.distribution.kind == "kubelet":
-            _warn_of_unknown_flags(kubelet)
-        if not (layout or kubelet.unit or process):
+
+def _command_of(process: Process | None, machine: Machine) -> Command | None:
+    if not process:
+        return None
+    file = f"{machine.root}/proc/{process.pid}/cmdline"
+    return find_command([Word(text, 0, file) for text in process.arguments])
+
+
+class _Search:
+    """Collects the parts of a `NodeKubelet`."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.service, self.layers = Service(), Layers()
+        self.command: Command | None = None
+        self.drop_in_folder: str | None = None
+        self.absent: list[str] = []
+
+    def run(self) -> NodeKubelet | None:
+        units, process = UnitFiles(self.machine), find_kubelet(self.machine)
+        names = kubelet_units(units, process)
+        # A kubelet that runs in some other unit, or in a login session, was not started by any of these.
+        unit = names[0] if names and (not process or process.unit in (None, names[0])) else None
+        if unit:
+            with self.layers.noting_faults():
+                self._read_unit(units, unit)
+        if not (self._follow_best_source(unit, _command_of(process, self.machine)) or unit or process):
             return None
-    kubelet.layers.flags = [flag for flag in kubelet.layers.flags if flag.name not in FILE_FLAGS]
-    return kubelet
+        self.layers.flags = [flag for flag in self.layers.flags if flag.name not in FILE_FLAGS]
+        return NodeKubelet(
+            machine=self.machine,
+            process=process,
+            unit=unit,
+            is_enabled=bool(unit and units.is_enabled(unit)),
+            service=self.service,
+            command=self.command,
+            layers=self.layers,
+            drop_in_folder=self.drop_in_folder,
+            absent=tuple(self.absent),
+        )
+
+    def _follow_best_source(self, unit: str | None, running: Command | None) -> bool:
+        """Returns whether there was any source."""
+        command = self.command
+        is_invalid = any(fault.code != "unreadable" for fault in self.layers.unreadable)
+        if command and command.is_certain:
+            self._follow_command(command)
+        elif running and running.kind == "kubelet" and running.arguments and not is_invalid:
+            self._follow_process(running)
+        elif unit and command and command.option("config"):
+            self._follow_command(command)
+            self._warn_of_unknown_flags(unit)
+        else:
+            kind = running.kind if running and running.kind != "kubelet" else None
+            if distribution := find_distribution(self.machine, kind):
+                self._follow_distribution(distribution)
+            if unit and not self.layers.unreadable and self.layers.distribution.kind == "kubelet":
+                self._warn_of_unknown_flags(unit)
+            return bool(distribution)
+        return True
+
+    def _read_unit(self, units: UnitFiles, name: str) -> None:
+        # kubeslice's copy of ExecStart is made anew before each start, so only the flags that it adds count.
+        self.service, files, self.absent = units.read_service(name, without=[OWN_COMMAND])
+        copies = [path for path in units.drop_ins(name) if path.endswith(f"/{OWN_COMMAND}")]
+        self.layers.files += files
+        self.layers.findings += find_dropped_flags(self.service.dropped)
+        if command := kubelet_of(self.service, keep_unset=bool(self.absent)):
+            self.layers.findings += find_service_faults(self.service, command)
+            # An absent environment file may be written at boot, so the flags that depend on it are unknown.
+            known = [word for word in command.arguments if not (self.absent and "${" in word.text)]
+            known += (word for path in copies for word in _added_flags(path))
+            is_wrapper = command.kind == "kubelet" and _is_wrapper_script(command.program, self.machine)
+            self.command = command._replace(arguments=known, is_certain=command.is_certain and not is_wrapper)
+
+    def _follow_command(self, command: Command) -> None:
+        machine = self.machine
+        if command.kind == "kubelet":
+            folder = self.service.settings.get("WorkingDirectory", ["/"])[-1].removeprefix("-")
+            self.layers.add_command(command)
+            self._add_files(command, lambda path: machine.locate(posixpath.join("/", folder, path)))
+            if drop_ins := command.option("config-dir"):
+                self.drop_in_folder = posixpath.normpath(posixpath.join("/", folder, drop_ins))
+        elif command.distribution.takes_kubelet_arg:
+            environment = {name: value.text for name, value in self.service.environment.items()}
+            self.drop_in_folder = read_k3s(command, environment, machine, self.layers)
+        elif distribution := find_distribution(machine, command.kind):
+            self._follow_distribution(distribution)
+            self.layers.add_command(command)
+
+    def _follow_process(self, running: Command) -> None:
+        source = running.arguments[0].file
+        folder = posixpath.dirname(source)
+
+        def locate(path: str) -> str:
+            """A kubelet in a container has a root folder of its own."""
+            own, seen = self.machine.locate(path), f"{folder}/root{path}"
+            if not path.startswith("/"):
+                return f"{folder}/cwd/{path}"
+            return seen if is_absent(own) and os.path.exists(seen) else own
+
+        instead = "so the running kubelet's flags were read instead"
+        unread = [
+            info("part-not-read", f"{fault.message}, {instead}", fault.fix)
+            for fault in self.layers.unreadable
+        ]
+        self.layers, self.absent = Layers(files=[source], findings=unread), []
+        self.layers.add_command(running)
+        self._add_files(running, locate)
+
+    def _follow_distribution(self, distribution: Distribution) -> None:
+        machine, layers, kind = self.machine, self.layers, distribution.kind
+        if distribution.takes_kubelet_arg:
+            read_k3s(Command(kind, kind), {}, machine, layers)
+            return
+        read = read_files([machine.locate(path) for path in distribution.flag_files])
+        layers.distribution = distribution
+        layers.flags += read.flags
+        layers.files += read.files
+        layers.unreadable += read.unreadable
+        usual = {"config": distribution.config, "config-dir": distribution.config_dir}
+        paths = {name: path for name, path in usual.items() if path and not is_absent(machine.locate(path))}
+        paths.update((flag.name, flag.value) for flag in read.flags if flag.name in FILE_FLAGS)
+        words = [Word(f"--{name}={path}") for name, path in paths.items()]
+        self._add_files(Command(kind, kind, words, is_certain=False), machine.locate)
+
+    def _add_files(self, command: Command, locate: Callable[[str], str]) -> None:
+        """Follow --config and --config-dir. They are looked up alone, since another flag may be broken."""
+        config, folder = (locate(path) if (path := command.option(name)) else None for name in FILE_FLAGS)
+        absent = [path for path in (config, folder) if path and is_absent(path)]
+        self.absent += absent
+        self.layers.loads_config = bool(config)
+        if config and config not in absent:
+            self.layers.add_config(config, needs_header=command.is_certain)
+        if folder and folder not in absent:
+            self.layers.add_config_dir(folder)
+
+    def _warn_of_unknown_flags(self, unit: str) -> None:
+        cause = f"{unit} starts the kubelet through a script, so not all of its flags are known"
+        fix = "run this again while the kubelet runs, or name its files with --config"
+        self.layers.findings.append(warning("part-not-read", cause, fix, unit))
 
 
-def _read_unit(kubelet: NodeKubelet, units: UnitFiles, name: str) -> None:
-    service, files, absent = units.read_service(name)
-    kubelet.service, kubelet.absent = service, absent
-    kubelet.layers.files += files
-    kubelet.layers.findings += find_dropped_flags(service.dropped)
-    if command := kubelet_of(service, keep_unset=bool(absent)):
-        kubelet.layers.findings += find_service_faults(service, command)
-        # An absent environment file may be written at boot, so the flags that depend on it are unknown.
-        known = [word for word in command.arguments if not (absent and "${" in word.text)]
-        is_wrapper = command.kind == "kubelet" and _is_wrapper_script(command.program, kubelet.machine)
-        kubelet.command = command._replace(arguments=known, is_certain=command.is_certain and not is_wrapper)
+def _added_flags(path: str) -> list[Word]:
+    """In kubeslice's copy of ExecStart, they stand on the lines below the unit's own command."""
+    copy = Service()
+    copy.read_unit(read_verbatim(path), path, is_drop_in=True)
+    return [word for words in copy.commands for word in words if word.line > words[0].line]
 
 
 def _is_wrapper_script(program: str, machine: Machine) -> bool:
@@ -130,74 +245,3 @@ def _is_wrapper_script(program: str, machine: Machine) -> bool:
             return file.read(2) == b"#!"
     except OSError:
         return True
-
-
-def _follow_command(kubelet: NodeKubelet, command: Command) -> None:
-    machine = kubelet.machine
-    if command.kind == "kubelet":
-        folder = kubelet.service.settings.get("WorkingDirectory", ["/"])[-1].removeprefix("-")
-        kubelet.layers.add_command(command)
-        _add_files(kubelet, command, lambda path: machine.locate(posixpath.join("/", folder, path)))
-        if drop_ins := command.option("config-dir"):
-            kubelet.drop_in_folder = posixpath.normpath(posixpath.join("/", folder, drop_ins))
-    elif command.distribution.takes_kubelet_arg:
-        kubelet.drop_in_folder = read_k3s(command, kubelet.environment, machine, kubelet.layers)
-    elif layout := find_distribution(machine, command.kind):
-        _follow_layout(kubelet, layout)
-        kubelet.layers.add_command(command)
-
-
-def _follow_process(kubelet: NodeKubelet, running: Command) -> None:
-    source = running.arguments[0].file
-    folder = posixpath.dirname(source)
-
-    def locate(path: str) -> str:
-        """A kubelet in a container has a root folder of its own."""
-        own, seen = kubelet.machine.locate(path), f"{folder}/root{path}"
-        if not path.startswith("/"):
-            return f"{folder}/cwd/{path}"
-        return seen if is_absent(own) and os.path.exists(seen) else own
-
-    unread = (
-        info("part-not-read", f"{fault.message}, so the running kubelet's flags were read instead", fault.fix)
-        for fault in kubelet.layers.unreadable
-    )
-    skips = kubelet.layers.skips_own_drop_in
-    kubelet.layers = Layers(files=[source], findings=list(unread), skips_own_drop_in=skips)
-    kubelet.absent = []
-    kubelet.layers.add_command(running)
-    _add_files(kubelet, running, locate)
-
-
-def _follow_layout(kubelet: NodeKubelet, layout: Distribution) -> None:
-    machine, layers = kubelet.machine, kubelet.layers
-    if layout.takes_kubelet_arg:
-        read_k3s(Command(layout.kind, layout.kind), {}, machine, layers)
-        return
-    read = read_files([machine.locate(path) for path in layout.flag_files])
-    layers.distribution = layout
-    layers.flags += read.flags
-    layers.files += read.files
-    layers.unreadable += read.unreadable
-    usual = {"config": layout.config, "config-dir": layout.config_dir}
-    paths = {name: path for name, path in usual.items() if path and not is_absent(machine.locate(path))}
-    paths.update((flag.name, flag.value) for flag in read.flags if flag.name in FILE_FLAGS)
-    words = [Word(f"--{name}={path}") for name, path in paths.items()]
-    _add_files(kubelet, Command(layout.kind, layout.kind, words, is_certain=False), machine.locate)
-
-
-def _add_files(kubelet: NodeKubelet, command: Command, locate: Callable[[str], str]) -> None:
-    """Follow --config and --config-dir. They are looked up alone, since another flag may be broken."""
-    config, folder = (locate(path) if (path := command.option(name)) else None for name in FILE_FLAGS)
-    absent = [path for path in (config, folder) if path and is_absent(path)]
-    kubelet.absent += absent
-    kubelet.layers.loads_config = bool(config)
-    if config and config not in absent:
-        kubelet.layers.add_config(config, needs_header=command.is_certain)
-    kubelet.config_dir = None if folder in absent else folder
-
-
-def _warn_of_unknown_flags(kubelet: NodeKubelet) -> None:
-    cause = f"{kubelet.unit} starts the kubelet through a script, so not all of its flags are known"
-    fix = "run this again while the kubelet runs, or name its files with --config"
-    kubelet.layers.findings.append(warning("part-not-read", cause, fix, kubelet.unit or ""))

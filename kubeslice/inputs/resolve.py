@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from kubeslice.config.flags import IGNORE_KEY, Flag
-from kubeslice.config.layers import read_files
+from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.merge import merge
 from kubeslice.config.settings import Settings, changed
 from kubeslice.config.validation import parse_settings
@@ -44,8 +44,11 @@ def resolve(
     """
     machine = Machine.at(root)
     if isinstance(source, Inputs):
-        written = read_settings(discover(source, machine), source, machine)
-    elif isinstance(source, Settings):
+        found = discover(source, machine)
+        written = read_settings(found, source, machine)
+        desired = resolve(written, root=root, capacity=capacity, allow_image=allow_image)
+        return attrs.evolve(desired, kubelet=found.kubelet, is_nodes_own=source == Inputs())
+    if isinstance(source, Settings):
         written = source
     elif source is None:
         written = Settings(provenance=Provenance(is_complete=False))
@@ -57,7 +60,8 @@ def resolve(
         return on_machine(written, machine, machine.capacity(overrides, kubelet_dir=str(written.root_dir)))
     if not overrides.keys() >= {"cpu", "memory"}:
         cause = (
-            f"{machine.root} is an image, so this machine's size is assumed and nothing is held against it"
+            f"{machine.root} is an image, whose size is unknown: this machine's is shown, "
+            "and the reservations are not checked against it"
         )
         assumed = warning("capacity-unknown", cause, "pass --capacity cpu=4,memory=16Gi with the node's size")
         findings = (*written.provenance.findings, assumed)
@@ -80,13 +84,7 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
 
     With a `machine`, its runtime is looked at too, since that can overrule the kubelet's cgroup driver.
     """
-    inputs = found.inputs
-    layers = found.kubelet.layers if found.kubelet else read_files(inputs.files)
-    if inputs.config_dir:
-        layers.add_config_dir(inputs.config_dir)
-    elif not inputs.files and not (found.kubelet and found.kubelet.has_config):
-        # With no file to go by, the kubelet is taken to have one, unless flags alone were given.
-        layers.loads_config |= bool(inputs.preset or not inputs.has_config)
+    inputs, layers = found.inputs, _layers_of(found)
     added = [path for path in inputs.files if found.kubelet and path not in layers.files]
     settings = merge(layers, [Flag(name, value) for name, value in inputs.flags], read_files(added))
     if inputs.kubelet_drop_in and machine and has_effect(inputs.protect, machine.cgroup_version):
@@ -117,11 +115,28 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     return attrs.evolve(settings, protect=inputs.protect, provenance=provenance)
 
 
-def kubelets_own_settings(kubelet: NodeKubelet, beside: Desired) -> Settings:
-    """What the kubelet's input alone says. Of `beside`, only the keys to pass over and the machine count."""
-    provenance = beside.settings.provenance
+def _layers_of(found: Found) -> Layers:
+    """The kubelet's input if it counts, and otherwise the named files."""
+    inputs, kubelet = found.inputs, found.kubelet_input
+    layers = kubelet.layers if kubelet else read_files(inputs.files)
+    if inputs.config_dir:
+        # The named folder takes the place of the kubelet's.
+        folder = kubelet and kubelet.drop_in_folder
+        layers = layers.without(f"{folder or inputs.config_dir}/")
+        layers.add_config_dir(inputs.config_dir)
+    elif (
+        not inputs.files and not (kubelet and kubelet.has_config) and (inputs.preset or not inputs.has_config)
+    ):
+        # No config file was found. Use a kubelet's defaults with one, unless only flags were given.
+        layers = attrs.evolve(layers, loads_config=True)
+    return layers
+
+
+def kubelets_own_settings(kubelet: NodeKubelet, checked: Desired) -> Settings:
+    """What the kubelet's input alone says. `checked` supplies the machine and the ignored keys."""
+    provenance = checked.settings.provenance
     ignored = Inputs(flags=tuple((IGNORE_KEY, key) for key in provenance.ignored_keys))
-    written = read_settings(Found(ignored).with_kubelet(kubelet), Inputs(), beside.machine)
+    written = read_settings(Found(ignored).with_kubelet(kubelet), Inputs(), checked.machine)
     return with_provenance(written, is_complete=True, is_capacity_assumed=provenance.is_capacity_assumed)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from kubeslice.formats.service import Service
@@ -83,9 +83,9 @@ class UnitFiles:
         patterns = (f"*.{kind}/{glob.escape(unit)}" for kind in ("wants", "requires", "upholds"))
         return any(self._matching(folder, pattern) for pattern in patterns for folder in self._folders)
 
-    def read_service(self, unit: str, *, without: str = "") -> ServiceFiles:
-        """`without` names a drop-in to leave out."""
-        drop_ins = [path for path in self.drop_ins(unit) if os.path.basename(path) != without]
+    def read_service(self, unit: str, *, without: Collection[str] = ()) -> ServiceFiles:
+        """`without` names drop-ins to leave out."""
+        drop_ins = [path for path in self.drop_ins(unit) if os.path.basename(path) not in without]
         fragment = self.fragment(unit)
         found = ServiceFiles(Service(), [*filter(None, [fragment]), *drop_ins], [])
         for path in found.files:

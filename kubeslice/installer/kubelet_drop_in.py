@@ -15,7 +15,7 @@ from kubeslice.config.settings import BY_KEY, FLAG_ONLY, OWN_DROP_IN, SETTINGS, 
 from kubeslice.findings import Finding, error
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
+from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, without_preset
 
 EMPTY_DROP_IN = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
@@ -45,7 +45,7 @@ def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> Dr
     later = [found for found in layers.drop_ins if _is_read_after(found.file, place)]
     earlier = [found for found in layers.drop_ins if not _is_read_after(found.file, place)]
     with_ours = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
-    result = kubelets_own_settings(attrs.evolve(kubelet, layers=with_ours, config_dir=None), desired)
+    result = kubelets_own_settings(attrs.evolve(kubelet, layers=with_ours), desired)
     lost = [key for key in changes if _is_lost(key, changes[key], result)]
     conflicts = [_conflict(key, wanted, result, layers.drop_ins) for key in lost]
     maps = {key: value for key, value in values.items() if isinstance(value, Mapping)}
@@ -56,7 +56,7 @@ def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> Dr
 def without_drop_in(desired: Desired) -> tuple[Settings, NodeKubelet]:
     """The kubelet and its settings, as they would be if kubeslice had not configured it."""
     machine = desired.machine
-    kubelet = find_node_kubelet(machine, skip_own_drop_in=True) or NodeKubelet(machine, None)
+    kubelet = (desired.find_kubelet() or NodeKubelet(machine, None)).without_own_drop_in()
     return kubelets_own_settings(kubelet, desired), kubelet
 
 

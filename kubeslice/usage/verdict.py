@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import shlex
 from typing import Literal, NamedTuple
 
 from kubeslice.inputs.desired import Desired
@@ -45,13 +44,8 @@ class _Judge:
         parts = self._home.split("/")
         self._lineage = ["/".join(parts[:end]) for end in range(2, len(parts) + 1)]
 
-        kept = [word for word in desired.arguments if not word.startswith("--protect")]
-        commands = (
-            shlex.join(["kubeslice", name, *kept, "--protection=full"]) for name in ("install", "apply")
-        )
-        self._protect_fully = f"run `{' && '.join(commands)}`"
-        if self._home != settings.kube.slice.path:
-            self._protect_fully += ", and make the restarts that it lists"
+        command = desired.install_command("--protection=full", "--configure-kubelet", "--restart")
+        self._protect_fully = f"run `{command}`"
 
     def memory(self) -> Verdict:
         if self._cgroups.version == 1:
