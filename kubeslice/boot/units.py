@@ -85,7 +85,7 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
         )
     if (node.systemd_version or 0) >= _WARNS_OF_CPU_ACCOUNTING:
         text = text.replace("CPUAccounting=yes\n", "")
-    if node.protection == "full" and (node.systemd_version or OOMD_SETTING_SINCE) >= OOMD_SETTING_SINCE:
+    if node.protection and (node.systemd_version or OOMD_SETTING_SINCE) >= OOMD_SETTING_SINCE:
         text += f"{OOMD_SETTING}\n"
     return text
 

@@ -55,7 +55,7 @@ class CheckContext:
         """The kube-reserved slice. Until there is a config, it is the one that was installed."""
         installed = self.installed.services.get(KUBELET) if self.is_node else None
         is_known = self.desired.settings.provenance.is_complete
-        return installed if installed and not is_known else self.desired.settings.kube.slice
+        return installed if installed and not is_known else self.desired.settings.daemons.slice
 
     @property
     def apply_command(self) -> str:

@@ -38,13 +38,12 @@ def check_reservations(settings: ParsedSettings, max_pods: int) -> Iterator[Find
 
 async def check_protection(context: CheckContext) -> list[Finding]:
     host, tree, home = context.host, context.tree, context.daemons_slice
-    is_full = tree.settings.protect == "full" and tree.version == 2
     findings: list[Finding] = []
     units = await host.manager.units_matching([*context.daemons, _OOMD])
     has_oomd = _OOMD in units and units.pop(_OOMD).active
     for name in sorted(name for name, unit in units.items() if unit.sub_state == "running"):
         cgroup = await host.manager.unit_property(name, "ControlGroup", "Service")
-        if is_full and has_oomd and not _is_omitted_by_oomd(host.cgroups.mount + cgroup):
+        if tree.protects and has_oomd and not _is_omitted_by_oomd(host.cgroups.mount + cgroup):
             # systemd 257 marks a cgroup for systemd-oomd when it makes it, and not at a reload.
             fix = f"run `{context.desired.install_command()} && {context.systemctl('restart', name)}`"
             cause = f"systemd-oomd runs, and may kill {name}"

@@ -14,7 +14,7 @@ from kubeslice.config.value_types import VALUE_TYPES
 from kubeslice.inputs.arguments import Inputs, parse_capacity
 from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.presets import PRESETS
-from kubeslice.model.protection import LEVELS, parse_protection
+from kubeslice.model.protection import parse_protection
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -59,7 +59,7 @@ def input_options(command: Command) -> Command:
             config_dir=values.pop("config_dir"),
             flags=tuple((flag, text) for flag, name in _FLAG_OPTIONS.items() for text in values.pop(name)),
             capacity=values.pop("capacity"),
-            protect=parse_protection(level or is_protected),
+            protect=parse_protection(is_protected if level is None else level),
             preset=values.pop("preset"),
         )
         command(inputs=inputs, **values)
@@ -76,11 +76,9 @@ def input_options(command: Command) -> Command:
         click.option(
             "--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."
         ),
-        click.option("--protect", is_flag=True, help="The same as --protection memory."),
+        click.option("--protect", is_flag=True, help="The same as --protection full."),
         click.option(
-            "--protection",
-            type=click.Choice(LEVELS),
-            help="memory: make reserved memory a floor, not a cap. full: protect CPU, swap and disk too.",
+            "--protection", metavar="full", help="Keep pods from starving the kubelet and the runtime."
         ),
         click.option(
             f"--{IGNORE_KEY}",

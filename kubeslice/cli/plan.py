@@ -65,7 +65,7 @@ def plan(
     planned = plan_for(desired, () if pods is None else read_pods(pods), cgroup_version)
     files, settings, tree = desired.files, desired.written, desired.tree(cgroup_version)
     if kubelet_config:
-        print_kubelet_config(kubelet_dropin(settings, desired.settings, tree.version), output)
+        print_kubelet_config(kubelet_dropin(settings, desired.settings), output)
     elif output == "json":
         fields = {**_fields(planned), "files": files}
         if explained:

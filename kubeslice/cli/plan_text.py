@@ -32,7 +32,7 @@ _NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
 def plan_lines(plan: Plan, tree: SliceTree, in_force: Mapping[str, int | None] | None = None) -> list[str]:
     """`in_force` has the CPU weights of the slices at the top of a live systemd's tree."""
     lines = [*_budget(plan, tree), "", *_tree(plan, in_force)]
-    if tree.settings.protect == "full" and tree.version == 2:
+    if tree.protects:
         lines.append(f"`kubeslice install` also gives each daemon {OOMD_SETTING}, against systemd-oomd.")
     return lines
 

@@ -20,7 +20,6 @@ from kubeslice.model.kubelet_versions import (
     is_before,
     name_of_kubelet,
 )
-from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import ParsedSettings
 
 # These are written even at their defaults, so that the kubelet's main file cannot override them.
@@ -50,20 +49,16 @@ class KubeletConfiguration(NamedTuple):
         return "".join(f"# {printable(note)}\n" for note in notes) + dump_yaml(self.as_dict())
 
 
-def kubelet_dropin(
-    written: Settings, settings: ParsedSettings, version: CgroupVersion
-) -> KubeletConfiguration:
+def kubelet_dropin(written: Settings, settings: ParsedSettings) -> KubeletConfiguration:
     """The drop-in that makes a kubelet agree with the plan for these settings."""
     values = {setting.key: getattr(written, setting.attribute) for setting in SETTINGS}
     enforced = list(values["enforceNodeAllocatable"])
     for reservation in settings.reservations:
         # The kubelet refuses reserved cgroups beside reserved CPUs.
         values[f"{reservation.key}Cgroup"] = "" if settings.reserved_cpus else reservation.slice.path
-        if settings.protect == "full":
+        if settings.protect:
             # Either kind of enforcement would make the kubelet overwrite the slice's CPU weight.
             enforced = [word for word in enforced if not word.startswith(reservation.title)]
-        elif settings.protect and version == 2 and reservation.title in enforced:
-            enforced[enforced.index(reservation.title)] = f"{reservation.title}-compressible"
     if is_before(settings, COMPRESSIBLE):
         enforced = [word for word in enforced if not word.endswith("-compressible")]
     # The kubelet loses an empty list when it merges a drop-in.

@@ -94,7 +94,7 @@ class Settings:
     )
 
     protect: Protection = attrs.field(default=False, converter=parse_protection)
-    """kubeslice's own setting. True makes reserved memory a floor. "full" adds CPU, swap and disk."""
+    """kubeslice's own setting. "full", or True for short, protects the daemons from the pods."""
     provenance: Provenance = attrs.field(factory=Provenance, eq=False, repr=False)
 
 

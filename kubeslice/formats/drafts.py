@@ -15,10 +15,10 @@ def draft_for(place: Path) -> Path:
     return place.with_name(f".{place.name}.{os.urandom(4).hex()}")
 
 
-def write_draft(draft: Path, content: bytes) -> None:
+def write_draft(draft: Path, content: bytes, mode: int = 0o644) -> None:
     # The folder may belong to another user, so no existing file or link is opened.
-    with draft.open("xb") as file:
-        os.fchmod(file.fileno(), 0o644)  # `check` and `status` read it without root, whatever the umask is.
+    with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+        os.fchmod(file.fileno(), mode)  # `check` and `status` read it without root, whatever the umask is.
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

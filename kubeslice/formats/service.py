@@ -41,6 +41,8 @@ class Service:
     def __init__(self) -> None:
         self.commands: list[list[Word]] = []
         """Each `ExecStart`, with its variables not yet filled in."""
+        self.last_command_line = Word("")
+        """The last `ExecStart` as it is written, with its continued lines joined."""
         self.variables: dict[str, Word] = {}
         self.environment_files: list[EnvironmentFile] = []
         self.settings: dict[str, list[str]] = {}
@@ -127,6 +129,7 @@ class Service:
         if key == "ExecStart" and value.text:
             words = split_value(value, "ExecStart", directive.line_starts)
             self.commands.append([word._replace(text=_fill_specifiers(word.text)) for word in words])
+            self.last_command_line = value
         elif key == "ExecStart":
             self.commands.clear()
         elif key == "Environment" and value.text:

@@ -11,19 +11,19 @@ import attrs
 
 from kubeslice.config.flags import IGNORE_KEY, parse_arguments
 from kubeslice.config.settings import BY_FLAG
-from kubeslice.config.value_types import parse_text
+from kubeslice.config.value_types import MAP_KINDS, parse_text
 from kubeslice.errors import bad_argument, located
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.model.presets import parse_preset
-from kubeslice.model.protection import Protection, parse_protection, protection_options
+from kubeslice.model.protection import Protection, parse_protection
 
 StrPath = Union[str, os.PathLike[str]]
 
 # Passing over one of these in silence could do harm: `--dry-run` would write.
 _COMMAND_OPTIONS = re.compile(
     "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
-    "|root|service|timer|executable|cgroup-version|kubelet-version|configure-kubelet|textfile"
+    "|root|service|timer|executable|cgroup-version|kubelet-version|configure-kubelet|textfile|restart|replace"
 )
 
 
@@ -37,7 +37,11 @@ class Inputs:
     protect: Protection = False
     preset: str | None = None
     kubelet_drop_in: str | None = None
-    """The file that `install --configure-kubelet` writes. With it, the rest adds to the kubelet's input."""
+    """The file that `install --configure-kubelet` writes."""
+    adds_to_kubelet: bool = False
+    """Whether the files and maps here add to the kubelet's own input, key by key, and do not replace it."""
+    fills_in: bool = False
+    """Whether protection reserves memory and PIDs where the input has none."""
 
     @classmethod
     def from_python(
@@ -95,16 +99,19 @@ class Inputs:
         return [(name, value) for name, value in self.flags if name in BY_FLAG or name == IGNORE_KEY]
 
     def on_top_of(self, recorded: Inputs) -> Inputs:
-        """The recorded input, changed by what is named here. A flag replaces the recorded one of its name."""
-        replaced = {name for name, _ in self.flags} - {"feature-gates", IGNORE_KEY}
-        return Inputs(
-            files=self.files or recorded.files,
+        """The recorded input, changed by what is named here. Maps merge by key, and other flags replace."""
+        values = _by_name(recorded.flags)
+        for name, typed in _by_name(self.flags).items():
+            adds = name == IGNORE_KEY or (is_map_flag(name) and all(typed))
+            values[name] = [*values.get(name, ()), *typed] if adds else typed
+        return attrs.evolve(
+            recorded,
+            files=(*(path for path in recorded.files if path not in self.files), *self.files),
             config_dir=self.config_dir or recorded.config_dir,
-            flags=(*(flag for flag in recorded.flags if flag[0] not in replaced), *self.flags),
+            flags=tuple((name, text) for name in values for text in _without_repeats(name, values[name])),
             capacity={**recorded.capacity, **self.capacity},
             protect=self.protect or recorded.protect,
             preset=self.preset or recorded.preset,
-            kubelet_drop_in=recorded.kubelet_drop_in,
         )
 
     def as_arguments(self) -> tuple[str, ...]:
@@ -117,7 +124,29 @@ class Inputs:
             *self.used_flags,
         ]
         options = [f"--{name}={value}" for name, value in named if value is not None]
-        return (*options, *protection_options(self.protect))
+        return (*options, "--protection=full") if self.protect else tuple(options)
+
+
+def is_map_flag(name: str) -> bool:
+    return name in BY_FLAG and BY_FLAG[name].kind in MAP_KINDS
+
+
+def map_entries(text: str) -> dict[str, str]:
+    """The entries of a map flag by their keys, each as it was written."""
+    return {re.split("[=<]", entry)[0].strip(): entry for entry in text.split(",") if entry.strip()}
+
+
+def _by_name(flags: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for name, value in flags:
+        values.setdefault(name, []).append(value)
+    return values
+
+
+def _without_repeats(name: str, values: list[str]) -> list[str]:
+    if is_map_flag(name):
+        return [",".join(map_entries(",".join(values)).values())]
+    return list(dict.fromkeys(values)) if name == IGNORE_KEY else values
 
 
 def parse_capacity(texts: Iterable[str]) -> dict[str, str]:

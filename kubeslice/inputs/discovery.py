@@ -91,13 +91,13 @@ def follow_record(
     found = Found(named.on_top_of(present), absent=absent)
     if not recorded.files:
         return _with_nodes_own(found, machine)
-    return _with_kubelet(found, machine) if recorded.kubelet_drop_in else found
+    return _with_kubelet(found, machine) if recorded.adds_to_kubelet else found
 
 
 def _with_nodes_own(found: Found, machine: Machine) -> Found:
     if not is_absent(own := machine.locate(OWN_CONFIG)):
         found = attrs.evolve(found, inputs=attrs.evolve(found.inputs, files=(own,)))
-        if not found.inputs.kubelet_drop_in:
+        if not found.inputs.adds_to_kubelet:
             return found
     return _with_kubelet(found, machine)
 

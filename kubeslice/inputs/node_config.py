@@ -13,10 +13,11 @@ from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in
+from kubeslice.inputs.amounts import filled_in
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import Found, discover
 from kubeslice.inputs.kubelet_program import node_kubelet_version
-from kubeslice.inputs.resolve import read_settings, with_preset
+from kubeslice.inputs.resolve import read_settings
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.kubelet_versions import parse_version
 
@@ -38,20 +39,20 @@ class NodeConfig(Settings):
     ) -> str:
         """A KubeletConfiguration with these settings: what `kubeslice plan --kubelet-config` prints.
 
-        It serves as a drop-in or as a whole file. Both versions default to this machine's. The cgroup version
-        matters only with `protect`.
+        It serves as a drop-in or as a whole file, on either `cgroup_version`. `kubelet_version` defaults to
+        that of this machine's kubelet.
         """
         machine = Machine()
         version = parse_version(kubelet_version) or node_kubelet_version(machine)
         settings = parse_settings(self).for_kubelet(version)
-        return kubelet_dropin(self, settings, cgroup_version or machine.cgroup_version).as_yaml()
+        return kubelet_dropin(self, settings).as_yaml()
 
 
 def load_config(
     *paths: str | os.PathLike[str],
     config_dir: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
-    protect: bool | Literal["memory", "full"] = False,
+    protect: bool | Literal["full"] = False,
     preset: str | None = None,
 ) -> NodeConfig:
     """Read `paths` (`-` is standard input), the drop-ins in `config_dir` and `flags`, as the kubelet would.
@@ -77,7 +78,7 @@ def load_node_config(root: str | os.PathLike[str] = "") -> NodeConfig:
 
 
 def _checked(settings: Settings, machine: Machine) -> NodeConfig:
-    """The capacity is read only for a preset, so that a config for another machine loads anywhere."""
-    if settings.provenance.preset:
-        settings = with_preset(settings, machine.capacity(settings.provenance.capacity))
+    """The capacity is read only to fill in amounts, so that a config for another machine loads anywhere."""
+    if settings.provenance.preset or settings.provenance.fills_in:
+        settings = filled_in(settings, machine.capacity(settings.provenance.capacity))
     return NodeConfig(**attrs.asdict(settings, recurse=False))

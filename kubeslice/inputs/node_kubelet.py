@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -43,6 +43,8 @@ class NodeKubelet:
     """The folder from which it reads drop-ins, by the path that the node knows. It may not exist."""
     absent: tuple[str, ...] = ()
     """The files that the kubelet is told to read, and that do not exist."""
+    planned_files: Mapping[str, str] = {}
+    """The text of each drop-in that `install` has not written yet, by the path that the node knows."""
 
     @property
     def has_config(self) -> bool:

@@ -17,10 +17,11 @@ from kubeslice.inputs.arguments import Inputs
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.presets import PRESETS
+from kubeslice.model.protection import parse_protection
 
 RECORDED_INPUT = "/etc/kubeslice/input.json"
-RECORD_VERSIONS = (1, 2)
-"""Version 2 adds `kubelet_drop_in`, and "full" as a value of `protect`. It is written only for those."""
+RECORD_VERSIONS = (1, 2, 3)
+"""Version 2 added `kubelet_drop_in`, and version 3 `adds_to_kubelet` and `fills_in`."""
 
 
 def read_record(machine: Machine) -> Inputs | None:
@@ -38,14 +39,16 @@ def read_record(machine: Machine) -> Inputs | None:
 
 def format_record(inputs: Inputs) -> str:
     record = {
-        "version": 2 if inputs.protect == "full" or inputs.kubelet_drop_in else 1,
+        "version": RECORD_VERSIONS[-1],
         "files": inputs.files,
         "config_dir": inputs.config_dir,
         "flags": inputs.used_flags,
         "capacity": dict(inputs.capacity),
         "protect": inputs.protect,
         "preset": inputs.preset,
-        **({"kubelet_drop_in": inputs.kubelet_drop_in} if inputs.kubelet_drop_in else {}),
+        "kubelet_drop_in": inputs.kubelet_drop_in,
+        "adds_to_kubelet": inputs.adds_to_kubelet,
+        "fills_in": inputs.fills_in,
     }
     return json.dumps(record, indent=2) + "\n"
 
@@ -57,13 +60,16 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
         raise _damaged(file, f"it is not JSON ({fault})") from None
     version = record.get("version") if isinstance(record, dict) else None
     if version not in RECORD_VERSIONS:
-        raise _damaged(file, f"its version is {quoted(version)}, and this release reads 1 and 2")
-    record = {"kubelet_drop_in": None, **record}
+        raise _damaged(file, f"its version is {quoted(version)}, and this release reads 1 to 3")
+    if version < 3:
+        drop_in = record.get("kubelet_drop_in")
+        record.update(kubelet_drop_in=drop_in, adds_to_kubelet=bool(drop_in), fills_in=False)
     for key, fits in _RECORD_FIELDS.items():
         if key not in record or not fits(record[key]):
             raise _damaged(file, f"{key} is missing or has a wrong value")
     fields = {key: record[key] for key in _RECORD_FIELDS}
-    return Inputs(**{**fields, "files": tuple(record["files"]), "flags": tuple(map(tuple, record["flags"]))})
+    fields.update(files=tuple(record["files"]), flags=tuple(map(tuple, record["flags"])))
+    return Inputs(**{**fields, "protect": parse_protection(record["protect"])})
 
 
 def _are_texts(value: Any) -> bool:
@@ -84,6 +90,8 @@ _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
     "protect": lambda value: isinstance(value, bool) or value == "full",
     "preset": lambda value: value in (None, *PRESETS),
     "kubelet_drop_in": lambda value: value is None or _is_drop_in(value),
+    "adds_to_kubelet": lambda value: isinstance(value, bool),
+    "fills_in": lambda value: isinstance(value, bool),
 }
 
 

@@ -14,16 +14,14 @@ from kubeslice.config.settings import Settings, changed
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import bad_argument
 from kubeslice.findings import errors_in, info, quoted, warning
-from kubeslice.inputs.arguments import Inputs, StrPath
+from kubeslice.inputs.amounts import filled_in
+from kubeslice.inputs.arguments import Inputs, StrPath, is_map_flag
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import Found, discover
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
-from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
-from kubeslice.model.presets import PRESETS
-from kubeslice.model.protection import has_effect
-from kubeslice.model.quantity import ceil_div
+from kubeslice.model.parsed_settings import Provenance
 from kubeslice.model.tree import SliceTree
 
 if TYPE_CHECKING:
@@ -72,7 +70,7 @@ def resolve(
 
 def on_machine(written: Settings, machine: Machine, capacity: Capacity) -> Desired:
     """The second half of `resolve`, for a caller who already has the settings and the capacity."""
-    written = with_preset(written, capacity)
+    written = filled_in(written, capacity)
     settings = parse_settings(written)
     # No error depends on the cgroup version, so either one will do here.
     errors = errors_in(find_faults(SliceTree(settings, capacity, 2)))
@@ -86,8 +84,10 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     """
     inputs, layers = found.inputs, _layers_of(found)
     added = [path for path in inputs.files if found.kubelet and path not in layers.files]
-    settings = merge(layers, [Flag(name, value) for name, value in inputs.flags], read_files(added))
-    if inputs.kubelet_drop_in and machine and has_effect(inputs.protect, machine.cgroup_version):
+    by_key = bool(found.kubelet) and inputs.adds_to_kubelet
+    flags = [Flag(name, value, adds=by_key and is_map_flag(name)) for name, value in inputs.flags]
+    settings = merge(layers, flags, read_files(added))
+    if inputs.kubelet_drop_in and inputs.protect:
         # A kubelet that enforces a reservation overwrites its protection, so it is told not to.
         enforced = [word for word in settings.enforce_node_allocatable if "-reserved" not in word]
         if len(enforced) < len(settings.enforce_node_allocatable):
@@ -108,6 +108,7 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
         arguments=typed.as_arguments(),
         capacity=inputs.capacity,
         preset=inputs.preset,
+        fills_in=inputs.fills_in,
         kubelet_drop_in=inputs.kubelet_drop_in,
         ignored_keys=tuple(value for name, value in inputs.flags if name == IGNORE_KEY),
         runtime_sets_driver=bool(machine and may_be_overruled and _runtime_sets_driver(machine)),
@@ -148,33 +149,3 @@ def _runtime_sets_driver(machine: Machine) -> bool:
 
 def with_provenance(settings: Settings, **changes: Any) -> Settings:
     return changed(settings, provenance=attrs.evolve(settings.provenance, **changes))
-
-
-def with_preset(settings: Settings, capacity: Capacity) -> Settings:
-    """`settings`, with their preset's amount for each resource that the config leaves out."""
-    provenance = settings.provenance
-    if not provenance.preset:
-        return settings
-    preset = PRESETS[provenance.preset]
-    max_pods = max(0, settings.max_pods) or DEFAULT_MAX_PODS
-    if settings.pods_per_core > 0:
-        max_pods = min(max_pods, settings.pods_per_core * ceil_div(capacity.cpu_millis, 1000))
-    given = getattr(without_preset(settings), preset.attribute)
-    filled = {key: text for key, text in preset.amounts(capacity, max_pods).items() if key not in given}
-    places = (preset.key, *(f"{preset.key}.{key}" for key in filled))
-    origins = {**dict.fromkeys(places, f"preset {provenance.preset}"), **provenance.origins}
-    changes: dict[str, Any] = {
-        preset.attribute: {**filled, **given},
-        "provenance": attrs.evolve(provenance, origins=origins, preset_amounts=filled),
-    }
-    return changed(settings, **changes)
-
-
-def without_preset(settings: Settings) -> Settings:
-    """`settings`, less the amounts that their preset has filled in."""
-    filled = settings.provenance.preset_amounts
-    if not (settings.provenance.preset and filled):
-        return settings
-    attribute = PRESETS[settings.provenance.preset].attribute
-    given = {key: text for key, text in getattr(settings, attribute).items() if filled.get(key) != text}
-    return changed(settings, **{attribute: given})

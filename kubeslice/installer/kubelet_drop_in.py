@@ -14,9 +14,10 @@ from kubeslice.config.file_kinds import Document
 from kubeslice.config.settings import BY_KEY, FLAG_ONLY, OWN_DROP_IN, SETTINGS, Settings
 from kubeslice.findings import Finding, error
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents
+from kubeslice.inputs.amounts import as_given
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.resolve import kubelets_own_settings, on_machine, without_preset
+from kubeslice.inputs.resolve import kubelets_own_settings, on_machine
 
 EMPTY_DROP_IN = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
 
@@ -35,7 +36,7 @@ def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> Dr
     """`with_preset` is False for an image, whose machine's size is not known until its first boot."""
     machine, wanted = desired.machine, desired.written
     own, kubelet = without_drop_in(desired)
-    changes = dict(_changes(own, wanted if with_preset else without_preset(wanted)))
+    changes = dict(_changes(own, wanted if with_preset else as_given(wanted)))
     values = {key: value for key, value in changes.items() if key not in FLAG_ONLY}
     text = units.KUBELET_HEADER + KubeletConfiguration(values).as_yaml()
 

@@ -58,7 +58,7 @@ def with_kubelet_drop_in(record: Inputs, path: str) -> Inputs:
     if record.config_dir:
         cause = "--config-dir would hide the kubelet's own drop-ins, on which --configure-kubelet builds"
         raise bad_argument(cause, "give those files with --config instead")
-    return attrs.evolve(record, kubelet_drop_in=path)
+    return attrs.evolve(record, kubelet_drop_in=path, adds_to_kubelet=True)
 
 
 def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desired, list[Finding]]:

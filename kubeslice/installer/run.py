@@ -68,7 +68,7 @@ async def install(
     config_dir: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
     preset: str | None = None,
-    protect: bool | Literal["memory", "full"] = False,
+    protect: bool | Literal["full"] = False,
     capacity: Mapping[str, object] | None = None,
     services: Sequence[str] = (),
     timer: bool = False,
@@ -110,7 +110,7 @@ async def install(
     if is_image and not typed.files and installed.command[1:2] == ["apply"]:
         executable = executable or installed.command[0]
     command, about_program = find_program(executable, installed.root)
-    placed, about_services = _place(names, desired.settings.kube.slice)
+    placed, about_services = _place(names, desired.settings.daemons.slice)
     wanted = {
         RECORDED_INPUT: format_record(record),
         **for_kubelet.files,

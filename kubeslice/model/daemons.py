@@ -19,7 +19,7 @@ WHY_NOT_MOVED = (
 
 
 def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
-    home = settings.kube.slice.path
+    home = settings.daemons.slice.path
     place = settings.provenance.place
     holders = (settings.kube.slice, settings.system.slice, SYSTEM_SLICE, settings.kubepods)
     with_children = {name.path for holder in holders for name in holder.lineage}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.model.kubelet_versions import COMPRESSIBLE, find_version_faults, is_before
+from kubeslice.model.kubelet_versions import find_version_faults
 from kubeslice.model.limits import CPU_SHARE, LIMITS
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pods import Pod
@@ -104,35 +104,20 @@ def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
 
 def _check_protection(tree: SliceTree) -> Iterator[Finding]:
     settings = tree.settings
-    is_full = settings.protect == "full"
-    if settings.protect and not tree.protects:
-        cause = "--protect has no effect: a memory floor needs cgroup v2, and this is v1"
-        if is_full:
-            cause = "on cgroup v1, only the daemons' CPU is protected: memory, swap and disk need v2"
+    if not settings.protect:
+        return
+    if not tree.protects:
+        cause = "on cgroup v1, only the daemons' CPU is protected: memory, swap and disk need v2"
         yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
-    if tree.protects and not (is_full or tree.floors_are_inherited):
-        cause = (
-            "cgroup2 is mounted without memory_recursiveprot, which a privileged pod can clear, "
-            "so the floors of --protect reach no daemon"
-        )
-        yield warning("protect-ineffective", cause, "use --protection full, which gives each service a floor")
-    if tree.protects and is_full and not settings.kube.amount("memory"):
+    elif not settings.daemons.amount("memory"):
         cause = "kubeReserved has no memory, so the daemons get no floor"
-        yield warning("protect-ineffective", cause, "reserve what `kubeslice recommend --measured` gives")
-    for reservation in settings.reservations:
+        fix = "run `kubeslice install --protection full --configure-kubelet --restart`, which reserves some"
+        yield warning("protect-ineffective", cause, fix)
+    for reservation in (found for found in settings.reservations if found.enforcement != "none"):
         title, unit = reservation.title, reservation.slice.unit
-        change = f"take {title} out of enforceNodeAllocatable"
-        if is_full and reservation.enforcement != "none":
-            cause = f"a kubelet that enforces {title} overwrites the protection of {unit} when it starts"
-        elif tree.protects and reservation.enforcement == "full":
-            cause = f"--protect leaves {unit} uncapped, but a kubelet that enforces {title} caps it"
-            if not is_before(settings, COMPRESSIBLE):
-                change = f"enforce {title}-compressible instead (from kubelet 1.32)"
-        else:
-            continue
-        yield warning(
-            "protect-overridden", cause, f"{change}, as `kubeslice plan --kubelet-config` prints", unit
-        )
+        cause = f"a kubelet that enforces {title} overwrites the protection of {unit} when it starts"
+        fix = f"take {title} out of enforceNodeAllocatable, as `install --configure-kubelet` does"
+        yield warning("protect-overridden", cause, fix, unit)
 
 
 def _check_weights(tree: SliceTree) -> Iterator[Finding]:

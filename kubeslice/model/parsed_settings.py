@@ -49,8 +49,10 @@ class Provenance:
     capacity: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """Amounts that replace the machine's own."""
     preset: str | None = None
-    preset_amounts: Mapping[str, str] = attrs.field(default={}, converter=freeze)
-    """The amounts that the preset filled in. They are worked out again for each machine."""
+    fills_in: bool = False
+    """Whether protection reserves memory and PIDs where the input has none."""
+    filled_in: Mapping[str, str] = attrs.field(default={}, converter=freeze)
+    """The amounts that a preset or protection filled in, by names such as `kubeReserved.memory`."""
     kubelet_drop_in: str | None = None
     """The file through which the kubelet gets these settings, if `install` was told to configure it."""
     ignored_keys: tuple[str, ...] = ()
@@ -167,6 +169,15 @@ class ParsedSettings:
     @property
     def reservations(self) -> tuple[Reservation, Reservation]:
         return self.kube, self.system
+
+    @property
+    def daemons(self) -> Reservation:
+        """The reservation in whose slice the kubelet and the runtime run.
+
+        Where only the system has memory reserved, as on OpenShift, they would lose their floor by a move.
+        """
+        only_system = self.system.amount("memory") and not (self.kube.amount("memory") or self.kube.cgroup)
+        return self.system if self.protect and only_system else self.kube
 
     def reserved(self, resource: str) -> Quantity:
         return self.kube.amount(resource) + self.system.amount(resource)

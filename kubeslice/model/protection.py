@@ -1,16 +1,16 @@
-"""The levels of protection for the daemons, and the values that full protection gives them."""
+"""The values that protection gives the daemons, and the amounts that it reserves if nobody chose any."""
 
 from __future__ import annotations
 
-from typing import Literal, Union
+from typing import Literal
 
-from kubeslice.errors import located
+from kubeslice.errors import BadValueError, located
+from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import CPU_SHARE, CgroupVersion, cpu_share
 from kubeslice.model.syntax import parse_choice
 
-Protection = Union[bool, Literal["full"]]
-"""False, True for memory floors alone, or "full"."""
-LEVELS = ("memory", "full")
+Protection = Literal[False, "full"]
+FORMULA = "kubeslice's formula"
 
 IO_WEIGHT = 1000
 OOMD_SETTING = "ManagedOOMPreference=omit"
@@ -20,22 +20,36 @@ OOMD_SETTING_SINCE = 248
 # systemd's default, and ten times that. The larger is enough for about 25 busy threads on any machine.
 _CPU_SHARE_RANGE = {1: (1024, 26_000), 2: (100, 1000)}
 
+# What the kubelet and the runtime need with no pod, and what each pod's shim and bookkeeping add.
+_BASE_MEBIBYTES, _MEBIBYTES_PER_POD = 256, 11
+_BASE_PIDS, _PIDS_PER_POD = 1000, 20
+_SMALL_POD_BYTES = 128 * 2**20
+
 
 def parse_protection(value: object) -> Protection:
-    if not isinstance(value, str):
-        return bool(value)
+    """True is short for "full"."""
     with located("protect"):
-        return "full" if parse_choice(value, LEVELS) == "full" else True
+        if value == "memory":
+            cause = "the level 'memory' is gone, since any privileged pod could end its floors"
+            raise BadValueError(cause, "give full, which protects memory too")
+        if isinstance(value, str):
+            parse_choice(value, ("full",))
+    return "full" if value else False
 
 
-def has_effect(level: Protection, version: CgroupVersion) -> bool:
-    """cgroup v1 has no memory floors, so only full protection does anything there."""
-    return level == "full" or (level and version == 2)
+def pods_that_fit(capacity: Capacity, pod_limit: int) -> int:
+    """A small node runs out of memory long before it reaches its pod limit."""
+    return min(pod_limit, capacity.memory_bytes // _SMALL_POD_BYTES)
 
 
-def protection_options(level: Protection) -> list[str]:
-    """The level as it is typed on a command line."""
-    return ["--protection=full"] if level == "full" else ["--protect"] * level
+def amounts_to_protect(capacity: Capacity, pod_limit: int) -> dict[str, str]:
+    """The memory and PIDs to reserve. Neither takes more than a quarter of the node."""
+    mebibytes = _BASE_MEBIBYTES + _MEBIBYTES_PER_POD * pods_that_fit(capacity, pod_limit)
+    pids = _BASE_PIDS + _PIDS_PER_POD * pod_limit
+    return {
+        "memory": f"{min(mebibytes, capacity.memory_bytes // 4 >> 20)}Mi",
+        "pid": str(min(pids, capacity.pids // 4)),
+    }
 
 
 def daemons_cpu_share(pods_share: int, reserved_millis: int, version: CgroupVersion) -> int:

@@ -128,7 +128,7 @@ class SliceTree:
             named.update((wanted.name, wanted) for wanted in self.pod_tree(totals))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
         slices = (named.get(name) or Slice(name, "parent", self._unlimited()) for name in names)
-        return [self._with_full_protection(self._with_floor(wanted)) for wanted in slices]
+        return [self._with_protection(self._with_floor(wanted)) for wanted in slices]
 
     def pod_tree(self, totals: PodRequestTotals) -> list[Slice]:
         """kubepods and the two tiers."""
@@ -165,11 +165,11 @@ class SliceTree:
 
     @property
     def daemons_cpu_share(self) -> int:
-        """The CPU weight or shares that full protection gives to the daemons."""
+        """The CPU weight or shares that protection gives to the daemons."""
         name = CPU_SHARE[self.version]
         # Below a cgroupRoot, the daemons compete with that slice, which has the default weight.
         of_pods = None if self.settings.root.stem else self._kubepods(PodRequestTotals()).limits[name]
-        reserved = self.settings.kube.amount("cpu").millis
+        reserved = self.settings.daemons.amount("cpu").millis
         return daemons_cpu_share(of_pods or LIMITS[name].default or 0, reserved, self.version)
 
     @property
@@ -227,13 +227,13 @@ class SliceTree:
     def _reserved(self, reservation: Reservation) -> Slice:
         limits = self._unlimited()
         amounts = reservation.amounts
-        is_full = self.settings.protect == "full"
-        if reservation.enforcement != "none" and "cpu" in amounts and not is_full:
+        protect = self.settings.protect
+        if reservation.enforcement != "none" and "cpu" in amounts and not protect:
             limits.update(cpu_share(amounts["cpu"].millis, self.version))
         elif reservation.enforcement != "none" and self.version == 2 and reservation.slice.parent.stem:
             # The kubelet demands the cpu controller, which a nested slice gets only by having a weight.
             limits["CPUWeight"] = LIMITS["CPUWeight"].default
-        if reservation.enforcement == "full" and not (self.protects or is_full):
+        if reservation.enforcement == "full" and not protect:
             limits[MEMORY_CAP[self.version]] = reservation.amount("memory").value or None
             limits["TasksMax"] = max(amounts["pid"].value, 1) if "pid" in amounts else None
         return Slice(
@@ -256,13 +256,13 @@ class SliceTree:
         floor = sum(reservation.amount("memory").value for reservation in reservations)
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
 
-    def _with_full_protection(self, wanted: Slice) -> Slice:
+    def _with_protection(self, wanted: Slice) -> Slice:
         settings = self.settings
-        if settings.protect != "full" or wanted.in_pod_tree:
+        if not settings.protect or wanted.in_pod_tree:
             return wanted
         added: dict[str, int | None] = {}
         # A weight counts only among siblings, so each level down to the daemons' slice gets it.
-        if wanted.name.contains(settings.kube.slice) and not wanted.name.contains(settings.kubepods):
+        if wanted.name.contains(settings.daemons.slice) and not wanted.name.contains(settings.kubepods):
             added[CPU_SHARE[self.version]] = self.daemons_cpu_share
             added.update({"IOWeight": IO_WEIGHT} if self.version == 2 else {})
         if self.version == 2 and wanted.role != "parent" and not wanted.name.contains(settings.kubepods):

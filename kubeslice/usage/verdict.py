@@ -40,7 +40,7 @@ class _Judge:
         self._settings = settings = desired.settings
         kubelet = None if cgroups.own else find_kubelet(desired.machine)
         cgroup = kubelet and memory_cgroup_of(desired.machine, kubelet.pid, cgroups.version)
-        self._home = posixpath.dirname(cgroup) if cgroup else settings.kube.slice.path
+        self._home = posixpath.dirname(cgroup) if cgroup else settings.daemons.slice.path
         parts = self._home.split("/")
         self._lineage = ["/".join(parts[:end]) for end in range(2, len(parts) + 1)]
 
@@ -52,7 +52,7 @@ class _Judge:
             return Verdict("memory", False, "cgroup v1 has no memory floors", _NEEDS_V2)
         floor = min(self._limit(path, "MemoryMin") or 0 for path in self._lineage)
         fix = self._protect_fully
-        if not self._settings.kube.amount("memory"):
+        if not self._settings.daemons.amount("memory"):
             fix = f"set kubeReserved.memory, as `kubeslice recommend --measured` suggests, then {fix}"
         if not floor:
             return Verdict(
