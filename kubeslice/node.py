@@ -16,7 +16,7 @@ from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pod
-from kubeslice.model.arguments import check_flags, check_seconds, uid_argument, wrong_argument
+from kubeslice.model.arguments import PodOrUid, check_flags, check_seconds, uid_argument, wrong_argument
 from kubeslice.model.containers import ContainerResources, ContainerScope, WeightFormula, find_container
 from kubeslice.model.eviction import PressureEvent
 from kubeslice.model.oom import PlacedProcesses
@@ -26,11 +26,12 @@ from kubeslice.model.report import Report
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary
+from kubeslice.pods.command import Text, make_command
 from kubeslice.pods.containers import ContainerManager
 from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager, check_prune_arguments
 from kubeslice.pods.reconciler import keep_reconciling
 from kubeslice.pods.scopes import resources_of
-from kubeslice.pods.spawning import Command, Output, Word
+from kubeslice.pods.spawning import Output, Streams
 from kubeslice.slices.apply import apply_without_pods
 from kubeslice.slices.remove import remove_slices
 from kubeslice.tasks import running_loop
@@ -40,7 +41,7 @@ from kubeslice.usage.watcher import watch
 
 
 class Node:
-    """`connect` returns it. Every method is safe to call twice, from many tasks at once, and to cancel."""
+    """`connect` returns it. Its methods are safe to call from many tasks at once, and to cancel."""
 
     def __init__(self, host: Host, desired: Desired, cleanup: contextlib.AsyncExitStack) -> None:
         self._host = host
@@ -108,7 +109,7 @@ class Node:
         return await self._pods.ensure(pod, raise_only=bool(raise_only), admit_under=conditions)
 
     async def remove_pod(
-        self, uid: str, *, stop: bool = False, grace_seconds: float = DEFAULT_GRACE_SECONDS
+        self, uid: PodOrUid, *, stop: bool = False, grace_seconds: float = DEFAULT_GRACE_SECONDS
     ) -> None:
         """Remove a pod's slice, if it has one. A slice with processes is refused, unless `stop` ends them."""
         check_flags(stop=stop)
@@ -161,35 +162,38 @@ class Node:
         self,
         manifest: object,
         name: str,
-        argv: Sequence[Word],
+        argv: Sequence[Text],
         *,
         env: Mapping[str, str] | None = None,
-        cwd: Word | None = None,
+        cwd: Text | None = None,
         stdin: int = DEVNULL,
         stdout: Output = None,
         stderr: Output = None,
+        user: str | int | None = None,
+        group: str | int | None = None,
     ) -> Process:
         """Ensure the pod, and start a program that is in this container's scope from its first instruction.
 
-        Each call starts one more process. It keeps running if the agent exits.
+        Each call starts one more process. It keeps running if the agent exits. Its environment is `PATH`,
+        the manifest's plain values and `env`.
         """
-        return await self._containers.spawn(
-            parse_pod(manifest), name, Command(argv, env, cwd, stdin, stdout, stderr)
-        )
+        pod = parse_pod(manifest)
+        command = make_command(pod, name, argv, env, cwd, user, group, parent_uid=os.geteuid())
+        return await self._containers.spawn(pod, name, command, Streams.checked(stdin, stdout, stderr))
 
-    async def list_containers(self, uid: str | None = None) -> list[ContainerScope]:
+    async def list_containers(self, uid: PodOrUid | None = None) -> list[ContainerScope]:
         """The scopes that kubeslice made and that still hold a process: those of one pod, or of all."""
         return await self._containers.list_scopes(None if uid is None else uid_argument(uid))
 
-    async def freeze_container(self, uid: str, name: str) -> None:
+    async def freeze_container(self, uid: PodOrUid, name: str) -> None:
         """Pause every process in the container's scope."""
         await self._containers.freeze(uid_argument(uid), name, frozen=True)
 
-    async def thaw_container(self, uid: str, name: str) -> None:
+    async def thaw_container(self, uid: PodOrUid, name: str) -> None:
         """Let a frozen container run again."""
         await self._containers.freeze(uid_argument(uid), name, frozen=False)
 
-    async def kill_container(self, uid: str, name: str, *, grace_seconds: float = 0) -> None:
+    async def kill_container(self, uid: PodOrUid, name: str, *, grace_seconds: float = 0) -> None:
         """End the container's processes, if it has any. With a grace period, SIGTERM comes before SIGKILL."""
         check_seconds("grace_seconds", grace_seconds)
         await self._containers.kill(uid_argument(uid), name, grace_seconds)
@@ -199,11 +203,11 @@ class Node:
         check_flags(containers=containers)
         return await self._meter.summary(containers=containers)
 
-    async def pod_usage(self, uid: str) -> PodUsage | None:
+    async def pod_usage(self, uid: PodOrUid) -> PodUsage | None:
         """What one pod and its containers use, or None if it has no slice."""
         return await self._meter.pod_usage(uid_argument(uid))
 
-    async def pod_processes(self, uid: str, container: str | None = None) -> list[int]:
+    async def pod_processes(self, uid: PodOrUid, container: str | None = None) -> list[int]:
         """The IDs of the processes in a pod, or in one of its containers."""
         if not isinstance(container, (str, type(None))):
             raise wrong_argument("container", container, "give the container's name")

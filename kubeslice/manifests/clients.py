@@ -9,7 +9,14 @@ from typing import Any
 
 # These tables hold the fields that kubeslice reads. None marks a value that is taken as it is.
 _RESOURCES = dict.fromkeys(("requests", "limits"))
-_CONTAINER = {"name": None, "restartPolicy": None, "resources": _RESOURCES}
+_SECURITY = dict.fromkeys(("runAsUser", "runAsGroup", "runAsNonRoot"))
+_CONTAINER = {
+    "name": None,
+    "restartPolicy": None,
+    "resources": _RESOURCES,
+    "env": dict.fromkeys(("name", "value", "valueFrom")),
+    "securityContext": _SECURITY,
+}
 _ALLOCATION = {"name": None, "allocatedResources": None, "resources": _RESOURCES}
 _POD = {
     "kind": None,
@@ -19,6 +26,7 @@ _POD = {
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,
         "resources": _RESOURCES,
+        "securityContext": _SECURITY,
         "tolerations": dict.fromkeys(("key", "operator", "value", "effect")),
     },
     "status": {

@@ -13,6 +13,7 @@ from kubeslice.manifests import keys
 from kubeslice.manifests.allocation import allocated, container_status, is_resize_pending, mappings_in
 from kubeslice.manifests.clients import from_client
 from kubeslice.manifests.fields import Fields
+from kubeslice.manifests.process import read_process
 from kubeslice.model import pod_resources
 from kubeslice.model.names import QOS_CLASSES, parse_pod_uid
 from kubeslice.model.parsed_settings import STORAGE
@@ -188,7 +189,7 @@ class PodReader(Fields):
                 requests, limits = allocated(self, status, place, requests, limits)
             kind = self._init_kind(container, path) if key == "initContainers" else "app"
             resources = pod_resources.container_defaults(requests, limits, kind == "init")
-            containers.append(Container(name, kind, resources))
+            containers.append(Container(name, kind, resources, read_process(self._spec, container, path)))
         return containers
 
     def _init_kind(self, container: Mapping[str, Any], path: str) -> ContainerKind:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
+from typing import Any, Union
 
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import quoted
 from kubeslice.model.names import parse_pod_uid
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.usage import PodUsage
+
+PodOrUid = Union[str, Pod, PodSlice, PodUsage]
 
 
 def wrong_argument(name: str, value: object, fix: str) -> InputError:

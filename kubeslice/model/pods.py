@@ -13,12 +13,28 @@ from kubeslice.model.pod_resources import Resources, memory_bytes
 ContainerKind = Literal["init", "sidecar", "app"]
 
 
+@attrs.frozen
+class ProcessSettings:
+    """What a manifest says about a container's processes.
+
+    No cgroup depends on these, so they are not compared. They may hold secrets, so they are not shown.
+    """
+
+    env: Mapping[str, str] = attrs.field(factory=dict, eq=False, repr=False)
+    uid: int | None = attrs.field(default=None, eq=False, repr=False)
+    gid: int | None = attrs.field(default=None, eq=False, repr=False)
+    forbids_root: bool = attrs.field(default=False, eq=False, repr=False)
+    faults: tuple[tuple[str, str], ...] = attrs.field(default=(), eq=False, repr=False)
+    """The cause and fix of each fault. They prevent a start, and do not cost the pod its slice."""
+
+
 class Container(NamedTuple):
     """One container of a `Pod`, with its own requests and limits. A request defaults to the limit."""
 
     name: str
     kind: ContainerKind
     resources: Resources
+    process: ProcessSettings = ProcessSettings()
 
     @property
     def cpu_request_millis(self) -> int:

@@ -18,9 +18,10 @@ from kubeslice.model.descriptions import read_container
 from kubeslice.model.names import SCOPE_PATTERN, SliceName, parse_container_name, scope_pattern, scope_unit
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.pods import Pod
+from kubeslice.pods.command import Command
 from kubeslice.pods.manager import PodManager
 from kubeslice.pods.scopes import scope_of
-from kubeslice.pods.spawning import Command, held_process
+from kubeslice.pods.spawning import Streams, held_process
 
 
 class ContainerManager:
@@ -40,10 +41,10 @@ class ContainerManager:
         self._placed.add(pid, scope.path, pod, container)
         return scope
 
-    async def spawn(self, pod: Pod, name: str, command: Command) -> Process:
+    async def spawn(self, pod: Pod, name: str, command: Command, streams: Streams) -> Process:
         container = find_container(pod, name)
         parse_container_name(name)
-        async with held_process(command, self._placed.note_exit) as process:
+        async with held_process(command, streams, self._placed.note_exit) as process:
             scope = await self._pods.place(pod, container, process.pid)
             self._placed.add(process.pid, scope.path, pod, container)
         return process

@@ -3,126 +3,186 @@
 Memory that a process has touched, and children that it has forked, stay behind when it is moved to another
 cgroup. So a shell waits for a line on its input first, and then replaces itself with the program. If the
 agent dies in between, the shell reads the end of its input instead, and the program never runs.
+
+The shell takes a name that the program's replaces, so a process that exits under that name never ran it.
 """
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import contextlib
+import errno
 import os
 import re
-import shutil
 import signal
-from asyncio.subprocess import DEVNULL, PIPE, Process, SubprocessStreamProtocol
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import subprocess
+from asyncio.base_subprocess import BaseSubprocessTransport
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process, SubprocessStreamProtocol
+from collections.abc import AsyncIterator, Callable
 from typing import IO, Any, NamedTuple, Union
 
-from kubeslice.errors import InputError
-from kubeslice.findings import error, quoted
+from kubeslice.errors import KubesliceError, RefusedError
+from kubeslice.findings import error
+from kubeslice.kernel.files import read
 from kubeslice.model.arguments import wrong_argument
+from kubeslice.pods.command import PLAIN_NAME, Command, cannot_start
 
 Output = Union[int, IO[Any], None]
-Word = Union[str, "os.PathLike[str]"]
+OnExit = Callable[[int, int], None]
 
-_WAIT_THEN_RUN = 'read -r _ && exec "$@"'
-_SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_WAITING = "kubeslice-held"
+_WAIT_THEN_RUN = f'printf {_WAITING} >/proc/self/comm; read -r _ && unset _ PWD OLDPWD SHLVL && exec "$@"'
+# dash or bash would change or obey these variables, and the loader would run code before the placing.
+_NOT_FOR_THE_SHELL = re.compile(
+    r"_|IFS|ENV|OPT(IND|ERR|ARG)|(OLD)?PWD|SHLVL|PS[0-4]|PPID|LINENO|E?UID|S?RANDOM|SECONDS|GROUPS|TMOUT"
+    r"|SHELLOPTS|POSIXLY_CORRECT|HISTCMD|DIRSTACK|FUNCNAME|PIPESTATUS|COMP_WORDBREAKS|(BASH|EPOCH|LD_).*"
+)
 _STREAM_LIMIT = 2**16  # This is asyncio's own default.
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+# A program on a slow disk may take long to load. After this time it is taken to have started.
+_MOST_LOADING_SECONDS = 10.0
 
 
-class Command(NamedTuple):
-    argv: Sequence[Word]
-    env: Mapping[str, str] | None
-    cwd: Word | None
+class Streams(NamedTuple):
     stdin: int
     stdout: Output
     stderr: Output
 
+    @classmethod
+    def checked(cls, stdin: int, stdout: Output, stderr: Output) -> Streams:
+        if stdin not in (DEVNULL, PIPE):
+            raise wrong_argument("stdin", stdin, "give asyncio.subprocess.DEVNULL or PIPE")
+        for name, stream in (("stdout", stdout), ("stderr", None if stderr == STDOUT else stderr)):
+            try:
+                if stream is not None and stream not in (DEVNULL, PIPE):
+                    os.fstat(stream if isinstance(stream, int) else stream.fileno())
+            except (OSError, ValueError, TypeError, AttributeError, OverflowError):
+                raise wrong_argument(name, stream, "give PIPE, DEVNULL, an open file or None") from None
+        return cls(stdin, stdout, stderr)
 
-class _LastingProcess(Process):
-    """A process that outlives the agent. asyncio would kill it when its event loop is cleaned up."""
 
-    def __init__(self, transport: asyncio.SubprocessTransport, protocol: SubprocessStreamProtocol) -> None:
-        super().__init__(transport, protocol, asyncio.get_running_loop())
-        if popen := transport.get_extra_info("subprocess"):
-            popen.kill = lambda: None
+class _Transport(BaseSubprocessTransport):
+    """asyncio's own kills the process when the loop closes, and from 3.12 holds a descriptor for it."""
 
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
+    last_name: str | None = None
+    """The name that the process had when it ended."""
 
+    def _start(self, args: Any, shell: bool, **options: Any) -> None:  # type: ignore[override]
+        self._popen = self._proc = subprocess.Popen(args, **options)
 
-class _Protocol(SubprocessStreamProtocol):
-    def __init__(self) -> None:
-        super().__init__(_STREAM_LIMIT, asyncio.get_running_loop())
-        self.on_exit: Callable[[], None] = lambda: None
+    def watch(self, on_exit: OnExit) -> None:
+        loop, pid = asyncio.get_running_loop(), self._popen.pid
 
-    def process_exited(self) -> None:
-        super().process_exited()
-        self.on_exit()
+        def reap() -> None:
+            self.last_name = _name_of(pid)
+            status = self._popen.wait()
+            self._process_exited(status)
+            on_exit(pid, status)
+
+        def wait_for_exit() -> None:
+            with contextlib.suppress(ChildProcessError):  # The agent may reap all of its children itself.
+                os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            with contextlib.suppress(RuntimeError):  # The loop may have been closed.
+                loop.call_soon_threadsafe(reap)
+
+        # `threading` would block the event loop until the new thread runs.
+        _thread.start_new_thread(wait_for_exit, ())
+
+    def close(self) -> None:
+        popen, self._proc = self._proc, None  # The base class would kill it.
+        super().close()
+        self._proc = popen
 
 
 @contextlib.asynccontextmanager
-async def held_process(
-    command: Command, on_exit: Callable[[int, int | None], None]
-) -> AsyncIterator[Process]:
+async def held_process(command: Command, streams: Streams, on_exit: OnExit) -> AsyncIterator[Process]:
     """The process runs its program once the block has ended well. `on_exit` gets its PID and status."""
-    words = _shell_command(command)
-    reader, writer = os.pipe()
-    with open(reader, "rb", 0) as gate, open(writer, "wb", 0) as release:  # noqa: ASYNC230
+    is_plain = all(
+        PLAIN_NAME.fullmatch(name) and not _NOT_FOR_THE_SHELL.fullmatch(name) for name in command.env
+    )
+    to_run = command if is_plain else command.through_env()
+    loop = asyncio.get_running_loop()
+    protocol, connected = SubprocessStreamProtocol(_STREAM_LIMIT, loop), loop.create_future()
+    with contextlib.ExitStack() as pipe:
         try:
-            transport, protocol = await asyncio.get_running_loop().subprocess_exec(
-                _Protocol,
-                *words,
-                stdin=PIPE if command.stdin == PIPE else gate,
-                stdout=command.stdout,
-                stderr=command.stderr,
-                env=command.env,
-                cwd=command.cwd,
-                start_new_session=True,  # A Ctrl-C for the agent must not reach its containers.
-            )
-        except (OSError, ValueError, TypeError, AttributeError) as failure:
-            raise _cannot_start(command, str(failure)) from failure
-        process = _LastingProcess(transport, protocol)
-        protocol.on_exit = lambda: on_exit(process.pid, process.returncode)
+            gate, release = (PIPE, None) if streams.stdin == PIPE else os.pipe()
+            for descriptor in () if release is None else (gate, release):
+                pipe.callback(os.close, descriptor)
+            transport = _fork(to_run, streams._replace(stdin=gate), protocol, connected)
+        except OSError as failure:
+            raise _failed(command, failure) from failure
+        pid = transport.get_pid() or 0
         try:
+            try:
+                transport.watch(on_exit)
+            except RuntimeError as failure:
+                raise _failed(command, OSError(errno.EAGAIN, str(failure))) from failure
+            await connected
+            process = Process(transport, protocol, loop)
             yield process
+            if release is not None:
+                os.write(release, b"\n")
+            elif process.stdin:
+                process.stdin.write(b"\n")
+            # A program that is itself called env cannot be told from the one that starts it.
+            helpers = set() if is_plain else {"env", "nice"} - {os.path.basename(command.program)}
+            await _until_running(transport, command, {_WAITING, *helpers})
         except BaseException:
-            # `process.kill()` could reap the process, and asyncio would then warn that it has gone.
-            with contextlib.suppress(ProcessLookupError):
-                if process.returncode is None:
-                    os.kill(process.pid, signal.SIGKILL)
+            if transport.get_returncode() is None:
+                os.kill(pid, signal.SIGKILL)
+            connected.add_done_callback(lambda _: transport.close())
             raise
-        (process.stdin or release).write(b"\n")
 
 
-def _shell_command(command: Command) -> list[str]:
-    argv, env = command.argv, os.environ if command.env is None else command.env
-    if not (
-        isinstance(argv, (list, tuple))
-        and argv
-        and all(isinstance(word, (str, os.PathLike)) for word in argv)
-    ):
-        raise wrong_argument("argv", argv, 'give a list of strings, such as ["sleep", "60"]')
-    if env is not os.environ and not _is_environment(env):
-        raise wrong_argument("env", env, "give a mapping of strings to strings")
-    if command.stdin not in (DEVNULL, PIPE):
-        raise wrong_argument("stdin", command.stdin, "give asyncio.subprocess.DEVNULL or PIPE")
-    if not isinstance(command.cwd, (str, os.PathLike, type(None))):
-        raise wrong_argument("cwd", command.cwd, "give the path of a folder")
-    program, *arguments = map(os.fspath, argv)
-    located = os.path.join(command.cwd or "", program) if "/" in program else program
-    if "\0" in located or not shutil.which(located, path=env.get("PATH", os.defpath)):
-        raise _cannot_start(command, "there is no such program, or it is not executable")
-    # dash drops variables with names such as `log.level`, which Kubernetes allows, so `env` sets them again.
-    dropped = [f"{name}={env[name]}" for name in env if not _SHELL_NAME.fullmatch(name)]
-    restoring = ["/usr/bin/env", "--", *dropped] if dropped else []
-    script = _WAIT_THEN_RUN if command.stdin == PIPE else f"{_WAIT_THEN_RUN} </dev/null"
-    return ["/bin/sh", "-c", script, "kubeslice", *restoring, program, *arguments]
+def _fork(
+    command: Command, streams: Streams, protocol: SubprocessStreamProtocol, connected: asyncio.Future[None]
+) -> _Transport:
+    script = _WAIT_THEN_RUN if streams.stdin == PIPE else f"{_WAIT_THEN_RUN} </dev/null"
+    # The shell finds the same program again, unless it would take the name for an option.
+    program = command.program if command.argv[0].startswith("-") else command.argv[0]
+    is_another_user = command.uid not in (None, os.geteuid())
+    return _Transport(
+        asyncio.get_running_loop(),
+        protocol,
+        ["/bin/sh", "-c", script, "kubeslice", program, *command.argv[1:]],
+        False,
+        *streams,
+        0,
+        connected,
+        env=command.env,
+        cwd=command.cwd,
+        user=command.uid,
+        group=command.gid,
+        extra_groups=[] if is_another_user else None,
+        start_new_session=True,  # A Ctrl-C for the agent must not reach its containers.
+    )
 
 
-def _is_environment(env: object) -> bool:
-    return isinstance(env, Mapping) and all(isinstance(part, str) for item in env.items() for part in item)
+async def _until_running(transport: _Transport, command: Command, helpers: set[str]) -> None:
+    waited, pid = 0.0, transport.get_pid() or 0
+    while transport.get_returncode() is None and waited < _MOST_LOADING_SECONDS:
+        pause = max(0.001, waited / 4)
+        await asyncio.sleep(pause)
+        waited += pause
+        if transport.get_returncode() is None and _name_of(pid) not in helpers:
+            return
+    status = transport.get_returncode()
+    if transport.last_name in helpers and status is not None and status > 0:
+        reason = "it, or its loader, was not found" if status == 127 else "the kernel refused to run it"
+        raise cannot_start(command.argv[0], reason)
 
 
-def _cannot_start(command: Command, reason: str) -> InputError:
-    cause = f"{quoted(os.fspath(command.argv[0]))} cannot be started: {reason}"
-    return InputError(error("cannot-start", cause, "check argv, cwd and the PATH in env"))
+def _name_of(pid: int) -> str | None:
+    try:
+        return read(f"/proc/{pid}/comm")
+    except OSError:  # The agent may be out of descriptors, and must still reap its children.
+        return None
+
+
+def _failed(command: Command, failure: OSError) -> KubesliceError:
+    if failure.errno not in _EXHAUSTED:
+        return cannot_start(command.argv[0], str(failure))
+    cause = f"no further process can be started: {failure.strerror}"
+    fix = "try again when others have ended, or raise the agent's LimitNOFILE and TasksMax"
+    return RefusedError(error("cannot-start", cause, fix))

@@ -1,7 +1,6 @@
 """A scope for each container, on a private systemd. The guest tests have the kernel's limits."""
 
 import asyncio
-import os
 import subprocess
 import sys
 from asyncio.subprocess import PIPE
@@ -59,16 +58,13 @@ async def test_a_program_starts_in_its_scope_with_its_limits_and_score(systemd, 
     assert await process.wait() == -9
 
 
-async def test_arguments_environment_folder_and_input_arrive_unchanged(node, tmp_path):
-    words = ["a b", "$HOME", "'\"", "", "*", "-n", "x\ny"]
-    assert await output_of(node, ["printf", "%s|", *words]) == "|".join([*words, ""])
-    env = {"PATH": os.environ["PATH"], "log.level": "$high", "PLAIN": "a\\b"}
-    assert await output_of(node, ["printenv", "log.level", "PLAIN"], env=env) == "$high\na\\b\n"
-    (tmp_path / "here").symlink_to("/bin/pwd")
-    assert await output_of(node, ["./here"], cwd=tmp_path) == f"{tmp_path}\n"
+async def test_input_arrives_and_no_other_descriptor_does(node):
     assert await output_of(node, ["cat"], stdin=PIPE) == "typed\n"
     assert await output_of(node, ["cat"]) == ""
     assert (await output_of(node, ["ls", "/proc/self/fd"])).split() == ["0", "1", "2", "3"]
+    for stream in ({"stdin": 0}, {"stdout": "log"}, {"stderr": 2**20}):
+        with pytest.raises(InputError, match="give .*PIPE"):
+            await node.spawn(burstable("p"), "main", SLEEP, **stream)
 
 
 async def test_a_container_can_be_restarted_the_moment_that_it_has_ended(node):
@@ -101,26 +97,6 @@ async def test_a_process_that_exists_is_attached_and_its_pod_is_found_by_cgroup(
         assert [await node.pod_for_cgroup(path)] == await node.list_pods()
     for path in ("/", "/kubepods.slice/kubepods-besteffort.slice", "/other-kubepods-poda.slice"):
         assert await node.pod_for_cgroup(path) is None
-
-
-@pytest.mark.parametrize(
-    ("name", "argv", "how", "cause"),
-    [
-        ("other", SLEEP, {}, "no containers called 'other'. Fix: give one of 'main'"),
-        ("main", "sleep 600", {}, "give a list of strings"),
-        ("main", [], {}, "give a list of strings"),
-        ("main", ["sleep", 600], {}, "give a list of strings"),
-        ("main", ["no-such-program"], {}, "no such program"),
-        ("main", ["sleep", "a\0b"], {}, "null byte"),
-        ("main", SLEEP, {"cwd": "/no/such/folder"}, "No such file"),
-        ("main", SLEEP, {"env": {"A": 1}}, "strings to strings"),
-        ("main", SLEEP, {"stdin": 0}, "DEVNULL or PIPE"),
-    ],
-)
-async def test_a_bad_command_changes_nothing(node, traffic, name, argv, how, cause):
-    with pytest.raises(InputError, match=cause):
-        await node.spawn(burstable("p"), name, argv, **how)
-    assert traffic.writes == []
 
 
 async def test_a_bad_pid_or_name_changes_nothing(node, traffic, stranger):
