@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
 from kubeslice.findings import Finding
 from kubeslice.model.frozen import freeze
 from kubeslice.model.names import SliceName
-from kubeslice.model.protection import Protection
 from kubeslice.model.quantity import ZERO, Quantity
+
+if TYPE_CHECKING:
+    from kubeslice.model.protection import Protection
 
 DEFAULT_MAX_PODS = 110
 Enforcement = Literal["none", "compressible", "full"]
