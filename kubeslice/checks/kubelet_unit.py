@@ -10,6 +10,8 @@ from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.findings import Finding, Severity, error, warning
 from kubeslice.host.host import Host
 from kubeslice.inputs.kubelet_program import last_error, run_program
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.model.daemons import KUBELET
 
 # A kubelet with a fault runs for some seconds before it exits, so a young run after a restart proves nothing.
 _SETTLED_SECONDS = 60
@@ -53,7 +55,8 @@ async def check_kubelet_unit(context: KubeletContext, host: Host) -> list[Findin
         state, severity = "runs, but the kubelet that it starts does not", "warning"
     else:
         return findings
-    said = await asyncio.to_thread(_last_words, context) if host.is_system else None
+    kubelet = context.found or NodeKubelet(context.checked.machine, None)
+    said = await asyncio.to_thread(last_words, kubelet) if host.is_system else None
     cause = f"{name} {state}" + (f": {said}" if said else "")
     fix = f"see `{target.journalctl(name)}`, correct the cause, and run `{target.systemctl('restart', name)}`"
     return [*findings, Finding("kubelet-failing", severity, cause, fix, name)]
@@ -67,15 +70,19 @@ def _lacks_child_kubelet(context: KubeletContext) -> bool:
     )
 
 
-def _last_words(context: KubeletContext) -> str | None:
-    """None if there is no journalctl, or if this user may not read the unit's log."""
-    root = context.checked.machine.root
-    command = ["journalctl", "--quiet", "--output=cat", f"--lines={_JOURNAL_LINES}", f"--unit={context.unit}"]
+def last_words(kubelet: NodeKubelet, since: float | None = None) -> str | None:
+    """The line with which the kubelet last gave up, without secrets. `since` is in seconds since the epoch.
+
+    None if there is no such line, no journalctl, or no permission to read the unit's log.
+    """
+    root, unit = kubelet.machine.root, kubelet.unit or KUBELET
+    command = ["journalctl", "--quiet", "--output=cat", f"--lines={_JOURNAL_LINES}", f"--unit={unit}"]
+    command.append(f"--root={root}" if root else "--boot")
+    if since is not None:
+        command.append(f"--since=@{since:.6f}")
     try:
-        status, log = run_program(
-            [*command, f"--root={root}" if root else "--boot"], _JOURNAL_DEADLINE_SECONDS
-        )
+        status, log = run_program(command, _JOURNAL_DEADLINE_SECONDS)
     except (OSError, subprocess.TimeoutExpired):
         return None
     line = None if status else last_error(log)
-    return line and (context.found.hide_secrets(line) if context.found else line)[:_LONGEST_LINE]
+    return line and kubelet.hide_secrets(line)[:_LONGEST_LINE]

@@ -31,6 +31,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
                     raise not_understood(
                         path, f"it is not a map of {name}'s options", "write kubelet-arg: [...]"
                     )
+                layers.own_options.append(block)
                 layers.findings += find_argument_typos(block, path)
                 flags, data_dir = k3s_flags(block, path, flags), text_at(block, "data-dir") or data_dir
             layers.files.append(path)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 
@@ -72,17 +73,37 @@ class NodeKubelet:
 
     def hide_secrets(self, message: str) -> str:
         """The kubelet's message, without the values of flags and variables that kubeslice does not read."""
-        values = {value.text for value in self.service.environment.values()}
-        for command in filter(None, (self.command, self.running_command)):
-            for word in command.arguments:
-                name, _, value = word.text.partition("=")
+        from kubeslice.inputs.secrets import hide_secrets  # A healthy node has no message to repeat.
+
+        return hide_secrets(message, self._named_values(), self.machine)
+
+    def _named_values(self) -> Iterator[tuple[str, str]]:
+        commands = filter(None, (self.command, self.running_command))
+        lines = [[word.text for word in command.arguments] for command in commands]
+        for name, value in self.service.environment.items():
+            if value.text.startswith("-"):
+                lines.append(value.text.split())
+            else:
+                yield name, value.text
+        lines.append([f"--{flag.name}={flag.value}" for flag in self.layers.flags])
+        for words in lines:
+            for before, word in zip(["", *words], words):
+                name, _, value = word.partition("=") if word.startswith("-") else (before, "", word)
                 if flag_name(name) not in BY_FLAG:
-                    values.add(value if name.startswith("-") else word.text)
-        for value in sorted(values, key=len, reverse=True):
-            # Paths are needed to understand the message, and a very short value would match ordinary words.
-            if len(value) > 5 and not value.startswith("/"):
-                message = message.replace(value, "***")
-        return message
+                    yield name, value
+        blocks = [document.block for document in (*self.layers.documents, *self.layers.drop_ins)]
+        for block in (*blocks, *self.layers.own_options):
+            yield from ((key, text) for key in block if _is_private(key) for text in _texts_in(block[key]))
+
+
+def _is_private(key: str) -> bool:
+    return bool(re.search(r"(?i)token|secret|password|-key$|URL|datastore|vpn-auth", key))
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    """The kubelet's headers, a map of lists, are the deepest that a secret lies."""
+    for inner in value.values() if isinstance(value, dict) else [value]:
+        yield from (text for text in (inner if isinstance(inner, list) else [inner]) if isinstance(text, str))
 
 
 def find_node_kubelet(machine: Machine) -> NodeKubelet | None:
