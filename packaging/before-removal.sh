@@ -22,4 +22,3 @@ if runs_this_copy; then
     "$program" uninstall
     echo "The slices stay until the next reboot. After that, a kubelet that enforces a reservation may not start."
 fi
-rm -rf /var/cache/kubeslice-bytecode

@@ -15,7 +15,6 @@ from kubeslice.inputs.record import RECORDED_INPUT
 FILES = {
     RECORDED_INPUT: "The input that install recorded. A command reads it unless it is given --config.",
     f"{UNIT_DIR}/kubeslice.service": "The unit that install writes, which runs apply at every boot.",
-    "/var/cache/kubeslice-bytecode": "Byte code that shortens the start. It is safe to delete.",
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import re
 import subprocess
@@ -60,8 +59,6 @@ def main(output: Path) -> None:
     files = dict(own_files())
     for requirements in sorted(HERE.glob("requirements-*.txt")):
         files.update(library_files(requirements))
-    # The launcher knows by this whether its cached byte code is from this build.
-    files["build-id"] = hashlib.sha256(zipped(files)).hexdigest().encode()
     output.write_bytes(b"#!/usr/bin/env python3\n" + zipped(files))
     output.chmod(0o755)
 

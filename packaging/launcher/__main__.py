@@ -1,6 +1,5 @@
 """The entry point of kubeslice.pyz. Any Python 3 can parse it, so an old one can say what is wrong."""
 
-import os
 import sys
 
 if sys.version_info < (3, 9):  # noqa: UP036
@@ -17,10 +16,6 @@ if sys.version_info < (3, 15):
     # dbus-fast is here for the Pythons that cannot import dbus-next. This entry makes its import fail.
     sys.modules["dbus_fast"] = None  # type: ignore[assignment]
 
-import kubeslice_bytecode
-
-kubeslice_bytecode.cache_imports_from(os.path.dirname(__file__))
-
-from kubeslice.__main__ import run  # noqa: E402
+from kubeslice.__main__ import run
 
 run()

@@ -9,8 +9,6 @@ import zipfile
 
 import pytest
 
-import kubeslice
-
 from ..helpers import CAPACITY_FLAG, cli
 from .building import CHECKOUT, bare_python, build, copy_of_checkout
 
@@ -80,55 +78,6 @@ def test_the_units_name_the_python_if_the_file_cannot_run_by_itself(dist, tmp_pa
     run(*BARE, "k.pyz", "install", "--root=image", cwd=tmp_path)
     unit = (tmp_path / "image/etc/systemd/system/kubeslice.service").read_text()
     assert f"\nExecStart={sys.executable} {tmp_path}/k.pyz apply" in unit
-
-
-class TestByteCodeCache:
-    @pytest.fixture
-    def cache(self, tmp_path):
-        return tmp_path / "cache/kubeslice-bytecode"
-
-    @staticmethod
-    def version_of(one_file):
-        return run(*BARE, one_file, "--version").stdout.split()[-1]
-
-    def test_it_is_private_and_is_used(self, dist, cache):
-        self.version_of(dist.one_file)
-        written = {path: path.stat() for path in (cache, *cache.iterdir())}
-        assert {status.st_mode & 0o777 for status in written.values()} == {0o700, 0o600}
-        self.version_of(dist.one_file)
-        assert [
-            path for path, status in written.items() if path.stat().st_mtime_ns != status.st_mtime_ns
-        ] == []
-
-    def test_a_damaged_entry_is_replaced(self, dist, cache):
-        self.version_of(dist.one_file)
-        entry = cache / f"kubeslice.{sys.implementation.cache_tag}"
-        whole = entry.read_bytes()
-        entry.write_bytes(whole[:-50])
-        assert self.version_of(dist.one_file) == kubeslice.__version__
-        assert len(entry.read_bytes()) == len(whole)
-
-    def test_an_upgrade_runs_no_old_code(self, dist, tmp_path):
-        program = shutil.copy(dist.one_file, tmp_path / "kubeslice")
-        self.version_of(program)
-        with zipfile.ZipFile(dist.one_file) as old, zipfile.ZipFile(program, "w") as new:
-            changes = {"build-id": b"0" * 64}
-            changes["kubeslice/__init__.py"] = old.read("kubeslice/__init__.py") + b"\n__version__ = '99'\n"
-            for name in old.namelist():
-                new.writestr(name, changes.get(name) or old.read(name))
-        assert self.version_of(program) == "99"
-
-    @pytest.mark.parametrize("fault", ["open parent", "open folder", "link", "another owner"])
-    def test_a_folder_that_others_control_is_not_used(self, dist, cache, tmp_path, fault):
-        cache.mkdir(parents=True)
-        if fault == "link":
-            cache.symlink_to(cache.rename(tmp_path / "elsewhere"))
-        elif fault == "another owner":
-            os.chown(cache, 65534, 65534)
-        else:
-            (cache.parent if fault == "open parent" else cache).chmod(0o1777)
-        assert self.version_of(dist.one_file) == kubeslice.__version__
-        assert list(cache.iterdir()) == []
 
 
 def test_the_plugin_config_runs_the_one_file(dist, systemd):
