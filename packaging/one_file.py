@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 import subprocess
 import sys
@@ -12,18 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-CHECKOUT = HERE.parent
+sys.path.insert(0, str(HERE.parent))
+
+from kubeslice.installer.zip_application import own_files, zipped  # noqa: E402
+
 _LICENCE = re.compile(r"(?P<library>[^/]+)\.dist-info/(.*/)?(?P<name>(LICEN[CS]E|COPYING|NOTICE)[^/]*)")
-
-
-def own_files() -> Iterator[tuple[str, bytes]]:
-    for file in (CHECKOUT / "kubeslice").rglob("*"):
-        if file.suffix in (".py", ".sh"):
-            yield str(file.relative_to(CHECKOUT)), file.read_bytes()
-    for file in (CHECKOUT / "units").iterdir():
-        yield f"kubeslice/units/{file.name}", file.read_bytes()
-    for file in (HERE / "launcher").glob("*.py"):
-        yield file.name, file.read_bytes()
 
 
 def library_files(requirements: Path) -> Iterator[tuple[str, bytes]]:
@@ -44,19 +36,9 @@ def library_files(requirements: Path) -> Iterator[tuple[str, bytes]]:
                         yield name, wheel.read(name)
 
 
-def zipped(files: dict[str, bytes]) -> bytes:
-    """The order, the dates and the modes are fixed, so the same files give the same bytes."""
-    result = io.BytesIO()
-    with zipfile.ZipFile(result, "w") as archive:
-        for name in sorted(files):
-            member = zipfile.ZipInfo(name)
-            member.external_attr = 0o100644 << 16
-            archive.writestr(member, files[name], zipfile.ZIP_DEFLATED, compresslevel=9)
-    return result.getvalue()
-
-
 def main(output: Path) -> None:
-    files = dict(own_files())
+    files = {name: file.read_bytes() for name, file in own_files()}
+    files["__main__.py"] = (HERE / "launcher/__main__.py").read_bytes()
     for requirements in sorted(HERE.glob("requirements-*.txt")):
         files.update(library_files(requirements))
     output.write_bytes(b"#!/usr/bin/env python3\n" + zipped(files))

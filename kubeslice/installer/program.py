@@ -1,43 +1,126 @@
-"""The command with which the installed units run kubeslice."""
+"""The command with which the installed units run kubeslice. Only root may be able to change what it runs."""
 
 from __future__ import annotations
 
-import contextlib
+import glob
+import json
 import os
 import shutil
-import stat
+import site
+import subprocess
 import sys
+import sysconfig
+import tempfile
 import zipimport
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from kubeslice.findings import Finding, warning
-from kubeslice.formats.text import is_absent
+from kubeslice.boot.trust import PATH_AT_BOOT, danger_of, danger_of_command
+from kubeslice.errors import RefusedError
+from kubeslice.findings import Finding, error, info, warning
+from kubeslice.formats.text import is_absent, reading
 from kubeslice.inputs.arguments import StrPath
 from kubeslice.installer.recording import on_node
+from kubeslice.installer.zip_application import running_files, zipped
 from kubeslice.kernel.machine import Machine
 
-_PATH_AT_BOOT = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/run", "/dev/shm")
+PROGRAM_COPY = "/var/lib/kubeslice/kubeslice.pyz"
+_USUAL_PLACE = "/usr/local/bin/kubeslice"
+_THIS_MACHINE = Machine()
+_TRIAL_SECONDS = 120
+# These modules load every library. The path comes from a Python that has not yet run any site's .pth files.
+_TRIAL = """
+import json, site, sys
+print(json.dumps([sys.path, site.getsitepackages()]))
+sys.path.insert(0, sys.argv[1])
+import kubeslice.cli, kubeslice.inputs.runtimes, kubeslice.provisioning, kubeslice.systemd.dbus_library
+"""
+
+
+class Program(NamedTuple):
+    command: list[str]
+    """The command as the node knows it."""
+    copy: bytes | None
+    """What has to be written to `PROGRAM_COPY`, if the command runs that."""
+    findings: list[Finding]
+
+
+def choose_program(executable: StrPath | None, root: Path) -> Program:
+    """What the units of the node at `root` run. Raises `RefusedError` if nothing is safe to run.
+
+    It may try out Pythons, which blocks for about a second each.
+    """
+    machine = Machine.at(root)
+    if executable:
+        command = [on_node(os.fspath(executable), root)]
+    elif machine.root:
+        command = _command_for_image(root)
+    else:
+        return _program_for_this_node()
+    danger = danger_of_command(command, machine)
+    if not danger and not machine.root and _is_this_program(command[0]):
+        danger = _danger_of_own_code()
+    if danger:
+        fix = "name a program that only root can write with --executable"
+        if not machine.root:
+            fix = "leave out --executable, and the units run a copy that only root can write"
+        raise _refusal(f"the units would run {command[-1]} as root, but {danger}", fix)
+    return Program(command, None, list(_find_missing(command, machine)))
 
 
 def find_program(executable: StrPath | None, root: Path) -> tuple[list[str], list[Finding]]:
     """The command as the node at `root` knows it, and the warnings about it."""
-    program, *arguments = [os.fspath(executable)] if executable else _own_command(root)
-    command = [on_node(program, root), *(on_node(word, root) if "/" in word else word for word in arguments)]
-    files = [word for word in command if os.path.isabs(word)]
-    if missing := list(_find_missing(files, root)):
+    machine = Machine.at(root)
+    command = [on_node(os.fspath(executable), root)] if executable else _on_node(_own_command(root), root)
+    if missing := list(_find_missing(command, machine)):
         return command, missing
-    if not executable and root == Path("/") and not _archive():
-        files.append(str(Path(__file__).parents[1]))  # The script imports the package from there.
-    return command, _find_unsafe(files, Machine.at(root))
+    if danger := danger_of_command(command, machine):
+        fix = "put it where only root can write, as in /usr/local/bin, and install again"
+        return command, [
+            warning("executable-unsafe", f"the units run {command[0]} as root, but {danger}", fix)
+        ]
+    return command, []
+
+
+def _command_for_image(root: Path) -> list[str]:
+    here = _own_command(root)
+    command = _on_node(here, root)
+    # A path from outside the image, such as one in a user's home, is likely to be that user's there too.
+    is_unsafe = danger_of_command(command, Machine.at(root)) or (
+        command == _on_node(here, Path("/")) and danger_of_command(command, _THIS_MACHINE)
+    )
+    return [_USUAL_PLACE] if is_unsafe else command
+
+
+def _program_for_this_node() -> Program:
+    command, archive = _on_node(_own_command(Path("/")), Path("/")), _archive()
+    danger = danger_of_command(command, _THIS_MACHINE) or _danger_of_own_code()
+    if not danger and archive != PROGRAM_COPY:
+        return Program(command, None, [])
+    if obstacle := danger_of(PROGRAM_COPY, _THIS_MACHINE):
+        cause = f"the units would run {PROGRAM_COPY} as root, but {obstacle}"
+        raise _refusal(cause, "make that path root's alone, with chown and chmod")
+    with reading(archive or command[0]):
+        if archive:
+            copy = Path(archive).read_bytes()
+        else:
+            copy = zipped({name: file.read_bytes() for name, file in running_files()})
+    if not (python := _find_python(copy)):
+        cause = f"the units cannot run this kubeslice as root, since {danger or 'it is a copy'}"
+        cause += ", and no Python that only root can write is able to run a copy of it"
+        fix = f"install the distribution's Python 3.9 or later, and put kubeslice.pyz at {_USUAL_PLACE}"
+        raise _refusal(cause, fix)
+    cause = f"the units run a copy of kubeslice, {PROGRAM_COPY}, since {danger}"
+    notes = [info("executable-unsafe", cause, "install again after an upgrade, to renew the copy")]
+    return Program([*python, PROGRAM_COPY], copy, notes if danger else [])
 
 
 def _own_command(root: Path) -> list[str]:
     """How to run this kubeslice again. A link is kept, because its target may change in an upgrade."""
     if archive := _archive():
         # Its first line asks for python3, which at boot may be absent or too old. An image has its own.
-        python = shutil.which("python3", path=_PATH_AT_BOOT)
+        python = shutil.which("python3", path=os.pathsep.join(PATH_AT_BOOT))
         has_python = root != Path("/") or (python and os.path.samefile(python, sys.executable))
         return [archive] if has_python and os.access(archive, os.X_OK) else [sys.executable, archive]
     for script in (sys.argv[0], os.path.join(os.path.dirname(sys.executable), "kubeslice")):
@@ -46,38 +129,72 @@ def _own_command(root: Path) -> list[str]:
     return [sys.executable, "-m", "kubeslice"]
 
 
+def _on_node(command: Sequence[str], root: Path) -> list[str]:
+    program, *arguments = command
+    return [on_node(program, root), *(on_node(word, root) if "/" in word else word for word in arguments)]
+
+
 def _archive() -> str | None:
     """The path of kubeslice.pyz, if this code comes from it."""
     loader = __spec__.loader
     return os.path.abspath(loader.archive) if isinstance(loader, zipimport.zipimporter) else None
 
 
-def _find_missing(files: Sequence[str], root: Path) -> Iterator[Finding]:
-    for file in files:
-        if not os.path.islink(place := root / file.lstrip("/")) and is_absent(place):
+def _is_this_program(file: str) -> bool:
+    return os.path.realpath(file) in map(os.path.realpath, _own_command(Path("/")))
+
+
+def _danger_of_own_code() -> str | None:
+    """A safe script is of no use if another user can change what it imports."""
+    files = [sys.executable, sysconfig.get_path("stdlib"), *site.getsitepackages()]
+    if not _archive():
+        sources = [file for _, file in running_files()]
+        files += map(str, [*sources, *sorted({file.with_name("__pycache__") for file in sources})])
+    return _first_danger(files)
+
+
+def _first_danger(files: Iterable[str]) -> str | None:
+    return next(filter(None, (danger_of(file, _THIS_MACHINE) for file in files)), None)
+
+
+def _find_python(application: bytes) -> list[str] | None:
+    """The first Python that only root can change, and that can run `application`.
+
+    It is tried out, because the libraries in a copy were installed for this Python and may not suit another.
+    """
+    # The distribution's python3 comes first, since it keeps its name in an upgrade.
+    patterns = [
+        f"{folder}/python3{ending}" for ending in ("", ".9", ".[1-9][0-9]") for folder in PATH_AT_BOOT
+    ]
+    pythons = [python for pattern in patterns for python in sorted(glob.glob(pattern))]
+    with tempfile.NamedTemporaryFile(suffix=".pyz") as file:
+        file.write(application)
+        file.flush()
+        for python in (*pythons, os.path.realpath(sys.executable)):
+            if not danger_of_command([python], _THIS_MACHINE) and (command := _try_python(python, file.name)):
+                return command
+    return None
+
+
+def _try_python(python: str, application: str) -> list[str] | None:
+    try:
+        trial = [python, "-I", "-S", "-c", _TRIAL, application]
+        done = subprocess.run(trial, capture_output=True, check=True, timeout=_TRIAL_SECONDS)
+        standard_library, sites = json.loads(done.stdout)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    if _first_danger(standard_library):
+        return None
+    # Python runs a site's .pth files at its start. On an older Debian, the group staff may write to one site.
+    return [python, "-S"] if _first_danger(sites) else [python]
+
+
+def _find_missing(command: Sequence[str], machine: Machine) -> Iterator[Finding]:
+    for file in filter(os.path.isabs, command):
+        if is_absent(place := machine.locate(file)):
             fix = "put kubeslice there before the next boot, or name it with --executable"
             yield warning("executable-missing", f"the units run {file}, but {place} is missing", fix)
 
 
-def _find_unsafe(files: Sequence[str], machine: Machine) -> list[Finding]:
-    for file in files:
-        if danger := _danger_of(file, machine):
-            fix = "put it where only root can write, as in /usr/local/bin, and install again"
-            return [warning("executable-unsafe", f"the units run {file} as root, but {danger}", fix)]
-    return []
-
-
-def _danger_of(file: str, machine: Machine) -> str | None:
-    """Whoever can write to a folder above the file, or above its link's target, can replace it."""
-    real = machine.locate(file).removeprefix(machine.root) if machine.root else os.path.realpath(file)
-    paths = [str(path) for end in (Path(file), Path(real)) for path in (end, *end.parents)]
-    if folder := next((path for path in paths if path in _TEMPORARY_FOLDERS), None):
-        return f"{folder} is a temporary folder, which may be emptied before the next boot"
-    # The files of an image that an ordinary user builds are that user's until it is packed.
-    owners = (0, os.stat(machine.root or "/").st_uid)
-    for path in paths:
-        with contextlib.suppress(OSError):
-            status = os.stat(machine.locate(path))
-            if status.st_uid not in owners or status.st_mode & stat.S_IWOTH:
-                return f"another user can write to {path}"
-    return None
+def _refusal(cause: str, fix: str) -> RefusedError:
+    return RefusedError(error("executable-unsafe", cause, fix))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import os
 import re
@@ -34,15 +35,24 @@ class Machine:
         """Where to open one of the machine's files from here. Its symbolic links lead from its own root."""
         if not self.root:
             return path
+        *_, end = self.way_to(path)
+        return self.root + end
+
+    def way_to(self, path: str) -> Iterator[str]:
+        """Each folder and link that the machine would pass to open `path`, and last the file itself."""
         reached, parts, links = "/", path.split("/"), 0
         while parts:
             step = os.path.normpath(os.path.join(reached, parts.pop(0)))
-            if os.path.islink(self.root + step) and (links := links + 1) <= _MOST_LINKS:
+            yield step
+            if not os.path.islink(self.root + step):
+                reached = step
+            elif (links := links + 1) > _MOST_LINKS:
+                # This must not end at a link, which this machine's kernel would follow out of the root.
+                cause = f"{self.root}{path}: cannot be read: {os.strerror(errno.ELOOP)}"
+                raise InputError(error("unreadable", cause, "make the link lead to a file"))
+            else:
                 target = os.readlink(self.root + step)
                 reached, parts = "/" if target.startswith("/") else reached, target.split("/") + parts
-            else:
-                reached = step
-        return self.root + reached
 
     @property
     def cgroupfs(self) -> str:
