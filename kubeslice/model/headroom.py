@@ -54,13 +54,15 @@ class Estimate(NamedTuple):
         return as_quantity(self.resource, self.amount)
 
 
-def estimate(samples: Sequence[Sample], kind: Kind, resource: str, max_pods: int) -> Estimate:
-    """`samples` are those of one node, oldest first."""
+def estimate(
+    samples: Sequence[Sample], kind: Kind, resource: str, max_pods: int, seconds: float | None = None
+) -> Estimate:
+    """`samples` are those of one node, oldest first. `seconds` is how much of their time counts."""
     points = list(series(samples, kind, resource)) or [Point(0, max_pods, 0)]
     usual = _USUAL_COST_PER_POD[kind][resource]
     own = _own_cost_per_pod(points, usual)
     per_pod = usual if own is None else own
-    full = [point._replace(value=point.value + per_pod * max(0, max_pods - point.pods)) for point in points]
+    full = [Point(at, pods, value + per_pod * max(0, max_pods - pods)) for at, pods, value in points]
     growth = _DAYS_AHEAD * _growth_per_day(full)
     projected = _peak(full, resource) + growth
     cap = cap_at_oom_kill(samples, kind) if resource == "memory" else None
@@ -68,7 +70,7 @@ def estimate(samples: Sequence[Sample], kind: Kind, resource: str, max_pods: int
         # The victim wanted more than it had, and no sample shows how much.
         projected = max(projected, cap)
         projected = max(projected * 1.2, projected + 100 * _MEBIBYTE)
-    margin = margin_after(observed_seconds(samples))
+    margin = margin_after(observed_seconds(samples) if seconds is None else seconds)
     return Estimate(
         reservation=f"{kind}Reserved",
         resource=resource,

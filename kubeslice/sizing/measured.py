@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
@@ -20,11 +22,12 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
-from kubeslice.model.headroom import RESOURCES, Estimate, confidence_after, estimate
+from kubeslice.model.headroom import RESOURCES, Estimate, confidence_after
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.presets import PRESETS
-from kubeslice.model.samples import DAY_SECONDS, KINDS, Sample, observed_seconds
-from kubeslice.usage.history import HISTORY, append_sample, read_history, read_own_history
+from kubeslice.model.samples import DAY_SECONDS, KINDS, observed_seconds
+from kubeslice.sizing.evidence import capacity_of, read_history_of_this_machine, weigh
+from kubeslice.usage.history import HISTORY, NodeHistory, append_sample, read_history
 from kubeslice.usage.sampling import Sampler
 
 _BRIEF_SECONDS = 10
@@ -46,6 +49,7 @@ class Sizing:
     confidence: Literal["low", "medium", "high"]
     most_pods_seen: int
     max_pods: int
+    """The pods that the amounts are for: those asked for, or else the most that the node can hold."""
     capacity: Capacity
     """In a pool, this is that of the node with the least memory."""
     allocatable: Allocatable
@@ -54,9 +58,55 @@ class Sizing:
     findings: tuple[Finding, ...]
 
 
-class _Observed(NamedTuple):
-    nodes: list[list[Sample]]
-    findings: list[Finding]
+class _Need(NamedTuple):
+    """What one node needs of one resource."""
+
+    estimate: Estimate
+    trusted_seconds: float
+    observed_seconds: float
+    shortfall: list[Finding]
+
+
+class _Pool:
+    """What is kept of the nodes so far. Their samples are not, since a pool may have thousands of nodes."""
+
+    def __init__(self, max_pods: int | None) -> None:
+        self._max_pods = max_pods
+        self.nodes = self.samples = self.pod_limit = self.pods = self.most_pods_seen = 0
+        self.has_duration = self.has_rare_peak = False
+        self.neediest: dict[tuple[str, str], _Need] = {}
+        self.smallest: Capacity | None = None
+        self._findings: dict[str, tuple[Finding, int]] = {}
+
+    def add(self, history: NodeHistory) -> None:
+        evidence, last, observed = weigh(history), history.samples[-1], observed_seconds(history.samples)
+        pod_limit = self._max_pods or last.max_pods
+        pods = self._max_pods or evidence.pods_to_size_for(pod_limit)
+        for key in itertools.product(KINDS, RESOURCES):
+            need = _Need(evidence.estimate(*key, pods), evidence.seconds, observed, evidence.shortfall)
+            self.neediest[key] = max(self.neediest.get(key, need), need, key=_rank)
+        self.nodes += 1
+        self.samples += len(history.samples)
+        self.pod_limit, self.pods = max(self.pod_limit, pod_limit), max(self.pods, pods)
+        self.most_pods_seen = max(self.most_pods_seen, *(sample.pods for sample in history.samples))
+        self.has_duration |= observed > 0
+        self.has_rare_peak |= bool(evidence.rare_peaks)
+        if not self.smallest or last.memory_bytes < self.smallest.memory_bytes:
+            self.smallest = capacity_of(last)
+        self.note(evidence.rare_peaks.values())
+
+    def note(self, findings: Iterable[Finding]) -> None:
+        """Of the findings that have the same fix, the first is kept and the others are counted."""
+        for finding in findings:
+            first, others = self._findings.get(finding.fix, (finding, -1))
+            self._findings[finding.fix] = first, others + 1
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [
+            attrs.evolve(first, message=f"{first.message} (and {others} more like it)") if others else first
+            for first, others in self._findings.values()
+        ]
 
 
 async def recommend_measured(
@@ -76,51 +126,51 @@ async def recommend_measured(
     """
     _check_arguments(seconds, histories, max_pods)
     present = None if histories else _resolve_node(config, root)
-    nodes, findings = await _observe(present, seconds, progress) if present else _read_pool(histories)
-    pods = max_pods or max(samples[-1].max_pods for samples in nodes)
-    neediest = [
-        max(
-            ((estimate(samples, kind, resource, pods), observed_seconds(samples)) for samples in nodes),
-            key=_need,
-        )
-        for kind in KINDS
-        for resource in RESOURCES
-    ]
-    base, observed = present or _smallest_of(nodes), min(seconds for _, seconds in neediest)
-    estimates = tuple(_limit_cpu(found, base.capacity) for found, _ in neediest)
-    most_pods_seen = max(sample.pods for samples in nodes for sample in samples)
-    if most_pods_seen > pods:
-        cause = (
-            f"up to {most_pods_seen} pods ran, so the amounts cover those, and a limit of {pods} refuses some"
-        )
+    pool = _Pool(max_pods)
+    if present:
+        history, findings = await _observe(present, seconds, progress)
+        pool.add(history)
+    else:
+        findings = []
+        _read_pool(histories, pool)
+    assert pool.smallest
+    base, pods = present or on_machine(Settings(), Machine(), pool.smallest), pool.pods
+    neediest = list(pool.neediest.values())
+    estimates = tuple(_limit_cpu(need.estimate, base.capacity) for need in neediest)
+    trusted = min(need.trusted_seconds for need in neediest)
+    confidence = confidence_after(trusted)
+    findings += (*pool.findings, *dict.fromkeys(finding for need in neediest for finding in need.shortfall))
+    if pool.most_pods_seen > pool.pod_limit:
+        cause = f"up to {pool.most_pods_seen} pods ran, so the amounts cover those"
+        cause += f", and a limit of {pool.pod_limit} refuses some"
         findings.append(warning("pods-at-risk", cause, "give a higher --max-pods"))
     kube, system = (
         {found.resource: found.quantity for found in estimates if found.reservation == f"{kind}Reserved"}
         for kind in KINDS
     )
     # With podsPerCore, the node may run fewer pods than its maxPods, which must not change for that.
-    limit = max_pods or (present.settings.max_pods if present else pods)
+    limit = max_pods or (present.settings.max_pods if present else pool.pod_limit)
     sized = _with_reservations(base, limit, kube, system)
     if too_large := [fault for fault in sized.errors if fault.code == "reservation-exceeds-capacity"]:
         fix = f"it is sized for {pods} pods, so give a lower --max-pods"
         raise InputError(*(attrs.evolve(fault, fix=fix) for fault in too_large))
     alternatives = {"now": allocatable(present.tree())} if present else {}
     for name, preset in PRESETS.items():
-        amounts = preset.amounts(base.capacity, pods)
+        amounts = preset.amounts(base.capacity, pool.pod_limit)
         alternatives[name] = allocatable(_with_reservations(base, limit, amounts, {}).tree())
     return Sizing(
         config=NodeConfig(kube_reserved=kube, system_reserved=system, max_pods=limit),
         estimates=estimates,
-        nodes=len(nodes),
-        samples=sum(map(len, nodes)),
-        seconds=observed,
-        confidence=confidence_after(observed),
-        most_pods_seen=most_pods_seen,
+        nodes=pool.nodes,
+        samples=pool.samples,
+        seconds=min(need.observed_seconds for need in neediest),
+        confidence="medium" if pool.has_rare_peak and confidence == "high" else confidence,
+        most_pods_seen=pool.most_pods_seen,
         max_pods=pods,
         capacity=base.capacity,
         allocatable=allocatable(sized.tree()),
         alternatives=alternatives,
-        findings=(*findings, *_remarks(estimates, observed, sized)),
+        findings=(*findings, *_remarks(estimates, trusted, sized)),
     )
 
 
@@ -130,9 +180,22 @@ def record_sample(config: NodeConfig | None = None, *, root: str | os.PathLike[s
     return append_sample(desired.machine, Sampler(desired).take())
 
 
-def _need(candidate: tuple[Estimate, float]) -> tuple[int, float]:
+def memory_from_history(desired: Desired) -> str | None:
+    """The kube-reserved memory that the node's history gives. None unless it shows a day of usual load."""
+    history, _ = read_history_of_this_machine(desired)
+    if not history.samples:
+        return None
+    evidence = weigh(history)
+    if confidence_after(evidence.seconds) == "low" or "kube" in evidence.rare_peaks:
+        return None
+    found = evidence.estimate("kube", "memory", evidence.pods_to_size_for(allocatable(desired.tree()).pods))
+    # Daemons that take half of the node are at fault, and a person should look before the pods pay for it.
+    return found.quantity if found.amount <= desired.capacity.memory_bytes // 2 else None
+
+
+def _rank(need: _Need) -> tuple[int, float]:
     """Of nodes that need the same, the one that was observed longest is taken."""
-    return candidate[0].amount, candidate[1]
+    return need.estimate.amount, need.trusted_seconds
 
 
 def _limit_cpu(found: Estimate, capacity: Capacity) -> Estimate:
@@ -164,23 +227,24 @@ def _resolve_node(config: NodeConfig | None, root: StrPath) -> Desired:
 
 async def _observe(
     desired: Desired, seconds: float | None, progress: Callable[[float], None] | None
-) -> _Observed:
+) -> tuple[NodeHistory, list[Finding]]:
     sampler = Sampler(desired)
-    samples, findings = ([], []) if seconds else read_own_history(desired.machine)
+    history, findings = (NodeHistory([], []), []) if seconds else read_history_of_this_machine(desired)
     findings += (fault.with_severity("warning") for fault in desired.errors)
     if not sampler.sees_kubelet:
         cause = "no kubelet runs, so what is measured now leaves it out"
         findings.append(warning("kubelet-not-measured", cause, "measure on a node that runs its usual pods"))
-    if not seconds and observed_seconds(samples) >= _BRIEF_SECONDS:
-        return _Observed([[*samples, sampler.take()]], findings)
-    if not seconds:
-        cause = f"{HISTORY} has no history yet, so use was measured for {_BRIEF_SECONDS} s"
-        findings.append(info("history-short", cause))
-    return _Observed([samples + await sampler.take_for(seconds or _BRIEF_SECONDS, progress)], findings)
+    if not seconds and observed_seconds(history.samples) >= _BRIEF_SECONDS:
+        new = [sampler.take()]
+    else:
+        if not seconds:
+            cause = f"{HISTORY} has no history yet, so use was measured for {_BRIEF_SECONDS} s"
+            findings.append(info("history-short", cause))
+        new = await sampler.take_for(seconds or _BRIEF_SECONDS, progress)
+    return NodeHistory(history.samples + new, history.times + [time.time()] * len(new)), findings
 
 
-def _read_pool(histories: Sequence[StrPath]) -> _Observed:
-    observed = _Observed([], [])
+def _read_pool(histories: Sequence[StrPath], pool: _Pool) -> None:
     paths = [os.fspath(path) for path in histories]
     for named in paths:
         files = files_below(named, ".jsonl") if os.path.isdir(named) else [named]
@@ -189,25 +253,18 @@ def _read_pool(histories: Sequence[StrPath]) -> _Observed:
                 named, "it has no file that ends in .jsonl", f"copy each node's {HISTORY} there"
             )
         for file in files:
-            history = read_history(file)
-            if not history.by_node:
+            nodes, findings = read_history(file)
+            if not nodes:
                 # Passing over a node's file could leave out the very node that needs most.
                 cause = "it holds no sample, which is one line of JSON as `kubeslice sample` writes it"
                 raise not_understood(file, cause, f"give an unchanged copy of a node's {HISTORY}")
-            observed.nodes.extend(history.by_node.values())
-            observed.findings.extend(history.findings)
-    if not any(map(observed_seconds, observed.nodes)):
+            pool.note(findings)
+            while nodes:
+                pool.add(nodes.pop())
+    if not pool.has_duration:
         cause = f"{', '.join(map(quoted, paths))}: no two samples of one boot were found"
         fix = f"give copies of {HISTORY} from nodes on which `kubeslice install --timer` has run for a while"
-        raise InputError(*observed.findings, error("not-understood", cause, fix))
-    return observed
-
-
-def _smallest_of(nodes: Sequence[Sequence[Sample]]) -> Desired:
-    last = min((samples[-1] for samples in nodes), key=lambda sample: sample.memory_bytes)
-    # A sample does not have the node's limit on PIDs, so the kernel's usual one stands in.
-    capacity = Capacity(cpu_millis=last.cpu_millis, memory_bytes=last.memory_bytes, pids=2**22)
-    return on_machine(Settings(), Machine(), capacity)
+        raise InputError(*pool.findings, error("not-understood", cause, fix))
 
 
 def _with_reservations(

@@ -9,9 +9,11 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import operator
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,58 +29,105 @@ VERSION = 1
 MOST_BYTES = 2**20
 _KEPT_BYTES = 768 * 2**10  # This holds more than the two weeks that count, at a sample every 15 minutes.
 _LARGEST_NUMBER = 2**63
+_CLOCK_ERROR_SECONDS = 3600
+_FIELDS_OF_NODE = operator.itemgetter(*(field for field in Sample._fields if field not in KINDS))
+_FIELDS_OF_USE = operator.itemgetter(*Use._fields)
 
 
-class History(NamedTuple):
-    by_node: dict[str, list[Sample]]
-    """Each node's samples, oldest first."""
-    findings: list[Finding]
+class NodeHistory(NamedTuple):
+    samples: list[Sample]
+    """One machine's samples, oldest first."""
+    times: list[float | None]
+    """When each was taken, by that machine's clock, which may have been wrong."""
+
+
+class _Line(NamedTuple):
+    sample: Sample
+    time: float | None
 
 
 def read_own_history(machine: Machine, seconds: float = WINDOW_SECONDS) -> tuple[list[Sample], list[Finding]]:
     """The samples of this machine's last `seconds`. A history that cannot be read counts as none."""
-    path = machine.locate(HISTORY)
+    history, findings = read_own_history_with_times(machine, seconds)
+    return history.samples, findings
+
+
+def read_own_history_with_times(
+    machine: Machine, seconds: float = WINDOW_SECONDS
+) -> tuple[NodeHistory, list[Finding]]:
     try:
+        path = machine.locate(HISTORY)
         # Damage to the first bytes must not be taken for the sign of another encoding.
         text = "" if is_absent(path) else read_verbatim(path, allow_nul=True)
     except InputError as failure:
         cause = f"the history is not used: {failure.findings[0].message}"
-        return [], [warning("history-damaged", cause, "delete it, and the timer starts a new one")]
+        fix = "delete it, and the timer starts a new one"
+        return NodeHistory([], []), [warning("history-damaged", cause, fix)]
+    bad_lines: list[int] = []
     # The file is this machine's, even if the machine has had another name.
-    history = _parse_history(text, path, seconds, is_one_node=True)
-    return next(iter(history.by_node.values()), []), history.findings
+    return _last(seconds, _newest_first(text, bad_lines)), _damage(path, bad_lines)
 
 
-def read_history(path: str) -> History:
-    """A copy of a history, or the joined histories of many nodes."""
-    return _parse_history(
-        read_text(path, 64 * MOST_BYTES, allow_nul=True), path, WINDOW_SECONDS, is_one_node=False
-    )
+def read_history(path: str) -> tuple[list[NodeHistory], list[Finding]]:
+    """Each machine in a copy of a history, or in the joined histories of many."""
+    bad_lines: list[int] = []
+    boots: dict[tuple[str, str], list[_Line]] = {}
+    for line in _newest_first(read_text(path, 64 * MOST_BYTES, allow_nul=True), bad_lines):
+        boots.setdefault((line.sample.node, line.sample.boot), []).append(line)
+    machines: list[list[_Line]] = []
+    # For each name: the machine that has it, and the last line of that machine's earliest boot so far.
+    known: dict[str, tuple[list[_Line], _Line]] = {}
+    for (name, _), boot in boots.items():
+        # Copies that were made on different days overlap, and may have been joined in any order.
+        boot.sort(key=lambda line: line.sample.uptime, reverse=True)
+        # Many machines are called localhost. Boots that ran at the same time are not those of one machine.
+        if name in known and _came_before(boot[0], known[name][1]):
+            lines = known[name][0]
+        else:
+            machines.append(lines := [])
+        lines += boot
+        known[name] = lines, boot[0]
+    histories = [_last(WINDOW_SECONDS, lines) for lines in machines]
+    return histories, _damage(path, bad_lines)
 
 
-def _parse_history(text: str, path: str, seconds: float, *, is_one_node: bool) -> History:
-    newest_first: dict[str, list[Sample]] = {}
-    covered: dict[str, float] = {}
-    bad_lines = []
-    for number, line in reversed(list(enumerate(text.split("\n"), 1))):
-        if not (sample := _parse(line)):
-            bad_lines += [number] * bool(line.strip())
-            continue
-        node = "" if is_one_node else sample.node
-        samples = newest_first.setdefault(node, [])
-        covered[node] = covered.get(node, 0) + (samples[-1].observed_since(sample) if samples else 0)
-        if covered[node] <= seconds:
-            samples.append(sample)
-        elif is_one_node:
+def _newest_first(text: str, bad_lines: list[int]) -> Iterator[_Line]:
+    """A sample that is repeated counts once. The number of each damaged line is added to `bad_lines`."""
+    lines, seen = text.split("\n"), set()
+    while lines:
+        written = lines.pop()
+        if line := _parse(written):
+            if line.sample not in seen:
+                seen.add(line.sample)
+                yield line
+        elif written.strip():
+            bad_lines.append(len(lines) + 1)
+
+
+def _last(seconds: float, newest_first: Iterable[_Line]) -> NodeHistory:
+    samples: list[Sample] = []
+    times, covered = [], 0.0
+    for sample, taken in newest_first:
+        covered += samples[-1].observed_since(sample) if samples else 0
+        if covered > seconds:
             break
-    findings = []
-    if bad_lines:
-        count = f"{len(bad_lines)} line{'s' * (len(bad_lines) > 1)}"
-        cause = f"{path}:{bad_lines[-1]}: passed over {count} without a whole sample of version {VERSION}"
-        findings.append(
-            warning("history-damaged", cause, "none is needed, unless a newer kubeslice wrote it")
-        )
-    return History({node: samples[::-1] for node, samples in newest_first.items()}, findings)
+        samples.append(sample)
+        times.append(taken)
+    return NodeHistory(samples[::-1], times[::-1])
+
+
+def _came_before(last: _Line, of_later_boot: _Line) -> bool:
+    if last.time is None or of_later_boot.time is None:
+        return False
+    return last.time <= of_later_boot.time - of_later_boot.sample.uptime + _CLOCK_ERROR_SECONDS
+
+
+def _damage(path: str, bad_lines: Sequence[int]) -> list[Finding]:
+    if not bad_lines:
+        return []
+    count = f"{len(bad_lines)} line{'s' * (len(bad_lines) > 1)}"
+    cause = f"{path}:{bad_lines[-1]}: passed over {count} without a whole sample of version {VERSION}"
+    return [warning("history-damaged", cause, "none is needed, unless a newer kubeslice wrote it")]
 
 
 def append_sample(machine: Machine, sample: Sample) -> str:
@@ -102,7 +151,7 @@ def append_sample(machine: Machine, sample: Sample) -> str:
 
 
 def format_samples(samples: Iterable[Sample]) -> str:
-    """The time is there for people. Nothing is worked out from it."""
+    """The time says only how old a sample is. No duration is worked out from it."""
     head = {"version": VERSION, "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
     records = (
         {**head, **sample._asdict(), **{kind: sample.use(kind)._asdict() for kind in KINDS}}
@@ -126,21 +175,31 @@ def _append(path: str, line: bytes) -> None:
     replace_file(Path(path), kept + line)
 
 
-def _parse(line: str) -> Sample | None:
+def _parse(line: str) -> _Line | None:
     try:
         # After a crash, a file can have a run of zero bytes where the last lines should be.
         record: Any = json.loads(line.lstrip("\0"))
-        uses: dict[str, Any] = {kind: Use(*(record[kind][field] for field in Use._fields)) for kind in KINDS}
-        sample = Sample(*(uses.get(field) or record[field] for field in Sample._fields))
+        node, boot, uptime, *counts = _FIELDS_OF_NODE(record)
+        kube, system = _FIELDS_OF_USE(record["kube"]), _FIELDS_OF_USE(record["system"])
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
-    node, boot, uptime, *counts, kube, system = sample
+    numbers = (*counts, *kube, *system)
     is_whole = (
         record.get("version") == VERSION
         and isinstance(node, str)
         and isinstance(boot, str)
         and type(uptime) in (int, float)
         and 0 <= uptime < _LARGEST_NUMBER
-        and all(type(count) is int and 0 <= count < _LARGEST_NUMBER for count in (*counts, *kube, *system))
+        and set(map(type, numbers)) == {int}
+        and min(numbers) >= 0
+        and max(numbers) < _LARGEST_NUMBER
     )
-    return sample if is_whole and sample.cpu_millis and sample.memory_bytes else None
+    sample = Sample._make((node, boot, uptime, *counts, Use._make(kube), Use._make(system)))
+    return _Line(sample, _time_of(record)) if is_whole and sample.cpu_millis and sample.memory_bytes else None
+
+
+def _time_of(record: Any) -> float | None:
+    try:
+        return datetime.fromisoformat(record["time"].replace("Z", "+00:00")).timestamp()
+    except (ValueError, KeyError, AttributeError, OverflowError):
+        return None
