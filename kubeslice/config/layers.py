@@ -37,7 +37,7 @@ class Layers:
     """The first is the main config file."""
     drop_ins: list[Document] = attrs.field(factory=list)
     flags: list[Flag] = attrs.field(factory=list)
-    own_options: list[LocatedMap] = attrs.field(factory=list, repr=False)
+    own_options: list[Document] = attrs.field(factory=list, repr=False)
     """The config files of a program such as k3s, which hold its token."""
     has_config_dir: bool = False
     loads_config: bool = False

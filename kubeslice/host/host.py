@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from kubeslice.errors import UnavailableError
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.host.write_lock import WriteLock
 from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.disks import schedulers
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
@@ -36,6 +38,9 @@ from kubeslice.systemd.journal import Journal
 if TYPE_CHECKING:
     from kubeslice.systemd.bus import Bus
     from kubeslice.systemd.manager import Manager
+
+# An older systemd may write BFQ's weight on another scale, or not at all.
+_BFQ_SCALE_SINCE = 252
 
 
 @attrs.frozen
@@ -69,6 +74,11 @@ class Host:
             is_system = any(folder.endswith("/system.control") for folder in unit_path)
             view = _view_of(bus.listener_pid, machine)
             cgroups = _cgroups_of(view, own_cgroup.rstrip("/"), bus.listener_pid, is_system=is_system)
+            if _depends_on_bfq(cgroups, machine):
+                version = re.search(r"\d+", await manager.own_property("Version"))
+                cgroups = attrs.evolve(
+                    cgroups, reads_bfq=bool(version and int(version[0]) >= _BFQ_SCALE_SINCE)
+                )
         except BaseException:
             bus.close()
             raise
@@ -156,12 +166,22 @@ def _on_machine(target: Target, machine: Machine) -> Target:
     return target._replace(bus_address=f"unix:path={quote(machine.locate('/run/dbus/system_bus_socket'))}")
 
 
+def _depends_on_bfq(cgroups: Cgroups, machine: Machine) -> bool:
+    """Whether a disk uses BFQ, or BFQ is all that this kernel has for I/O weights."""
+    if cgroups.own or "io" not in cgroups.controllers:
+        return False
+    offered = schedulers(machine)
+    return "[bfq]" in offered or ("bfq" in offered and not os.path.exists(f"{cgroups.mount}/io.cost.qos"))
+
+
 def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
     """systemd takes these limits on any kernel, but a kernel can be built or booted without their files."""
     if cgroups.version == 1 or cgroups.own:
         return set()
     # io.weight comes with io.cost, whose files are in the root even while no slice has the io controller.
     signs = {"IOWeight": "/io.cost.qos", "MemorySwapMax": "/init.scope/memory.swap.max"}
+    if cgroups.reads_bfq:
+        del signs["IOWeight"]
     known = (name for name in signs if LIMITS[name].controller in cgroups.controllers)
     return {name for name in known if not os.path.exists(cgroups.mount + signs[name])}
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from kubeslice.config.commands import Command
 from kubeslice.config.extra_args import find_argument_typos, k3s_flags
+from kubeslice.config.file_kinds import Document
 from kubeslice.config.flags import FILE_FLAGS, Flag
 from kubeslice.config.layers import Layers
 from kubeslice.formats.text import is_absent, not_understood, read_text, reading
@@ -31,7 +32,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
                     raise not_understood(
                         path, f"it is not a map of {name}'s options", "write kubelet-arg: [...]"
                     )
-                layers.own_options.append(block)
+                layers.own_options.append(Document(block, path, "fragment"))
                 layers.findings += find_argument_typos(block, path)
                 flags, data_dir = k3s_flags(block, path, flags), text_at(block, "data-dir") or data_dir
             layers.files.append(path)

@@ -18,12 +18,14 @@ from kubeslice.findings import info, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import is_absent, read_verbatim
+from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.inputs.k3s import read_k3s
 from kubeslice.inputs.known_files import find_distribution
 from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import Process, find_kubelet
+from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, RUNTIMES
 from kubeslice.model.distributions import Distribution
 
 
@@ -57,6 +59,51 @@ class NodeKubelet:
     def running_command(self) -> Command | None:
         return _command_of(self.process, self.machine)
 
+    def given(self, key: str, flag: str = "") -> Word | None:
+        """The last value of a setting that kubeslice does not compute with. Dots in `key` lead into maps."""
+        for found in reversed(self.layers.flags):
+            if found.name == flag:
+                return Word(found.value, 0, found.origin)
+        *parents, name = key.split(".")
+        for document in reversed([*self.layers.documents, *self.layers.drop_ins]):
+            block: object = document.block
+            for parent in parents:
+                block = block.get(parent) if isinstance(block, LocatedMap) else None
+            if isinstance(block, LocatedMap) and name in block:
+                value = block[name]
+                return None if value is None else Word(str(value), block.lines.get(name, 0), document.file)
+        return None
+
+    def own_option(self, name: str) -> Word | None:
+        """The last value of an option of the program that holds the kubelet, such as k3s."""
+        for word in reversed(self.command.arguments if self.command and self.layers.defaults else ()):
+            if word.text.partition("=")[0] == f"--{name}":
+                return word._replace(text=word.text.partition("=")[2] or "true")
+        blocks = [document for document in self.layers.own_options if name in document.block]
+        return next(
+            (Word(str(block[name]), block.lines.get(name, 0), file) for block, file, _ in blocks[::-1]), None
+        )
+
+    @property
+    def runtimes(self) -> tuple[str, ...] | None:
+        """The machine's runtime services that serve this kubelet. None if its endpoint does not tell."""
+        name = "container-runtime-endpoint"
+        given = self.given("containerRuntimeEndpoint", name) or self.own_option(name)
+        endpoint = given.text if given else ""
+        if "dockerd" in endpoint or is_true(self.own_option("docker")):
+            return (DOCKER,)
+        if "crio" in endpoint:
+            return (CRIO,)
+        if re.fullmatch(r"(unix://)?(/var)?/run/containerd/containerd\.sock", endpoint):
+            return (CONTAINERD,)
+        return () if self.layers.distribution.has_own_runtime else None
+
+    def uses_runtime(self, unit: str | None) -> bool:
+        """Whether a runtime that runs in this unit may be the kubelet's."""
+        if unit in RUNTIMES:
+            return unit in ((CONTAINERD, CRIO) if self.runtimes is None else self.runtimes)
+        return not self.runtimes
+
     def without_own_drop_in(self) -> NodeKubelet:
         """The kubelet as it would be if kubeslice had not configured it.
 
@@ -80,20 +127,24 @@ class NodeKubelet:
     def _named_values(self) -> Iterator[tuple[str, str]]:
         commands = filter(None, (self.command, self.running_command))
         lines = [[word.text for word in command.arguments] for command in commands]
-        for name, value in self.service.environment.items():
-            if value.text.startswith("-"):
-                lines.append(value.text.split())
+        for name, variable in self.service.environment.items():
+            if variable.text.startswith("-"):
+                lines.append(variable.text.split())
             else:
-                yield name, value.text
+                yield name, variable.text
         lines.append([f"--{flag.name}={flag.value}" for flag in self.layers.flags])
         for words in lines:
             for before, word in zip(["", *words], words):
                 name, _, value = word.partition("=") if word.startswith("-") else (before, "", word)
                 if flag_name(name) not in BY_FLAG:
                     yield name, value
-        blocks = [document.block for document in (*self.layers.documents, *self.layers.drop_ins)]
-        for block in (*blocks, *self.layers.own_options):
+        for block, *_ in (*self.layers.documents, *self.layers.drop_ins, *self.layers.own_options):
             yield from ((key, text) for key in block if _is_private(key) for text in _texts_in(block[key]))
+
+
+def is_true(value: Word | None) -> bool:
+    """A flag that stands alone has an empty value, and is true."""
+    return value is not None and value.text.lower() in ("", "1", "t", "true")
 
 
 def _is_private(key: str) -> bool:

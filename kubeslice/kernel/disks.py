@@ -15,8 +15,9 @@ class Disk(NamedTuple):
     name: str
     number: str
     """Its major and minor number, as in `254:0`."""
-    honours_weights: bool
-    """Only the BFQ scheduler and the io.cost controller do."""
+    has_bfq: bool
+    has_cost: bool
+    """Only the BFQ scheduler and the io.cost controller honour weights."""
 
 
 def disks_under(machine: Machine, folder: str) -> list[Disk]:
@@ -31,9 +32,20 @@ def disks_under(machine: Machine, folder: str) -> list[Disk]:
         place = os.path.realpath(pending.pop())
         if os.path.exists(f"{place}/partition"):
             pending.append(os.path.dirname(place))
-        elif below := glob.glob(f"{glob.escape(place)}/slaves/*"):
+        elif not _is_multipath(place) and (below := glob.glob(f"{glob.escape(place)}/slaves/*")):
             pending += below
         elif number := read(f"{place}/dev"):
             has_bfq = "[bfq]" in (read(f"{place}/queue/scheduler") or "")
-            disks.append(Disk(os.path.basename(place), number, has_bfq or number in with_cost))
+            disks.append(Disk(os.path.basename(place), number, has_bfq, number in with_cost))
     return sorted(set(disks))
+
+
+def schedulers(machine: Machine) -> set[str]:
+    """The I/O schedulers that any disk may use. One that is in use is in brackets, as in `[bfq]`."""
+    files = glob.glob(f"{glob.escape(machine.root)}/sys/block/*/queue/scheduler")
+    return {name for file in files for name in (read(file) or "").split()}
+
+
+def _is_multipath(place: str) -> bool:
+    """Requests queue at a multipath device itself, and bypass the schedulers of its paths."""
+    return (read(f"{place}/dm/uuid") or "").startswith("mpath-")

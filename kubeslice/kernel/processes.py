@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from kubeslice.kernel.files import read
@@ -12,6 +13,7 @@ from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.limits import CgroupVersion
 
 _KUBELET_PROCESSES = {name for known in DISTRIBUTIONS for name in known.processes}
+_RUNTIME_PROCESSES = {"containerd", "crio", "dockerd"}
 _CLOCK_SLACK_SECONDS = 2  # The kernel gives the time of the boot in whole seconds.
 NO_CONFIG = "--config=/dev/null/absent"
 """A kubelet with this flag exits before it does anything, because no such file can exist."""
@@ -35,10 +37,22 @@ class Process(NamedTuple):
 
 
 def find_kubelet(machine: Machine) -> Process | None:
-    """The node's running kubelet. This process does not count, nor do nested nodes such as kind's."""
+    """The node's running kubelet."""
+    return next((process for _, process in _processes(machine, _KUBELET_PROCESSES)), None)
+
+
+def find_daemons(machine: Machine) -> tuple[Process | None, list[Process]]:
+    """The running kubelet, and every container runtime that runs."""
+    found = list(_processes(machine, _KUBELET_PROCESSES | _RUNTIME_PROCESSES))
+    kubelet = next((process for name, process in found if name in _KUBELET_PROCESSES), None)
+    return kubelet, [process for name, process in found if name in _RUNTIME_PROCESSES]
+
+
+def _processes(machine: Machine, names: Collection[str]) -> Iterator[tuple[str, Process]]:
+    """This process does not count, nor do those of nested nodes such as kind's."""
     proc = f"{machine.root}/proc"
     for pid in sorted(map(int, filter(str.isdigit, os.listdir(proc) if os.path.isdir(proc) else ()))):
-        if read(f"{proc}/{pid}/comm") not in _KUBELET_PROCESSES or pid == os.getpid():
+        if (name := read(f"{proc}/{pid}/comm") or "") not in names or pid == os.getpid():
             continue
         status, cgroups = read(f"{proc}/{pid}/status") or "", read(f"{proc}/{pid}/cgroup") or ""
         arguments = (read(f"{proc}/{pid}/cmdline") or "").rstrip("\0").split("\0")
@@ -48,8 +62,7 @@ def find_kubelet(machine: Machine) -> Process | None:
         is_ending = re.search(r"(?m)^State:\s+Z", status) or {"--version", NO_CONFIG} & {*arguments}
         if not (is_nested or is_foreign or is_ending):
             units = re.findall(r"(?m)^\d+:(?:name=systemd)?:.*/([^/\n]+\.(?:service|scope))", cgroups)
-            return Process(pid, arguments, next(iter(units), None), _start_time(proc, pid))
-    return None
+            yield name, Process(pid, arguments, next(iter(units), None), _start_time(proc, pid))
 
 
 def memory_cgroup_of(machine: Machine, pid: int, version: CgroupVersion) -> str | None:

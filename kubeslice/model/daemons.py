@@ -14,7 +14,8 @@ CONTAINERD, CRIO, DOCKER = "containerd.service", "crio.service", "docker.service
 RUNTIMES = (CONTAINERD, CRIO, DOCKER)
 DAEMONS = (*RUNTIMES, KUBELET)
 WHY_NOT_MOVED = (
-    "leave it there, since RKE2's stop hook needs it in system.slice, and count it in systemReserved"
+    "leave it there, since RKE2's stop hook needs it in system.slice; reserve its memory in systemReserved "
+    "and not in kubeReserved, and system.slice is protected instead"
 )
 
 

@@ -4,12 +4,16 @@ import os
 
 import pytest
 
+from kubeslice.model.daemons import WHY_NOT_MOVED
+
 from ..config.support import HEADER
 from ..helpers import GI, cli, cli_json
-from ..inputs.distributions import CONFIG, Root
+from ..inputs.distributions import CONFIG, DISTRIBUTIONS, Root
 
 CGROUPS = "/sys/fs/cgroup"
-RESERVED = "kubeReserved: {memory: 1Gi, pid: '1000'}"
+RESERVED = "kubeReserved: {memory: 1Gi, pid: '3000'}"
+
+PROTECT = "run `kubeslice install --protection=full --configure-kubelet --restart`"
 
 
 @pytest.fixture
@@ -23,27 +27,28 @@ def root(tmp_path, monkeypatch):
     return root
 
 
-def verdicts(root):
-    checked = cli_json("check", "--root", root.path)["protection"]
-    assert cli_json("status", "--root", root.path, "--interval=0")["kubeslice"]["protection"] == checked
+def verdicts(root, *flags):
+    checked = cli_json("check", "--root", root.path, *flags)["protection"]
+    status = cli_json("status", "--root", root.path, "--interval=0", *flags)
+    assert status["kubeslice"]["protection"] == checked
     return {verdict["resource"]: verdict for verdict in checked}
 
 
-def protected(root):
-    return [name for name, verdict in verdicts(root).items() if verdict["is_protected"]]
+def protected(root, *flags):
+    return [name for name, verdict in verdicts(root, *flags).items() if verdict["is_protected"]]
 
 
 def protect(root):
     values = {"memory.min": GI, "memory.swap.max": 0, "cpu.weight": 626, "io.weight": "default 1000"}
     root.put_all({f"{CGROUPS}/podruntime.slice/{name}": str(value) for name, value in values.items()})
-    root.put(f"{CGROUPS}/kubepods.slice/pids.max", "59000")
+    root.put(f"{CGROUPS}/kubepods.slice/pids.max", "57000")
 
 
 def test_each_gap_comes_with_its_fix(root):
     assert protected(root) == []
     assert all(verdict["fix"] for verdict in verdicts(root).values())
     text = cli("check", "--root", root.path).stdout
-    assert "For memory, CPU, swap: run `kubeslice install --protection=full && kubeslice apply" in text
+    assert f"For memory, PIDs, CPU, disk, swap: {PROTECT}" in text
 
 
 def test_it_goes_by_where_the_kubelet_really_runs(root):
@@ -52,7 +57,7 @@ def test_it_goes_by_where_the_kubelet_really_runs(root):
     root.run("kubelet")
     root.put("/proc/meminfo", "MemTotal: 16777216 kB\nSwapTotal: 1048576 kB\n")
     assert protected(root) == ["PIDs"]
-    assert "restarts" in verdicts(root)["memory"]["fix"]
+    assert verdicts(root)["memory"]["fix"] == PROTECT
 
 
 def test_the_disk_must_honour_the_weight(root):
@@ -72,7 +77,77 @@ def test_the_disk_must_honour_the_weight(root):
     assert "disk" in protected(root)
     root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=0 ctrl=auto")
     root.put("/sys/block/sda/queue/scheduler", "mq-deadline [bfq]")
+    root.put(f"{CGROUPS}/podruntime.slice/io.bfq.weight", "default 100")
+    assert "set-property --runtime podruntime.slice IOWeight=1000" in verdicts(root)["disk"]["fix"]
+    root.put(f"{CGROUPS}/podruntime.slice/io.bfq.weight", "default 181")
     assert "disk" in protected(root)
+    root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=1 ctrl=auto")
+    assert "against each other" in verdicts(root)["disk"]["reason"]
+    root.put_all({"/sys/block/dm-0/dm/uuid": "mpath-36001", "/sys/block/dm-0/dev": "253:0"})
+    assert verdicts(root)["disk"]["reason"] == "dm-0 ignores I/O weights"
+
+
+def start(root, process, cgroup, pid):
+    root.run(process, process=process, pid=pid)
+    root.put(f"/proc/{pid}/cgroup", f"0::{cgroup}\n")
+
+
+def test_the_runtime_counts_as_the_kubelet_does(root):
+    protect(root)
+    start(root, "kubelet", "/podruntime.slice/kubelet.service", 700)
+    start(root, "dockerd", "/system.slice/docker.service", 600)
+    assert protected(root) == ["memory", "PIDs", "CPU", "swap"]
+    start(root, "containerd", "/system.slice/containerd.service", 500)
+    assert protected(root) == ["PIDs", "swap"]
+    assert verdicts(root, "--protect")["CPU"]["fix"].startswith("reboot")
+
+    root.put("/proc/mounts", "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0")
+    floors = ["system.slice", "podruntime.slice/kubelet.service", "system.slice/containerd.service"]
+    for cgroup in floors:
+        assert "memory" not in protected(root)
+        root.put(f"{CGROUPS}/{cgroup}/memory.min", "max")
+    assert "memory" in protected(root)
+
+
+@pytest.mark.parametrize(
+    ("resource", "file", "text"),
+    [
+        ("memory", "podruntime.slice/memory.min", "4096"),
+        ("CPU", "kubepods.slice/cpu.weight", "10000"),
+        ("PIDs", "kubepods.slice/pids.max", "59000"),
+        ("PIDs", "../../../proc/loadavg", "0.1 0.1 0.1 1/2000 7"),
+    ],
+)
+def test_a_value_that_is_set_can_still_be_too_small(root, resource, file, text):
+    protect(root)
+    assert resource in protected(root)
+    root.put(f"{CGROUPS}/{file}", text)
+    assert resource not in protected(root)
+
+
+def test_the_config_alone_protects_nothing(root):
+    root.put("/sys/devices/system/cpu/online", "0")
+    assert protected(root, "--pod-max-pids=100", "--protect") == []
+    root.put(
+        f"{CGROUPS}/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda.slice/pids.max", "100"
+    )
+    assert protected(root) == ["PIDs"]
+    root.put(f"{CGROUPS}/kubepods.slice/kubepods-podb.slice/pids.max", "max")
+    assert protected(root) == []
+
+
+def test_too_few_reserved_pids_are_raised_to_what_a_full_node_needs(root):
+    root.put(CONFIG, f"{HEADER}systemReserved: {{pid: '1000'}}")
+    assert "install --system-reserved=pid=2500 --configure-kubelet" in verdicts(root)["PIDs"]["fix"]
+
+
+def test_rke2_is_protected_where_it_stands(root):
+    rke2 = DISTRIBUTIONS["RKE2"]
+    root.put_all(rke2.units)
+    root.run("kubelet", rke2.unit)
+    assert "install --system-reserved=memory=1466Mi --protection=full" in verdicts(root)["CPU"]["fix"]
+    root.lay_out(rke2)
+    assert verdicts(root, "--protect")["CPU"]["fix"] == WHY_NOT_MOVED
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,33 @@
+"""The commands that fixes recommend for reserving more and for protecting the daemons."""
+
+from __future__ import annotations
+
+from kubeslice.inputs.desired import Desired
+from kubeslice.model.headroom import as_quantity
+from kubeslice.model.parsed_settings import Reservation
+from kubeslice.model.plan import allocatable
+from kubeslice.model.protection import amounts_to_protect
+
+_TAKE_EFFECT = ("--configure-kubelet", "--restart")
+
+
+def protect_command(desired: Desired) -> str:
+    """The one recommendation for a stock node. It reserves memory and PIDs where the input has none."""
+    kubelet, amounts = desired.kubelet, []
+    if kubelet and not kubelet.layers.distribution.may_be_moved and not desired.settings.reserved("memory"):
+        # Daemons that stay in system.slice get their floor from the system's reservation.
+        memory = amounts_to_protect(desired.capacity, allocatable(desired.tree()).pods)["memory"]
+        amounts = [f"--system-reserved=memory={memory}"]
+    return desired.install_command(*amounts, "--protection=full", *_TAKE_EFFECT)
+
+
+def reserve_command(desired: Desired, resource: str, total: int) -> str:
+    """Brings both reservations together up to `total`, by raising one that has the resource already."""
+    settings = desired.settings
+    raised = next((found for found in settings.reservations if found.amount(resource)), settings.daemons)
+    amount = total - settings.reserved(resource).value + raised.amount(resource).value
+    return set_command(desired, raised, resource, as_quantity(resource, amount))
+
+
+def set_command(desired: Desired, reservation: Reservation, resource: str, amount: str) -> str:
+    return desired.install_command(f"--{reservation.title}={resource}={amount}", *_TAKE_EFFECT)
