@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kubeslice.inputs.needed_slices import SLICES_DROP_IN, SLICES_MARK
+from kubeslice.config.settings import OWN_COMMAND
+from kubeslice.model.protection import Protection
+from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
 from kubeslice.boot import units
-from kubeslice.boot.units import Link
+from kubeslice.boot.units import Content, Link, Private
 from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import Finding, error, warning
@@ -22,7 +27,7 @@ from kubeslice.model.names import SliceName
 
 _MADE_BY_KUBESLICE = "user.kubeslice"
 """The extended attribute on a folder that `install` made. Only such a folder is ever deleted."""
-_UNITS = [f"{units.UNIT_DIR}/{unit}" for unit in (units.BOOT_UNIT, units.CHECK_UNIT, units.TIMER)]
+_UNITS = [f"{UNIT_DIR}/{unit}" for unit in (BOOT_UNIT, units.CHECK_UNIT, units.TIMER)]
 
 
 class FileChange(NamedTuple):
@@ -36,15 +41,16 @@ class Installation:
     def __init__(self, root: Path, kubelets_folder: str | None = None) -> None:
         """With `kubelets_folder`, kubeslice's drop-in there is found even if the record is lost."""
         self.root, self._kubelets_folder = root, kubelets_folder
-        recorded = self._read_if_ours(RECORDED_INPUT)
-        self.record: Inputs | None = parse_record(str(recorded)) if recorded else None
+        self.record: Inputs | None = None
+        with contextlib.suppress(InputError):
+            self.record = parse_record(str(self._read_if_ours(RECORDED_INPUT)))
         found = {path: self._read_if_ours(path) for path in self._possible_paths()}
         # A link to someone else's unit of the same name is theirs too.
         theirs = [path for path in _UNITS if not found[path] and os.path.lexists(self.locate(path))]
         self.files = {
             path: content
             for path, content in found.items()
-            if content and not (isinstance(content, Link) and content.target in theirs)
+            if content is not None and not (isinstance(content, Link) and content.target in theirs)
         }
         """What an earlier `install` wrote, by its path on the node."""
 
@@ -58,42 +64,53 @@ class Installation:
         }
 
     @property
-    def configures_kubelet(self) -> bool:
-        return any(path.endswith(OWN_DROP_IN) for path in self.files)
+    def has_units(self) -> bool:
+        return _UNITS[0] in self.files
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether the services' drop-ins say so. They are the only evidence if the record is lost."""
+        return any(units.is_protected(str(text)) for path, text in self.files.items() if path.endswith(units.DROP_IN))
+
+    @property
+    def kubelet_drop_in(self) -> str | None:
+        """The path of the kubelet's settings, if that file exists."""
+        return next(iter(self.named(OWN_DROP_IN)), None)
+
+    def named(self, name: str) -> dict[str, Content]:
+        return {path: content for path, content in self.files.items() if path.endswith(f"/{name}")}
 
     @property
     def timer(self) -> units.Timer | None:
         return units.timer_of(self.files)
 
     @property
-    def options(self) -> list[str]:
-        """The options that would repeat this installation, other than its input and its services."""
-        timer = self.timer
-        options = ["--configure-kubelet"] * bool(self.record and self.record.kubelet_drop_in)
-        options += ["--timer"] * bool(timer)
-        return [*options, f"--textfile={timer.textfile}"] if timer and timer.textfile else options
-
-    @property
     def command(self) -> list[str]:
         """What the boot unit runs. It is empty if there is no boot unit."""
-        return units.command_of(str(self.files.get(f"{units.UNIT_DIR}/{units.BOOT_UNIT}", "")))
+        return units.command_of(str(self.files.get(f"{UNIT_DIR}/{BOOT_UNIT}", "")))
 
     def locate(self, path: str) -> Path:
         return self.root / path.lstrip("/")
 
-    def changes_to(self, wanted: Mapping[str, str | Link]) -> list[FileChange]:
+    def changes_to(self, wanted: Mapping[str, Content]) -> list[FileChange]:
         """Raises `RefusedError` if a change would touch a file that is not kubeslice's."""
         changes = [
             FileChange(path, "update" if path in self.files else "create")
             for path, content in wanted.items()
             if self.files.get(path) != content
         ]
+        # The kubelet's settings go first, and what brings its slices back goes last.
         changes += [FileChange(path, "delete") for path in reversed(self.files) if path not in wanted]
         # Metrics that nothing renews would go on calling the node healthy.
         textfile = self.timer and self.timer.textfile
         if textfile and self.timer != units.timer_of(wanted) and self._holds_our_metrics(textfile):
             changes.append(FileChange(textfile, "delete"))
-        if obstacles := [obstacle for change in changes if (obstacle := self._obstacle(change))]:
+        obstacles = [obstacle for change in changes if (obstacle := self._obstacle(change))]
+        timer = units.timer_of(wanted)
+        if timer and timer.textfile and timer != self.timer and self._holds_other_metrics(timer.textfile):
+            cause = f"{self.locate(timer.textfile)} holds another program's metrics"
+            obstacles.append(error("foreign-file", cause, "name a file of kubeslice's own, such as kubeslice.prom"))
+        if obstacles:
             raise RefusedError(*obstacles)
         return changes
 
@@ -108,7 +125,7 @@ class Installation:
         ]
 
     def carry_out(
-        self, changes: Sequence[FileChange], wanted: Mapping[str, str | Link], keep: str | None = None
+        self, changes: Sequence[FileChange], wanted: Mapping[str, Content], keep: str | None = None
     ) -> None:
         """Every file is written as a draft before the first is renamed, so a full disk changes none.
 
@@ -127,6 +144,7 @@ class Installation:
                     place.unlink(missing_ok=True)
                 else:
                     os.replace(drafts[place], place)
+                _flush(place.parent)
         except OSError as failure:
             raise unwritable(place, failure) from failure
         finally:
@@ -142,20 +160,32 @@ class Installation:
                     folders.add(place.parent)
         # The kubelet's folder lies within /etc/kubeslice, so the deepest go first.
         for folder in sorted(
-            folders - {self.locate(path) for path in (units.UNIT_DIR, keep) if path}, reverse=True
+            folders - {self.locate(path) for path in (UNIT_DIR, keep) if path}, reverse=True
         ):
             with contextlib.suppress(OSError):  # The folder is someone else's, or is not empty.
-                os.getxattr(folder, _MADE_BY_KUBESLICE)
+                if folder.parent != self.locate(units.RUNTIME_UNIT_DIR):  # A tmpfs may lack attributes.
+                    os.getxattr(folder, _MADE_BY_KUBESLICE)
                 folder.rmdir()
 
     def _possible_paths(self) -> list[str]:
-        services = sorted(folder.stem for folder in self.locate(units.UNIT_DIR).glob("*.service.d"))
+        """In the order in which `install` writes them. A file comes after those that it relies on."""
+
+        def drop_ins(name: str, top: str = UNIT_DIR) -> list[str]:
+            return sorted(f"{top}/{folder.name}/{name}" for folder in self.locate(top).glob("*.service.d"))
+
         recorded = self.record.kubelet_drop_in if self.record else None
         usual = (f"{folder}/{OWN_DROP_IN}" for folder in (OWN_FOLDER, self._kubelets_folder) if folder)
-        for_kubelet = dict.fromkeys(filter(None, [recorded, *usual]))
-        names = (units.DROP_IN, units.CONFIG_DIR_DROP_IN)
-        drop_ins = (units.drop_in_path(service, name) for name in names for service in services)
-        return [RECORDED_INPUT, *for_kubelet, *_UNITS, *drop_ins, *units.LINKS.values()]
+        return [
+            *drop_ins(SLICES_DROP_IN),
+            units.PROGRAM_COPY,
+            RECORDED_INPUT,
+            *_UNITS,
+            *drop_ins(units.DROP_IN),
+            *units.LINKS.values(),
+            *drop_ins(units.COPIED_VARIABLE),
+            *dict.fromkeys(filter(None, [recorded, *usual])),
+            *drop_ins(OWN_COMMAND, units.RUNTIME_UNIT_DIR),
+        ]
 
     def _is_inside(self, place: Path) -> bool:
         return Path(os.path.realpath(place.parent)).is_relative_to(os.path.realpath(self.root))
@@ -177,24 +207,49 @@ class Installation:
             return self._is_inside(place) and read_text(str(place)).startswith("# HELP kubeslice_")
         return False
 
-    def _read_if_ours(self, path: str) -> str | Link | None:
+    def _holds_other_metrics(self, path: str) -> bool:
+        place = self.locate(path)
+        is_empty = not os.path.lexists(place) or (place.is_file() and not place.stat().st_size)
+        return not (is_empty or self._holds_our_metrics(path))
+
+    def _read_if_ours(self, path: str) -> Content | None:
         place = self.locate(path)
         if path in units.LINKS.values():
-            link = Link(f"{units.UNIT_DIR}/{place.name}")
+            link = Link(f"{UNIT_DIR}/{place.name}")
             is_ours = os.path.islink(place) and os.readlink(place) in (link.target, f"../{place.name}")
             return link if is_ours else None
         if os.path.islink(place) or not os.path.isfile(place):
             return None
+        if path == RECORDED_INPUT:
+            return self._read_record(place)
+        with contextlib.suppress(InputError, OSError):
+            if path == units.PROGRAM_COPY:
+                return place.read_bytes()
+            if (text := read_text(str(place))).startswith((MARK, SLICES_MARK)):
+                return text if place.stat().st_mode & stat.S_IROTH else Private(text)
+        return None
+
+    def _read_record(self, place: Path) -> str | None:
+        """JSON cannot hold the comment that marks the other files, so a damaged record counts by the boot unit."""
+        text = ""
         try:
-            text = read_text(str(place))
-            if path == RECORDED_INPUT:
-                parse_record(text)  # JSON cannot hold the comment that marks the other files.
-        except InputError:
-            return None
-        return text if path == RECORDED_INPUT or text.startswith(units.MARK) else None
+            parse_record(text := read_text(str(place)))
+        except InputError as failure:
+            if failure.findings[0].code == "record-too-new" or not self._read_if_ours(_UNITS[0]):
+                return None
+        return text
 
 
-def _write_new(place: Path, content: str | Link) -> None:
+def _flush(folder: Path) -> None:
+    """The order of the changes has to hold after a power cut too."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write_new(place: Path, content: Content) -> None:
     # The modes are set whatever the umask is, because `check` reads these files without root.
     for folder in reversed(place.parents):
         if not folder.is_dir():
@@ -205,5 +260,7 @@ def _write_new(place: Path, content: str | Link) -> None:
                 os.setxattr(folder, _MADE_BY_KUBESLICE, b"1")
     if isinstance(content, Link):
         place.symlink_to(content.target)
+    elif isinstance(content, Private):
+        write_draft(place, content.text.encode(), 0o600)
     else:
-        write_draft(place, content.encode())
+        write_draft(place, content if isinstance(content, bytes) else content.encode())

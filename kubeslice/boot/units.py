@@ -6,8 +6,10 @@ import importlib.resources
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Union
 
+from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
+from kubeslice.config.settings import OWN_COMMAND
 from kubeslice.config.settings import OWN_FOLDER
 from kubeslice.errors import bad_argument
 from kubeslice.findings import quoted
@@ -16,19 +18,17 @@ from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 from kubeslice.model.protection import OOMD_SETTING, OOMD_SETTING_SINCE, Protection
 
-UNIT_DIR = "/etc/systemd/system"
-BOOT_UNIT = "kubeslice.service"
+RUNTIME_UNIT_DIR = "/run/systemd/system"
 CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
 DROP_IN = "50-kubeslice.conf"
-CONFIG_DIR_DROP_IN = "90-kubeslice-config-dir.conf"
+COPIED_VARIABLE = "90-kubeslice-config-dir.conf"
+"""The drop-in in which 0.2.0 added --config-dir. `install` and `uninstall` delete it."""
+PROGRAM_COPY = "/var/lib/kubeslice/kubeslice.pyz"
 LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
     TIMER: f"{UNIT_DIR}/timers.target.wants/{TIMER}",
 }
-MARK = "# Written by `kubeslice install`."
-"""A file that starts with this is kubeslice's to replace or delete."""
-
 KUBELET_HEADER = f"{MARK} It is written anew before each start of the kubelet.\n"
 
 _WARNS_OF_CPU_ACCOUNTING = 258  # This version of systemd dropped the setting, and logs each use of it.
@@ -41,12 +41,22 @@ class Link(NamedTuple):
     target: str
 
 
+class Private(NamedTuple):
+    """The text of a file that only root may read."""
+
+    text: str
+
+
+Content = Union[str, bytes, Link, Private]
+
+
 class NodeTraits(NamedTuple):
     """What the drop-ins have to suit."""
 
     kubelet_units: Sequence[str]
     systemd_version: int | None
-    protection: Protection = False
+    cgroup_version: int
+    protection: Protection
 
 
 class Timer(NamedTuple):
@@ -56,7 +66,7 @@ class Timer(NamedTuple):
 
 def render(
     command: Sequence[str], services: Mapping[str, SliceName | None], node: NodeTraits, timer: Timer | None
-) -> dict[str, str | Link]:
+) -> dict[str, Content]:
     """Each file's content by its path on the node. A file comes after those that it refers to."""
     start = " ".join(map(_exec_word, command))
     units = (BOOT_UNIT, CHECK_UNIT, TIMER) if timer else (BOOT_UNIT,)
@@ -64,7 +74,7 @@ def render(
     if timer and timer.textfile:
         option = f"--textfile {_exec_word(timer.textfile, 'choose a plainer path for --textfile')}"
         texts[CHECK_UNIT] = texts[CHECK_UNIT].replace("=kubeslice check\n", f"=kubeslice check {option}\n")
-    files: dict[str, str | Link] = {
+    files: dict[str, Content] = {
         f"{UNIT_DIR}/{unit}": re.sub(
             r"(?m)^(ExecStart=-?)kubeslice ", lambda line: f"{line[1]}{start} ", text
         )
@@ -85,20 +95,29 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
         )
     if (node.systemd_version or 0) >= _WARNS_OF_CPU_ACCOUNTING:
         text = text.replace("CPUAccounting=yes\n", "")
-    if node.protection and (node.systemd_version or OOMD_SETTING_SINCE) >= OOMD_SETTING_SINCE:
-        text += f"{OOMD_SETTING}\n"
+    if node.protection:
+        is_known = (node.systemd_version or OOMD_SETTING_SINCE) >= OOMD_SETTING_SINCE
+        text += f"{OOMD_SETTING}\n" if is_known else f"# A newer systemd would get {OOMD_SETTING} here.\n"
+    if node.protection and node.cgroup_version == 2:
+        text += "# The floor of the slice bounds this.\nMemoryMin=infinity\n"
     return text
 
 
-def config_dir_drop_in(variable: str, value: str) -> str:
-    lines = [
-        "[Service]",
-        "# This is the variable as the unit sets it, with --config-dir added.",
-        f'Environment="{variable}={value}"',
-        "# The kubelet exits if that folder is missing, so systemd makes it.",
-        f"ConfigurationDirectory={OWN_FOLDER.removeprefix('/etc/')}",
-    ]
-    return _HEADER + "".join(f"{line}\n" for line in lines)
+def command_copy(command_line: str, flags: Sequence[str]) -> str:
+    """The added flags stand on lines of their own, by which `NodeKubelet` tells them from the unit's."""
+    lines = ["[Service]", "ExecStart=", " \\\n    ".join([f"ExecStart={command_line}", *map(_flag_word, flags)])]
+    if f"--config-dir={OWN_FOLDER}" in flags:
+        lines.append("# The kubelet exits if that folder is missing, so systemd makes it.")
+        lines.append(f"ConfigurationDirectory={OWN_FOLDER.removeprefix('/etc/')}")
+    return KUBELET_HEADER + "".join(f"{line}\n" for line in lines)
+
+
+def command_copy_path(service: str) -> str:
+    return f"{RUNTIME_UNIT_DIR}/{service}.d/{OWN_COMMAND}"
+
+
+def _flag_word(flag: str) -> str:
+    return _exec_word(flag, "give that setting a plainer value")
 
 
 def drop_in_path(service: str, name: str = DROP_IN) -> str:
@@ -111,7 +130,7 @@ def command_of(unit_text: str) -> list[str]:
     return [word.strip('"') for word in re.findall(r'"[^"]+"|\S+', start)]
 
 
-def timer_of(files: Mapping[str, str | Link]) -> Timer | None:
+def timer_of(files: Mapping[str, Content]) -> Timer | None:
     """The timer among files that `render` made."""
     if f"{UNIT_DIR}/{TIMER}" not in files:
         return None
@@ -122,6 +141,10 @@ def timer_of(files: Mapping[str, str | Link]) -> Timer | None:
 def slice_of(drop_in_text: str) -> SliceName | None:
     unit = last_value(drop_in_text, "Slice")
     return SliceName.of_unit(unit) if unit else None
+
+
+def is_protected(drop_in_text: str) -> bool:
+    return OOMD_SETTING in drop_in_text
 
 
 def is_service(name: str) -> bool:

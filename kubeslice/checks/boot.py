@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import find_route
 from kubeslice.checks.context import CheckContext
@@ -16,11 +17,11 @@ from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.tree import PodRequestTotals
 
-_UNIT_FILE = f"{units.UNIT_DIR}/{units.BOOT_UNIT}"
+_UNIT_FILE = f"{UNIT_DIR}/{BOOT_UNIT}"
 
 
 async def check_next_boot(context: CheckContext) -> list[Finding]:
-    unit = await context.host.manager.unit(units.BOOT_UNIT)
+    unit = await context.host.manager.unit(BOOT_UNIT)
     install = f"run `{context.desired.install_command()}`"
     if unit.load_state == "masked":
         fix = f"run `systemctl unmask {unit.name} && {context.desired.install_command()}`"
@@ -39,7 +40,7 @@ async def check_next_boot(context: CheckContext) -> list[Finding]:
 
 async def _is_wanted(context: CheckContext) -> bool:
     """Whether a boot unit that `install` did not write is enabled. A package may have brought it."""
-    return bool(await context.host.manager.unit_property(units.BOOT_UNIT, "WantedBy"))
+    return bool(await context.host.manager.unit_property(BOOT_UNIT, "WantedBy"))
 
 
 def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
@@ -47,7 +48,7 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     files = filter(os.path.isabs, installed.command[:2])  # kubeslice.pyz may stand after its Python.
     if program := next((file for file in files if is_absent(installed.locate(file))), None):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
-        yield error("executable-missing", cause, install, units.BOOT_UNIT)
+        yield error("executable-missing", cause, install, BOOT_UNIT)
     if bare := [name for name in context.daemons if name not in installed.services]:
         cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which may start outside {home}"
         yield warning("boot-not-installed", cause, install)

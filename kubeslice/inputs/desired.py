@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from kubeslice.kernel.files import read
+from kubeslice.model.daemons import RUNTIMES
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, quoted
@@ -77,9 +80,8 @@ class Desired:
         if cgroup_version not in (None, 1, 2):
             raise bad_argument(f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2")
         version = cgroup_version or self.machine.cgroup_version
-        return SliceTree(
-            self.settings, self.capacity, version, self.machine.page_size, self.machine.cgroup_options
-        )
+        machine, is_left = self.machine, bool(self.settings.protect) and has_daemon_left_behind(self.machine)
+        return SliceTree(self.settings, self.capacity, version, machine.page_size, machine.cgroup_options, is_left)
 
     def for_kubelet(self, version: KubeletVersion | None) -> Desired:
         return attrs.evolve(self, settings=self.settings.for_kubelet(version))
@@ -95,3 +97,9 @@ class Desired:
     def raise_if_unreadable(self) -> None:
         if self.settings.provenance.unreadable:
             raise InputError(*self.settings.provenance.unreadable)
+
+
+def has_daemon_left_behind(machine: Machine) -> bool:
+    """A protected daemon is known by the unbounded floor that its drop-in gives it."""
+    holders = {*RUNTIMES, *(unit for known in DISTRIBUTIONS if known.has_own_runtime for unit in known.units)}
+    return any(read(f"{machine.cgroupfs}/system.slice/{unit}/memory.min") == "max" for unit in holders)

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kubeslice.kernel.files import read
 from kubeslice.config.settings import OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
@@ -20,14 +21,25 @@ from kubeslice.model.presets import PRESETS
 from kubeslice.model.protection import parse_protection
 
 RECORDED_INPUT = "/etc/kubeslice/input.json"
+UNIT_DIR = "/etc/systemd/system"
+BOOT_UNIT = "kubeslice.service"
+MARK = "# Written by `kubeslice install`."
+"""A file that starts with this is kubeslice's to replace or delete."""
 RECORD_VERSIONS = (1, 2, 3)
 """Version 2 added `kubelet_drop_in`, and version 3 `adds_to_kubelet` and `fills_in`."""
+
+
+def has_boot_unit(machine: Machine) -> bool:
+    """Whether `install` has written one. It writes the record first, and `uninstall` deletes that last."""
+    return (read(machine.locate(f"{UNIT_DIR}/{BOOT_UNIT}")) or "").startswith(MARK)
 
 
 def read_record(machine: Machine) -> Inputs | None:
     """None if nothing is installed."""
     file = machine.locate(RECORDED_INPUT)
     if is_absent(file):
+        if has_boot_unit(machine):
+            raise _damaged(file, "it is gone")
         return None
     recorded = parse_record(read_text(file), file)
     try:
@@ -59,8 +71,11 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
     except (ValueError, RecursionError) as fault:
         raise _damaged(file, f"it is not JSON ({fault})") from None
     version = record.get("version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > RECORD_VERSIONS[-1]:
+        cause = f"{file}: its version is {quoted(version)}, and this release reads 1 to {RECORD_VERSIONS[-1]}"
+        raise InputError(error("record-too-new", cause, "use the release of kubeslice that wrote it"))
     if version not in RECORD_VERSIONS:
-        raise _damaged(file, f"its version is {quoted(version)}, and this release reads 1 to 3")
+        raise _damaged(file, f"its version is {quoted(version)}")
     if version < 3:
         drop_in = record.get("kubelet_drop_in")
         record.update(kubelet_drop_in=drop_in, adds_to_kubelet=bool(drop_in), fills_in=False)
@@ -96,5 +111,5 @@ _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
 
 
 def _damaged(file: str, cause: str) -> InputError:
-    fix = "delete it, and run kubeslice install again"
+    fix = "run `kubeslice install`, which rebuilds it from the other installed files"
     return InputError(error("record-damaged", f"{file}: the recorded input cannot be used: {cause}", fix))

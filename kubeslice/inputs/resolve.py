@@ -141,6 +141,11 @@ def kubelets_own_settings(kubelet: NodeKubelet, checked: Desired) -> Settings:
     return with_provenance(written, is_complete=True, is_capacity_assumed=provenance.is_capacity_assumed)
 
 
+def as_kubelet_has_it(kubelet: NodeKubelet, checked: Desired) -> Desired:
+    """`kubelets_own_settings`, on the machine of `checked`."""
+    return on_machine(kubelets_own_settings(kubelet, checked), checked.machine, checked.capacity)
+
+
 def _runtime_sets_driver(machine: Machine) -> bool:
     from kubeslice.inputs.runtimes import containerd_sets_driver  # Few runs need a TOML parser.
 

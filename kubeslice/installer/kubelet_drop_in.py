@@ -2,63 +2,64 @@
 
 from __future__ import annotations
 
-import posixpath
+import json
+import shlex
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, cast
-
-import attrs
+from typing import Any, NamedTuple
 
 from kubeslice.boot import units
+from kubeslice.boot.kubelet_route import Delivery, Route, flag_text
 from kubeslice.config.export import KubeletConfiguration, flag_of
-from kubeslice.config.file_kinds import Document
 from kubeslice.config.settings import BY_KEY, FLAG_ONLY, OWN_DROP_IN, SETTINGS, Settings
 from kubeslice.findings import Finding, error
-from kubeslice.formats.yaml_json import LocatedMap, parse_documents
 from kubeslice.inputs.amounts import as_given
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.known_files import find_distribution
 from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.resolve import kubelets_own_settings, on_machine
+from kubeslice.inputs.resolve import as_kubelet_has_it, kubelets_own_settings
 
 EMPTY_DROP_IN = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
 
 
 class DropIn(NamedTuple):
     text: str
+    delivery: Delivery
     result: Desired
     """What the kubelet makes of its own input together with this drop-in."""
-    conflicts: list[Finding]
+    conflicts: tuple[Finding, ...] = ()
     """An error for each setting that would not reach the kubelet."""
-    deletions: list[str]
-    """The entries of the kubelet's own maps that it takes away, such as `kubeReserved.cpu`."""
 
 
-def make_drop_in(desired: Desired, path: str, *, with_preset: bool = True) -> DropIn:
-    """`with_preset` is False for an image, whose machine's size is not known until its first boot."""
-    machine, wanted = desired.machine, desired.written
-    own, kubelet = without_drop_in(desired)
-    changes = dict(_changes(own, wanted if with_preset else as_given(wanted)))
+def with_text(route: Route, desired: Desired, text: str) -> DropIn:
+    delivery = route.deliver(text)
+    return DropIn(text, delivery, as_kubelet_has_it(delivery.kubelet, desired))
+
+
+def make_drop_in(route: Route, desired: Desired, *, is_image: bool = False) -> DropIn:
+    """An image gets no amount that depends on the machine's size. Its first boot fills those in."""
+    wanted = as_given(desired.written) if is_image else desired.written
+    changes = dict(_changes(kubelets_own_settings(route.kubelet, desired), wanted))
     values = {key: value for key, value in changes.items() if key not in FLAG_ONLY}
-    text = units.KUBELET_HEADER + KubeletConfiguration(values).as_yaml()
-
-    place = machine.locate(path)
-    document = Document(cast(LocatedMap, parse_documents(text, place)[0]), place, "kubelet")
-    layers = kubelet.layers
-    later = [found for found in layers.drop_ins if _is_read_after(found.file, place)]
-    earlier = [found for found in layers.drop_ins if not _is_read_after(found.file, place)]
-    with_ours = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
-    result = kubelets_own_settings(attrs.evolve(kubelet, layers=with_ours), desired)
-    lost = [key for key in changes if _is_lost(key, changes[key], result)]
-    conflicts = [_conflict(key, wanted, result, layers.drop_ins) for key in lost]
-    maps = {key: value for key, value in values.items() if isinstance(value, Mapping)}
-    deletions = [f"{key}.{name}" for key in maps for name, entry in maps[key].items() if entry is None]
-    return DropIn(text, on_machine(result, machine, desired.capacity), conflicts, deletions)
+    drop_in = with_text(route, desired, units.KUBELET_HEADER + KubeletConfiguration(values).as_yaml())
+    lost = [key for key in changes if _is_lost(key, changes[key], drop_in.result.written)]
+    return drop_in._replace(conflicts=tuple(_conflict(key, wanted, route) for key in lost))
 
 
-def without_drop_in(desired: Desired) -> tuple[Settings, NodeKubelet]:
-    """The kubelet and its settings, as they would be if kubeslice had not configured it."""
-    machine = desired.machine
-    kubelet = (desired.find_kubelet() or NodeKubelet(machine, None)).without_own_drop_in()
-    return kubelets_own_settings(kubelet, desired), kubelet
+def by_hand(kubelet: NodeKubelet, desired: Desired) -> str:
+    """The fix where no drop-in can reach the kubelet: its settings, in the form that the distribution takes."""
+    kubelet = kubelet.without_own_drop_in()
+    changes = dict(_changes(kubelets_own_settings(kubelet, desired), desired.written))
+    known = kubelet.layers.distribution
+    known = known if known.kind != "kubelet" else find_distribution(kubelet.machine) or known
+    whole = {key: getattr(desired.written, BY_KEY[key].attribute) for key in changes}
+    then = "restart the kubelet, and install without --configure-kubelet"
+    if not whole:
+        return "install without --configure-kubelet"
+    if kubelet.layers.documents or known.config:
+        return f"put {json.dumps(whole)} into {known.settings_home}, {then}"
+    flags = (f"--{BY_KEY[key].flag}={flag_text(BY_KEY[key], value)}" for key, value in whole.items())
+    home = "the kubelet's flags" if known.kind == "kubelet" else known.settings_home
+    return f"add {shlex.join(flags)} to {home}, {then}"
 
 
 def _changes(own: Settings, wanted: Settings) -> Iterator[tuple[str, Any]]:
@@ -74,28 +75,29 @@ def _changes(own: Settings, wanted: Settings) -> Iterator[tuple[str, Any]]:
             yield setting.key, gets
 
 
-def _is_read_after(file: str, ours: str) -> bool:
-    folder = posixpath.dirname(ours)
-    return file.startswith(f"{folder}/") and file.split("/") > ours.split("/")
-
-
 def _is_lost(key: str, change: Any, result: Settings) -> bool:
     value = getattr(result, BY_KEY[key].attribute)
     if isinstance(change, Mapping):
         return any(value.get(name) != entry for name, entry in change.items())
-    if change == ["none"] and not value:
-        return False
+    if key == "enforceNodeAllocatable":
+        return set(change) - {"none"} != set(value) - {"none"}
     return bool(tuple(change) != value if isinstance(change, list) else change != value)
 
 
-def _conflict(key: str, wanted: Settings, result: Settings, drop_ins: list[Document]) -> Finding:
-    setting, origins = BY_KEY[key], result.provenance.origins
+def _conflict(key: str, wanted: Settings, route: Route) -> Finding:
+    setting, layers = BY_KEY[key], route.kubelet.layers
     if key in FLAG_ONLY:
         flag = flag_of(setting, getattr(wanted, setting.attribute))
         return error("kubelet-not-configurable", f"the kubelet takes {key} only as a flag", f"give it {flag}")
-    places = [place for name, place in origins.items() if name.partition(".")[0] == key]
-    place = next((place for place in places if f"/{OWN_DROP_IN}:" not in place), key)
-    is_drop_in = place.rpartition(":")[0] in (drop_in.file for drop_in in drop_ins)
-    what = key if is_drop_in or not setting.flag else f"--{setting.flag}"
+    rivals = [(flag.origin, f"--{flag.name}") for flag in layers.flags if flag.name == setting.flag]
+    rivals += (
+        (found.block.place(found.file, key), key)
+        for found in reversed(layers.drop_ins)
+        if key in found.block and route.reads_drop_in and not found.file.endswith(OWN_DROP_IN)
+    )
+    if not rivals:
+        cause = f"this kubelet reads no drop-ins, and has no flag for {key}"
+        return error("kubelet-not-configurable", cause, f"put {key} into its own config file")
+    place, what = rivals[0]
     cause = f"{place}: {what} overrides what kubeslice would give the kubelet"
     return error("kubelet-not-configurable", cause, f"remove {what} there, and install again")

@@ -1,61 +1,84 @@
-"""Whether the kubelet would start with new settings, and what they would do to its pods."""
+"""The third step of `install` and `uninstall`: find what the change would harm, before anything is written."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
 
+from kubeslice.boot.units import patterns_of
 from kubeslice.checks.kubelet import KubeletContext
-from kubeslice.checks.kubelet_answers import ask_kubelet
-from kubeslice.checks.kubelet_start import check_kubelet_start
-from kubeslice.checks.run import check_config
-from kubeslice.findings import Finding, error, errors_in, warning
+from kubeslice.checks.pods_fit import check_change
+from kubeslice.checks.would_start import find_start_faults
+from kubeslice.findings import Finding, error
 from kubeslice.formats.text import is_absent
-from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.installer.kubelet_drop_in import DropIn
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.installer.placement import own_slice
+from kubeslice.installer.proposal import KubeletState, Proposal
+from kubeslice.installer.recording import on_node
+from kubeslice.installer.survey import Survey
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_current_use
-from kubeslice.model.kubelet_versions import CONFIG_DIR_ENABLED, DROP_INS_DELETE, is_before, name_of_kubelet
-from kubeslice.model.parsed_settings import ParsedSettings
-from kubeslice.model.plan import allocatable
+from kubeslice.model.limits import MEMORY_CAP
+from kubeslice.model.names import SliceName
+from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.target import Target
+from kubeslice.model.tree import PodRequestTotals
 from kubeslice.usage.meter import Meter
 
-_LOWER = "reserve less, or drain the node before the kubelet restarts"
+FORCEABLE = ("pods-at-risk", "requests-unknown", "limit-below-use")
+"""The harms to which `install --force` consents."""
 
 
-def check_drop_in(kubelet: NodeKubelet, present: Desired, drop_in: DropIn) -> list[Finding]:
-    """`check_proposal`, and whether a kubelet of this version understands the drop-in."""
-    findings, settings = _check(kubelet, present, drop_in.result)
-    name = name_of_kubelet(settings)
-    if is_before(settings, CONFIG_DIR_ENABLED):
-        fix = "upgrade it to 1.30, or put what `kubeslice plan --kubelet-config` prints into its config file"
-        findings.append(
-            error("kubelet-not-configurable", f"{name} reads drop-ins only as an experiment", fix)
-        )
-    elif drop_in.deletions and is_before(settings, DROP_INS_DELETE):
-        cause = f"a drop-in cannot take {', '.join(drop_in.deletions)} away from {name}"
-        fix = "give kubeslice a value for that too, or delete it from the kubelet's own config"
-        findings.append(error("kubelet-not-configurable", cause, fix))
-    return findings
+def check_input(typed: Inputs, proposal: Proposal, node: Survey) -> Iterator[Finding]:
+    """Newly typed input that would have no effect. What is installed can always be renewed."""
+    desired, record, earlier = proposal.desired, proposal.record, node.installed.record or Inputs()
+    if not (desired and record):
+        return
+    # Before a node joins its cluster, a file may still be on its way.
+    has_joined = node.kubelet and node.kubelet.process and not node.kubelet.absent
+    for path in (on_node(path, node.installed.root) for path in typed.files):
+        if has_joined and path not in earlier.files and is_absent(node.machine.locate(path)):
+            yield error("input-absent", f"{path} does not exist", "correct the path, or copy the file there first")
+    if record.kubelet_drop_in or desired.scope is not Scope.ALL_LIMITS:
+        return
+    fix, settings = "add --configure-kubelet", desired.settings
+    after = proposal.after
+    is_known = after and not after.kubelet.absent and (after.kubelet.has_config or after.kubelet.command)
+    differences = KubeletContext(desired, Target(), *after).differences if after and is_known else []
+    if differences and typed.has_config and record.as_arguments() != earlier.as_arguments():
+        cause = f"the kubelet would overwrite these settings with its own, in which {'; '.join(differences)}"
+        yield error("kubelet-input-differs", cause, fix)
+    elif record.protect and not earlier.protect and desired.tree().protects:
+        if not settings.daemons.amount("memory"):
+            cause = "no memory is reserved, so there is nothing to protect the daemons with"
+            yield error("protect-ineffective", cause, f"{fix}, which reserves some")
+        elif is_known and any(found.enforcement != "none" for found in settings.reservations):
+            cause = "the kubelet enforces a reservation, and so would overwrite its protection"
+            yield error("protect-overridden", cause, fix)
 
 
-def check_proposal(kubelet: NodeKubelet, present: Desired, proposed: Desired) -> list[Finding]:
-    """`proposed` is the kubelet's whole input as it would be. With an error, it would exit or do harm."""
-    return _check(kubelet, present, proposed)[0]
+def check_harms(proposal: Proposal, node: Survey, pods: Sequence[Pod] | None) -> Iterator[Finding]:
+    before, after = proposal.before, proposal.after
+    if before and after and before.own.written != after.own.written:
+        # The way back is barred only by faults that it brings.
+        yield from check_kubelet(before, after, pods, only_new_faults=not proposal.desired)
+    moves = {name: own_slice(name, node.unit_files)[0] for name in node.installed.services}
+    moves.update((name, home) for name, home in proposal.placed.items() if home)
+    for desired in filter(None, (proposal.desired, after and after.own)):
+        yield from check_caps(desired, moves)
 
 
-def _check(kubelet: NodeKubelet, present: Desired, proposed: Desired) -> tuple[list[Finding], ParsedSettings]:
-    """Also gives the proposed settings, with the kubelet's version in them."""
-    # Before a node joins its cluster, most of the kubelet's input is not there to be checked.
-    has_input = bool(kubelet.layers.documents or kubelet.layers.defaults or not kubelet.layers.loads_config)
-    context = KubeletContext(proposed, Target(), kubelet, proposed if has_input else None)
-    version, answers = ask_kubelet(context)
-    context = context.for_kubelet(version)
-    faults = errors_in([*answers, *check_config(context.checked.tree()), *check_kubelet_start(context)])
-    harms = [*_check_saved_state(present, proposed), *_check_caps(proposed), *_check_pods(present, proposed)]
-    return [*faults, *harms], context.settings
+def check_kubelet(
+    before: KubeletState, after: KubeletState, pods: Sequence[Pod] | None, *, only_new_faults: bool
+) -> Iterator[Finding]:
+    """Whether the kubelet would start with its new input, and would keep its pods."""
+    faults = find_start_faults(*after)
+    anyway = find_start_faults(*before) if faults and only_new_faults else ()
+    yield from (fault for fault in faults if fault not in anyway)
+    yield from _check_saved_state(before.own, after.own)
+    yield from check_change(before.kubelet, before.own, after.own, pods)
 
 
 def _check_saved_state(present: Desired, proposed: Desired) -> Iterator[Finding]:
@@ -75,28 +98,24 @@ def _check_saved_state(present: Desired, proposed: Desired) -> Iterator[Finding]
             yield error("manager-state-differs", cause, fix)
 
 
-def _check_caps(proposed: Desired) -> Iterator[Finding]:
-    """The kubelet caps a slice whose reservation it enforces, however much is in use there."""
-    cgroups = Cgroups.of(proposed.machine)
-    for reservation in (each for each in proposed.settings.reservations if each.enforcement == "full"):
-        use, unit = read_current_use(cgroups, reservation.slice.path), reservation.slice.unit
-        for resource, used, show in (("memory", use.working_set_bytes, show_bytes), ("pid", use.tasks, str)):
-            if 0 < (cap := reservation.amount(resource).value) < (used or 0):
-                cause = f"the kubelet would enforce {reservation.key}.{resource} of {show(cap)} on {unit}"
-                fix = "reserve more, or add --protection full, under which it is no cap"
-                yield error("limit-below-use", f"{cause}, which uses {show(used or 0)}", fix, unit)
-
-
-def _check_pods(present: Desired, proposed: Desired) -> Iterator[Finding]:
-    machine, room = proposed.machine, allocatable(proposed.tree())
-    cgroups = Cgroups.of(machine)
-    use = read_current_use(cgroups, present.settings.kubepods.path)
-    running = len(Meter(present.tree(), machine, cgroups, None).pod_paths())
-    for used, left, show, what in (
-        (use.working_set_bytes or 0, room.memory_bytes, show_bytes, "of memory"),
-        (use.tasks or 0, room.pids, str, "PIDs"),
-        (running, room.pods, str, "places for pods"),
-    ):
-        if used > left:
-            cause = f"the pods use {show(used)} {what}, and only {show(left)} will be allocatable"
-            yield warning("pods-at-risk", f"{cause}, so some could be evicted", _LOWER)
+def check_caps(desired: Desired, moves: Mapping[str, SliceName]) -> Iterator[Finding]:
+    """An enforced reservation is a cap, which must hold what is in its slice and what will move there."""
+    tree, cgroups = desired.tree(), Cgroups.of(desired.machine)
+    running = list(Meter(tree, desired.machine, cgroups, None).services())
+    for capped in (found for found in tree.node_slices(PodRequestTotals()) if not found.in_pod_tree):
+        patterns = patterns_of(name for name, home in moves.items() if capped.name.contains(home))
+        arriving = [
+            (name, path)
+            for name, path in running
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+            and not path.startswith(f"{capped.path}/")
+        ]
+        uses = [read_current_use(cgroups, path) for path in (capped.path, *(path for _, path in arriving))]
+        memory, tasks = sum(use.working_set_bytes or 0 for use in uses), sum(use.tasks or 0 for use in uses)
+        for limit, used, show in ((MEMORY_CAP[tree.version], memory, show_bytes), ("TasksMax", tasks, str)):
+            if (cap := capped.limits.get(limit)) and cap < used:
+                users = " and ".join(dict.fromkeys(name for name, _ in arriving))
+                cause = f"enforcing {capped.role} gives {capped.unit} a {limit} of {show(cap)}, but it "
+                cause += f"would use {show(used)} with {users} in it" if users else f"uses {show(used)}"
+                fix = "reserve more, or add --protection full --configure-kubelet, under which it is no cap"
+                yield error("limit-below-use", cause, fix, capped.unit)

@@ -1,27 +1,31 @@
-"""Turns the input of `install` into the record for boot, and checks what that record asks for today."""
+"""Turns the input of `install` into the record for boot, and reads what that record asks for today."""
 
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 
 from kubeslice.boot.files import Installation
-from kubeslice.boot.units import Timer
-from kubeslice.errors import InputError, bad_argument
-from kubeslice.findings import Finding, errors_in, warning
+from kubeslice.boot.kubelet_route import document_of, flag_text
+from kubeslice.config.layers import Layers, read_files
+from kubeslice.config.merge import merge
+from kubeslice.config.settings import BY_FLAG, BY_KEY
+from kubeslice.errors import InputError, RefusedError, bad_argument
+from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.arguments import Inputs, is_map_flag, map_entries
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
+from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import read_settings, resolve
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import find_daemon_cgroup_faults
 from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
+from kubeslice.model.protection import parse_protection
 
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
 _ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
@@ -41,62 +45,80 @@ def on_node(path: str, root: Path) -> str:
     return str(absolute)
 
 
-def to_record(typed: Inputs, installed: Installation) -> Inputs:
-    """Without files of its own, `typed` adds to the earlier record, as it does for every other command."""
+def earlier_record(installed: Installation) -> tuple[Inputs | None, list[Finding]]:
+    """The installed record. A lost or damaged one is rebuilt, so that the node keeps what it has."""
+    path = installed.kubelet_drop_in
+    if installed.record or not (installed.has_units or path):
+        return installed.record, []
+    document = document_of(str(installed.files[path]) if path else "", path or "")
+    given, flags = merge(Layers(), [], Layers(documents=[document])), []
+    for setting in (BY_KEY[key] for key in document.block if key in BY_KEY):
+        if not setting.flag:
+            cause = f"{RECORDED_INPUT} is lost or damaged, and {setting.key} in {path} came from a file that it named"
+            raise RefusedError(error("record-damaged", cause, "give the whole input again, with --replace"))
+        flags.append((setting.flag, flag_text(setting, getattr(given, setting.attribute))))
+    protect = parse_protection(installed.is_protected)
+    record = Inputs(flags=tuple(flags), protect=protect, kubelet_drop_in=path, adds_to_kubelet=True)
+    cause = f"{RECORDED_INPUT} was lost or damaged, and is rebuilt from the kubelet's present settings"
+    return record, [warning("record-damaged", cause, "if it had a preset or --config, install with --replace")]
+
+
+def add_to_record(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
     if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in typed.files):
         cause = "standard input or a pipe cannot be read again at boot"
         raise bad_argument(cause, f"save it as {OWN_CONFIG}, and give that")
-    record = attrs.evolve(
-        typed,
-        files=tuple(on_node(path, installed.root) for path in typed.files),
-        config_dir=on_node(typed.config_dir, installed.root) if typed.config_dir else None,
-    )
-    return record.on_top_of(installed.record) if installed.record and not typed.files else record
+    machine, base = Machine.at(root), earlier or Inputs()
+    files = tuple(on_node(path, root) for path in typed.files)
+    if files and earlier and not earlier.files and not is_absent(machine.locate(OWN_CONFIG)):
+        base = attrs.evolve(base, files=(OWN_CONFIG,))  # Naming a file would end its use.
+    if files:
+        # A flag wins over every file, so an earlier one would hide what is named now.
+        named = merge(Layers(), [], read_files([machine.locate(path) for path in files]))
+        base = attrs.evolve(base, flags=_without_keys(base, named.provenance.origins))
+    config_dir = on_node(typed.config_dir, root) if typed.config_dir else None
+    record = attrs.evolve(typed, files=files, config_dir=config_dir).on_top_of(base)
+    return attrs.evolve(record, adds_to_kubelet=base.adds_to_kubelet or typed.has_config or not earlier)
+
+
+def _without_keys(record: Inputs, keys: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
+    """The record's flags, less the settings and entries with names such as `maxPods` or `kubeReserved.cpu`."""
+    flags = []
+    for name, text in record.flags:
+        key = BY_FLAG[name].key if name in BY_FLAG else None
+        if is_map_flag(name):
+            kept = [entry for item, entry in map_entries(text).items() if f"{key}.{item}" not in keys]
+            flags += [(name, ",".join(kept))] if kept else []
+        elif key not in keys:
+            flags.append((name, text))
+    return tuple(flags)
 
 
 def with_kubelet_drop_in(record: Inputs, path: str) -> Inputs:
     if record.config_dir:
         cause = "--config-dir would hide the kubelet's own drop-ins, on which --configure-kubelet builds"
-        raise bad_argument(cause, "give those files with --config instead")
+        raise bad_argument(cause, "give those files with --config instead, and add --replace")
     return attrs.evolve(record, kubelet_drop_in=path, adds_to_kubelet=True)
 
 
-def resolve_record(record: Inputs, root: Path, *, is_image: bool) -> tuple[Desired, list[Finding]]:
+def resolve_record(record: Inputs, machine: Machine, *, is_image: bool) -> tuple[Desired, list[Finding]]:
     """What boot would read today, and the warnings about it. Raises `InputError` if it has faults."""
-    machine, findings = Machine.at(root), []
+    findings = []
 
     def locate(path: str) -> str:
         place = machine.locate(path)
         # An image builder may keep the config outside the image until a later step.
         if is_absent(place) and not is_absent(path) and path not in _NODES_OWN_FILES:
-            cause = f"{path} was read from this machine, but is not in {root}"
+            cause = f"{path} was read from this machine, but is not in {machine.root}"
             findings.append(warning("input-outside-root", cause, f"copy it to {place}"))
             return path
         return place
 
-    settings = read_settings(follow_record(record, machine, locate=locate), record, machine)
-    desired = resolve(settings, root=root, capacity={**_ANY_MACHINE, **record.capacity} if is_image else None)
+    found = follow_record(record, machine, locate=locate)
+    capacity = {**_ANY_MACHINE, **record.capacity} if is_image else None
+    desired = resolve(read_settings(found, record, machine), root=machine.root, capacity=capacity)
     findings += desired.settings.findings if is_image else find_faults(desired.tree())
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
     stale = (fault.with_severity("warning") for fault in find_daemon_cgroup_faults(desired.settings))
-    return desired, [*findings, *stale]
-
-
-def find_dropped_options(
-    installed: Installation, record: Inputs, services: Collection[str], timer: Timer | None
-) -> list[Finding]:
-    """A warning that names what the present installation has, and the new one lacks."""
-    kept = {option.partition("=")[0] for option in record.as_arguments()}
-    earlier = installed.record.as_arguments() if installed.record else ()
-    dropped = [option for option in earlier if option.partition("=")[0] not in kept]
-    dropped += [f"--service={name}" for name in installed.services if name not in services]
-    stays = {
-        "--configure-kubelet": record.kubelet_drop_in,
-        "--timer": timer,
-        "--textfile": timer and timer.textfile,
-    }
-    dropped += [option for option in installed.options if not stays[option.partition("=")[0]]]
-    cause = f"naming a config file replaces the whole installation, so this drops {shlex.join(dropped)}"
-    return [warning("installed-lifted", cause, "to keep them, install again with them")] if dropped else []
+    return attrs.evolve(desired, kubelet=found.kubelet), [*findings, *stale]

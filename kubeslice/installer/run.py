@@ -1,66 +1,45 @@
-"""`install` and `uninstall`: change the files, reload systemd, and say which restarts are due."""
+"""`install` and `uninstall`: look at the node, work out the result, check it, and write it."""
 
 from __future__ import annotations
 
+import asyncio
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Literal
-
-import attrs
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from kubeslice.boot import units
-from kubeslice.boot.files import FileChange, Installation
-from kubeslice.boot.kubelet_route import find_route, folder_without_kubeslice
-from kubeslice.config.settings import OWN_DROP_IN
-from kubeslice.errors import bad_argument
-from kubeslice.findings import Finding, errors_in, info, quoted
+from kubeslice.boot.files import FileChange
+from kubeslice.errors import InputError, RefusedError, bad_argument
+from kubeslice.findings import Finding, errors_in, quoted
+from kubeslice.host.devices import find_gpu_danger
 from kubeslice.inputs.arguments import Inputs, StrPath
-from kubeslice.inputs.kubelet_units import kubelet_units
-from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
-from kubeslice.inputs.record import RECORDED_INPUT, format_record
-from kubeslice.inputs.unit_files import UnitFiles
-from kubeslice.installer.configure_kubelet import KubeletChange, configure, needs_restart, withdraw
-from kubeslice.installer.program import find_program
-from kubeslice.installer.recording import (
-    find_dropped_options,
-    on_node,
-    resolve_record,
-    to_record,
-    with_kubelet_drop_in,
-)
-from kubeslice.installer.reload import Placement, reload
+from kubeslice.installer.activate import Progress, write_and_restart, write_without_restarts
+from kubeslice.installer.lock import locked
+from kubeslice.installer.preflight import FORCEABLE, check_harms, check_input
+from kubeslice.installer.proposal import Proposal, Request, propose_install, propose_uninstall
+from kubeslice.installer.reload import concern_systemd
+from kubeslice.installer.report import InstallReport, changed_settings
+from kubeslice.installer.survey import Survey
+from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
-from kubeslice.kernel.processes import find_kubelet
-from kubeslice.model.daemons import DAEMONS, WHY_NOT_MOVED
-from kubeslice.model.distributions import may_be_moved
-from kubeslice.model.names import SliceName
-from kubeslice.model.plan import Allocatable
+from kubeslice.manifests.lists import parse_pods, read_pods
+from kubeslice.model.arguments import check_flags
+from kubeslice.model.plan import allocatable
+from kubeslice.model.pods import Pod
+from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS
+from kubeslice.tasks import running_loop
+from kubeslice.usage.verdict import judge_protection
 
 
-@attrs.frozen(kw_only=True)
-class InstallReport:
-    """The result of `install` or `uninstall`."""
+class _How(NamedTuple):
+    """The arguments that `install` and `uninstall` share."""
 
-    changes: tuple[FileChange, ...]
-    restarts_due: tuple[str, ...]
-    """The units that have to be restarted before the files take effect. kubeslice restarts none."""
-    files: tuple[str, ...]
-    """The config files that were read."""
-    findings: tuple[Finding, ...]
-    allocatable_before: Allocatable | None = None
-    """What the kubelet's files give now. None unless a live node's kubelet is or was configured."""
-    allocatable_after: Allocatable | None = None
-
-    @property
-    def changed(self) -> bool:
-        """Whether any file was changed, or would be in a dry run."""
-        return bool(self.changes)
-
-    @property
-    def failures(self) -> tuple[Finding, ...]:
-        """The errors among `findings`: the files are in place, but systemd was not told."""
-        return errors_in(self.findings)
+    root: StrPath | None
+    dry_run: bool
+    restart: bool
+    pods: StrPath | Iterable[object] | None
+    force: bool
+    progress: Progress | None
 
 
 async def install(
@@ -74,125 +53,122 @@ async def install(
     timer: bool = False,
     textfile: str | os.PathLike[str] | None = None,
     configure_kubelet: bool = False,
+    replace: bool = False,
+    restart: bool = False,
+    pods: str | os.PathLike[str] | Iterable[object] | None = None,
+    force: bool = False,
     executable: str | os.PathLike[str] | None = None,
     root: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
+    progress: Callable[[str], None] | None = None,
 ) -> InstallReport:
     """Run `apply` at every boot, and put the kubelet, the runtime and `services` in the kube-reserved slice.
 
-    The input is that of `load_config`. With `paths`, the arguments replace the earlier installation; without,
-    they add to it. `configure_kubelet` gives the kubelet the same settings, through a drop-in. `timer` runs
-    `check` and records a sample every 15 minutes, and `textfile` makes it write metrics to that file too.
-    With `root`, the files go into the image in that folder, and no systemd is contacted.
+    The input is that of `load_config`. It adds to the kubelet's and, unless `replace`, to what is installed.
+    `configure_kubelet` gives the kubelet the same settings. `timer` runs `check` and records a sample every
+    15 minutes, and `textfile` makes it write metrics to that file too. With `root`, the files go into the
+    image in that folder, and no systemd is contacted.
+
+    It raises `RefusedError`, and changes nothing, if a pod might be lost. `pods` gives their requests where
+    the node does not show them, and `force` consents to the loss. With `restart`, it restarts what is due and
+    waits for a healthy kubelet; if none comes, it goes back and raises `ApplyError`. `progress` is called
+    with a line for each of those steps.
     """
-    typed = Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset)
-    (installed, kubelet), is_image = _look_at(root), root is not None
+    check_flags(timer=timer, configure_kubelet=configure_kubelet, replace=replace)
     if isinstance(services, str):
         raise bad_argument("services is a string", f"pass a list: [{quoted(services)}]")
-    node = _read_traits(Machine.at(installed.root))
-    names = [*DAEMONS, *node.kubelet_units, *map(units.parse_service, services)]
-    names += () if typed.files else installed.services
-    schedule = _choose_timer(timer, textfile, None if typed.files else installed.timer, installed.root)
-
-    record, route = to_record(typed, installed), None
-    if configure_kubelet or record.kubelet_drop_in:
-        route = find_route(kubelet)
-        record = with_kubelet_drop_in(record, route.drop_in)
-    desired, findings = resolve_record(record, installed.root, is_image=is_image)
-    findings += find_dropped_options(installed, record, names, schedule)
-    if route:
-        for_kubelet = configure(route, desired, installed, is_image=is_image)
-    else:
-        for_kubelet = _release(kubelet, installed, is_image=is_image)
-        findings += installed.left_alone() if installed.configures_kubelet else ()
-
-    # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
-    if is_image and not typed.files and installed.command[1:2] == ["apply"]:
-        executable = executable or installed.command[0]
-    command, about_program = find_program(executable, installed.root)
-    placed, about_services = _place(names, desired.settings.daemons.slice)
-    wanted = {
-        RECORDED_INPUT: format_record(record),
-        **for_kubelet.files,
-        **units.render(command, placed, node._replace(protection=record.protect), schedule),
-    }
-    report = await _carry_out(
-        installed, wanted, placed, kubelet, for_kubelet, is_image=is_image, dry_run=dry_run
+    request = Request(
+        typed=Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset),
+        services=[units.parse_service(name) for name in services],
+        timer=timer,
+        textfile=None if textfile is None else units.parse_textfile(os.fspath(textfile)),
+        configure_kubelet=configure_kubelet,
+        executable=executable,
+        replace=replace,
     )
-    findings += [*about_program, *about_services, *report.findings]
-    return attrs.evolve(report, files=desired.files, findings=tuple(findings))
+    return await _change(request, _How(root, dry_run, restart, pods, force, progress))
 
 
-async def uninstall(root: str | os.PathLike[str] | None = None, dry_run: bool = False) -> InstallReport:
-    """Delete the files that `install` wrote. The slices stay until `Node.remove` or a reboot."""
-    (installed, kubelet), is_image = _look_at(root), root is not None
-    findings, for_kubelet = installed.left_alone(), _release(kubelet, installed, is_image=is_image)
-    report = await _carry_out(installed, {}, {}, kubelet, for_kubelet, is_image=is_image, dry_run=dry_run)
-    return attrs.evolve(report, findings=(*findings, *report.findings))
-
-
-def _look_at(root: StrPath | None) -> tuple[Installation, NodeKubelet | None]:
-    if root == "":  # An unset variable in a build script must not mean the build machine.
-        raise bad_argument("--root is empty", "name the image's folder, or leave it out")
-    machine = Machine.at("" if root is None else root)
-    kubelet = find_node_kubelet(machine)
-    return Installation(Path(machine.root or "/"), kubelet.drop_in_folder if kubelet else None), kubelet
-
-
-def _release(kubelet: NodeKubelet | None, installed: Installation, *, is_image: bool) -> KubeletChange:
-    return withdraw(kubelet) if kubelet and installed.configures_kubelet and not is_image else KubeletChange()
-
-
-def _choose_timer(
-    is_wanted: bool, textfile: StrPath | None, earlier: units.Timer | None, root: Path
-) -> units.Timer | None:
-    if textfile is not None:
-        return units.Timer(on_node(units.parse_textfile(os.fspath(textfile)), root))
-    return earlier or (units.Timer() if is_wanted else None)
-
-
-def _place(services: Sequence[str], home: SliceName) -> tuple[dict[str, SliceName | None], list[Finding]]:
-    placed = {name: home if may_be_moved(name) else None for name in services}
-    cause = f"is ordered after the boot unit, but is not moved into {home}"
-    unmoved = (name for name, place in placed.items() if not place)
-    return placed, [info("daemon-outside-slice", f"{name} {cause}", WHY_NOT_MOVED, name) for name in unmoved]
-
-
-def _read_traits(machine: Machine) -> units.NodeTraits:
-    files = UnitFiles(machine)
-    # systemd accepts odd names, but only those that could be given as --service become a folder's name.
-    names = filter(units.is_service, kubelet_units(files, find_kubelet(machine)))
-    return units.NodeTraits(list(names), files.systemd_version())
-
-
-async def _carry_out(
-    installed: Installation,
-    wanted: Mapping[str, str | units.Link],
-    placed: Mapping[str, SliceName | None],
-    kubelet: NodeKubelet | None,
-    for_kubelet: KubeletChange,
+async def uninstall(
+    root: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
     *,
-    is_image: bool,
-    dry_run: bool,
+    restart: bool = False,
+    pods: str | os.PathLike[str] | Iterable[object] | None = None,
+    force: bool = False,
+    progress: Callable[[str], None] | None = None,
 ) -> InstallReport:
-    changes = installed.changes_to(wanted)
-    drop_ins = [path for path in {**installed.files, **wanted} if path.endswith(OWN_DROP_IN)]
-    placement = Placement(
-        changes,
-        placed,
-        released={name: former for name, former in installed.services.items() if not placed.get(name)},
-        has_timer=units.timer_of(wanted) is not None,
-        reconfigured=kubelet.unit if kubelet and needs_restart(kubelet, drop_ins, changes) else None,
-    )
-    if not dry_run:
-        # A kubelet exits if a folder that its own flag names is missing.
-        installed.carry_out(changes, wanted, keep=folder_without_kubeslice(kubelet) if kubelet else None)
-    due, obstacles = ([], []) if is_image else await reload(placement, dry_run=dry_run)
+    """Delete the files that `install` wrote. The arguments and the errors are those of `install`.
+
+    With `restart`, the daemons go back to their first slices, and the limits are lifted. Without it, the
+    slices stay until `Node.remove` or a reboot.
+    """
+    return await _change(None, _How(root, dry_run, restart, pods, force, progress))
+
+
+async def _change(request: Request | None, how: _How) -> InstallReport:
+    """With no `request`, this uninstalls."""
+    running_loop()
+    check_flags(dry_run=how.dry_run, restart=how.restart, force=how.force)
+    if how.root == "":  # An unset variable in a build script must not mean the build machine.
+        raise bad_argument("--root is empty", "name the image's folder, or leave it out")
+    if how.root is not None and how.restart:
+        raise bad_argument("--restart cannot be used with --root, since nothing runs in an image", "leave it out")
+    machine = Machine.at(how.root or "")
+    async with locked(machine, DEFAULT_TIMEOUT_SECONDS, dry_run=how.dry_run):
+        # This runs the kubelet's program, which must not hold up the caller's event loop.
+        node, proposal, changes, findings = await asyncio.to_thread(_prepare, machine, request, how)
+        restarts_now = how.restart and not how.dry_run
+        if restarts_now:
+            restarts = await write_and_restart(proposal, changes, node, how.progress or (lambda _: None))
+        else:
+            restarts = await write_without_restarts(proposal, changes, node, dry_run=how.dry_run)
+
+    desired, before, after = proposal.desired, proposal.before, proposal.after
+    is_configured = node.installed.kubelet_drop_in or (proposal.record and proposal.record.kubelet_drop_in)
+    if node.is_image or not is_configured:
+        before = after = None
+    is_protected = restarts_now and desired and desired.settings.protect
     return InstallReport(
         changes=tuple(changes),
-        restarts_due=tuple(due),
-        files=(),
-        findings=(*for_kubelet.findings, *obstacles),
-        allocatable_before=for_kubelet.before,
-        allocatable_after=for_kubelet.after,
+        settings=tuple(changed_settings(proposal, node)),
+        restarts_due=() if restarts_now else tuple(restarts.due),
+        restarted=tuple(restarts.due) if restarts_now else (),
+        files=desired.files if desired else (),
+        findings=(*findings, *restarts.findings),
+        allocatable_before=allocatable(before.own.tree()) if before else None,
+        allocatable_after=allocatable(after.own.tree()) if after else None,
+        protection=judge_protection(desired, Cgroups.of(machine)) if desired and is_protected else (),
     )
+
+
+def _prepare(
+    machine: Machine, request: Request | None, how: _How
+) -> tuple[Survey, Proposal, list[FileChange], list[Finding]]:
+    """All that comes before the first write. Raises `RefusedError` if the change would do harm."""
+    pods = _read_pods(how.pods)
+    node = Survey(machine, is_image=how.root is not None)
+
+    proposal = propose_install(request, node) if request else propose_uninstall(node)
+    changes = node.installed.changes_to(proposal.files)
+
+    findings = [*proposal.findings, *(check_input(request.typed, proposal, node) if request else ())]
+    if changes and not node.is_image and not errors_in(findings):
+        for harm in check_harms(proposal, node, pods):
+            # With consent, nothing bars the way back.
+            is_accepted = how.force and (harm.code in FORCEABLE or not request)
+            findings.append(harm.with_severity("warning") if is_accepted else harm)
+        if concern_systemd(changes) and (danger := find_gpu_danger(machine)):
+            findings.append(danger)
+    if errors := errors_in(findings):
+        raise RefusedError(*dict.fromkeys(errors))
+    return node, proposal, changes, list(dict.fromkeys(findings))
+
+
+def _read_pods(given: StrPath | Iterable[object] | None) -> Sequence[Pod] | None:
+    if given is None:
+        return None
+    listed = read_pods(given) if isinstance(given, (str, os.PathLike)) else parse_pods(given)
+    if faults := errors_in(listed.findings):  # A pod that is left out would not be counted.
+        raise InputError(*faults)
+    return listed.pods

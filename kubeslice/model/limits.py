@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Optional, Union
 
+from kubeslice.model.quantity import ceil_div
 from kubeslice.model.quantity import ceil_div, show_bytes, show_millis
 
 CgroupVersion = Literal[1, 2]
@@ -71,6 +72,14 @@ def cpu_weight(shares: int) -> int:
 def cpu_share(millis: int, version: CgroupVersion) -> dict[str, int | None]:
     shares = cpu_shares(millis)
     return {CPU_SHARE[version]: cpu_weight(shares) if version == 2 else shares}
+
+
+def millis_behind(share: int, version: CgroupVersion) -> tuple[int, int]:
+    """The least and the most CPU that `cpu_share` turns into this weight or these shares."""
+    least, most = share, share
+    if version == 2:
+        least, most = 2 + ceil_div((share - 1) * 262142, 9999), 1 + ceil_div(share * 262142, 9999)
+    return ceil_div(least * 1000, 1024) if least > 2 else 0, ceil_div((most + 1) * 1000, 1024) - 1
 
 
 def cpu_quota_usec(millis: int, period_usec: int) -> int:

@@ -22,7 +22,7 @@ from kubeslice.model.limits import (
     cpu_share,
     quota_per_second,
 )
-from kubeslice.model.names import QosClass, SliceName, pod_slice_name, tier_name
+from kubeslice.model.names import SYSTEM_SLICE, QosClass, SliceName, pod_slice_name, tier_name
 from kubeslice.model.parsed_settings import MEMORY, NODE_DISK, STORAGE, ParsedSettings, Reservation
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.protection import IO_WEIGHT, daemons_cpu_share
@@ -94,6 +94,8 @@ class SliceTree:
     page_size: int = 4096
     mount_options: tuple[str, ...] | None = None
     """Those of cgroup2, if they are known."""
+    has_daemon_left_behind: bool = False
+    """Whether a protected daemon still runs in system.slice, as containerd does while any pod's shim is there."""
 
     @property
     def charges_hugepages(self) -> bool:
@@ -254,6 +256,9 @@ class SliceTree:
 
         reservations = filter(has_floor_here, self.settings.reservations)
         floor = sum(reservation.amount("memory").value for reservation in reservations)
+        if self.protects and self.has_daemon_left_behind and wanted.name == SYSTEM_SLICE != self.settings.kube.slice:
+            # The rest stands for the kubelet, which has moved, so the floors in use stay within the reservation.
+            floor += self.settings.kube.amount("memory").value * 3 // 4
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
 
     def _with_protection(self, wanted: Slice) -> Slice:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
+from kubeslice.inputs.needed_slices import find_own_input, needed_slices
+from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.host import Host
@@ -22,7 +24,7 @@ from kubeslice.model.pods import Pod
 from kubeslice.model.report import Report
 from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
-from kubeslice.slices.installed_limits import find_lifted_limits
+from kubeslice.slices.installed_limits import with_installed_limits
 from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Writer, writing
 
@@ -45,6 +47,14 @@ async def apply_node(
     findings = list(desired.errors or find_faults(tree))
     if desired.scope is Scope.NAMES_ONLY:
         slices = _without_limits(slices, version)
+    # The files in /etc say nothing about a user's systemd or a sandbox.
+    is_node = writer.host.is_system or bool(desired.machine.root)
+    if is_node and desired.scope is Scope.ALL_LIMITS and not writer.force:
+        slices, kept = with_installed_limits(slices, desired, version)
+        findings += kept
+    own = find_own_input(desired) if is_node else None
+    if own:
+        slices += _needed_by_kubelet(own[1], slices, version)
     findings += await _apply_slices(writer, slices, desired.scope, keep_going=keep_going)
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
@@ -54,7 +64,7 @@ async def apply_node(
     elif desired.scope is Scope.CREATE_ONLY:
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
-    return [*findings, *find_lifted_limits(desired, version, writer.changes)]
+    return findings + (await keep_for_next_boot(writer, *own) if own else [])
 
 
 async def _apply_slices(
@@ -89,6 +99,13 @@ async def _apply_slices(
         planned = {wanted.unit for wanted in slices}
         findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
     return findings
+
+
+def _needed_by_kubelet(own: Desired, planned: Sequence[Slice], version: CgroupVersion) -> list[Slice]:
+    """The slices that the kubelet exits without, and that the input does not name."""
+    missing = {step for name in needed_slices(own) for step in name.lineage} - {each.name for each in planned}
+    slices = [wanted for wanted in own.tree(version).node_slices(PodRequestTotals()) if wanted.name in missing]
+    return _without_limits(slices, version) if own.errors else slices
 
 
 def _without_limits(slices: Sequence[Slice], version: CgroupVersion) -> list[Slice]:
@@ -155,14 +172,14 @@ async def _release_dropped(
         unit = units.get(name, Unit(name))
         try:
             findings += await (
-                _lift(writer, unit) if unit.ours else release_adopted(writer, unit, may_stop=False)
+                lift_limits(writer, unit) if unit.ours else release_adopted(writer, unit, may_stop=False)
             )
         except (ApplyError, RefusedError) as failure:
             findings += failure.findings
     return findings
 
 
-async def _lift(writer: Writer, unit: Unit) -> list[Finding]:
+async def lift_limits(writer: Writer, unit: Unit) -> list[Finding]:
     role = read_role(unit.description)
     dropped = f"{unit.name} ({role}) is no longer in the config"
     in_pod_tree = SliceName.of_unit(unit.name).in_pod_tree

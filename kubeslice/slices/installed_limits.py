@@ -1,45 +1,61 @@
-"""Warnings for an explicit input that takes away what the installed input has set."""
+"""Keeps the limits of the installed input against any other input, unless the caller forces it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
+
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
-from kubeslice.model.limits import LIMITS, CgroupVersion
-from kubeslice.model.report import Change
-from kubeslice.model.tree import PodRequestTotals
+from kubeslice.model.limits import FLOOR_OF_MEMBERS, CgroupVersion, show_value
+from kubeslice.model.tree import PodRequestTotals, Slice
+
+_FLOORS = ("MemoryMin", "MemoryLow", FLOOR_OF_MEMBERS)
+_WEIGHTS = ("CPUWeight", "CPUShares", "IOWeight")
 
 
-def find_lifted_limits(desired: Desired, version: CgroupVersion, changes: Sequence[Change]) -> list[Finding]:
-    """A warning if these changes lift or loosen a limit of the installed input."""
-    loosened = [change for change in changes if _loosens(change, desired.settings.kubepods.unit)]
-    if not loosened or is_absent(desired.machine.locate(RECORDED_INPUT)):
+def with_installed_limits(
+    slices: Sequence[Slice], desired: Desired, version: CgroupVersion
+) -> tuple[list[Slice], list[Finding]]:
+    """`slices`, with each installed limit that they would lift or loosen, and a warning that names those."""
+    planned, kept = {wanted.name: wanted for wanted in slices}, []
+    for theirs in _installed_slices(desired, version):
+        # A slice that only the installed input names would otherwise be released, and lose its limits.
+        wanted = planned.setdefault(theirs.name, theirs)
+        stricter = {
+            name: value
+            for name, value in theirs.limits.items()
+            if value is not None
+            and name not in theirs.derived_from_pods
+            and _loosens(name, value, wanted.limits.get(name), in_pod_tree=theirs.in_pod_tree)
+        }
+        limits, optional = {**wanted.limits, **stricter}, wanted.optional | theirs.optional
+        planned[theirs.name] = attrs.evolve(wanted, limits=limits, optional=optional) if stricter else wanted
+        kept += (f"{name} {show_value(name, value)} of {theirs.unit}" for name, value in stricter.items())
+    cause = f"this input would lift limits that `install` recorded, so these stay: {', '.join(kept)}"
+    fix = "to follow the installed input, name none (in Python, load_node_config()); to lift them, use --force"
+    return list(planned.values()), [warning("installed-lifted", cause, fix)] if kept else []
+
+
+def _installed_slices(desired: Desired, version: CgroupVersion) -> list[Slice]:
+    if desired.is_nodes_own or is_absent(desired.machine.locate(RECORDED_INPUT)):
         return []
     try:
         installed = resolve(Inputs(), root=desired.machine.root)
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
-    limits = {
-        wanted.unit: wanted.limits for wanted in installed.tree(version).node_slices(PodRequestTotals())
-    }
-    lifted = [change for change in loosened if limits.get(change.unit, {}).get(change.property) == change.old]
-    if not lifted:
-        return []
-    cause = f"this input lifts what the input in {RECORDED_INPUT} sets: {'; '.join(map(str, lifted))}"
-    fix = "to keep it, name no input (in Python, use load_node_config()); to make this last, install it"
-    return [warning("installed-lifted", cause, fix)]
+    return installed.tree(version).node_slices(PodRequestTotals()) if installed.scope is Scope.ALL_LIMITS else []
 
 
-def _loosens(change: Change, kubepods: str) -> bool:
-    old, new = change.old, change.new
-    if change.property not in LIMITS or not isinstance(old, int):
-        return False
-    if not isinstance(new, int):
+def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool) -> bool:
+    """A lower weight helps the daemons if it is the pods', and harms them if it is their own."""
+    if wanted is None:
         return True
-    return new < old if change.property == "MemoryMin" else new > old and change.unit == kubepods
+    is_higher_safer = name in _FLOORS or (name in _WEIGHTS and not in_pod_tree)
+    return wanted < installed if is_higher_safer else wanted > installed

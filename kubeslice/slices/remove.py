@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from kubeslice.inputs.needed_slices import find_own_input, needed_slices
+from kubeslice.slices.next_boot import keep_for_next_boot
+from kubeslice.findings import info
+from kubeslice.slices.apply import lift_limits
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error
 from kubeslice.host.host import Host
@@ -23,13 +27,17 @@ from kubeslice.tasks import for_each
 _UNIT_FILE_NAMES = {QUOTA: "CPUQuota", PERIOD: "CPUQuotaPeriodSec"}
 
 
-async def remove_slices(host: Host, desired: Desired, *, dry_run: bool) -> Report:
+async def remove_slices(host: Host, desired: Desired, *, dry_run: bool, lift_occupied: bool = False) -> Report:
+    """With `lift_occupied`, a slice in which something runs loses kubeslice's limits, and is no error."""
+    own = find_own_input(desired) if host.is_system or desired.machine.root else None
+    needed = {step.unit for name in needed_slices(own[1]) for step in name.lineage} if own else set()
     async with writing(host, desired.capacity, dry_run=dry_run) as writer:
-        findings = await _remove(writer, desired.settings)
-    return Report(writer.changes, tuple(findings))
+        findings = await _remove(writer, desired.settings, needed, lift_occupied=lift_occupied)
+        findings += await keep_for_next_boot(writer, *own) if own else []
+    return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
 
-async def _remove(writer: Writer, settings: ParsedSettings) -> list[Finding]:
+async def _remove(writer: Writer, settings: ParsedSettings, needed: Collection[str], *, lift_occupied: bool) -> list[Finding]:
     """The slices are known by their Description and the state file, whatever config made them."""
     host, state = writer.host, writer.state
     host.write_lock.invalidate_caches()
@@ -41,13 +49,15 @@ async def _remove(writer: Writer, settings: ParsedSettings) -> list[Finding]:
         unit = units.get(name, Unit(name))
         try:
             if kubelet_pid and SliceName.of_unit(name).in_pod_tree:
-                if not read_pod_slice(name):
-                    cause = f"{name} is left to the running kubelet (pid {kubelet_pid})"
-                    findings.append(error("kubelet-owns", cause, "stop the kubelet first", name))
+                cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
+                findings.append(info("kubelet-owns", cause))
+            elif name in needed:
+                findings.append(info("slice-needed", f"{name} stays, since the kubelet exits without it", "", name))
             elif name in state.original_values and not unit.ours:
-                findings.extend(await release_adopted(writer, unit, may_stop=True))
-            elif left := await writer.stop(unit):
-                findings.append(left)
+                left = await release_adopted(writer, unit, may_stop=True)
+                findings.extend(found for found in left if not lift_occupied or found.code != "slice-occupied")
+            elif occupied := await writer.stop(unit):
+                findings.extend(await lift_limits(writer, unit) if lift_occupied else [occupied])
         except (ApplyError, RefusedError) as failure:
             findings.extend(failure.findings)
 

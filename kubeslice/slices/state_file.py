@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from kubeslice.model.observed import Unit
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.drafts import replace_file
@@ -86,3 +87,8 @@ def _is_valid_value(name: str, value: object) -> bool:
     if name == MEMORY_NODES:
         return value is None
     return name in RECORDED and isinstance(value, str if name == ACTIVE_STATE else bool)
+
+
+def is_made_by_kubeslice(unit: Unit, state: StateFile) -> bool:
+    """Whether kubeslice created or started the slice, or made the folders that it needs on cgroup v1."""
+    return unit.ours or not {ACTIVE_STATE, *V1_DIRECTORIES}.isdisjoint(state.original_values.get(unit.name, ()))

@@ -1,0 +1,80 @@
+"""The slices without which the node's kubelet exits, and the drop-in that brings them back at each start.
+
+The drop-in needs nothing of kubeslice's, so it also works after `uninstall`, or once the program is gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from kubeslice.formats.unit_file import last_value
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.inputs.record import UNIT_DIR
+from kubeslice.inputs.resolve import as_kubelet_has_it
+from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.model.names import SYSTEM_SLICE, SliceName
+
+SLICES_DROP_IN = "40-kubeslice-slices.conf"
+SLICES_MARK = "# Written by `kubeslice`."
+_CONTROLLERS = "cpu cpuacct cpuset hugetlb memory pids"
+
+
+def find_own_input(desired: Desired) -> tuple[NodeKubelet, Desired] | None:
+    """The node's kubelet and what its input says. None if there is none, or its input is not all there."""
+    kubelet = desired.find_kubelet()
+    if not kubelet or not kubelet.has_config or kubelet.absent or kubelet.layers.unreadable:
+        return None
+    return kubelet, as_kubelet_has_it(kubelet, desired)
+
+
+def needed_slices(own: Desired) -> list[SliceName]:
+    """The kubelet makes the pods' slices itself, but demands those that it enforces, and its cgroupRoot."""
+    settings = own.settings
+    if any(fault.code == "cgroupfs-driver" for fault in own.errors):
+        return []
+    enforced = [found.slice for found in settings.reservations if found.enforcement != "none"]
+    return sorted({*enforced, *([settings.root] if settings.root.stem and settings.cgroups_per_qos else [])})
+
+
+def lost_at_reboot(kubelet: NodeKubelet, own: Desired) -> list[SliceName]:
+    """The needed slices that nothing of the administrator's is seen to bring back."""
+    files = UnitFiles(kubelet.machine)
+    prepared = " ".join(kubelet.service.settings.get("ExecStartPre", ()))
+
+    def comes_back(name: SliceName) -> bool:
+        if name.unit in prepared:
+            return True
+        # On cgroup v1, systemd makes no folder in the cpuset and hugetlb hierarchies.
+        return kubelet.machine.cgroup_version == 2 and (name == SYSTEM_SLICE or files.is_enabled(name.unit))
+
+    return [name for name in needed_slices(own) if not comes_back(name)]
+
+
+def slices_drop_in_path(unit: str) -> str:
+    return f"{UNIT_DIR}/{unit}.d/{SLICES_DROP_IN}"
+
+
+def slices_drop_in(names: Iterable[SliceName]) -> str:
+    slices = sorted(set(names))
+    units = " ".join(name.unit for name in slices)
+    parents = " ".join(sorted({f".{step.parent.path}" for name in slices for step in name.lineage}))
+    folders = " ".join(f"$$c{name.path}" for name in slices)
+    on_v2 = f"for p in {parents}; do echo +$$c >$$p/cgroup.subtree_control; done"
+    script = f"if [ -e cgroup.controllers ]; then {on_v2}; else mkdir -p {folders}; fi"
+    script = script.replace("\\", "\\" * 4)  # systemd and the shell each take a backslash for an escape.
+    lines = [
+        f"{SLICES_MARK} The kubelet's own config makes it exit without these slices.",
+        "[Unit]",
+        f"Wants={units}",
+        f"After={units}",
+        "",
+        "[Service]",
+        "# It also demands controllers that systemd does not turn on.",
+        f"ExecStartPre=-/bin/sh -c 'cd /sys/fs/cgroup && for c in {_CONTROLLERS}; do {script}; done 2>/dev/null; :'",
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def slices_in(drop_in_text: str) -> list[SliceName]:
+    return [SliceName.of_unit(unit) for unit in (last_value(drop_in_text, "Wants") or "").split()]

@@ -1,0 +1,62 @@
+"""Which slice each service goes into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Optional
+
+from kubeslice.boot import units
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, error, info
+from kubeslice.formats.text import read_verbatim
+from kubeslice.formats.unit_file import read_directives
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.installer.survey import Survey
+from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED
+from kubeslice.model.distributions import may_be_moved
+from kubeslice.model.names import SYSTEM_SLICE, SliceName
+
+Placed = dict[str, Optional[SliceName]]
+"""The slice of each service that gets a drop-in. None if the drop-in does not move it."""
+
+
+def place(services: Iterable[str], desired: Desired, node: Survey) -> tuple[Placed, list[Finding]]:
+    moved, home = node.installed.services, desired.settings.daemons.slice
+    if desired.scope is Scope.CREATE_ONLY:  # Input that is absent moves nothing.
+        home = moved.get(KUBELET) or home
+    placed: Placed = dict.fromkeys(services, home)
+    findings = []
+    for name in placed:
+        own, line = own_slice(name, node.unit_files)
+        if not may_be_moved(name):
+            placed[name] = None
+            cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
+            findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
+        elif own == SYSTEM_SLICE or (desired.settings.protect and moved.get(name) and not home.contains(own)):
+            continue  # In the second case it was moved earlier, and going back would end its protection.
+        elif home.contains(own):
+            placed[name] = own
+        else:
+            placed[name] = None
+            cause = f"{line}: {name} has a slice of its own, {own}"
+            fix = f"add --kube-reserved-cgroup={own.path}, or delete that line"
+            if desired.settings.protect:
+                findings.append(error("own-slice", f"{cause}, which protection would not reach", fix, name))
+            else:
+                findings.append(info("own-slice", f"{cause}, and stays there", "", name))
+    return placed, findings
+
+
+def own_slice(service: str, files: UnitFiles) -> tuple[SliceName, str]:
+    """The slice that the service has without kubeslice, and the line that names it."""
+    found = SYSTEM_SLICE, ""
+    for path in filter(None, [files.fragment(service), *files.drop_ins(service)]):
+        try:
+            directives = [] if path.endswith(f"/{units.DROP_IN}") else read_directives(read_verbatim(path))
+        except InputError:
+            continue  # `check` reports a unit that cannot be read.
+        for section, key, value, line, _ in directives:
+            if (section, key) == ("Service", "Slice") and value and value.endswith(".slice"):
+                found = SliceName.of_unit(value), f"{path}:{line}"
+    return found

@@ -1,0 +1,190 @@
+"""The second step of `install` and `uninstall`: work out the files, and what the kubelet would make of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from kubeslice.boot import units
+from kubeslice.boot.kubelet_route import Route, find_route
+from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
+from kubeslice.errors import KubesliceError, RefusedError
+from kubeslice.findings import Finding, info, warning
+from kubeslice.inputs.arguments import Inputs, StrPath
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_drop_in, slices_drop_in_path
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.inputs.record import RECORDED_INPUT, format_record
+from kubeslice.inputs.resolve import as_kubelet_has_it, resolve
+from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, by_hand, make_drop_in, with_text
+from kubeslice.installer.placement import Placed, place
+from kubeslice.installer.program import choose_program
+from kubeslice.installer.recording import add_to_record, earlier_record, on_node, resolve_record, with_kubelet_drop_in
+from kubeslice.installer.survey import Survey
+from kubeslice.model.daemons import DAEMONS
+from kubeslice.model.protection import FORMULA
+from kubeslice.sizing.measured import memory_from_history
+
+HISTORY = "this node's history"
+
+
+class Request(NamedTuple):
+    """The arguments of `install`."""
+
+    typed: Inputs
+    services: Sequence[str]
+    timer: bool
+    textfile: str | None
+    configure_kubelet: bool
+    executable: StrPath | None
+    replace: bool
+
+
+class KubeletState(NamedTuple):
+    kubelet: NodeKubelet
+    own: Desired
+    """What that kubelet's input says."""
+
+
+@attrs.frozen(kw_only=True)
+class Proposal:
+    files: Mapping[str, units.Content]
+    """All that is to be installed, in the order of writing. It is nearly empty for `uninstall`."""
+    placed: Placed = attrs.field(factory=dict)
+    record: Inputs | None = None
+    desired: Desired | None = None
+    """What the boot unit would apply."""
+    before: KubeletState | None = None
+    after: KubeletState | None = None
+    """Both are None if the node has no kubelet."""
+    origins: Mapping[str, str] = attrs.field(factory=dict)
+    """Where settings came from, if the record does not show it."""
+    findings: Sequence[Finding] = ()
+
+
+def propose_install(request: Request, node: Survey) -> Proposal:
+    installed, keeps = node.installed, not request.replace
+    earlier, findings = earlier_record(installed) if keeps else (None, [])
+    record = add_to_record(request.typed, earlier, installed.root)
+    route, origins = None, {}
+    if request.configure_kubelet or record.kubelet_drop_in:
+        # Renewing an installation changes no amount. Asking for protection does.
+        is_asked = bool(request.configure_kubelet or request.typed.protect)
+        record = attrs.evolve(record, fills_in=record.fills_in or (is_asked and bool(record.protect)))
+        route = _find_route(node, record)
+        record = with_kubelet_drop_in(record, route.drop_in)
+    desired, about_input = resolve_record(record, node.machine, is_image=node.is_image)
+    if memory := _measured_memory(desired, node):
+        record = Inputs(flags=(("kube-reserved", f"memory={memory}"),)).on_top_of(record)
+        desired, about_input = resolve_record(record, node.machine, is_image=False)
+        origins["kubeReserved.memory"] = HISTORY
+
+    before = after = _state_of(node.kubelet, desired)
+    for_kubelet: dict[str, units.Content] = {}
+    if route:
+        if desired.scope is Scope.CREATE_ONLY:  # Input that is absent changes no setting.
+            drop_in = with_text(route, desired, str(installed.files.get(route.drop_in, EMPTY_DROP_IN)))
+        else:
+            drop_in = make_drop_in(route, desired, is_image=node.is_image)
+        after, findings = KubeletState(drop_in.delivery.kubelet, drop_in.result), [*findings, *drop_in.conflicts]
+        # An image has no /run. Its boot unit writes the copy.
+        for_kubelet = {route.drop_in: drop_in.text, **({} if node.is_image else drop_in.delivery.unit_files)}
+    elif installed.kubelet_drop_in:
+        after = _state_of(node.kubelet and node.kubelet.without_own_drop_in(), desired)
+
+    services = [*DAEMONS, *node.kubelet_units, *request.services, *(installed.services if keeps else ())]
+    placed, about_services = place(services, desired, node)
+    program = choose_program(request.executable or _program_of_image(node, request), installed.root)
+    traits = units.NodeTraits(
+        node.kubelet_units, node.unit_files.systemd_version(), node.machine.cgroup_version, record.protect
+    )
+    files: dict[str, units.Content] = {
+        **_for_needed_slices(after, node),
+        **({units.PROGRAM_COPY: program.copy} if program.copy else {}),
+        RECORDED_INPUT: format_record(record),
+        **units.render(program.command, placed, traits, _choose_timer(request, node)),
+        **for_kubelet,
+    }
+    findings += [*about_input, *program.findings, *about_services, *_warn_of_fleeting_etc(node)]
+    return Proposal(
+        files=files,
+        placed=placed,
+        record=record,
+        desired=desired,
+        before=before,
+        after=after,
+        origins=origins,
+        findings=findings,
+    )
+
+
+def propose_uninstall(node: Survey) -> Proposal:
+    """Faulty input does not bar the way back, so the kubelet's own is all that is read."""
+    installed, before, after = node.installed, None, None
+    if node.kubelet:
+        ignored = installed.record.flags if installed.record else ()
+        checked = _nodes_input(node, ignored)
+        before, after = (_state_of(each, checked) for each in (node.kubelet, node.kubelet.without_own_drop_in()))
+    files = _for_needed_slices(after, node) if installed.files else {}
+    notes = [info("kept-for-boot", f"{path} stays, since the kubelet exits without its slices") for path in files]
+    return Proposal(files=files, before=before, after=after, findings=[*installed.left_alone(), *notes])
+
+
+def _nodes_input(node: Survey, flags: Sequence[tuple[str, str]]) -> Desired:
+    try:
+        return resolve(Inputs(), root=node.machine.root, allow_image=True)
+    except KubesliceError:
+        return resolve(None, root=node.machine.root, allow_image=True)
+
+
+def _state_of(kubelet: NodeKubelet | None, desired: Desired) -> KubeletState | None:
+    return KubeletState(kubelet, as_kubelet_has_it(kubelet, desired)) if kubelet else None
+
+
+def _find_route(node: Survey, record: Inputs) -> Route:
+    try:
+        return find_route(node.kubelet, node.kubelet_version)
+    except RefusedError as refusal:
+        (finding,) = refusal.findings
+        if finding.fix or not node.kubelet:
+            raise
+        record = with_kubelet_drop_in(record, f"{OWN_FOLDER}/{OWN_DROP_IN}")
+        desired, _ = resolve_record(record, node.machine, is_image=node.is_image)
+        raise RefusedError(attrs.evolve(finding, fix=by_hand(node.kubelet, desired))) from None
+
+
+def _measured_memory(desired: Desired, node: Survey) -> str | None:
+    """The node's history is better than the formula. Its amount is recorded, so that it stays as it is."""
+    by_formula = desired.settings.provenance.origins.get("kubeReserved.memory") == FORMULA
+    return memory_from_history(desired) if by_formula and not node.is_image else None
+
+
+def _for_needed_slices(state: KubeletState | None, node: Survey) -> dict[str, units.Content]:
+    """The kubelet has to start even if kubeslice is gone. While its needs are unknown, the drop-in stays."""
+    kubelet = state and state.kubelet
+    if not (state and kubelet and kubelet.unit and kubelet.has_config) or kubelet.layers.unreadable:
+        return node.installed.named(SLICES_DROP_IN)
+    lost = lost_at_reboot(kubelet, state.own)
+    return {slices_drop_in_path(kubelet.unit): slices_drop_in(lost)} if lost else {}
+
+
+def _program_of_image(node: Survey, request: Request) -> str | None:
+    """This machine's own kubeslice is seldom the image's, so an image keeps the program that it has."""
+    command = node.installed.command
+    return command[0] if node.is_image and not request.replace and command[1:2] == ["apply"] else None
+
+
+def _choose_timer(request: Request, node: Survey) -> units.Timer | None:
+    if request.textfile is not None:
+        return units.Timer(on_node(request.textfile, node.installed.root))
+    earlier = None if request.replace else node.installed.timer
+    return earlier or (units.Timer() if request.timer else None)
+
+
+def _warn_of_fleeting_etc(node: Survey) -> list[Finding]:
+    if node.is_image or not is_etc_in_memory(node.machine):
+        return []
+    cause = "/etc is kept in memory, as on GKE's COS, so this installation ends at the next reboot"
+    return [warning("boot-not-installed", cause, "run this command at each boot, from the startup script")]
