@@ -20,6 +20,7 @@ __all__ = [
     "Finding",
     "InputError",
     "InstallReport",
+    "SettingChange",
     "KubesliceError",
     "Node",
     "NodeConfig",
@@ -60,7 +61,8 @@ __all__ = [
 # The module of each public name. Names are loaded on first use, so that a command imports only what it needs.
 _MODULES = {
     "boot.files": ["FileChange"],
-    "installer.run": ["InstallReport", "install", "uninstall"],
+    "installer.report": ["InstallReport", "SettingChange"],
+    "installer.run": ["install", "uninstall"],
     "checks.run": ["check"],
     "errors": [
         "ApplyError",
@@ -107,7 +109,8 @@ if TYPE_CHECKING:
     )
     from kubeslice.findings import Finding
     from kubeslice.inputs.node_config import NodeConfig, load_config, load_node_config
-    from kubeslice.installer.run import InstallReport, install, uninstall
+    from kubeslice.installer.report import InstallReport, SettingChange
+    from kubeslice.installer.run import install, uninstall
     from kubeslice.manifests.lists import read_pod
     from kubeslice.model.capacity import Capacity
     from kubeslice.model.containers import ContainerResources, ContainerScope

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kubeslice.findings import Finding
 import asyncio
 import contextlib
 import os
@@ -74,28 +75,29 @@ async def apply_once(
     async with contextlib.AsyncExitStack() as cleanup:
         host = await Host.open(target, desired.machine)
         cleanup.callback(host.bus.close)
+        report = Report(findings=tuple(await _refresh_kubelet(host, desired, dry_run=options["dry_run"])))
         if pods is None and not prune:
-            report = await apply_without_pods(host, desired, **options)
+            report += await apply_without_pods(host, desired, **options)
         else:
             from kubeslice.node import Node  # The code for pods takes time to load, and a boot needs none.
 
             node = Node(host, desired, cleanup)
-            report = await node.apply(pods=pods, prune=prune, allow_empty=allow_empty, **options)
-        # Input that was typed for this one run is not meant to last, so the kubelet does not get it.
-        if (
-            (drop_in := desired.settings.provenance.kubelet_drop_in)
-            and host.is_system
-            and not desired.arguments
-        ):
-            from kubeslice.installer.configure_kubelet import (
-                refresh,  # Only a configured kubelet needs this.
-            )
-
-            report += Report(findings=tuple(refresh(desired.machine, drop_in, dry_run=options["dry_run"])))
+            report += await node.apply(pods=pods, prune=prune, allow_empty=allow_empty, **options)
         weights: dict[str, int | None] = {}
         with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
             weights = await host.cpu_shares_after(report.changes)
         return Applied(report, desired.tree(host.cgroups.version), weights)
+
+
+async def _refresh_kubelet(host: Host, desired: Desired, *, dry_run: bool) -> list[Finding]:
+    """Input that was typed for this one run is not meant to last, so the kubelet does not get it."""
+    is_record_lost = any(fault.code == "record-damaged" for fault in desired.settings.provenance.unreadable)
+    is_configured = desired.settings.provenance.kubelet_drop_in or is_record_lost
+    if not (is_configured and host.is_system) or desired.arguments:
+        return []
+    from kubeslice.installer.refresh import refresh_kubelet  # Only a configured kubelet needs this code.
+
+    return await refresh_kubelet(host, dry_run=dry_run)
 
 
 async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Report:

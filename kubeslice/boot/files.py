@@ -56,12 +56,7 @@ class Installation:
 
     @property
     def services(self) -> dict[str, SliceName | None]:
-        """The slice that each drop-in names."""
-        return {
-            Path(path).parent.stem: units.slice_of(str(text))
-            for path, text in self.files.items()
-            if path.endswith(units.DROP_IN)
-        }
+        return units.services_of(self.files)
 
     @property
     def has_units(self) -> bool:

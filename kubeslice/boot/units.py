@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kubeslice.inputs.unit_files import SERVICE_DROP_IN
 import importlib.resources
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ from kubeslice.model.protection import OOMD_SETTING, OOMD_SETTING_SINCE, Protect
 RUNTIME_UNIT_DIR = "/run/systemd/system"
 CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
-DROP_IN = "50-kubeslice.conf"
+DROP_IN = SERVICE_DROP_IN
 COPIED_VARIABLE = "90-kubeslice-config-dir.conf"
 """The drop-in in which 0.2.0 added --config-dir. `install` and `uninstall` delete it."""
 PROGRAM_COPY = "/var/lib/kubeslice/kubeslice.pyz"
@@ -138,7 +139,12 @@ def timer_of(files: Mapping[str, Content]) -> Timer | None:
     return Timer(check[-1] if check[-2:-1] == ["--textfile"] else None)
 
 
-def slice_of(drop_in_text: str) -> SliceName | None:
+def services_of(files: Mapping[str, Content]) -> dict[str, SliceName | None]:
+    """The slice that each service's drop-in names, among files that `render` made."""
+    return {Path(path).parent.stem: _slice_of(str(text)) for path, text in files.items() if path.endswith(DROP_IN)}
+
+
+def _slice_of(drop_in_text: str) -> SliceName | None:
     unit = last_value(drop_in_text, "Slice")
     return SliceName.of_unit(unit) if unit else None
 

@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+from kubeslice.slices.state_file import StateFile, is_made_by_kubeslice
+from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_in
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.inputs.desired import Desired
+from kubeslice.checks.pods_fit import check_next_restart
+from kubeslice.boot.trust import danger_of_command
+from kubeslice.config.settings import OWN_COMMAND
+import attrs
 import os
 from collections.abc import Iterator
 
@@ -17,10 +25,36 @@ from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.tree import PodRequestTotals
 
+FLEETING_ETC = warning(
+    "boot-not-installed",
+    "/etc is kept in memory, as on GKE's COS, so the installation ends at the next reboot",
+    "install at each boot, from the startup script",
+)
 _UNIT_FILE = f"{UNIT_DIR}/{BOOT_UNIT}"
 
 
 async def check_next_boot(context: CheckContext) -> list[Finding]:
+    found, own = context.kubelet.found, context.kubelet.own
+    findings = await _check_boot_unit(context)
+    if found and own and not own.errors:
+        findings += [*await _check_needed_slices(context, found, own), *check_next_restart(found, own)]
+    return findings
+
+
+async def _check_needed_slices(context: CheckContext, kubelet: NodeKubelet, own: Desired) -> list[Finding]:
+    """A slice that `apply` made ends at a reboot, and a kubelet that enforces it then never starts."""
+    host, installed = context.host, context.installed
+    kept = {name for text in installed.named(SLICES_DROP_IN).values() for name in slices_in(str(text))}
+    lost = [name for name in lost_at_reboot(kubelet, own) if name not in kept]
+    if not lost or (installed.has_units and (await host.manager.unit(BOOT_UNIT)).load_state == "loaded"):
+        return []
+    state, slices = StateFile(host.state_dir), await host.manager.units(name.unit for name in lost)
+    ours = ", ".join(name for name, unit in slices.items() if unit.active and is_made_by_kubeslice(unit, state))
+    cause = f"the kubelet exits without {ours}, and nothing brings that back after a reboot"
+    return [error("boot-not-installed", cause, f"run `{context.apply_command}`")] if ours else []
+
+
+async def _check_boot_unit(context: CheckContext) -> list[Finding]:
     unit = await context.host.manager.unit(BOOT_UNIT)
     install = f"run `{context.desired.install_command()}`"
     if unit.load_state == "masked":
@@ -35,7 +69,7 @@ async def check_next_boot(context: CheckContext) -> list[Finding]:
     if unit.active_state == "failed":
         fix = f"see `journalctl -b -u {unit.name}`, correct that, and run `systemctl start {unit.name}`"
         findings.append(warning("boot-unit-failed", f"the last run of {unit.name} failed", fix, unit.name))
-    return [*findings, *_check_route(context, install), *_check_input(context, install)]
+    return [*findings, *_check_route(context), *_check_input(context, install)]
 
 
 async def _is_wanted(context: CheckContext) -> bool:
@@ -49,6 +83,10 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     if program := next((file for file in files if is_absent(installed.locate(file))), None):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, BOOT_UNIT)
+    elif danger := danger_of_command(installed.command, context.desired.machine):
+        yield error("executable-unsafe", f"{_UNIT_FILE} runs as root, but {danger}", install, BOOT_UNIT)
+    if context.desired.machine.keeps_etc_in_memory:
+        yield FLEETING_ETC.with_severity("info")  # The startup script may well install it at each boot.
     if bare := [name for name in context.daemons if name not in installed.services]:
         cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which may start outside {home}"
         yield warning("boot-not-installed", cause, install)
@@ -58,23 +96,27 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
         yield warning("boot-slice-stale", cause, f"{install}, and make the restarts that it lists")
 
 
-def _check_route(context: CheckContext, install: str) -> Iterator[Finding]:
+def _check_route(context: CheckContext) -> Iterator[Finding]:
     """An upgrade of the kubelet's package, or an edit of its unit, can change where it reads drop-ins."""
     installed = context.installed
-    if not (installed.record and installed.record.kubelet_drop_in):
+    path, unit = installed.record and installed.record.kubelet_drop_in, context.kubelet.unit
+    if not path:
+        return
+    fix = f"run `{context.desired.install_command('--restart')}`"
+    if path not in installed.files:
+        yield warning("kubelet-not-configurable", f"{path} is gone, and with it the kubelet's settings", fix, unit)
         return
     try:
-        route = find_route(context.kubelet.found)
+        route = find_route(context.kubelet.found, context.kubelet.settings.provenance.kubelet_version, path)
+        wanted = route.deliver(str(installed.files[path])).unit_files
     except KubesliceError as failure:
-        yield from (finding.with_severity("warning") for finding in failure.findings)
+        yield from (attrs.evolve(found, severity="warning", fix=found.fix or fix) for found in failure.findings)
         return
-    present = {
-        path: text for path, text in installed.files.items() if path.endswith(units.CONFIG_DIR_DROP_IN)
-    }
-    if (route.drop_in, route.unit_files) != (installed.record.kubelet_drop_in, present):
-        cause = f"{context.kubelet.unit} has changed since kubeslice gave the kubelet its drop-in"
-        fix = f"{install}, and make the restarts that it lists"
-        yield warning("kubelet-not-configurable", cause, fix, context.kubelet.unit)
+    # A copy that only root may read cannot be compared by another user.
+    is_hidden = any(isinstance(copy, units.Private) for copy in wanted.values()) and os.geteuid() != 0
+    if wanted != installed.named(OWN_COMMAND) and not (is_hidden or installed.named(units.COPIED_VARIABLE)):
+        cause = f"{unit} has changed since kubeslice copied its command to add flags"
+        yield warning("kubelet-not-configurable", cause, fix, unit)
 
 
 def _check_input(context: CheckContext, install: str) -> Iterator[Finding]:

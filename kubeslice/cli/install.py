@@ -2,54 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import asyncio
+import contextlib
+import signal
+from collections.abc import Coroutine, Iterator
+from typing import Any
 
 import click
 
-from kubeslice.cli.options import dry_run_option, input_options, output_option
-from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
+from kubeslice.cli.options import Command, dry_run_option, input_options, output_option, with_options
+from kubeslice.cli.output import findings_json, print_json, print_lines, say, table
 from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
 from kubeslice.findings import printable
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.installer import run as library
+from kubeslice.installer.report import InstallReport
 from kubeslice.model.target import Target
 
-_root_option = click.option(
-    "--root",
-    type=click.Path(file_okay=False),
-    metavar="DIR",
-    help="Work on the image in this folder, and leave the running systemd alone.",
+_restart_option = click.option(
+    "--restart", is_flag=True, help="Make the restarts too, and go back if the kubelet does not come up."
 )
+
+
+def _shared_options(command: Command) -> Command:
+    return with_options(
+        command,
+        click.option("--pods", type=click.Path(), help="The node's pods, if it cannot tell their requests itself."),
+        click.option("--force", is_flag=True, help="Go on although pods may be lost."),
+        click.option(
+            "--root",
+            type=click.Path(file_okay=False),
+            metavar="DIR",
+            help="Work on the image in this folder, and leave the running systemd alone.",
+        ),
+        output_option(),
+    )
 
 
 @click.command()
+@click.option("--configure-kubelet", is_flag=True, help="Give the kubelet the same settings, in a drop-in.")
+@_restart_option
 @dry_run_option
-@_root_option
-@click.option(
-    "--service", "services", multiple=True, metavar="NAME", help="Put this in the slice too. Repeatable."
-)
+@input_options
+@click.option("--replace", is_flag=True, help="Drop what was installed earlier and is not given again.")
+@click.option("--service", "services", multiple=True, metavar="NAME", help="Put this in the slice too. Repeatable.")
 @click.option("--timer", is_flag=True, help="Run `kubeslice check` and record a sample every 15 minutes.")
 @click.option("--textfile", metavar="FILE", help="Have the timer write metrics to this .prom file.")
-@click.option("--configure-kubelet", is_flag=True, help="Give the kubelet the same settings, in a drop-in.")
 @click.option("--executable", metavar="PATH", help="Where the node has kubeslice (default: where this is).")
-@output_option()
-@input_options
-def install(
-    inputs: Inputs,
-    root: str | None,
-    services: Sequence[str],
-    timer: bool,
-    textfile: str | None,
-    configure_kubelet: bool,
-    executable: str | None,
-    dry_run: bool,
-    output: str,
-) -> None:
+@_shared_options
+def install(inputs: Inputs, output: str, **options: Any) -> None:
     """Run apply at every boot, and put the kubelet and the runtime in the kube-reserved slice.
 
-    It restarts nothing, and lists the restarts that are due. With --config, the command line replaces the
-    earlier installation; without, it adds to it.
+    \b
+    To protect a node:
+      kubeslice install --protection full --configure-kubelet --restart
+
+    It adds to the node's own settings and to what is installed. If a pod might be lost, it changes nothing.
     """
     call = library.install(
         *inputs.files,
@@ -58,52 +67,75 @@ def install(
         preset=inputs.preset,
         protect=inputs.protect,
         capacity=inputs.capacity,
-        services=services,
-        timer=timer,
-        textfile=textfile,
-        configure_kubelet=configure_kubelet,
-        executable=executable,
-        root=root,
-        dry_run=dry_run,
+        progress=_show_progress,
+        **options,
     )
-    report = run_with_progress(call)
-    _print(report, [files_line(report.files), ""], root, output, dry_run=dry_run)
+    _run(call, output, options)
 
 
 @click.command()
+@_restart_option
 @dry_run_option
-@_root_option
-@output_option()
-def uninstall(root: str | None, dry_run: bool, output: str) -> None:
-    """Delete the files that install wrote. The slices stay until `remove` or a reboot."""
-    _print(run_with_progress(library.uninstall(root, dry_run)), [], root, output, dry_run=dry_run)
+@_shared_options
+def uninstall(output: str, **options: Any) -> None:
+    """Delete the files that install wrote. With --restart, the node is as it was before."""
+    _run(library.uninstall(progress=_show_progress, **options), output, options)
 
 
-def _print(
-    report: library.InstallReport, heading: list[str], root: str | None, output: str, *, dry_run: bool
-) -> None:
+def _run(call: Coroutine[Any, Any, InstallReport], output: str, options: dict[str, Any]) -> None:
+    if options["restart"]:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A dropped SSH connection must not end it halfway.
+    report = asyncio.run(call) if options["restart"] else run_with_progress(call)
     if output == "json":
-        print_json(
-            changed=report.changed,
-            dry_run=dry_run,
-            files=report.files,
-            changes=[change._asdict() for change in report.changes],
-            restarts_due=report.restarts_due,
-            allocatable_before=report.allocatable_before and amounts_json(report.allocatable_before),
-            allocatable_after=report.allocatable_after and amounts_json(report.allocatable_after),
-            findings=findings_json(report.findings),
-        )
+        _print_json(report, dry_run=options["dry_run"])
+        say(report.findings)
     else:
-        count = len(report.changes)
-        files = f"{count} file{'s' * (count != 1)}" + (f" in {root}" if root else "")
-        verdict = f"{'Would change' if dry_run else 'Changed'} {files}." if count else "Nothing to change."
-        changes = (f"{change.action:<8} {change.path}" for change in report.changes)
-        lines = [*heading, *changes, verdict]
+        print_lines(_result_lines(report, options["root"], dry_run=options["dry_run"]))
+        # What waits for a reboot comes last, where it is seen.
+        say(sorted(report.findings, key=lambda finding: finding.code == "restart-not-enough"))
         if report.restarts_due:
-            lines.append(f"Restarts due: {Target().systemctl('restart', *report.restarts_due)}")
-        print_lines(map(printable, lines))
-        if report.allocatable_before and report.allocatable_after:
-            print_lines(["", *allocatable_lines(report.allocatable_before, report.allocatable_after)])
-    say(report.findings)
+            print_lines([f"Restarts due: {printable(Target().systemctl('restart', *report.restarts_due))}"])
     if report.failures:
         raise SystemExit(1)
+
+
+def _show_progress(step: str) -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone, and the work has to go on.
+        click.echo(printable(step), err=True)
+
+
+def _result_lines(report: InstallReport, root: str | None, *, dry_run: bool) -> Iterator[str]:
+    count = len(report.changes)
+    files = f"{count} file{'s' * (count != 1)}" + (f" in {root}" if root else "")
+    restarted = f", and restarted {', '.join(report.restarted)}" if report.restarted else ""
+    done = f"{'Would change' if dry_run else 'Changed'} {files}{restarted}."
+    yield printable(done) if report.changed else "Nothing to change."
+    if dry_run or root:
+        yield from (f"  {change.action:<6}  {printable(change.path)}" for change in report.changes)
+    if report.settings:
+        rows = [[name, old or "-", new or "-", origin] for name, old, new, origin in report.settings]
+        yield from ("", *table([["Setting", "Before", "After", "From"], *([*map(printable, row)] for row in rows)], left=range(4)))
+    before, after = report.allocatable_before, report.allocatable_after
+    if before and after and report.changes:
+        yield from ("", *allocatable_lines(before, after))
+    if report.protection:
+        protected = [verdict.resource for verdict in report.protection if verdict.is_protected]
+        gaps = [verdict.resource for verdict in report.protection if not verdict.is_protected]
+        rest = f" Not yet: {', '.join(gaps)} (`kubeslice check` says why)." if gaps else ""
+        yield from ("", f"Protected: {', '.join(protected) or 'nothing'}.{rest}")
+
+
+def _print_json(report: InstallReport, *, dry_run: bool) -> None:
+    print_json(
+        changed=report.changed,
+        dry_run=dry_run,
+        files=report.files,
+        changes=[change._asdict() for change in report.changes],
+        settings=[setting._asdict() for setting in report.settings],
+        restarts_due=report.restarts_due,
+        restarted=report.restarted,
+        allocatable_before=report.allocatable_before and amounts_json(report.allocatable_before),
+        allocatable_after=report.allocatable_after and amounts_json(report.allocatable_after),
+        protection=[verdict._asdict() for verdict in report.protection],
+        findings=findings_json(report.findings),
+    )

@@ -20,6 +20,8 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 _FLAGS = [setting for setting in SETTINGS if setting.flag]
+_USUAL_FLAGS = ("kube-reserved", "system-reserved")
+_OTHER_FLAGS = " Its other flags for cgroups and eviction work too."
 _FLAG_OPTIONS = {**{str(setting.flag): setting.attribute for setting in _FLAGS}, IGNORE_KEY: "ignored_keys"}
 
 
@@ -66,20 +68,12 @@ def input_options(command: Command) -> Command:
 
     return with_options(
         with_inputs,
-        click.option(
-            "--config",
-            multiple=True,
-            type=click.Path(),
-            help="A kubelet config or flag file, or -. Repeatable.",
-        ),
-        click.option("--config-dir", type=click.Path(), help="The kubelet's directory of drop-ins."),
-        click.option(
-            "--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."
-        ),
+        click.option("--protection", metavar="full", help="Keep pods from starving the kubelet and the runtime."),
         click.option("--protect", is_flag=True, help="The same as --protection full."),
-        click.option(
-            "--protection", metavar="full", help="Keep pods from starving the kubelet and the runtime."
-        ),
+        *map(_kubelet_flag, _FLAGS),
+        click.option("--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."),
+        click.option("--config", multiple=True, type=click.Path(), help="A kubelet config or flag file, or -. Repeatable."),
+        click.option("--config-dir", type=click.Path(), help="The kubelet's directory of drop-ins."),
         click.option(
             f"--{IGNORE_KEY}",
             "ignored_keys",
@@ -88,7 +82,6 @@ def input_options(command: Command) -> Command:
             help="Pass over a key or flag of a newer kubelet, which looks like a typo. Repeatable.",
         ),
         capacity_option,
-        *map(_kubelet_flag, _FLAGS),
     )
 
 
@@ -99,7 +92,8 @@ def _kubelet_flag(setting: Setting) -> Decorator:
         setting.attribute,
         multiple=True,
         metavar=VALUE_TYPES[setting.kind].metavar,
-        help=f"The kubelet's {setting.key}.",
+        help=f"The kubelet's {setting.key}." + (_OTHER_FLAGS if setting.flag == _USUAL_FLAGS[-1] else ""),
+        hidden=setting.flag not in _USUAL_FLAGS,
         **bare,
     )
 

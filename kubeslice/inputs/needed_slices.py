@@ -41,12 +41,15 @@ def lost_at_reboot(kubelet: NodeKubelet, own: Desired) -> list[SliceName]:
     """The needed slices that nothing of the administrator's is seen to bring back."""
     files = UnitFiles(kubelet.machine)
     prepared = " ".join(kubelet.service.settings.get("ExecStartPre", ()))
+    # systemd starts a service's slice before the service.
+    services = [name for name in (kubelet.unit, *(kubelet.runtimes or ())) if name]
+    started = {SYSTEM_SLICE, *(step for name in services for step in files.own_slice(name)[0].lineage)}
 
     def comes_back(name: SliceName) -> bool:
         if name.unit in prepared:
             return True
         # On cgroup v1, systemd makes no folder in the cpuset and hugetlb hierarchies.
-        return kubelet.machine.cgroup_version == 2 and (name == SYSTEM_SLICE or files.is_enabled(name.unit))
+        return kubelet.machine.cgroup_version == 2 and (name in started or files.is_enabled(name.unit))
 
     return [name for name in needed_slices(own) if not comes_back(name)]
 

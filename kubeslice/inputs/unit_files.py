@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from kubeslice.model.names import SYSTEM_SLICE, SliceName
+from kubeslice.formats.unit_file import read_directives
+from kubeslice.errors import InputError
 import glob
 import os
 import re
@@ -12,6 +15,7 @@ from kubeslice.formats.service import Service
 from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.kernel.machine import Machine
 
+SERVICE_DROP_IN = "50-kubeslice.conf"
 SYSTEM_UNIT_PATH = (
     "/etc/systemd/system.control",
     "/run/systemd/system.control",
@@ -82,6 +86,19 @@ class UnitFiles:
     def is_enabled(self, unit: str) -> bool:
         patterns = (f"*.{kind}/{glob.escape(unit)}" for kind in ("wants", "requires", "upholds"))
         return any(self._matching(folder, pattern) for pattern in patterns for folder in self._folders)
+
+    def own_slice(self, service: str) -> tuple[SliceName, str]:
+        """The slice that the service has without kubeslice, and the line that names it."""
+        found = SYSTEM_SLICE, ""
+        for path in filter(None, [self.fragment(service), *self.drop_ins(service)]):
+            try:
+                directives = [] if path.endswith(f"/{SERVICE_DROP_IN}") else read_directives(read_verbatim(path))
+            except InputError:
+                continue  # `check` reports a unit that cannot be read.
+            for section, key, value, line, _ in directives:
+                if (section, key) == ("Service", "Slice") and value and value.endswith(".slice"):
+                    found = SliceName.of_unit(value), f"{path}:{line}"
+        return found
 
     def read_service(self, unit: str, *, without: Collection[str] = ()) -> ServiceFiles:
         """`without` names drop-ins to leave out."""

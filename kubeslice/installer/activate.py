@@ -39,12 +39,8 @@ def write(installed: Installation, changes: Sequence[FileChange], files: Mapping
     if kubelet and kubelet.command and kubelet.command.is_certain:
         keep = folder_without_kubeslice(kubelet)
     else:  # The flags of a masked kubelet, or of one behind a script, cannot be seen.
-        keep = OWN_FOLDER if kubelet or node.unit_files.drop_ins(KUBELET) and _is_masked(node) else None
+        keep = OWN_FOLDER
     installed.carry_out(changes, files, keep=keep)
-
-
-def _is_masked(node: Survey) -> bool:
-    return any(node.installed.locate(f"{top}/{KUBELET}").is_symlink() for top in (UNIT_DIR, units.RUNTIME_UNIT_DIR))
 
 
 async def write_without_restarts(

@@ -28,7 +28,7 @@ def place(services: Iterable[str], desired: Desired, node: Survey) -> tuple[Plac
     placed: Placed = dict.fromkeys(services, home)
     findings = []
     for name in placed:
-        own, line = own_slice(name, node.unit_files)
+        own, line = node.unit_files.own_slice(name)
         if not may_be_moved(name):
             placed[name] = None
             cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
@@ -46,17 +46,3 @@ def place(services: Iterable[str], desired: Desired, node: Survey) -> tuple[Plac
             else:
                 findings.append(info("own-slice", f"{cause}, and stays there", "", name))
     return placed, findings
-
-
-def own_slice(service: str, files: UnitFiles) -> tuple[SliceName, str]:
-    """The slice that the service has without kubeslice, and the line that names it."""
-    found = SYSTEM_SLICE, ""
-    for path in filter(None, [files.fragment(service), *files.drop_ins(service)]):
-        try:
-            directives = [] if path.endswith(f"/{units.DROP_IN}") else read_directives(read_verbatim(path))
-        except InputError:
-            continue  # `check` reports a unit that cannot be read.
-        for section, key, value, line, _ in directives:
-            if (section, key) == ("Service", "Slice") and value and value.endswith(".slice"):
-                found = SliceName.of_unit(value), f"{path}:{line}"
-    return found

@@ -13,7 +13,6 @@ from kubeslice.findings import Finding, error
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired, Scope
-from kubeslice.installer.placement import own_slice
 from kubeslice.installer.proposal import KubeletState, Proposal
 from kubeslice.installer.recording import on_node
 from kubeslice.installer.survey import Survey
@@ -64,7 +63,7 @@ def check_harms(proposal: Proposal, node: Survey, pods: Sequence[Pod] | None) ->
     if before and after and before.own.written != after.own.written:
         # The way back is barred only by faults that it brings.
         yield from check_kubelet(before, after, pods, only_new_faults=not proposal.desired)
-    moves = {name: own_slice(name, node.unit_files)[0] for name in node.installed.services}
+    moves = {name: node.unit_files.own_slice(name)[0] for name in node.installed.services}
     moves.update((name, home) for name, home in proposal.placed.items() if home)
     for desired in filter(None, (proposal.desired, after and after.own)):
         yield from check_caps(desired, moves)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kubeslice.boot.units import PROGRAM_COPY
 import glob
 import json
 import os
@@ -25,7 +26,6 @@ from kubeslice.installer.recording import on_node
 from kubeslice.installer.zip_application import running_files, zipped
 from kubeslice.kernel.machine import Machine
 
-PROGRAM_COPY = "/var/lib/kubeslice/kubeslice.pyz"
 _USUAL_PLACE = "/usr/local/bin/kubeslice"
 _THIS_MACHINE = Machine()
 _TRIAL_SECONDS = 120
@@ -67,20 +67,6 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
             fix = "leave out --executable, and the units run a copy that only root can write"
         raise _refusal(f"the units would run {command[-1]} as root, but {danger}", fix)
     return Program(command, None, list(_find_missing(command, machine)))
-
-
-def find_program(executable: StrPath | None, root: Path) -> tuple[list[str], list[Finding]]:
-    """The command as the node at `root` knows it, and the warnings about it."""
-    machine = Machine.at(root)
-    command = [on_node(os.fspath(executable), root)] if executable else _on_node(_own_command(root), root)
-    if missing := list(_find_missing(command, machine)):
-        return command, missing
-    if danger := danger_of_command(command, machine):
-        fix = "put it where only root can write, as in /usr/local/bin, and install again"
-        return command, [
-            warning("executable-unsafe", f"the units run {command[0]} as root, but {danger}", fix)
-        ]
-    return command, []
 
 
 def _command_for_image(root: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kubeslice.checks.boot import FLEETING_ETC
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -107,7 +108,9 @@ def propose_install(request: Request, node: Survey) -> Proposal:
         **units.render(program.command, placed, traits, _choose_timer(request, node)),
         **for_kubelet,
     }
-    findings += [*about_input, *program.findings, *about_services, *_warn_of_fleeting_etc(node)]
+    findings += [*about_input, *program.findings, *about_services]
+    if not node.is_image and node.machine.keeps_etc_in_memory:
+        findings.append(FLEETING_ETC)
     return Proposal(
         files=files,
         placed=placed,
@@ -124,15 +127,14 @@ def propose_uninstall(node: Survey) -> Proposal:
     """Faulty input does not bar the way back, so the kubelet's own is all that is read."""
     installed, before, after = node.installed, None, None
     if node.kubelet:
-        ignored = installed.record.flags if installed.record else ()
-        checked = _nodes_input(node, ignored)
+        checked = _nodes_input(node)
         before, after = (_state_of(each, checked) for each in (node.kubelet, node.kubelet.without_own_drop_in()))
     files = _for_needed_slices(after, node) if installed.files else {}
     notes = [info("kept-for-boot", f"{path} stays, since the kubelet exits without its slices") for path in files]
     return Proposal(files=files, before=before, after=after, findings=[*installed.left_alone(), *notes])
 
 
-def _nodes_input(node: Survey, flags: Sequence[tuple[str, str]]) -> Desired:
+def _nodes_input(node: Survey) -> Desired:
     try:
         return resolve(Inputs(), root=node.machine.root, allow_image=True)
     except KubesliceError:
@@ -181,10 +183,3 @@ def _choose_timer(request: Request, node: Survey) -> units.Timer | None:
         return units.Timer(on_node(request.textfile, node.installed.root))
     earlier = None if request.replace else node.installed.timer
     return earlier or (units.Timer() if request.timer else None)
-
-
-def _warn_of_fleeting_etc(node: Survey) -> list[Finding]:
-    if node.is_image or not is_etc_in_memory(node.machine):
-        return []
-    cause = "/etc is kept in memory, as on GKE's COS, so this installation ends at the next reboot"
-    return [warning("boot-not-installed", cause, "run this command at each boot, from the startup script")]

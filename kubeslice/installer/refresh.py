@@ -52,6 +52,7 @@ def refresh_files(node: Survey, *, dry_run: bool) -> list[Finding]:
         try:
             route = find_route(node.kubelet, node.kubelet_version, path)
             drop_in, findings = _next_drop_in(route, str(installed.files.get(path, EMPTY_DROP_IN)), node.machine)
+            wanted = {place: text for place, text in wanted.items() if not place.endswith(units.COPIED_VARIABLE)}
             wanted.update({path: drop_in.text, **drop_in.delivery.unit_files})
         except KubesliceError as failure:
             cause = "the kubelet may not get kubeslice's settings"

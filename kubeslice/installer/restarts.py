@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from kubeslice.boot import units
 from kubeslice.config.settings import OWN_DROP_IN
 from kubeslice.findings import Finding, info, warning
-from kubeslice.installer.placement import own_slice
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.files import read
@@ -38,7 +37,7 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
     released = {
         name: home
         for name, home in former.items()
-        if home and not proposal.placed.get(name) and not home.contains(own_slice(name, node.unit_files)[0])
+        if home and not proposal.placed.get(name) and not home.contains(node.unit_files.own_slice(name)[0])
     }
     kubelet = node.kubelet.unit if node.kubelet else None
     loaded = await manager.units_matching(units.patterns_of([*proposal.placed, *released, kubelet or DOCKER]))

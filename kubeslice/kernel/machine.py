@@ -85,6 +85,21 @@ class Machine:
         return tuple(mount[-1].split(",")) if mount else None
 
     @property
+    def keeps_etc_in_memory(self) -> bool:
+        """Whether what is written to /etc ends at a reboot, as it does on GKE's COS."""
+        mounts = re.findall(r"(?m)^\S+ (\S+) (\S+) (\S+)", read(self._mounts) or "")
+
+        def holding(path: str) -> tuple[str, str, str]:
+            above = (mount for mount in reversed(mounts) if f"{path}/".startswith(f"{mount[0].rstrip('/')}/"))
+            return max(above, key=lambda mount: len(mount[0]), default=("/", "", ""))
+
+        point, kind, options = holding("/etc/systemd/system")
+        if kind == "overlay" and (upper := re.search(r"upperdir=([^,]+)", options)):
+            kind = holding(upper[1])[1]
+        # A machine that runs wholly from memory is provisioned anew at each boot.
+        return point != "/" and kind == "tmpfs"
+
+    @property
     def _mounts(self) -> str:
         # Below a root folder, /proc/mounts would list this process's mounts and not the machine's.
         of_systemd = f"{self.root}/proc/1/mounts"

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.findings import info
-from kubeslice.slices.apply import lift_limits
+from kubeslice.slices.apply import apply_node, lift_limits
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error
 from kubeslice.host.host import Host
@@ -32,6 +32,9 @@ async def remove_slices(host: Host, desired: Desired, *, dry_run: bool, lift_occ
     own = find_own_input(desired) if host.is_system or desired.machine.root else None
     needed = {step.unit for name in needed_slices(own[1]) for step in name.lineage} if own else set()
     async with writing(host, desired.capacity, dry_run=dry_run) as writer:
+        if own and needed and lift_occupied:
+            # The slices that stay get the limits that the kubelet's own input asks for, and no others.
+            await apply_node(writer, own[1], keep_going=True)
         findings = await _remove(writer, desired.settings, needed, lift_occupied=lift_occupied)
         findings += await keep_for_next_boot(writer, *own) if own else []
     return Report(writer.changes, tuple(dict.fromkeys(findings)))
