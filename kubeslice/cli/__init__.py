@@ -41,11 +41,18 @@ class _Commands(click.Group):
         return command
 
     def main(self, *arguments: Any, **options: Any) -> Any:
+        # Python has no stream for a descriptor that was closed before it started.
+        sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+        if sys.stdout is None:
+            say([error("file-unwritable", "standard output is closed", "send it to /dev/null instead")])
+            sys.exit(1)
         try:
             return super().main(*arguments, **options)
         except OSError as failure:
-            # The library reports its own files, so what is left is nearly always standard output.
-            cause = f"cannot write {failure.filename or 'the output'}: {failure.strerror}"
+            if failure.filename:
+                say([error("unreadable", f"{failure.filename}: {failure.strerror}", "check that path")])
+                sys.exit(1)
+            cause = f"cannot write the output: {failure.strerror}"
             say([error("file-unwritable", cause, "make room there, or send the output elsewhere")])
             # Python would try to flush the rest of the output at exit, and fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

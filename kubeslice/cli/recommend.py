@@ -21,12 +21,11 @@ from kubeslice.cli.sizing_text import headline, sizing_lines
 from kubeslice.config.export import KubeletConfiguration
 from kubeslice.findings import printable, warning
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS
 from kubeslice.model.plan import Allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import show_bytes, show_millis
 from kubeslice.sizing.measured import recommend_measured, record_sample
-from kubeslice.sizing.presets import Recommendation, size_presets
+from kubeslice.sizing.presets import Recommendation, pod_limit_of_node, size_presets
 
 _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU", "Allocatable memory"]
 
@@ -48,7 +47,7 @@ _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU",
     "--max-pods",
     type=click.IntRange(0, 2**31 - 1),
     metavar="N",
-    help="The most pods that the node will run (default 110, or with --measured the node's own limit).",
+    help="The most pods that the node will run (default: this node's own limit).",
 )
 @click.option("--disk", metavar="SIZE", help="The boot disk, such as 100Gi: gke reserves storage by it.")
 @capacity_option
@@ -71,14 +70,14 @@ def recommend(
     """
     if measured and (preset or disk or capacity):
         raise click.UsageError(
-            "--preset, --disk and --capacity are for presets: leave out them or --measured."
+            "--preset, --disk and --capacity are for presets, and cannot be used with --measured."
         )
     if not measured and (seconds is not None or histories or root):
         raise click.UsageError("--for, --history and --root need --measured.")
     if measured:
         _recommend_measured(seconds, histories, max_pods, root, output)
     else:
-        _recommend_presets(preset, DEFAULT_MAX_PODS if max_pods is None else max_pods, disk, capacity, output)
+        _recommend_presets(preset, max_pods, disk, capacity, output)
 
 
 @click.command()
@@ -114,19 +113,20 @@ def _recommend_measured(
 
 
 def _recommend_presets(
-    preset: str | None, max_pods: int, disk: str | None, capacity: dict[str, str], output: str
+    preset: str | None, asked_pods: int | None, disk: str | None, capacity: dict[str, str], output: str
 ) -> None:
-    choices = size_presets(preset, capacity, max_pods, disk)
+    choices = size_presets(
+        preset, capacity, pod_limit_of_node(capacity) if asked_pods is None else asked_pods, disk
+    )
     machine, max_pods = choices[0].desired.capacity, choices[0].desired.settings.max_pods
     if preset:
         (choice,) = choices
         comments = [
-            f"Preset {preset}, for {_size(machine)}.",
+            f"Preset {preset}, for {_size(machine)}, with up to {max_pods} pods.",
             f"It leaves {_size(choice.allocatable)} allocatable.",
         ]
-        print_kubelet_config(
-            KubeletConfiguration({"maxPods": max_pods, choice.key: choice.amounts}, comments), output
-        )
+        limit = {} if asked_pods is None else {"maxPods": max_pods}
+        print_kubelet_config(KubeletConfiguration({**limit, choice.key: choice.amounts}, comments), output)
         say(choice.findings)
     elif output == "json":
         print_json(capacity=_amounts(machine), max_pods=max_pods, presets=list(map(_fields, choices)))

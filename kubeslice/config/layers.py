@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
@@ -97,9 +97,10 @@ class Layers:
                 cause = f"{path}: the kubelet refuses a config file that lacks apiVersion and kind"
                 self.findings.append(warning("kubelet-refuses", cause, _ADD_HEADER))
 
-    def add_config_dir(self, folder: str) -> None:
+    def add_config_dir(self, folder: str, follow: Callable[[str], str] = str) -> None:
+        """`follow` says where a link in it leads."""
         with self.noting_faults():
-            for path in files_below(folder, ".conf"):
+            for path in files_below(folder, ".conf", follow):
                 self.add_drop_in(path)
         self.has_config_dir = True
 

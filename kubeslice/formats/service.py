@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import MAX_CONFIG_BYTES, not_understood, past_limit
 from kubeslice.formats.unit_file import Directive, UnitSyntaxError, read_directives, split_value
+
+MAX_WORDS = 10_000
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _REFERENCE = re.compile(r"\$\$|\$\{([^}:$]*)\}")
@@ -122,12 +125,12 @@ class Service:
             arguments = arguments[1:]  # That word is the name under which the program runs.
         if ":" in prefixes:
             return [program, *arguments]
-        return [program, *_expand(arguments, self.environment, keep_unset=keep_unset)]
+        return [program, *_limited(_expand(arguments, self.environment, keep_unset=keep_unset), program)]
 
     def _read_directive(self, directive: Directive, value: Word) -> None:
         key = directive.key
         if key == "ExecStart" and value.text:
-            words = split_value(value, "ExecStart", directive.line_starts)
+            words = _limited(split_value(value, "ExecStart", directive.line_starts), value)
             self.commands.append([word._replace(text=_fill_specifiers(word.text)) for word in words])
             self.last_command_line = value
         elif key == "ExecStart":
@@ -158,6 +161,13 @@ class Service:
                     self.dropped.append(Dropped(word, "it is outside the variable's quotes", fix))
         except UnitSyntaxError as fault:
             self.dropped.append(Dropped(value, str(fault), fix))
+
+
+def _limited(words: Iterable[Word], command: Word) -> list[Word]:
+    first = list(itertools.islice(words, MAX_WORDS + 1))
+    if len(first) > MAX_WORDS:
+        raise past_limit(command.place, f"the command has more than {MAX_WORDS:,} words")
+    return first
 
 
 def _fill_specifiers(text: str) -> str:

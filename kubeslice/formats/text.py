@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from kubeslice.errors import ApplyError, InputError, KubesliceError, UnavailableError
@@ -14,6 +15,10 @@ from kubeslice.findings import error
 STDIN = "-"
 MAX_CONFIG_BYTES = 2**20
 MAX_PODS_BYTES = 64 * 2**20
+
+# A shell names the pipe of `<(...)` by its descriptor. Whoever does that has a writer at the other end.
+_OPEN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
+_NULL_DEVICE = os.makedev(1, 3)
 
 _FIXES: dict[type, str] = {
     PermissionError: "run as a user who may read it",
@@ -49,6 +54,15 @@ def reading(path: str) -> Iterator[None]:
     except (OSError, ValueError) as fault:
         cause = f"{name_of(path)}: cannot be read: {getattr(fault, 'strerror', None) or fault}"
         raise InputError(error("unreadable", cause, _FIXES.get(type(fault), "check the path"))) from fault
+
+
+def refuse_special_file(path: str, status: os.stat_result) -> None:
+    """Reading a FIFO or a device may never end. A link to /dev/null is the usual way to mask a file."""
+    is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == _NULL_DEVICE
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or is_null):
+        kind = {stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}.get(stat.S_IFMT(status.st_mode))
+        cause = f"{path}: cannot be read: it is {kind or 'a device'}"
+        raise InputError(error("unreadable", cause, "put a regular file there"))
 
 
 def is_absent(path: str | os.PathLike[str]) -> bool:
@@ -87,6 +101,8 @@ def _read_bytes(path: str, most_bytes: int) -> bytes:
         if path == STDIN:
             data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
         else:
+            if not os.fspath(path).startswith(_OPEN_DESCRIPTORS):
+                refuse_special_file(path, os.stat(path))
             with open(path, "rb") as file:
                 data = file.read(most_bytes + 1)
     if len(data) > most_bytes:
@@ -94,8 +110,11 @@ def _read_bytes(path: str, most_bytes: int) -> bytes:
     return data
 
 
-def files_below(directory: str, suffix: str) -> list[str]:
-    """In the kubelet's order: by name, entering each subdirectory where its name falls."""
+def files_below(directory: str, suffix: str, follow: Callable[[str], str] = str) -> list[str]:
+    """In the kubelet's order: by name, entering each subdirectory where its name falls.
+
+    `follow` says where a link leads, if the folder belongs to a machine with another root.
+    """
     found, pending = [], [(directory, True)]
     while pending:
         path, is_directory = pending.pop()
@@ -104,5 +123,5 @@ def files_below(directory: str, suffix: str) -> list[str]:
                 below = [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in entries]
             pending += sorted(below, reverse=True)
         elif path.endswith(suffix):
-            found.append(path)
+            found.append(follow(path) if os.path.islink(path) else path)
     return found

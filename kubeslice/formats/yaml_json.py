@@ -29,6 +29,8 @@ _LOADER = getattr(yaml, "CSafeLoader", PureLoader)
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_WORD = re.compile(r"[A-Za-z][\w./-]+", re.ASCII)
 _BLANKS = re.compile(r"\s*")
+# PyYAML's own parser, unlike libyaml, repeats what it has found.
+_QUOTED_BY_PARSER = re.compile(r""", but (found|got) .*|(?<=character|ag handle) ['"].*['"]""")
 _WORDS: Mapping[str, bool | None] = {
     spelling: value
     for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
@@ -166,7 +168,7 @@ class _Builder:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            cause = f"the alias {quoted(event.anchor)} has no complete anchor before it"
+            cause = "a value that starts with * is an alias, and has no complete anchor before it"
             raise not_understood(self._place(event), cause, "define the anchor first, or quote the value")
         value, size = self._anchors[event.anchor]
         self._aliased += size
@@ -179,8 +181,8 @@ class _Builder:
         if event.tag in _TEXT_TAGS or (event.style and not event.tag):
             return text
         if event.tag and event.tag not in _PLAIN_TAGS:
-            cause = f"the tag {quoted(event.tag)} is not evaluated"
-            raise not_understood(self._place(event), cause, "write the value itself")
+            cause = "a value that starts with ! is a tag, which is not evaluated"
+            raise not_understood(self._place(event), cause, "write the value itself, or quote it")
         return Number(text) if _NUMBER.fullmatch(text) else _WORDS.get(text, text or None)
 
     def _mapping(self, depth: int) -> LocatedMap | str:
@@ -215,6 +217,7 @@ class _Builder:
 
 
 def _syntax_error(fault: Exception, text: str, file: str) -> InputError:
+    """It gives the place and quotes nothing, since a token or a password may stand on any line."""
     mark = getattr(fault, "problem_mark", None)
     if mark is None:
         return not_understood(file, "it holds a control character", "remove it, or save the file as UTF-8")
@@ -222,9 +225,7 @@ def _syntax_error(fault: Exception, text: str, file: str) -> InputError:
     index = min(mark.line, len(lines) - 1)
     line, place = lines[index], f"{file}:{index + 1}"
     if TEMPLATE.search(line):
-        return not_understood(
-            place, f"{quoted(line.strip())} is an unfilled template", "render the file first"
-        )
+        return not_understood(place, "this line holds an unfilled template", "render the file first")
     if line.startswith("```"):
         return not_understood(place, "this is a Markdown code fence", "remove the lines of backticks")
     if comment := re.search(r"(?m)^[ \t]*(//|/\*)", text):
@@ -232,7 +233,8 @@ def _syntax_error(fault: Exception, text: str, file: str) -> InputError:
         return not_understood(place, f"YAML and JSON have no {comment[1]} comments", "remove the comment")
     if "\t" in line:
         return not_understood(place, "YAML does not allow a tab here", "indent with spaces")
-    cause = f"not valid YAML or JSON at {quoted(line.strip())}: {getattr(fault, 'problem', '')}"
+    problem = _QUOTED_BY_PARSER.sub("", getattr(fault, "problem", None) or "")
+    cause = f"not valid YAML or JSON at column {mark.column + 1}: {problem}"
     return not_understood(
         place, cause, "check the indentation, quotes and commas on this line and the one above"
     )

@@ -91,7 +91,7 @@ class Host:
             page_size=machine.page_size,
             memory_nodes=machine.memory_nodes if asks_for_cpuset else None,
         )
-        state_dir = Path(f"{view.root}{_runtime_dir(unit_path, is_system=is_system)}/kubeslice")
+        state_dir = Path(view.locate(f"{_runtime_dir(unit_path, is_system=is_system)}/kubeslice"))
         return cls(
             bus,
             manager,

@@ -48,7 +48,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
             # Only root may read the file with the defaults, and they are known.
             is_known = entry.endswith(_OWN_DEFAULTS) and not os.access(path, os.R_OK)
             if os.path.isdir(path):
-                layers.add_config_dir(path)
+                layers.add_config_dir(path, machine.follow)
             elif entry.endswith(".conf") and not is_known:
                 layers.add_drop_in(path)
     return folder

@@ -296,7 +296,7 @@ class _Search:
         if config and config not in absent:
             self.layers.add_config(config, needs_header=command.is_certain)
         if folder and folder not in absent:
-            self.layers.add_config_dir(folder)
+            self.layers.add_config_dir(folder, self.machine.follow)
 
     def _warn_of_unknown_flags(self, unit: str) -> None:
         cause = f"{unit} starts the kubelet through a script, so not all of its flags are known"
@@ -315,7 +315,9 @@ def _is_wrapper_script(program: str, machine: Machine) -> bool:
     if posixpath.basename(program) == "kubelet":
         return False
     try:
-        with open(machine.locate(program), "rb") as file:
+        if not os.path.isfile(place := machine.locate(program)):
+            return True
+        with open(place, "rb") as file:
             return file.read(2) == b"#!"
     except OSError:
         return True

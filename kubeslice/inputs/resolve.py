@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -82,7 +82,8 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
 
     With a `machine`, its runtime is looked at too, since that can overrule the kubelet's cgroup driver.
     """
-    inputs, layers = found.inputs, _layers_of(found)
+    follow = (machine or Machine()).follow
+    inputs, layers = found.inputs, _layers_of(found, follow)
     added = [path for path in inputs.files if found.kubelet and path not in layers.files]
     by_key = bool(found.kubelet) and inputs.adds_to_kubelet
     flags = [Flag(name, value, adds=by_key and is_map_flag(name)) for name, value in inputs.flags]
@@ -116,15 +117,15 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     return attrs.evolve(settings, protect=inputs.protect, provenance=provenance)
 
 
-def _layers_of(found: Found) -> Layers:
+def _layers_of(found: Found, follow: Callable[[str], str]) -> Layers:
     """The kubelet's input if it counts, and otherwise the named files."""
     inputs, kubelet = found.inputs, found.kubelet_input
-    layers = kubelet.layers if kubelet else read_files(inputs.files)
+    layers = kubelet.layers if kubelet else read_files([follow(path) for path in inputs.files])
     if inputs.config_dir:
         # The named folder takes the place of the kubelet's.
         folder = kubelet and kubelet.drop_in_folder
         layers = layers.without(f"{folder or inputs.config_dir}/")
-        layers.add_config_dir(inputs.config_dir)
+        layers.add_config_dir(follow(inputs.config_dir), follow)
     elif (
         not inputs.files and not (kubelet and kubelet.has_config) and (inputs.preset or not inputs.has_config)
     ):

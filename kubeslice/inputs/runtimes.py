@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import sys
@@ -122,8 +121,7 @@ def _containerd_config(machine: Machine, service: Service) -> tuple[str, list[En
         entries += own
         folder = os.path.dirname(file.removeprefix(machine.root))
         for pattern in (os.path.join(folder, str(entry.value)) for entry in own if entry.key == ("imports",)):
-            matches = sorted(glob.glob(glob.escape(machine.root) + pattern))
-            located = (machine.locate(os.path.normpath(path.removeprefix(machine.root))) for path in matches)
+            located = map(machine.locate, machine.glob(os.path.normpath(pattern)))
             files += [path for path in located if path not in files]
         if len(files) > _MOST_IMPORTS:
             raise past_limit(files[0], f"it imports more than {_MOST_IMPORTS} files")
@@ -139,7 +137,7 @@ def _versions(entries: list[Entry], main_file: str) -> dict[str, int]:
 def _crio_config(machine: Machine, service: Service) -> list[Entry]:
     folder = _path(machine, service, "/etc/crio/crio.conf.d", "config-dir", "d")
     files = [_path(machine, service, "/etc/crio/crio.conf", "config", "c")]
-    files += [] if is_absent(folder) else files_below(folder, "")
+    files += [] if is_absent(folder) else files_below(folder, "", machine.follow)
     return [entry for file in files for entry in _read_toml(file)]
 
 

@@ -121,5 +121,4 @@ class UnitFiles:
 
     def _matching(self, folder: str, pattern: str) -> list[str]:
         """The matches in the folder, by the paths that the machine itself knows."""
-        place = self._machine.locate(folder)
-        return sorted(folder + path[len(place) :] for path in glob.glob(f"{glob.escape(place)}/{pattern}"))
+        return self._machine.glob(f"{glob.escape(folder)}/{pattern}")

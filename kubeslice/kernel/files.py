@@ -5,15 +5,20 @@ from __future__ import annotations
 import errno
 import os
 
+from kubeslice.formats.text import reading, refuse_special_file
+
 # Reading an open file fails with ENODEV once its cgroup is removed, and with ESRCH once its process exits.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH, errno.EOPNOTSUPP, errno.EACCES)
+# These are faults of the file. Any other error is the kernel's answer, which the caller may expect.
+_UNREADABLE = (errno.ELOOP, errno.EISDIR, errno.ENXIO, errno.EIO, errno.ENAMETOOLONG)
 
 
 def read(path: str) -> str | None:
     """The file's text, or None if the file is absent or this user may not read it."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
+            refuse_special_file(path, os.fstat(descriptor))
             data = b""
             while chunk := os.read(descriptor, 65536):
                 data += chunk
@@ -22,6 +27,10 @@ def read(path: str) -> str | None:
     except OSError as failure:
         if failure.errno in _ABSENT:
             return None
+        if failure.errno in _UNREADABLE:
+            with reading(path):
+                raise
+        failure.filename = path
         raise
     return data.decode(errors="replace").strip()
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 
 import attrs
 
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import error, quoted
+from kubeslice.formats.text import refuse_special_file
 from kubeslice.kernel.files import read, read_number
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import CgroupVersion
@@ -29,7 +32,10 @@ class Machine:
     def at(cls, root: str | os.PathLike[str]) -> Machine:
         if not isinstance(root, (str, os.PathLike)):
             raise bad_argument(f"root is {quoted(root)}", "give the path of a folder")
-        return cls(os.path.abspath(root).rstrip("/") if root else "")
+        machine = cls(os.path.abspath(root).rstrip("/") if root else "")
+        if machine.root:
+            _check_copies_of_kernel_files(machine.root)
+        return machine
 
     def locate(self, path: str) -> str:
         """Where to open one of the machine's files from here. Its symbolic links lead from its own root."""
@@ -37,6 +43,23 @@ class Machine:
             return path
         *_, end = self.way_to(path)
         return self.root + end
+
+    def follow(self, place: str) -> str:
+        """The same for a path on this machine, which may lie below the root. Any other stays as it is."""
+        is_below = self.root and (whole := os.path.abspath(place)).startswith(f"{self.root}/")
+        return self.locate(whole.removeprefix(self.root)) if is_below else place
+
+    def glob(self, pattern: str) -> list[str]:
+        """The machine's paths that match an absolute pattern, in order."""
+        paths = [""]
+        for part in filter(None, pattern.split("/")):
+            if glob.has_magic(part):
+                folders = ((path, self.locate(path or "/")) for path in paths)
+                found = ((path, glob.glob(os.path.join(glob.escape(place), part))) for path, place in folders)
+                paths = [f"{path}/{os.path.basename(match)}" for path, matches in found for match in matches]
+            else:
+                paths = [f"{path}/{part}" for path in paths if os.path.lexists(f"{self.locate(path)}/{part}")]
+        return sorted(paths)
 
     def way_to(self, path: str) -> Iterator[str]:
         """Each folder and link that the machine would pass to open `path`, and last the file itself."""
@@ -152,3 +175,22 @@ class Machine:
         for folder in glob.glob(f"{glob.escape(self.root)}/sys/kernel/mm/hugepages/hugepages-*kB"):
             size = int(folder.rpartition("-")[2].removesuffix("kB")) * 1024
             yield size, size * (read_number(f"{folder}/nr_hugepages") or 0)
+
+
+def _check_copies_of_kernel_files(root: str) -> None:
+    """/proc and /sys are read by plain paths, for speed. A copy of them may hold links and FIFOs."""
+    real_root = os.path.realpath(root)
+    pending = [f"{root}/proc", f"{root}/sys"]
+    while pending:
+        path = pending.pop()
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                if not f"{os.path.realpath(path)}/".startswith(f"{real_root}/"):
+                    cause = f"{path}: cannot be read: it is a link that leads out of {root}"
+                    raise InputError(error("unreadable", cause, "remove it, or mount the real one there"))
+            elif not stat.S_ISDIR(status.st_mode):
+                refuse_special_file(path, status)
+            elif not os.path.ismount(path):
+                with os.scandir(path) as entries:
+                    pending += (entry.path for entry in entries if not entry.is_file(follow_symlinks=False))

@@ -59,7 +59,7 @@ class OomLog:
         # In some containers, this name is a link to the console.
         flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
         try:
-            self.file = io.FileIO(os.open(f"{machine.root}/dev/kmsg", flags))
+            self.file = io.FileIO(os.open(f"{machine.locate('/dev')}/kmsg", flags))
             self.file.seek(0, os.SEEK_END)
         except OSError:
             self.close()

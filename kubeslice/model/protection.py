@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from kubeslice.errors import BadValueError, located
-from kubeslice.model.capacity import Capacity
 from kubeslice.model.limits import CPU_SHARE, CgroupVersion, cpu_share
 from kubeslice.model.syntax import parse_choice
+
+if TYPE_CHECKING:
+    from kubeslice.model.capacity import Capacity
 
 Protection = Literal[False, "full"]
 FORMULA = "kubeslice's formula"

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import attrs
 
 from kubeslice.config.settings import Settings
-from kubeslice.errors import BadValueError, located
+from kubeslice.errors import BadValueError, InputError, located
 from kubeslice.findings import Finding
+from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import on_machine, resolve
@@ -44,6 +45,15 @@ def recommend(
     """
     (recommendation,) = size_presets(parse_preset(preset), capacity, max_pods, disk)
     return NodeConfig(**attrs.asdict(recommendation.desired.written, recurse=False))
+
+
+def pod_limit_of_node(capacity: Mapping[str, object] | None) -> int:
+    """What this node's input allows, by `maxPods` and `podsPerCore`. Off a node, the kubelet's default."""
+    desired = resolve(Inputs(), capacity=capacity)
+    if unreadable := desired.settings.provenance.unreadable:
+        fix = "give the node's limit with --max-pods, or "
+        raise InputError(*(attrs.evolve(fault, fix=fix + fault.fix) for fault in unreadable))
+    return allocatable(desired.tree()).pods
 
 
 def size_presets(

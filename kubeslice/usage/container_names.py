@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import json
 import re
 from collections.abc import Collection
@@ -26,7 +25,7 @@ _BUNDLES = (
 
 class ContainerNames:
     def __init__(self, machine: Machine) -> None:
-        self._root = machine.root
+        self._machine = machine
         self._known: dict[str, str] = {}
 
     def of(self, unit: str) -> str:
@@ -43,7 +42,8 @@ class ContainerNames:
         """containerd and CRI-O put the name in the OCI config of a container that runs."""
         for bundle in _BUNDLES:
             with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-                annotations = json.loads(read(self._root + bundle.format(container_id)) or "")["annotations"]
+                config = read(self._machine.locate(bundle.format(container_id)))
+                annotations = json.loads(config or "")["annotations"]
                 if annotations.get("io.kubernetes.cri.container-type") == "sandbox":
                     return SANDBOX
                 return str(
@@ -55,5 +55,5 @@ class ContainerNames:
     def _from_log_link(self, container_id: str) -> str | None:
         """A kubelet keeps a link called POD_NAMESPACE_CONTAINER-ID.log, also after the container's end."""
         suffix = f"-{container_id}.log"
-        links = glob.iglob(f"{glob.escape(self._root)}/var/log/containers/*_*_*{suffix}")
+        links = self._machine.glob(f"/var/log/containers/*_*_*{suffix}")
         return next((link.removesuffix(suffix).rpartition("_")[2] for link in links), None)

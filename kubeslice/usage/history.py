@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.drafts import replace_file
-from kubeslice.formats.text import is_absent, read_text, read_verbatim, unwritable
+from kubeslice.formats.text import is_absent, read_text, read_verbatim, refuse_special_file, unwritable
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.samples import KINDS, WINDOW_SECONDS, Sample, Use
 
@@ -139,7 +139,7 @@ def append_sample(machine: Machine, sample: Sample) -> str:
             os.makedirs(folder)
             os.chmod(folder, 0o755)  # `status` reads the history without root, whatever the umask was.
         with contextlib.ExitStack() as cleanup:
-            lock = os.open(folder, os.O_RDONLY)
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             cleanup.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _append(path, line)
@@ -161,6 +161,8 @@ def format_samples(samples: Iterable[Sample]) -> str:
 
 
 def _append(path: str, line: bytes) -> None:
+    if not is_absent(path):
+        refuse_special_file(path, os.stat(path))
     with open(path, "a+b") as file:
         os.fchmod(file.fileno(), 0o644)
         size = file.seek(0, os.SEEK_END)

@@ -26,7 +26,7 @@ _TIMEOUT_SECONDS = 2.0
 
 class PodNames:
     def __init__(self, machine: Machine, manager: Manager | None) -> None:
-        self._log_directory = f"{machine.root}/var/log/pods"
+        self._log_directory = machine.locate("/var/log/pods")
         self._manager = manager
         self.known: dict[str, PodSlice] = {}
         """The pod slices by unit. Their requests are those from when each slice was first seen."""

@@ -115,6 +115,21 @@ def test_another_kind_of_file_is_never_replaced(config):
     assert config[1].read_text() == ENFORCED
 
 
+@pytest.mark.parametrize("extra", [[], ["--system-reserved=memory=1GB"]], ids=["checked", "failed"])
+def test_another_programs_metrics_are_never_replaced(systemd, config, textfile, extra):
+    textfile.write_text("backup_last_success 1\n")
+    result = cli("check", *config, *extra, "--textfile", textfile)
+    assert (result.exit_code != 0, "holds no metrics of kubeslice's" in result.stderr) == (True, True)
+    assert textfile.read_text() == "backup_last_success 1\n"
+
+
+@pytest.mark.parametrize("remains", ["", "\0" * 4096])
+def test_what_a_crash_left_of_the_textfile_is_replaced(systemd, config, textfile, remains):
+    textfile.write_text(remains)
+    cli("check", *config, "--textfile", textfile)
+    assert samples(textfile.read_text())["kubeslice_check_success"] == 1
+
+
 def test_npd_is_told_of_a_problem_and_of_its_end(systemd, config):
     status, line = npd(*config)
     assert (status, line[:15]) == (1, "slice-missing: ")
