@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from kubeslice.findings import Finding
 import asyncio
 import contextlib
 import os
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from kubeslice.errors import KubesliceError, bad_argument
+from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.resolve import resolve

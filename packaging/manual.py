@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 import click
 
 from kubeslice import __version__
-from kubeslice.boot.units import UNIT_DIR
 from kubeslice.cli import main
-from kubeslice.inputs.record import RECORDED_INPUT
+from kubeslice.inputs.record import RECORDED_INPUT, UNIT_DIR
 
 FILES = {
     RECORDED_INPUT: "The input that install recorded. A command reads it unless it is given --config.",

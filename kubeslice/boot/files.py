@@ -9,19 +9,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kubeslice.inputs.needed_slices import SLICES_DROP_IN, SLICES_MARK
-from kubeslice.config.settings import OWN_COMMAND
-from kubeslice.model.protection import Protection
-from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
 from kubeslice.boot import units
 from kubeslice.boot.units import Content, Link, Private
-from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
+from kubeslice.config.settings import OWN_COMMAND, OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.drafts import DRAFT_ENDING, draft_for, write_draft
 from kubeslice.formats.text import read_text, unwritable
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.record import RECORDED_INPUT, parse_record
+from kubeslice.inputs.needed_slices import SLICES_DROP_IN, SLICES_MARK
+from kubeslice.inputs.record import BOOT_UNIT, MARK, RECORDED_INPUT, UNIT_DIR, parse_record
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 
@@ -65,7 +62,9 @@ class Installation:
     @property
     def is_protected(self) -> bool:
         """Whether the services' drop-ins say so. They are the only evidence if the record is lost."""
-        return any(units.is_protected(str(text)) for path, text in self.files.items() if path.endswith(units.DROP_IN))
+        return any(
+            units.is_protected(str(text)) for path, text in self.files.items() if path.endswith(units.DROP_IN)
+        )
 
     @property
     def kubelet_drop_in(self) -> str | None:
@@ -104,7 +103,9 @@ class Installation:
         timer = units.timer_of(wanted)
         if timer and timer.textfile and timer != self.timer and self._holds_other_metrics(timer.textfile):
             cause = f"{self.locate(timer.textfile)} holds another program's metrics"
-            obstacles.append(error("foreign-file", cause, "name a file of kubeslice's own, such as kubeslice.prom"))
+            obstacles.append(
+                error("foreign-file", cause, "name a file of kubeslice's own, such as kubeslice.prom")
+            )
         if obstacles:
             raise RefusedError(*obstacles)
         return changes
@@ -225,7 +226,7 @@ class Installation:
         return None
 
     def _read_record(self, place: Path) -> str | None:
-        """JSON cannot hold the comment that marks the other files, so a damaged record counts by the boot unit."""
+        """JSON has no comment to mark it, so a damaged record is kubeslice's if the boot unit is."""
         text = ""
         try:
             parse_record(text := read_text(str(place)))

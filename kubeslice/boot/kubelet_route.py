@@ -71,7 +71,9 @@ class Route(NamedTuple):
             kubelet = attrs.evolve(kubelet, planned_files={self.drop_in: text})
             words[:0] = [Word(f"--config-dir={OWN_FOLDER}", 0, copy)] if self.adds_folder else []
         own = cast(Command, kubelet.command)
-        kubelet = attrs.evolve(kubelet, layers=layers, command=own._replace(arguments=[*own.arguments, *words]))
+        kubelet = attrs.evolve(
+            kubelet, layers=layers, command=own._replace(arguments=[*own.arguments, *words])
+        )
         if not words:
             return Delivery(kubelet, {})
         source = self.service.last_command_line
@@ -97,7 +99,9 @@ class Route(NamedTuple):
                 yield f"--{setting.flag}={flag_text(setting, value)}"
 
 
-def find_route(kubelet: NodeKubelet | None, version: KubeletVersion | None, recorded: str | None = None) -> Route:
+def find_route(
+    kubelet: NodeKubelet | None, version: KubeletVersion | None, recorded: str | None = None
+) -> Route:
     """Raises `RefusedError` if there is no safe way. The `recorded` path of the drop-in is kept, if given."""
     kubelet = kubelet and kubelet.without_own_drop_in()
     if kubelet and kubelet.layers.unreadable:
@@ -108,7 +112,9 @@ def find_route(kubelet: NodeKubelet | None, version: KubeletVersion | None, reco
     command, folder = kubelet.command, folder_without_kubeslice(kubelet)
     if command and command.distribution.takes_kubelet_arg and folder:
         if not os.path.isdir(kubelet.machine.locate(folder)):
-            cause = f"{folder} does not exist, and {command.kind} reads the kubelet's drop-ins only from there"
+            cause = (
+                f"{folder} does not exist, and {command.kind} reads the kubelet's drop-ins only from there"
+            )
             raise _refused(cause, f"start {unit} once; it makes that folder from version 1.32")
         return Route(kubelet, unit, service, version, f"{folder}/{OWN_DROP_IN}", True, False, False)
 
@@ -119,7 +125,9 @@ def find_route(kubelet: NodeKubelet | None, version: KubeletVersion | None, reco
         raise _refused(f"{unit} runs the kubelet in a container, where kubeslice cannot give it settings")
     takes_flags = _ends_with_kubelet(service)
     if not (takes_flags or folder):
-        raise _refused(f"{service.last_command_line.place}: no flag can be added to this command for the kubelet")
+        raise _refused(
+            f"{service.last_command_line.place}: no flag can be added to this command for the kubelet"
+        )
     is_new_enough = version >= CONFIG_DIR_ENABLED if version else bool(folder or kubelet.machine.root)
     drop_in = recorded or f"{folder if folder and is_new_enough else OWN_FOLDER}/{OWN_DROP_IN}"
     # A kubelet that has no config file would get other defaults with one, for authentication among them.

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from kubeslice.inputs.unit_files import SERVICE_DROP_IN
 import importlib.resources
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Union
 
-from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
-from kubeslice.config.settings import OWN_COMMAND
-from kubeslice.config.settings import OWN_FOLDER
+from kubeslice.config.settings import OWN_COMMAND, OWN_FOLDER
 from kubeslice.errors import bad_argument
 from kubeslice.findings import quoted
 from kubeslice.formats.unit_file import last_value
+from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
+from kubeslice.inputs.unit_files import SERVICE_DROP_IN
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 from kubeslice.model.protection import OOMD_SETTING, OOMD_SETTING_SINCE, Protection
@@ -106,7 +105,11 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
 
 def command_copy(command_line: str, flags: Sequence[str]) -> str:
     """The added flags stand on lines of their own, by which `NodeKubelet` tells them from the unit's."""
-    lines = ["[Service]", "ExecStart=", " \\\n    ".join([f"ExecStart={command_line}", *map(_flag_word, flags)])]
+    lines = [
+        "[Service]",
+        "ExecStart=",
+        " \\\n    ".join([f"ExecStart={command_line}", *map(_flag_word, flags)]),
+    ]
     if f"--config-dir={OWN_FOLDER}" in flags:
         lines.append("# The kubelet exits if that folder is missing, so systemd makes it.")
         lines.append(f"ConfigurationDirectory={OWN_FOLDER.removeprefix('/etc/')}")
@@ -141,7 +144,9 @@ def timer_of(files: Mapping[str, Content]) -> Timer | None:
 
 def services_of(files: Mapping[str, Content]) -> dict[str, SliceName | None]:
     """The slice that each service's drop-in names, among files that `render` made."""
-    return {Path(path).parent.stem: _slice_of(str(text)) for path, text in files.items() if path.endswith(DROP_IN)}
+    return {
+        Path(path).parent.stem: _slice_of(str(text)) for path, text in files.items() if path.endswith(DROP_IN)
+    }
 
 
 def _slice_of(drop_in_text: str) -> SliceName | None:

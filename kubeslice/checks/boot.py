@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from kubeslice.slices.state_file import StateFile, is_made_by_kubeslice
-from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_in
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.desired import Desired
-from kubeslice.checks.pods_fit import check_next_restart
-from kubeslice.boot.trust import danger_of_command
-from kubeslice.config.settings import OWN_COMMAND
-import attrs
 import os
 from collections.abc import Iterator
 
-from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
+import attrs
+
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import find_route
+from kubeslice.boot.trust import danger_of_command
 from kubeslice.checks.context import CheckContext
+from kubeslice.checks.pods_fit import check_next_restart
+from kubeslice.config.settings import OWN_COMMAND
 from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.record import RECORDED_INPUT
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_in
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.inputs.record import BOOT_UNIT, RECORDED_INPUT, UNIT_DIR
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.tree import PodRequestTotals
+from kubeslice.slices.state_file import StateFile, is_made_by_kubeslice
 
 FLEETING_ETC = warning(
     "boot-not-installed",
@@ -49,7 +49,9 @@ async def _check_needed_slices(context: CheckContext, kubelet: NodeKubelet, own:
     if not lost or (installed.has_units and (await host.manager.unit(BOOT_UNIT)).load_state == "loaded"):
         return []
     state, slices = StateFile(host.state_dir), await host.manager.units(name.unit for name in lost)
-    ours = ", ".join(name for name, unit in slices.items() if unit.active and is_made_by_kubeslice(unit, state))
+    ours = ", ".join(
+        name for name, unit in slices.items() if unit.active and is_made_by_kubeslice(unit, state)
+    )
     cause = f"the kubelet exits without {ours}, and nothing brings that back after a reboot"
     return [error("boot-not-installed", cause, f"run `{context.apply_command}`")] if ours else []
 
@@ -104,13 +106,17 @@ def _check_route(context: CheckContext) -> Iterator[Finding]:
         return
     fix = f"run `{context.desired.install_command('--restart')}`"
     if path not in installed.files:
-        yield warning("kubelet-not-configurable", f"{path} is gone, and with it the kubelet's settings", fix, unit)
+        yield warning(
+            "kubelet-not-configurable", f"{path} is gone, and with it the kubelet's settings", fix, unit
+        )
         return
     try:
         route = find_route(context.kubelet.found, context.kubelet.settings.provenance.kubelet_version, path)
         wanted = route.deliver(str(installed.files[path])).unit_files
     except KubesliceError as failure:
-        yield from (attrs.evolve(found, severity="warning", fix=found.fix or fix) for found in failure.findings)
+        yield from (
+            attrs.evolve(found, severity="warning", fix=found.fix or fix) for found in failure.findings
+        )
         return
     # A copy that only root may read cannot be compared by another user.
     is_hidden = any(isinstance(copy, units.Private) for copy in wanted.values()) and os.geteuid() != 0

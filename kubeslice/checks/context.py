@@ -31,7 +31,10 @@ class CheckContext:
     async def gather(cls, kubelet: KubeletContext, host: Host) -> CheckContext:
         desired, unit_path = kubelet.checked, await host.manager.own_property("UnitPath")
         root, unit_files = desired.machine.root, UnitFiles(desired.machine, unit_path)
-        drop_ins, installed = DropIns(root, unit_path, unit_files), Installation(Path(root or "/"), kubelet.found.drop_in_folder if kubelet.found else None)
+        drop_ins, installed = (
+            DropIns(root, unit_path, unit_files),
+            Installation(Path(root or "/"), kubelet.found.drop_in_folder if kubelet.found else None),
+        )
         return cls(
             desired, kubelet, host, desired.tree(host.cgroups.version), unit_files, drop_ins, installed
         )

@@ -41,7 +41,8 @@ def requested_by(pods: Sequence[Mapping[str, Request]]) -> dict[str, Request]:
 
 def shortfall(resource: str, needed: int, left: int, verb: str = "request") -> str:
     show, what = _SHOWN[resource]
-    return f"the pods {verb} {show(needed)} {what}, which is {show(needed - left)} over an allocatable of {show(left)}"
+    excess = f"{show(needed - left)} over an allocatable of {show(left)}"
+    return f"the pods {verb} {show(needed)} {what}, which is {excess}"
 
 
 def check_change(
@@ -61,12 +62,16 @@ def check_change(
         pods = read_saved_pods(present)
     drain = f"run `{drain_command(name)}`"
     if tree_moves and pods:
-        cause = f"{len(pods)} pods run under {old.kubepods.path}, and would lose their cgroups with another root"
+        cause = (
+            f"{len(pods)} pods run under {old.kubepods.path}, and would lose their cgroups with another root"
+        )
         yield error("pods-at-risk", cause, f"keep cgroupRoot and cgroupsPerQOS; or {drain}, and reboot")
 
     use = read_current_use(Cgroups.of(present.machine), old.kubepods.path)
     used, requested = {"memory": use.working_set_bytes, "pid": use.tasks}, requested_by(list(pods.values()))
-    fetch = shlex.join(["kubectl", "get", "pods", "-A", f"--field-selector=spec.nodeName={name}", "-o", "json"])
+    fetch = shlex.join(
+        ["kubectl", "get", "pods", "-A", f"--field-selector=spec.nodeName={name}", "-o", "json"]
+    )
     fetch = f"run `{fetch} > pods.json`, and add --pods pods.json"
     unknown = []
     for resource, left in lowered.items():
@@ -90,7 +95,7 @@ def check_change(
 
 
 def check_next_restart(kubelet: NodeKubelet, own: Desired) -> Iterator[Finding]:
-    """The kubelet admits its pods again by the allocatable in the API server, which lags one restart behind."""
+    """The kubelet readmits its pods by the API server's allocatable, which lags one restart behind."""
     room = amounts_of(allocatable(own.tree()))
     for resource, (least, _) in requested_by(list(read_running_pods(own).values())).items():
         if least > room.get(resource, least):

@@ -28,7 +28,9 @@ _restart_option = click.option(
 def _shared_options(command: Command) -> Command:
     return with_options(
         command,
-        click.option("--pods", type=click.Path(), help="The node's pods, if it cannot tell their requests itself."),
+        click.option(
+            "--pods", type=click.Path(), help="The node's pods, if it cannot tell their requests itself."
+        ),
         click.option("--force", is_flag=True, help="Go on although pods may be lost."),
         click.option(
             "--root",
@@ -46,7 +48,9 @@ def _shared_options(command: Command) -> Command:
 @dry_run_option
 @input_options
 @click.option("--replace", is_flag=True, help="Drop what was installed earlier and is not given again.")
-@click.option("--service", "services", multiple=True, metavar="NAME", help="Put this in the slice too. Repeatable.")
+@click.option(
+    "--service", "services", multiple=True, metavar="NAME", help="Put this in the slice too. Repeatable."
+)
 @click.option("--timer", is_flag=True, help="Run `kubeslice check` and record a sample every 15 minutes.")
 @click.option("--textfile", metavar="FILE", help="Have the timer write metrics to this .prom file.")
 @click.option("--executable", metavar="PATH", help="Where the node has kubeslice (default: where this is).")
@@ -114,7 +118,13 @@ def _result_lines(report: InstallReport, root: str | None, *, dry_run: bool) -> 
         yield from (f"  {change.action:<6}  {printable(change.path)}" for change in report.changes)
     if report.settings:
         rows = [[name, old or "-", new or "-", origin] for name, old, new, origin in report.settings]
-        yield from ("", *table([["Setting", "Before", "After", "From"], *([*map(printable, row)] for row in rows)], left=range(4)))
+        yield from (
+            "",
+            *table(
+                [["Setting", "Before", "After", "From"], *([*map(printable, row)] for row in rows)],
+                left=range(4),
+            ),
+        )
     before, after = report.allocatable_before, report.allocatable_after
     if before and after and report.changes:
         yield from ("", *allocatable_lines(before, after))

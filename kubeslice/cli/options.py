@@ -68,11 +68,20 @@ def input_options(command: Command) -> Command:
 
     return with_options(
         with_inputs,
-        click.option("--protection", metavar="full", help="Keep pods from starving the kubelet and the runtime."),
+        click.option(
+            "--protection", metavar="full", help="Keep pods from starving the kubelet and the runtime."
+        ),
         click.option("--protect", is_flag=True, help="The same as --protection full."),
         *map(_kubelet_flag, _FLAGS),
-        click.option("--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."),
-        click.option("--config", multiple=True, type=click.Path(), help="A kubelet config or flag file, or -. Repeatable."),
+        click.option(
+            "--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."
+        ),
+        click.option(
+            "--config",
+            multiple=True,
+            type=click.Path(),
+            help="A kubelet config or flag file, or -. Repeatable.",
+        ),
         click.option("--config-dir", type=click.Path(), help="The kubelet's directory of drop-ins."),
         click.option(
             f"--{IGNORE_KEY}",

@@ -14,16 +14,20 @@ _CONTAINER_SCOPES = ("system.slice/docker-*.scope", "*.slice/**/*kubepods*-pod*.
 
 
 def find_gpu_danger(machine: Machine) -> Finding | None:
-    """At a reload, systemd allows each container's devices anew, and finds them only by their /dev/char links.
+    """At a reload, systemd allows each container's devices anew, and finds them only through /dev/char.
 
     NVIDIA's driver makes its devices without udev, so on many nodes they have none.
     """
-    unlinked = [path for path in sorted(glob.glob(f"{glob.escape(machine.root)}/dev/nvidia*")) if _lacks_link(path)]
+    unlinked = [
+        path for path in sorted(glob.glob(f"{glob.escape(machine.root)}/dev/nvidia*")) if _lacks_link(path)
+    ]
     top = glob.escape(Cgroups.of(machine).directory("systemd", "/"))
-    scopes = (scope for pattern in _CONTAINER_SCOPES for scope in glob.iglob(f"{top}/{pattern}", recursive=True))
+    scopes = (
+        scope for pattern in _CONTAINER_SCOPES for scope in glob.iglob(f"{top}/{pattern}", recursive=True)
+    )
     if not (unlinked and any(scopes)):
         return None
-    cause = f"{unlinked[0]} has no link in /dev/char, so a reload of systemd would take it from running containers"
+    cause = f"{unlinked[0]} has no link in /dev/char, so a reload of systemd would take it from containers"
     return error("gpus-at-risk", cause, "run `nvidia-ctk system create-dev-char-symlinks --create-all`")
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from kubeslice.kernel.files import read
-from kubeslice.model.daemons import RUNTIMES
-from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, quoted
+from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
+from kubeslice.model.daemons import RUNTIMES
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
@@ -81,7 +81,9 @@ class Desired:
             raise bad_argument(f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2")
         version = cgroup_version or self.machine.cgroup_version
         machine, is_left = self.machine, bool(self.settings.protect) and has_daemon_left_behind(self.machine)
-        return SliceTree(self.settings, self.capacity, version, machine.page_size, machine.cgroup_options, is_left)
+        return SliceTree(
+            self.settings, self.capacity, version, machine.page_size, machine.cgroup_options, is_left
+        )
 
     def for_kubelet(self, version: KubeletVersion | None) -> Desired:
         return attrs.evolve(self, settings=self.settings.for_kubelet(version))

@@ -66,6 +66,7 @@ def slices_drop_in(names: Iterable[SliceName]) -> str:
     on_v2 = f"for p in {parents}; do echo +$$c >$$p/cgroup.subtree_control; done"
     script = f"if [ -e cgroup.controllers ]; then {on_v2}; else mkdir -p {folders}; fi"
     script = script.replace("\\", "\\" * 4)  # systemd and the shell each take a backslash for an escape.
+    loop = f"for c in {_CONTROLLERS}; do {script}; done"
     lines = [
         f"{SLICES_MARK} The kubelet's own config makes it exit without these slices.",
         "[Unit]",
@@ -74,7 +75,7 @@ def slices_drop_in(names: Iterable[SliceName]) -> str:
         "",
         "[Service]",
         "# It also demands controllers that systemd does not turn on.",
-        f"ExecStartPre=-/bin/sh -c 'cd /sys/fs/cgroup && for c in {_CONTROLLERS}; do {script}; done 2>/dev/null; :'",
+        f"ExecStartPre=-/bin/sh -c 'cd /sys/fs/cgroup && {loop} 2>/dev/null; :'",
     ]
     return "".join(f"{line}\n" for line in lines)
 

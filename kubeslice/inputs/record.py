@@ -9,12 +9,12 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kubeslice.kernel.files import read
 from kubeslice.config.settings import OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.formats.text import is_absent, read_text
 from kubeslice.inputs.arguments import Inputs
+from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.presets import PRESETS

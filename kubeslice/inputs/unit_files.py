@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from kubeslice.model.names import SYSTEM_SLICE, SliceName
-from kubeslice.formats.unit_file import read_directives
-from kubeslice.errors import InputError
 import glob
 import os
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from kubeslice.errors import InputError
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import is_absent, read_verbatim
+from kubeslice.formats.unit_file import read_directives
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
 SERVICE_DROP_IN = "50-kubeslice.conf"
 SYSTEM_UNIT_PATH = (
@@ -92,7 +92,9 @@ class UnitFiles:
         found = SYSTEM_SLICE, ""
         for path in filter(None, [self.fragment(service), *self.drop_ins(service)]):
             try:
-                directives = [] if path.endswith(f"/{SERVICE_DROP_IN}") else read_directives(read_verbatim(path))
+                directives = (
+                    [] if path.endswith(f"/{SERVICE_DROP_IN}") else read_directives(read_verbatim(path))
+                )
             except InputError:
                 continue  # `check` reports a unit that cannot be read.
             for section, key, value, line, _ in directives:

@@ -23,7 +23,6 @@ from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.reload import connect, manager_on, reload_if_needed
 from kubeslice.installer.restarts import Restarts, find_restarts
 from kubeslice.installer.survey import Survey
-from kubeslice.model.daemons import KUBELET
 from kubeslice.model.target import Target
 from kubeslice.slices.remove import remove_slices
 
@@ -33,7 +32,9 @@ if TYPE_CHECKING:
 Progress = Callable[[str], None]
 
 
-def write(installed: Installation, changes: Sequence[FileChange], files: Mapping[str, units.Content], node: Survey) -> None:
+def write(
+    installed: Installation, changes: Sequence[FileChange], files: Mapping[str, units.Content], node: Survey
+) -> None:
     """A kubelet exits if a folder that its own flag names is missing, so that folder stays."""
     kubelet = node.kubelet
     if kubelet and kubelet.command and kubelet.command.is_certain:
@@ -134,7 +135,11 @@ class _Rollout:
 
     async def _failure(self, service: str, what: str, since: float | None) -> ApplyError:
         kubelet = self._node.kubelet
-        said = await asyncio.to_thread(last_words, kubelet, since) if kubelet and service == kubelet.unit else None
+        said = (
+            await asyncio.to_thread(last_words, kubelet, since)
+            if kubelet and service == kubelet.unit
+            else None
+        )
         cause = f"{service} {what}" + (f": {said}" if said else "")
         return ApplyError(error("restart-failed", cause, f"see `{Target().journalctl(service)}`", service))
 

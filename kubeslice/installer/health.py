@@ -36,10 +36,12 @@ class Signs(NamedTuple):
     @classmethod
     async def read(cls, kubelet: NodeKubelet, unit: str) -> Signs:
         port = _health_port(kubelet)
-        return cls(kubelet, unit, port if port and await _answers(port) else None, bool(_socket_time(kubelet)))
+        return cls(
+            kubelet, unit, port if port and await _answers(port) else None, bool(_socket_time(kubelet))
+        )
 
     async def wait(self, manager: Manager, restarted_at: float | None) -> str | None:
-        """Returns what is wrong, or None once it is healthy. `restarted_at` is None if it was not restarted."""
+        """Returns what is wrong, or None once it is healthy. `restarted_at` is None without a restart."""
         deadline, first_pid, healthy_since = time.monotonic() + DEADLINE_SECONDS, None, None
         settle = _SETTLE_SECONDS if self.has_socket else _SETTLE_SECONDS_WITHOUT_SOCKET
         while True:

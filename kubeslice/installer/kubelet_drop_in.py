@@ -46,7 +46,7 @@ def make_drop_in(route: Route, desired: Desired, *, is_image: bool = False) -> D
 
 
 def by_hand(kubelet: NodeKubelet, desired: Desired) -> str:
-    """The fix where no drop-in can reach the kubelet: its settings, in the form that the distribution takes."""
+    """The fix where no drop-in can reach the kubelet: its settings, in the distribution's own form."""
     kubelet = kubelet.without_own_drop_in()
     changes = dict(_changes(kubelets_own_settings(kubelet, desired), desired.written))
     known = kubelet.layers.distribution

@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Optional
 
-from kubeslice.boot import units
-from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error, info
-from kubeslice.formats.text import read_verbatim
-from kubeslice.formats.unit_file import read_directives
 from kubeslice.inputs.desired import Desired, Scope
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.installer.survey import Survey
 from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED
 from kubeslice.model.distributions import may_be_moved

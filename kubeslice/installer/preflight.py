@@ -1,4 +1,4 @@
-"""The third step of `install` and `uninstall`: find what the change would harm, before anything is written."""
+"""The third step of `install` and `uninstall`: find what the change would harm."""
 
 from __future__ import annotations
 
@@ -39,7 +39,9 @@ def check_input(typed: Inputs, proposal: Proposal, node: Survey) -> Iterator[Fin
     has_joined = node.kubelet and node.kubelet.process and not node.kubelet.absent
     for path in (on_node(path, node.installed.root) for path in typed.files):
         if has_joined and path not in earlier.files and is_absent(node.machine.locate(path)):
-            yield error("input-absent", f"{path} does not exist", "correct the path, or copy the file there first")
+            yield error(
+                "input-absent", f"{path} does not exist", "correct the path, or copy the file there first"
+            )
     if record.kubelet_drop_in or desired.scope is not Scope.ALL_LIMITS:
         return
     fix, settings = "add --configure-kubelet", desired.settings

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from kubeslice.boot.units import PROGRAM_COPY
 import glob
 import json
 import os
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kubeslice.boot.trust import PATH_AT_BOOT, danger_of, danger_of_command
+from kubeslice.boot.units import PROGRAM_COPY
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.formats.text import is_absent, reading

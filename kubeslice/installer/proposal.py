@@ -1,8 +1,7 @@
-"""The second step of `install` and `uninstall`: work out the files, and what the kubelet would make of them."""
+"""The second step of `install` and `uninstall`: work out the files and the kubelet's new settings."""
 
 from __future__ import annotations
 
-from kubeslice.checks.boot import FLEETING_ETC
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,9 +9,10 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import Route, find_route
+from kubeslice.checks.boot import FLEETING_ETC
 from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import KubesliceError, RefusedError
-from kubeslice.findings import Finding, info, warning
+from kubeslice.findings import Finding, info
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_drop_in, slices_drop_in_path
@@ -22,7 +22,13 @@ from kubeslice.inputs.resolve import as_kubelet_has_it, resolve
 from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, by_hand, make_drop_in, with_text
 from kubeslice.installer.placement import Placed, place
 from kubeslice.installer.program import choose_program
-from kubeslice.installer.recording import add_to_record, earlier_record, on_node, resolve_record, with_kubelet_drop_in
+from kubeslice.installer.recording import (
+    add_to_record,
+    earlier_record,
+    on_node,
+    resolve_record,
+    with_kubelet_drop_in,
+)
 from kubeslice.installer.survey import Survey
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.protection import FORMULA
@@ -89,7 +95,10 @@ def propose_install(request: Request, node: Survey) -> Proposal:
             drop_in = with_text(route, desired, str(installed.files.get(route.drop_in, EMPTY_DROP_IN)))
         else:
             drop_in = make_drop_in(route, desired, is_image=node.is_image)
-        after, findings = KubeletState(drop_in.delivery.kubelet, drop_in.result), [*findings, *drop_in.conflicts]
+        after, findings = (
+            KubeletState(drop_in.delivery.kubelet, drop_in.result),
+            [*findings, *drop_in.conflicts],
+        )
         # An image has no /run. Its boot unit writes the copy.
         for_kubelet = {route.drop_in: drop_in.text, **({} if node.is_image else drop_in.delivery.unit_files)}
     elif installed.kubelet_drop_in:
@@ -128,9 +137,13 @@ def propose_uninstall(node: Survey) -> Proposal:
     installed, before, after = node.installed, None, None
     if node.kubelet:
         checked = _nodes_input(node)
-        before, after = (_state_of(each, checked) for each in (node.kubelet, node.kubelet.without_own_drop_in()))
+        before, after = (
+            _state_of(each, checked) for each in (node.kubelet, node.kubelet.without_own_drop_in())
+        )
     files = _for_needed_slices(after, node) if installed.files else {}
-    notes = [info("kept-for-boot", f"{path} stays, since the kubelet exits without its slices") for path in files]
+    notes = [
+        info("kept-for-boot", f"{path} stays, since the kubelet exits without its slices") for path in files
+    ]
     return Proposal(files=files, before=before, after=after, findings=[*installed.left_alone(), *notes])
 
 

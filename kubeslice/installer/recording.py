@@ -54,13 +54,15 @@ def earlier_record(installed: Installation) -> tuple[Inputs | None, list[Finding
     given, flags = merge(Layers(), [], Layers(documents=[document])), []
     for setting in (BY_KEY[key] for key in document.block if key in BY_KEY):
         if not setting.flag:
-            cause = f"{RECORDED_INPUT} is lost or damaged, and {setting.key} in {path} came from a file that it named"
+            cause = f"{RECORDED_INPUT} is unusable, and {setting.key} in {path} came from a file it named"
             raise RefusedError(error("record-damaged", cause, "give the whole input again, with --replace"))
         flags.append((setting.flag, flag_text(setting, getattr(given, setting.attribute))))
     protect = parse_protection(installed.is_protected)
     record = Inputs(flags=tuple(flags), protect=protect, kubelet_drop_in=path, adds_to_kubelet=True)
     cause = f"{RECORDED_INPUT} was lost or damaged, and is rebuilt from the kubelet's present settings"
-    return record, [warning("record-damaged", cause, "if it had a preset or --config, install with --replace")]
+    return record, [
+        warning("record-damaged", cause, "if it had a preset or --config, install with --replace")
+    ]
 
 
 def add_to_record(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
@@ -81,7 +83,7 @@ def add_to_record(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
 
 
 def _without_keys(record: Inputs, keys: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
-    """The record's flags, less the settings and entries with names such as `maxPods` or `kubeReserved.cpu`."""
+    """The record's flags, less the named settings and entries, such as `maxPods` or `kubeReserved.cpu`."""
     flags = []
     for name, text in record.flags:
         key = BY_FLAG[name].key if name in BY_FLAG else None

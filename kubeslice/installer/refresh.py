@@ -51,8 +51,12 @@ def refresh_files(node: Survey, *, dry_run: bool) -> list[Finding]:
     if path and node.kubelet:
         try:
             route = find_route(node.kubelet, node.kubelet_version, path)
-            drop_in, findings = _next_drop_in(route, str(installed.files.get(path, EMPTY_DROP_IN)), node.machine)
-            wanted = {place: text for place, text in wanted.items() if not place.endswith(units.COPIED_VARIABLE)}
+            drop_in, findings = _next_drop_in(
+                route, str(installed.files.get(path, EMPTY_DROP_IN)), node.machine
+            )
+            wanted = {
+                place: text for place, text in wanted.items() if not place.endswith(units.COPIED_VARIABLE)
+            }
             wanted.update({path: drop_in.text, **drop_in.delivery.unit_files})
         except KubesliceError as failure:
             cause = "the kubelet may not get kubeslice's settings"
@@ -61,7 +65,9 @@ def refresh_files(node: Survey, *, dry_run: bool) -> list[Finding]:
     if not dry_run and changes:
         installed.carry_out(changes, wanted)
     if any(change.path == path for change in changes):
-        cause = f"{path} {'would be' if dry_run else 'was'} rewritten, and counts from the kubelet's next start"
+        cause = (
+            f"{path} {'would be' if dry_run else 'was'} rewritten, and counts from the kubelet's next start"
+        )
         findings.append(info("kubelet-configured", cause))
     return findings
 
@@ -85,7 +91,9 @@ def _next_drop_in(route: Route, text: str, machine: Machine) -> tuple[DropIn, li
 
 
 def _kept(failure: KubesliceError) -> list[Finding]:
-    return [_not_configured("the kubelet keeps its earlier settings", finding) for finding in failure.findings]
+    return [
+        _not_configured("the kubelet keeps its earlier settings", finding) for finding in failure.findings
+    ]
 
 
 def _not_configured(cause: str, finding: Finding) -> Finding:

@@ -48,7 +48,10 @@ def concern_systemd(changes: Sequence[FileChange]) -> bool:
 async def reload_if_needed(
     manager: Manager, node: Survey, changes: Sequence[FileChange], placed: Collection[str]
 ) -> None:
-    if FileChange(f"{UNIT_DIR}/{units.TIMER}", "delete") in changes and (await manager.unit(units.TIMER)).active:
+    if (
+        FileChange(f"{UNIT_DIR}/{units.TIMER}", "delete") in changes
+        and (await manager.unit(units.TIMER)).active
+    ):
         await manager.stop(units.TIMER)  # It would fail once its service is gone.
     # An earlier run may have been cut short before its reload.
     is_behind = await _lacks_drop_ins(manager, placed) or await has_stale_command(manager, node)
@@ -60,7 +63,9 @@ async def _lacks_drop_ins(manager: Manager, placed: Collection[str]) -> bool:
     patterns = units.patterns_of(placed)
     for name, unit in (await manager.units_matching(patterns) if patterns else {}).items():
         # NeedDaemonReload overlooks a drop-in whose folder is new.
-        has_ours = any(path.endswith(units.DROP_IN) for path in await manager.unit_property(name, "DropInPaths"))
+        has_ours = any(
+            path.endswith(units.DROP_IN) for path in await manager.unit_property(name, "DropInPaths")
+        )
         is_placed = unit.load_state == "loaded" and any(fnmatch.fnmatchcase(name, each) for each in patterns)
         if (is_placed and not has_ours) or await manager.unit_property(name, "NeedDaemonReload"):
             return True

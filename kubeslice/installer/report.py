@@ -76,7 +76,11 @@ def changed_settings(proposal: Proposal, node: Survey) -> Iterator[SettingChange
                 yield SettingChange(name, old.get(name), new.get(name), origin if name in new else "")
     had = _options(node.installed.record, node.installed.files, node)
     gets = _options(proposal.record, proposal.files, node)
-    yield from (SettingChange(name, had.get(name), gets.get(name)) for name in {**gets, **had} if had.get(name) != gets.get(name))
+    yield from (
+        SettingChange(name, had.get(name), gets.get(name))
+        for name in {**gets, **had}
+        if had.get(name) != gets.get(name)
+    )
 
 
 def _options(record: Inputs | None, files: Mapping[str, units.Content], node: Survey) -> dict[str, str]:

@@ -46,7 +46,9 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
     for name in sorted(running, key=lambda name: (name == kubelet, name not in RUNTIMES, name)):
         cgroup = (await manager.unit_property(name, "ControlGroup", "Service")).removeprefix(top)
         wanted = _slice_for(name, proposal.placed)
-        is_misplaced = cgroup and (not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, _slice_for(name, released)))
+        is_misplaced = cgroup and (
+            not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, _slice_for(name, released))
+        )
         is_outdated = name == kubelet and _has_other_settings(proposal, node)
         if not (is_misplaced or is_outdated):
             continue
@@ -91,7 +93,9 @@ async def _harm_of_restart(manager: Manager, service: str, node: Survey) -> str 
         if is_killed and any(map(_CONTAINER_MONITOR.search, (await manager.processes(name)).values())):
             return f"a restart of {name} ends the containers in its cgroup"
         for relation in ("RequiredBy", "BoundBy", "ConsistsOf"):
-            others = {unit for unit in await manager.unit_property(name, relation) if unit.endswith(".service")}
+            others = {
+                unit for unit in await manager.unit_property(name, relation) if unit.endswith(".service")
+            }
             found = await manager.units(others - seen) if others - seen else {}
             names += (other for other, unit in found.items() if unit.active)
     return None

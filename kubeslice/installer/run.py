@@ -113,7 +113,9 @@ async def _change(request: Request | None, how: _How) -> InstallReport:
     if how.root == "":  # An unset variable in a build script must not mean the build machine.
         raise bad_argument("--root is empty", "name the image's folder, or leave it out")
     if how.root is not None and how.restart:
-        raise bad_argument("--restart cannot be used with --root, since nothing runs in an image", "leave it out")
+        raise bad_argument(
+            "--restart cannot be used with --root, since nothing runs in an image", "leave it out"
+        )
     machine = Machine.at(how.root or "")
     async with locked(machine, DEFAULT_TIMEOUT_SECONDS, dry_run=how.dry_run):
         # This runs the kubelet's program, which must not hold up the caller's event loop.

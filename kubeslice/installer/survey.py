@@ -27,7 +27,9 @@ class Survey:
         self.installed = self.read_installation()
 
     def read_installation(self) -> Installation:
-        return Installation(Path(self.machine.root or "/"), self.kubelet.drop_in_folder if self.kubelet else None)
+        return Installation(
+            Path(self.machine.root or "/"), self.kubelet.drop_in_folder if self.kubelet else None
+        )
 
     @cached_property
     def kubelet_units(self) -> list[str]:

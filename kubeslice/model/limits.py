@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Optional, Union
 
-from kubeslice.model.quantity import ceil_div
 from kubeslice.model.quantity import ceil_div, show_bytes, show_millis
 
 CgroupVersion = Literal[1, 2]

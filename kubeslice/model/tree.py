@@ -95,7 +95,7 @@ class SliceTree:
     mount_options: tuple[str, ...] | None = None
     """Those of cgroup2, if they are known."""
     has_daemon_left_behind: bool = False
-    """Whether a protected daemon still runs in system.slice, as containerd does while any pod's shim is there."""
+    """Whether a protected daemon still runs in system.slice, as containerd does while any shim is there."""
 
     @property
     def charges_hugepages(self) -> bool:
@@ -256,8 +256,12 @@ class SliceTree:
 
         reservations = filter(has_floor_here, self.settings.reservations)
         floor = sum(reservation.amount("memory").value for reservation in reservations)
-        if self.protects and self.has_daemon_left_behind and wanted.name == SYSTEM_SLICE != self.settings.kube.slice:
-            # The rest stands for the kubelet, which has moved, so the floors in use stay within the reservation.
+        if (
+            self.protects
+            and self.has_daemon_left_behind
+            and wanted.name == SYSTEM_SLICE != self.settings.kube.slice
+        ):
+            # The rest stands for the kubelet, which has moved. Together they stay within the reservation.
             floor += self.settings.kube.amount("memory").value * 3 // 4
         return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
 

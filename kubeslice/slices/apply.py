@@ -7,13 +7,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
-from kubeslice.inputs.needed_slices import find_own_input, needed_slices
-from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import processes_in
 from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.model.descriptions import describe_role, read_pod_slice, read_role
 from kubeslice.model.diff import Step
 from kubeslice.model.fit import find_faults
@@ -25,6 +24,7 @@ from kubeslice.model.report import Report
 from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.installed_limits import with_installed_limits
+from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Writer, writing
 
@@ -104,7 +104,9 @@ async def _apply_slices(
 def _needed_by_kubelet(own: Desired, planned: Sequence[Slice], version: CgroupVersion) -> list[Slice]:
     """The slices that the kubelet exits without, and that the input does not name."""
     missing = {step for name in needed_slices(own) for step in name.lineage} - {each.name for each in planned}
-    slices = [wanted for wanted in own.tree(version).node_slices(PodRequestTotals()) if wanted.name in missing]
+    slices = [
+        wanted for wanted in own.tree(version).node_slices(PodRequestTotals()) if wanted.name in missing
+    ]
     return _without_limits(slices, version) if own.errors else slices
 
 

@@ -24,7 +24,8 @@ def with_installed_limits(
     slices: Sequence[Slice], desired: Desired, version: CgroupVersion
 ) -> tuple[list[Slice], list[Finding]]:
     """`slices`, with each installed limit that they would lift or loosen, and a warning that names those."""
-    planned, kept = {wanted.name: wanted for wanted in slices}, []
+    planned = {wanted.name: wanted for wanted in slices}
+    kept: list[str] = []
     for theirs in _installed_slices(desired, version):
         # A slice that only the installed input names would otherwise be released, and lose its limits.
         wanted = planned.setdefault(theirs.name, theirs)
@@ -39,7 +40,9 @@ def with_installed_limits(
         planned[theirs.name] = attrs.evolve(wanted, limits=limits, optional=optional) if stricter else wanted
         kept += (f"{name} {show_value(name, value)} of {theirs.unit}" for name, value in stricter.items())
     cause = f"this input would lift limits that `install` recorded, so these stay: {', '.join(kept)}"
-    fix = "to follow the installed input, name none (in Python, load_node_config()); to lift them, use --force"
+    fix = (
+        "to follow the installed input, name none (in Python, load_node_config()); to lift them, use --force"
+    )
     return list(planned.values()), [warning("installed-lifted", cause, fix)] if kept else []
 
 
@@ -50,7 +53,9 @@ def _installed_slices(desired: Desired, version: CgroupVersion) -> list[Slice]:
         installed = resolve(Inputs(), root=desired.machine.root)
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
-    return installed.tree(version).node_slices(PodRequestTotals()) if installed.scope is Scope.ALL_LIMITS else []
+    return (
+        installed.tree(version).node_slices(PodRequestTotals()) if installed.scope is Scope.ALL_LIMITS else []
+    )
 
 
 def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool) -> bool:

@@ -27,13 +27,16 @@ from kubeslice.slices.writer import Writer
 
 
 async def keep_for_next_boot(writer: Writer, kubelet: NodeKubelet, own: Desired) -> list[Finding]:
-    """Write, renew or delete the drop-in that brings those slices back. On an installed node, `install` does."""
+    """Write, renew or delete the drop-in that brings those slices back, unless `install` keeps it."""
     if not kubelet.unit or has_boot_unit(kubelet.machine):
         return []
     path = slices_drop_in_path(kubelet.unit)
     place = Path(kubelet.machine.locate(path))
     present, lost = read(str(place)) or "", lost_at_reboot(kubelet, own)
-    units, changed = await writer.host.manager.units(name.unit for name in lost), {c.unit for c in writer.changes}
+    units, changed = (
+        await writer.host.manager.units(name.unit for name in lost),
+        {c.unit for c in writer.changes},
+    )
     kept = [
         name
         for name in lost
@@ -59,7 +62,9 @@ async def keep_for_next_boot(writer: Writer, kubelet: NodeKubelet, own: Desired)
     was = "would be" if writer.dry_run else "was"
     if not kept:
         return [info("kept-for-boot", f"{path} {was} deleted, since the kubelet no longer needs it")]
-    return [info("kept-for-boot", f"the kubelet exits without {listed}, so {path} {was} written for each boot")]
+    return [
+        info("kept-for-boot", f"the kubelet exits without {listed}, so {path} {was} written for each boot")
+    ]
 
 
 def _replace(place: Path, text: str) -> None:

@@ -5,20 +5,19 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Mapping
 
-from kubeslice.inputs.needed_slices import find_own_input, needed_slices
-from kubeslice.slices.next_boot import keep_for_next_boot
-from kubeslice.findings import info
-from kubeslice.slices.apply import apply_node, lift_limits
 from kubeslice.errors import ApplyError, RefusedError
-from kubeslice.findings import Finding, error
+from kubeslice.findings import Finding, error, info
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.report import Report
+from kubeslice.slices.apply import apply_node, lift_limits
+from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer, writing
 from kubeslice.tasks import for_each
@@ -27,7 +26,9 @@ from kubeslice.tasks import for_each
 _UNIT_FILE_NAMES = {QUOTA: "CPUQuota", PERIOD: "CPUQuotaPeriodSec"}
 
 
-async def remove_slices(host: Host, desired: Desired, *, dry_run: bool, lift_occupied: bool = False) -> Report:
+async def remove_slices(
+    host: Host, desired: Desired, *, dry_run: bool, lift_occupied: bool = False
+) -> Report:
     """With `lift_occupied`, a slice in which something runs loses kubeslice's limits, and is no error."""
     own = find_own_input(desired) if host.is_system or desired.machine.root else None
     needed = {step.unit for name in needed_slices(own[1]) for step in name.lineage} if own else set()
@@ -40,7 +41,9 @@ async def remove_slices(host: Host, desired: Desired, *, dry_run: bool, lift_occ
     return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
 
-async def _remove(writer: Writer, settings: ParsedSettings, needed: Collection[str], *, lift_occupied: bool) -> list[Finding]:
+async def _remove(
+    writer: Writer, settings: ParsedSettings, needed: Collection[str], *, lift_occupied: bool
+) -> list[Finding]:
     """The slices are known by their Description and the state file, whatever config made them."""
     host, state = writer.host, writer.state
     host.write_lock.invalidate_caches()
@@ -55,10 +58,14 @@ async def _remove(writer: Writer, settings: ParsedSettings, needed: Collection[s
                 cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
                 findings.append(info("kubelet-owns", cause))
             elif name in needed:
-                findings.append(info("slice-needed", f"{name} stays, since the kubelet exits without it", "", name))
+                findings.append(
+                    info("slice-needed", f"{name} stays, since the kubelet exits without it", "", name)
+                )
             elif name in state.original_values and not unit.ours:
                 left = await release_adopted(writer, unit, may_stop=True)
-                findings.extend(found for found in left if not lift_occupied or found.code != "slice-occupied")
+                findings.extend(
+                    found for found in left if not lift_occupied or found.code != "slice-occupied"
+                )
             elif occupied := await writer.stop(unit):
                 findings.extend(await lift_limits(writer, unit) if lift_occupied else [occupied])
         except (ApplyError, RefusedError) as failure:

@@ -10,12 +10,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from kubeslice.model.observed import Unit
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.drafts import replace_file
 from kubeslice.kernel.direct_writes import V1_DIRECTORIES
 from kubeslice.model.limits import ACCOUNTING, INFINITY, LIMITS, MEMORY_NODES, Value
+from kubeslice.model.observed import Unit
 from kubeslice.model.report import ACTIVE_STATE
 from kubeslice.model.target import Target
 
@@ -91,4 +91,6 @@ def _is_valid_value(name: str, value: object) -> bool:
 
 def is_made_by_kubeslice(unit: Unit, state: StateFile) -> bool:
     """Whether kubeslice created or started the slice, or made the folders that it needs on cgroup v1."""
-    return unit.ours or not {ACTIVE_STATE, *V1_DIRECTORIES}.isdisjoint(state.original_values.get(unit.name, ()))
+    return unit.ours or not {ACTIVE_STATE, *V1_DIRECTORIES}.isdisjoint(
+        state.original_values.get(unit.name, ())
+    )

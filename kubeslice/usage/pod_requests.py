@@ -138,8 +138,10 @@ class _Reader:
 
 
 def _read_state(file: str) -> dict[str, Containers]:
-    """The file is JSON inside JSON. One that cannot be understood says nothing, so the requests are unknown."""
-    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, KubesliceError):
+    """The file is JSON inside JSON. If it cannot be understood, the requests stay unknown."""
+    with contextlib.suppress(
+        ValueError, LookupError, TypeError, AttributeError, RecursionError, KubesliceError
+    ):
         entries = json.loads(json.loads(read(file) or "")["data"])["entries"]
         return {
             uid: {name: _amounts(resources) for name, resources in entry["ContainerResources"].items()}
@@ -156,4 +158,6 @@ def _amounts(resources: Mapping[str, Any]) -> dict[str, int]:
 
 def total(requests: Sequence[Request]) -> Request:
     bounds = [request.most for request in requests if request.most is not None]
-    return Request(sum(request.least for request in requests), sum(bounds) if len(bounds) == len(requests) else None)
+    return Request(
+        sum(request.least for request in requests), sum(bounds) if len(bounds) == len(requests) else None
+    )

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import yaml
+from kubeslice.installer.configure_kubelet import configure, refresh, withdraw
 
 import kubeslice
 from benchmarks.recorded import KUBEPODS, RecordedNode
@@ -15,7 +16,6 @@ from kubeslice.errors import RefusedError
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.node_kubelet import find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, resolve
-from kubeslice.installer.configure_kubelet import configure, refresh, withdraw
 from kubeslice.kernel.machine import Machine
 
 from ..config.support import HEADER
