@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kubeslice.inputs.record import has_boot_unit
 import asyncio
 import contextlib
 import os
@@ -91,8 +92,9 @@ async def apply_once(
 
 async def _refresh_kubelet(host: Host, desired: Desired, *, dry_run: bool) -> list[Finding]:
     """Input that was typed for this one run is not meant to last, so the kubelet does not get it."""
-    is_record_lost = any(fault.code == "record-damaged" for fault in desired.settings.provenance.unreadable)
-    is_configured = desired.settings.provenance.kubelet_drop_in or is_record_lost
+    provenance = desired.settings.provenance
+    # What cannot be read may be the record, and the kubelet has to keep its settings then too.
+    is_configured = provenance.kubelet_drop_in or (provenance.unreadable and has_boot_unit(host.machine))
     if not (is_configured and host.is_system) or desired.arguments:
         return []
     from kubeslice.installer.refresh import refresh_kubelet  # Only a configured kubelet needs this code.

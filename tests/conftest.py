@@ -1,3 +1,5 @@
+import glob
+
 import pytest
 
 import kubeslice
@@ -15,6 +17,19 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _own_files_on_this_machine():
+    folders = ("/etc", "/run", "/var/lib", "/etc/systemd/system", "/*/systemd/system/*.d")
+    return {path for folder in folders for path in glob.glob(f"{folder}/*kubeslice*")}
+
+
+@pytest.fixture(autouse=True)
+def _leaves_this_machine_alone(request):
+    """The tests run as root, so one that forgets a private folder would change the developer's machine."""
+    before = _own_files_on_this_machine()
+    yield
+    assert "inside" in request.path.parts or _own_files_on_this_machine() == before
 
 
 @pytest.fixture

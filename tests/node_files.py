@@ -9,6 +9,7 @@ OVERLAY = """
 for top in etc var; do
     mount -t overlay overlay -o "lowerdir=$0/$top:/$top" "/$top" || exit 125
 done
+mount -t tmpfs tmpfs /run || exit 125
 exec "$@"
 """
 

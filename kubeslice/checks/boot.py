@@ -35,10 +35,10 @@ _UNIT_FILE = f"{UNIT_DIR}/{BOOT_UNIT}"
 
 async def check_next_boot(context: CheckContext) -> list[Finding]:
     found, own = context.kubelet.found, context.kubelet.own
-    findings = await _check_boot_unit(context)
-    if found and own and not own.errors:
-        findings += [*await _check_needed_slices(context, found, own), *check_next_restart(found, own)]
-    return findings
+    if not (found and own) or own.errors:
+        return await _check_boot_unit(context)
+    about_boot = await _check_needed_slices(context, found, own) or await _check_boot_unit(context)
+    return [*about_boot, *check_next_restart(found, own)]
 
 
 async def _check_needed_slices(context: CheckContext, kubelet: NodeKubelet, own: Desired) -> list[Finding]:

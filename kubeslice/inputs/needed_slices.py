@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from kubeslice.formats.service import Service
 from kubeslice.formats.unit_file import last_value
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet
@@ -40,7 +41,10 @@ def needed_slices(own: Desired) -> list[SliceName]:
 def lost_at_reboot(kubelet: NodeKubelet, own: Desired) -> list[SliceName]:
     """The needed slices that nothing of the administrator's is seen to bring back."""
     files = UnitFiles(kubelet.machine)
-    prepared = " ".join(kubelet.service.settings.get("ExecStartPre", ()))
+    service = (
+        files.read_service(kubelet.unit, without=[SLICES_DROP_IN]).service if kubelet.unit else Service()
+    )
+    prepared = " ".join(service.settings.get("ExecStartPre", ()))
     # systemd starts a service's slice before the service.
     services = [name for name in (kubelet.unit, *(kubelet.runtimes or ())) if name]
     started = {SYSTEM_SLICE, *(step for name in services for step in files.own_slice(name)[0].lineage)}

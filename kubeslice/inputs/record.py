@@ -41,7 +41,7 @@ def read_record(machine: Machine) -> Inputs | None:
         if has_boot_unit(machine):
             raise _damaged(file, "it is gone")
         return None
-    recorded = parse_record(read_text(file), file)
+    recorded = parse_record(read_text(file, allow_nul=True), file)  # A crash can leave only zeros.
     try:
         Capacity(cpu_millis=1, memory_bytes=1, pids=1).overridden(recorded.capacity)
     except InputError as failure:

@@ -13,7 +13,7 @@ MANAGER = f"{SYSTEMD}.Manager"
 MANAGER_PATH = "/org/freedesktop/systemd1"
 _BUS = "org.freedesktop.DBus"
 _JOB_SIGNALS = f"type='signal',sender='{SYSTEMD}',interface='{MANAGER}',member='JobRemoved'"
-_JOB_METHODS = ("StartTransientUnit", "StartUnit", "StopUnit")
+_JOB_METHODS = ("StartTransientUnit", "StartUnit", "StopUnit", "RestartUnit")
 
 
 class Call(NamedTuple):

@@ -34,7 +34,7 @@ enforceNodeAllocatable: [pods, kube-reserved]
 # These folders take the place of the machine's own, in a mount namespace that ends with the command.
 AS_NODE = """
 mount --bind "$0/etc" /etc && mount --bind "$0/usr/local/bin" /usr/local/bin &&
-    mount --bind "$0/var/lib" /var/lib || exit 125
+    mount --bind "$0/var/lib" /var/lib && mount --bind "$0/run" /run || exit 125
 exec "$@"
 """
 
@@ -49,7 +49,7 @@ class KubeadmNode(Root):
 
     def __init__(self, path):
         super().__init__(path)
-        for folder in ("etc", "usr/local/bin", "var/lib"):
+        for folder in ("etc", "run", "usr/local/bin", "var/lib"):
             (path / folder).mkdir(parents=True)
         for name in ("passwd", "group"):
             shutil.copy(f"/etc/{name}", path / "etc")

@@ -1,0 +1,165 @@
+"""`--restart`, and stopping anywhere."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from ..config.support import HEADER
+from ..helpers import wait_until
+from ..inputs.distributions import CONFIG, ETC, service
+from .live_node import KUBELET
+from .test_unit_shapes import RESERVE, lay_out
+
+PROTECT = ("--protection=full", "--configure-kubelet")
+ENFORCING = f"""{HEADER}cgroupDriver: systemd
+failSwapOn: false
+kubeReserved: {{memory: 1Gi}}
+kubeReservedCgroup: /kube.slice
+enforceNodeAllocatable: [pods, kube-reserved]
+"""
+# Kills the command at its Nth renaming or deleting of a file, which is where a change takes effect.
+KILLED = """
+import itertools, os, sys
+from kubeslice.cli import main
+writes, fatal = itertools.count(1), int(sys.argv.pop(1))
+def die(event, arguments):
+    if event in ("os.rename", "os.remove") and next(writes) == fatal:
+        os._exit(137)
+sys.addaudithook(die)
+main()
+"""
+
+
+@pytest.fixture
+def node(live):
+    lay_out(live, "an empty variable last")
+    live.start()
+    live.flags()
+    return live
+
+
+def test_a_kubelet_that_does_not_come_gets_its_earlier_settings_back(node):
+    node.install(*RESERVE, "--restart")
+    before = node.flags(), node.files()
+    said = node.install("--system-reserved=pid=13579", "--restart", status=1).stderr
+    assert "error: kubelet.service exited" in said
+    assert "everything was put back" in said
+    assert (node.flags(), node.files()) == before
+
+
+def test_a_second_run_restarts_nothing_and_uninstall_lifts_the_protection(node):
+    assert "restarted kubelet.service" in node.install(*PROTECT, "--restart").stdout
+    assert int(node.show("podruntime.slice", "MemoryMin")) > 0
+    pid = node.show("kubelet.service", "MainPID")
+    assert node.install(*PROTECT, "--restart").stdout.startswith("Nothing to change.")
+    assert node.show("kubelet.service", "MainPID") == pid
+    node.execute("kubeslice", "uninstall", "--restart")
+    assert node.show("podruntime.slice", "MemoryMin") == "0"
+    assert node.show("kubelet.service", "Slice") != "podruntime.slice"
+
+
+def test_a_dropped_connection_does_not_stop_it(node):
+    words = node.command("kubeslice", "install", *RESERVE, "--restart")
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+    ) as run:
+        assert run.stderr.readline() == b"Restarting kubelet.service\n"
+        run.stdout.close()
+        run.stderr.close()
+        os.killpg(run.pid, signal.SIGHUP)
+    wait_until(
+        lambda: (
+            node.execute("flock", "--nonblock", "/run/kubeslice/install.lock", "true", status=None).returncode
+            == 0
+        )
+    )
+    assert node.settings()["kubeReserved"] == {"memory": "600Mi"}
+
+
+@pytest.mark.parametrize(("config", "is_restarted"), [("{}", False), ('{"live-restore": true}', True)])
+def test_docker_is_restarted_only_with_live_restore(node, config, is_restarted):
+    node.put("/etc/docker/daemon.json", config)
+    node.put(f"{ETC}/docker.service", service("ExecStart=/bin/sleep 600", "KillMode=process"))
+    node.start("docker.service")
+    report = json.loads(node.install(*RESERVE, "--output=json").stdout)
+    assert report["restarts_due"] == ["docker.service"] * is_restarted + ["kubelet.service"]
+    assert any("live-restore" in found["message"] for found in report["findings"]) != is_restarted
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+def test_after_a_kill_at_any_write_the_kubelet_starts_with_the_old_settings_or_the_new(node, command):
+    enforce = ("--kube-reserved-cgroup=/podruntime.slice", "--enforce-node-allocatable=pods,kube-reserved")
+    install = ["install", "--executable=/usr/local/bin/kubeslice", *RESERVE, *enforce]
+    outcomes = set()
+    for fatal in range(1, 30):
+        node.execute("kubeslice", *(["uninstall"] if command == "install" else install))
+        words = install if command == "install" else ["uninstall"]
+        status = node.execute(sys.executable, "-c", KILLED, fatal, *words, status=None).returncode
+        node.reboot()
+        settings = node.settings()
+        is_enforced = "kube-reserved" in settings["enforceNodeAllocatable"]
+        outcomes.add((settings.get("kubeReserved", {}).get("memory"), is_enforced))
+        assert not is_enforced or node.show("podruntime.slice", "ActiveState") == "active"
+        if status != 137:
+            break
+    assert (status, outcomes) == (0, {(None, False), ("600Mi", True)})
+
+
+def test_install_beside_uninstall_leaves_all_or_nothing(node):
+    nothing = set(node.files())
+    node.install(*RESERVE)
+    everything = set(node.files())
+    with subprocess.Popen(node.command("kubeslice", "uninstall"), stdout=subprocess.DEVNULL) as rival:
+        node.install(*RESERVE)
+    assert rival.returncode == 0
+    assert set(node.files()) in (nothing, everything)
+
+
+def test_a_lost_record_is_rebuilt_with_the_amounts_and_the_protection(node):
+    node.install(*PROTECT, *RESERVE)
+    node.start()
+    before = node.settings(), node.show("podruntime.slice", "MemoryMin")
+    node.put("/etc/kubeslice/input.json", "\0" * 100)
+    node.reboot()
+    assert node.settings() == before[0]
+    assert "rebuilt" in node.install().stderr
+    node.reboot()
+    assert (node.settings(), node.show("podruntime.slice", "MemoryMin")) == before
+
+
+def test_uninstall_while_masked_keeps_the_folder_that_the_kubelets_flag_may_name(live):
+    start = f"ExecStart={KUBELET} --config={CONFIG} --config-dir=/etc/kubeslice/kubelet.conf.d/"
+    unit = live.put(f"{ETC}/kubelet.service", service(start))
+    live.install(*RESERVE)
+    assert live.install().stdout.startswith("Nothing to change.")
+    unit.unlink()
+    unit.symlink_to("/dev/null")
+    live.execute("kubeslice", "uninstall")
+    unit.unlink()
+    unit.write_text(service(start))
+    live.start()
+    assert "kubeReserved" not in live.settings()
+
+
+def test_a_slice_that_the_kubelet_needs_outlasts_reboots_remove_and_uninstall(node):
+    def comes_back():
+        node.reboot()
+        return node.show("kube.slice", "ActiveState") == "active"
+
+    node.put(CONFIG, ENFORCING)
+    assert not comes_back()
+    assert (
+        "was written for each boot" in node.execute("kubeslice", "apply", "--keep-going", status=None).stderr
+    )
+    (keeper,) = node.path.glob("etc/systemd/system/*/*kubeslice*")
+    text = keeper.read_text()
+    keeper.unlink()
+    assert node.findings()["boot-not-installed"]["severity"] == "error"
+    keeper.write_text(text)
+    for command in (["remove"], ["apply", "--keep-going"], ["install"], ["uninstall"]):
+        node.execute("kubeslice", *command, status=None)
+        assert comes_back(), command
