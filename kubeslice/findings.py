@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
 import attrs
 
+SECRET_NAME = r"token|passw|secret|credential|authorization|header|cookie|(?:api|access|private)[-_]?key"
 Severity = Literal["error", "warning", "info"]
 FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
 """The codes of what kubeslice can read, and the kubelet cannot. `check_config` makes errors of them."""
@@ -24,6 +26,9 @@ def quoted(value: object, most: int = 80) -> str:
     if isinstance(value, int) and value.bit_length() > 4 * most:
         return "a huge number"  # From Python 3.11, repr() refuses integers of over 4,300 digits.
     text = repr(value) if isinstance(value, (str, int, float, type(None))) else f"a {type(value).__name__}"
+    # A lost quote or line break can glue the next line, with its secret, to a value.
+    if secret := re.search(rf"(?i)({SECRET_NAME}|key)\w*(:\s|=| -)|://(?=\S+@)", text):
+        most = min(most, secret.end())
     return text if len(text) <= most else f"{text[:most]}..."
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from kubeslice.inputs.record import has_boot_unit
 import asyncio
 import contextlib
 import os
@@ -13,6 +12,7 @@ from kubeslice.errors import KubesliceError, bad_argument
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.record import has_boot_unit
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.arguments import check_flags
 from kubeslice.model.report import Report

@@ -130,7 +130,7 @@ def test_a_preset_is_sized_for_the_machine_that_the_config_is_used_on():
 
 def test_kubeslices_own_options_among_the_flags_are_honoured_or_refused(tmp_path):
     config = kubeslice.load_config(flags=["--preset", "eks", "--protect", "--capacity=cpu=64"])
-    assert (config.kube_reserved["cpu"], config.protect) == ("230m", True)
+    assert (config.kube_reserved["cpu"], config.protect) == ("230m", "full")
     assert kubeslice.plan(config).capacity.cpu_millis == 64_000
     with pytest.raises(kubeslice.InputError, match="--dry-run is an option of a kubeslice command"):
         kubeslice.load_config(flags=["--max-pods=5", "--dry-run"])

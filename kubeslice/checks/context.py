@@ -49,14 +49,9 @@ class CheckContext:
         return self.desired.scope is Scope.ALL_LIMITS
 
     @property
-    def is_node(self) -> bool:
-        """Whether the files in /etc belong to this systemd. Those of a user or a sandbox do not."""
-        return self.host.is_system or bool(self.desired.machine.root)
-
-    @property
     def daemons_slice(self) -> SliceName:
         """The kube-reserved slice. Until there is a config, it is the one that was installed."""
-        installed = self.installed.services.get(KUBELET) if self.is_node else None
+        installed = self.installed.services.get(KUBELET) if self.host.is_node else None
         is_known = self.desired.settings.provenance.is_complete
         return installed if installed and not is_known else self.desired.settings.daemons.slice
 

@@ -15,7 +15,7 @@ _ACCOUNTING = {1: ("CPUAccounting", "MemoryAccounting"), 2: ("MemoryAccounting",
 
 async def check_daemons(context: CheckContext) -> list[Finding]:
     manager, home = context.host.manager, context.daemons_slice
-    services = [*context.daemons, *(context.installed.services if context.is_node else ())]
+    services = [*context.daemons, *(context.installed.services if context.host.is_node else ())]
     findings = []
     for name, unit in sorted((await manager.units_matching(patterns_of(services))).items()):
         if unit.sub_state != "running":
@@ -27,8 +27,10 @@ async def check_daemons(context: CheckContext) -> list[Finding]:
             findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
         elif is_outside:
             fix = _fix(context, name, Slice=home.unit)
-            if await manager.outlives_restart(name):
-                fix = f"drain the node, since its other processes hold it there across a restart; {fix}"
+            named = context.drop_ins.winners(name).get("Slice")
+            if named and named.value == home.unit and await manager.outlives_restart(name):
+                # Static and DaemonSet pods outlast a drain, so only a reboot ends every shim.
+                fix = "reboot when it suits, since its containers' shims hold it there across a restart"
             findings.append(warning("daemon-outside-slice", cause, fix, name))
         if off := [
             key
@@ -58,7 +60,7 @@ def _fix(context: CheckContext, service: str, **wanted: str) -> str:
     if not wrong:
         moved = service == KUBELET and context.tree.settings.kubelet_cgroups
         return f"{'remove kubeletCgroups, then ' if moved else ''}run `{restart}`"
-    if not context.is_node:
+    if not context.host.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)
         return f"set {lines} with `{context.systemctl('edit', service)}`, then restart it"
     install = f"run `{context.desired.install_command()} && {restart}`"

@@ -133,14 +133,14 @@ def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) ->
 async def _check_node(context: CheckContext) -> list[Finding]:
     kubelet, host = context.kubelet, context.host
     findings = await check_kubelet_unit(kubelet, host)
-    findings += _check_files(kubelet, host.cgroups, is_node=context.is_node or bool(kubelet.found))
+    findings += _check_files(kubelet, host.cgroups, is_node=context.host.is_node or bool(kubelet.found))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
     findings += await check_protection(context)
     if kubelet.own and (kubelet.differences or not context.compares_limits):
         findings += await check_kubelets_slices(context, kubelet.own, findings)
 
     left_out = ["drift, until the config's errors are corrected"] if context.desired.errors else []
-    if context.is_node:
+    if context.host.is_node:
         findings += [*await check_runtimes(context), *await check_next_boot(context)]
     else:
         left_out.append("the runtime's driver and the next boot, as this is not the machine's own systemd")

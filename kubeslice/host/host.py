@@ -107,6 +107,11 @@ class Host:
     def target(self) -> Target:
         return self.bus.target
 
+    @property
+    def is_node(self) -> bool:
+        """Whether the files in /etc belong to this systemd. Those of a user or a sandbox do not."""
+        return self.is_system or bool(self.machine.root)
+
     async def cpu_shares_after(self, changes: Iterable[Change]) -> dict[str, int | None]:
         """The CPU weight or shares of each slice at the top of the tree, also after a dry run's changes."""
         key, units = CPU_SHARE[self.cgroups.version], await self.manager.units_matching(["*.slice"])

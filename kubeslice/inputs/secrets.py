@@ -6,16 +6,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from kubeslice.findings import SECRET_NAME
 from kubeslice.kernel.machine import Machine
 
 _HIDDEN = "***"
-_SECRET_NAME = r"token|passw|secret|credential|authorization|header|cookie|(?:api|access|private)[-_]?key"
 # These are known by their form, since a log can quote a secret from a file that kubeslice never reads.
 _SECRET_FORMS = (
     r"(?P<before>://)[^/\s]+(?=@)",
     r"(?P<before>://[^\s?\"]+\?)[^\s\"\\]+",
     r"(?P<before>\b(?:Bearer|Basic) )[\w.~+/=-]+",
-    rf"(?P<before>(?i:{_SECRET_NAME})\w*(?:=|\\*\": ?|:(?=\S))(?:\\*\"|['\[])*)"
+    rf"(?P<before>(?i:{SECRET_NAME})\w*(?:=|\\*\": ?|:(?=\S))(?:\\*\"|['\[])*)"
     r"(?:(?<=\[)[^\]]+|[^\s\"'\\,]+)",
     r"(?P<before>\b)(?:eyJ[\w-]+\.[\w.-]+|K10[0-9a-f]{8,}::[^\s\"\\]+|[a-z0-9]{6}\.[a-z0-9]{16}\b)",
 )
@@ -24,7 +24,7 @@ _SHORTEST_VALUE, _SHORTEST_PART = 6, 4
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(re.search(_SECRET_NAME, name, re.IGNORECASE))
+    return bool(re.search(SECRET_NAME, name, re.IGNORECASE))
 
 
 def hide_secrets(message: str, values: Iterable[tuple[str, str]], machine: Machine) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -13,11 +13,12 @@ from kubeslice.model.names import QOS_CLASSES, tier_name
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
+from kubeslice.slices.installed_limits import with_installed_limits
 
 
 class PodCache:
-    def __init__(self, tree: SliceTree) -> None:
-        self._tree = tree
+    def __init__(self, tree: SliceTree, installed: Sequence[Slice] = ()) -> None:
+        self._tree, self._installed = tree, installed
         self.kubepods = kubepods = tree.settings.kubepods
         self._enclosing: tuple[PodRequestTotals | None, list[Slice]] = None, []
         self.slices: dict[str, PodSlice] = {}
@@ -39,11 +40,10 @@ class PodCache:
     def enclosing(self, totals: PodRequestTotals) -> list[Slice]:
         """The wanted slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
         if self._enclosing[0] != totals:
-            slices = self._tree.node_slices(totals)
-            self._enclosing = (
-                totals,
-                [wanted for wanted in slices if wanted.in_pod_tree or wanted.name.contains(self.kubepods)],
-            )
+            planned = self._tree.node_slices(totals)
+            names = {each.name for each in planned if each.in_pod_tree or each.name.contains(self.kubepods)}
+            slices, _ = with_installed_limits(planned, self._installed)
+            self._enclosing = totals, [wanted for wanted in slices if wanted.name in names]
         return self._enclosing[1]
 
     def units_for(self, uid: str) -> list[str]:

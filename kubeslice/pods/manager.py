@@ -26,6 +26,7 @@ from kubeslice.pods.ordering import Batcher, CallOrder, LaterCalls
 from kubeslice.pods.scopes import Placement, Scopes
 from kubeslice.pods.update import PodUpdate
 from kubeslice.slices.apply import apply_node
+from kubeslice.slices.installed_limits import installed_slices
 from kubeslice.slices.writer import Writer, writing
 from kubeslice.tasks import cancel_and_wait, for_each
 
@@ -66,7 +67,7 @@ class PodManager:
         self._desired = desired
         self._before_removal = before_removal
         self._allocatable = allocatable(tree)
-        self._cache = PodCache(tree)
+        self._cache = PodCache(tree, installed_slices(host, desired))
         self._lister = Lister(host, self._cache)
         self._scopes = Scopes(host, tree)
         self._tasks: set[asyncio.Future[None]] = set()

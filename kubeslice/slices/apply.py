@@ -23,7 +23,7 @@ from kubeslice.model.pods import Pod
 from kubeslice.model.report import Report
 from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
-from kubeslice.slices.installed_limits import with_installed_limits
+from kubeslice.slices.installed_limits import installed_slices, with_installed_limits
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Writer, writing
@@ -47,12 +47,10 @@ async def apply_node(
     findings = list(desired.errors or find_faults(tree))
     if desired.scope is Scope.NAMES_ONLY:
         slices = _without_limits(slices, version)
-    # The files in /etc say nothing about a user's systemd or a sandbox.
-    is_node = writer.host.is_system or bool(desired.machine.root)
-    if is_node and desired.scope is Scope.ALL_LIMITS and not writer.force:
-        slices, kept = with_installed_limits(slices, desired, version)
+    if not writer.force:
+        slices, kept = with_installed_limits(slices, installed_slices(writer.host, desired))
         findings += kept
-    own = find_own_input(desired) if is_node else None
+    own = find_own_input(desired) if writer.host.is_node else None
     if own:
         slices += _needed_by_kubelet(own[1], slices, version)
     findings += await _apply_slices(writer, slices, desired.scope, keep_going=keep_going)

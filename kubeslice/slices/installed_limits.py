@@ -9,11 +9,12 @@ import attrs
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.text import is_absent
+from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
-from kubeslice.model.limits import FLOOR_OF_MEMBERS, CgroupVersion, show_value
+from kubeslice.model.limits import FLOOR_OF_MEMBERS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 
 _FLOORS = ("MemoryMin", "MemoryLow", FLOOR_OF_MEMBERS)
@@ -21,12 +22,12 @@ _WEIGHTS = ("CPUWeight", "CPUShares", "IOWeight")
 
 
 def with_installed_limits(
-    slices: Sequence[Slice], desired: Desired, version: CgroupVersion
+    slices: Sequence[Slice], installed: Sequence[Slice]
 ) -> tuple[list[Slice], list[Finding]]:
     """`slices`, with each installed limit that they would lift or loosen, and a warning that names those."""
     planned = {wanted.name: wanted for wanted in slices}
     kept: list[str] = []
-    for theirs in _installed_slices(desired, version):
+    for theirs in installed:
         # A slice that only the installed input names would otherwise be released, and lose its limits.
         wanted = planned.setdefault(theirs.name, theirs)
         stricter = {
@@ -46,16 +47,18 @@ def with_installed_limits(
     return list(planned.values()), [warning("installed-lifted", cause, fix)] if kept else []
 
 
-def _installed_slices(desired: Desired, version: CgroupVersion) -> list[Slice]:
-    if desired.is_nodes_own or is_absent(desired.machine.locate(RECORDED_INPUT)):
+def installed_slices(host: Host, desired: Desired) -> list[Slice]:
+    """What the installed input asks for, if `desired` is another input and could loosen that."""
+    if not host.is_node or desired.is_nodes_own or desired.scope is not Scope.ALL_LIMITS:
+        return []
+    if is_absent(desired.machine.locate(RECORDED_INPUT)):
         return []
     try:
         installed = resolve(Inputs(), root=desired.machine.root)
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
-    return (
-        installed.tree(version).node_slices(PodRequestTotals()) if installed.scope is Scope.ALL_LIMITS else []
-    )
+    is_usable = installed.scope is Scope.ALL_LIMITS
+    return installed.tree(host.cgroups.version).node_slices(PodRequestTotals()) if is_usable else []
 
 
 def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool) -> bool:

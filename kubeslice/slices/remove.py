@@ -30,7 +30,7 @@ async def remove_slices(
     host: Host, desired: Desired, *, dry_run: bool, lift_occupied: bool = False
 ) -> Report:
     """With `lift_occupied`, a slice in which something runs loses kubeslice's limits, and is no error."""
-    own = find_own_input(desired) if host.is_system or desired.machine.root else None
+    own = find_own_input(desired) if host.is_node else None
     needed = {step.unit for name in needed_slices(own[1]) for step in name.lineage} if own else set()
     async with writing(host, desired.capacity, dry_run=dry_run) as writer:
         if own and needed and lift_occupied:

@@ -26,7 +26,9 @@ enforceNodeAllocatable: [pods, kube-reserved]
 def test_a_config_that_has_gone_changes_no_limit(systemd, node_files, recorded):
     config = node_files.put(CONFIG, ENFORCED)
     node_files.put("/etc/other.yaml", "maxPods: 50")
+    config.unlink()  # On a node that has not joined yet, any input can be installed.
     cli_json("install", "--root", node_files.root, *recorded)
+    config.write_text(ENFORCED)
     node_files.run("apply", "--keep-going")
     before = systemd.properties(systemd.slices())
     assert GI in before["daemons.slice"].values()

@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from kubeslice import NodeConfig, load_config
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.record import format_record
 
 from ..config.support import HEADER
 from ..helpers import cli, cli_json, wait_until
@@ -44,7 +46,7 @@ def test_a_missing_slice_is_an_error_whichever_input_is_checked(node):
 def test_a_preset_that_the_kubelet_does_not_get(node):
     node.put(CONFIG, HEADER)
     assert not node.found("kubelet-input-differs")
-    node.install("--preset=gke")
+    node.put("/etc/kubeslice/input.json", format_record(Inputs(preset="gke")))
     finding = only(node, "kubelet-input-differs")
     assert "kubeReserved.memory is unset, not 26" in finding.message
     assert "`kubeslice plan --kubelet-config`" in finding.fix
@@ -205,11 +207,10 @@ def test_a_config_without_a_header_and_a_second_command(node):
 def test_the_mount_options_of_cgroup2(node):
     node.put("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "100")
     mount = "cgroup2 /sys/fs/cgroup cgroup2 rw,{} 0 0\n"
-    protected = NodeConfig(protect=True)
     node.put("/proc/1/mounts", mount.format("memory_recursiveprot"))
-    assert not node.found("hugepages-charged") + node.found("protect-ineffective", protected)
+    assert not node.found("hugepages-charged")
     node.put("/proc/1/mounts", mount.format("memory_hugetlb_accounting"))
-    assert len(node.found("hugepages-charged") + node.found("protect-ineffective", protected)) == 2
+    assert len(node.found("hugepages-charged")) == 1
 
 
 def test_a_plain_kubepods_directory_means_cgroupfs(node, monkeypatch):

@@ -48,8 +48,8 @@ def test_boot_reads_another_config_than_the_one_checked(node):
     config = NodeConfig(kube_reserved={"memory": "2Gi"})
     (finding,) = node.found("boot-input-differs", config)
     assert "other values for podruntime.slice, kubepods.slice" in finding.message
-    node.put("/other.yaml", "kubeReserved: {memory: 2Gi}\n")
     node.install("--config=/other.yaml")
+    node.put("/other.yaml", "kubeReserved: {memory: 2Gi}\n")
     assert not node.found("boot-input-differs", config)
 
 

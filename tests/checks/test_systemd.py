@@ -1,13 +1,8 @@
 """Faults in a private systemd's slices and services, each cleared by pasting its fix."""
 
-import asyncio
 from pathlib import Path
 
 import pytest
-
-import kubeslice
-from kubeslice.installer.reload import Placement, reload
-from kubeslice.model.names import RUNTIME_SLICE
 
 from ..helpers import CAPACITY_FLAG, cli, cli_json
 from .node import ENFORCED, follow
@@ -23,12 +18,6 @@ def config(tmp_path):
 def faults(config, exit_code=0):
     findings = cli_json("check", *config, exit_code=exit_code)["findings"]
     return [finding for finding in findings if finding["severity"] != "info"]
-
-
-def install_and_reload(root, service):
-    """Install into a folder, and tell the private systemd as if that were its own root."""
-    report = asyncio.run(kubeslice.install(root=root, services=[service]))
-    return asyncio.run(reload(Placement(report.changes, {service: RUNTIME_SLICE}, {}), dry_run=False))
 
 
 def test_missing_slices_are_errors_only_where_the_kubelet_needs_them(systemd, config):
@@ -150,21 +139,17 @@ def test_a_daemon_outside_its_slice_and_without_accounting(systemd, config):
     assert faults(config) == []
 
 
-def test_a_daemon_that_its_shims_hold_outside_its_slice(systemd, config, tmp_path):
+def test_a_daemon_that_its_shims_hold_outside_its_slice(systemd, config):
     cli("apply", *config)
     systemd.run_service("containerd.service", "system.slice", settings="KillMode=process")
     shim = systemd.attach("containerd.service")
-    drop_ins = "etc/systemd/system/containerd.service.d"
-    (systemd.sandbox.unit_dir / "containerd.service.d").symlink_to(tmp_path / drop_ins)
-    _, (caution,) = install_and_reload(tmp_path, "containerd.service")
-    assert caution.code == "restart-not-enough"
-
+    systemd.add_file("containerd.service.d/slice.conf", "[Service]\nSlice=podruntime.slice\n")
     systemd.systemctl("restart", "containerd")
     (outside,) = faults(config)
-    assert outside["fix"].startswith("drain the node")
+    assert outside["fix"].startswith("reboot")
     shim.kill()
     shim.wait()
-    follow(outside["fix"], systemd)
+    systemd.systemctl("restart", "containerd")
     assert faults(config) == []
 
 
@@ -173,25 +158,6 @@ def test_a_sandbox_says_which_checks_it_left_out(config):
     assert "the next boot" in " ".join(
         finding["message"] for finding in findings if finding["code"] == "checks-left-out"
     )
-
-
-def test_install_reloads_and_lists_the_restarts_without_making_them(systemd, tmp_path):
-    systemd.add_file("store.service", "[Unit]\nDefaultDependencies=no\n[Service]\nExecStart=/bin/sleep 600\n")
-    systemd.systemctl("start", "store")
-    pid = systemd.systemctl("show", "-p", "MainPID", "store")
-    (systemd.sandbox.unit_dir / "store.service.d").symlink_to(tmp_path / "etc/systemd/system/store.service.d")
-
-    asyncio.run(kubeslice.install(root=tmp_path, services=["store"]))  # As if cut short before its reload.
-    assert install_and_reload(tmp_path, "store.service") == (["store.service"], [])
-    assert (
-        systemd.systemctl("show", "-p", "MainPID", "-p", "Slice", "store") == f"{pid}Slice=podruntime.slice\n"
-    )
-    systemd.systemctl("restart", "store")
-    assert install_and_reload(tmp_path, "store.service") == ([], [])
-    placement = Placement(
-        asyncio.run(kubeslice.uninstall(tmp_path)).changes, {}, {"store.service": RUNTIME_SLICE}
-    )
-    assert asyncio.run(reload(placement, dry_run=False)) == (["store.service"], [])
 
 
 def test_no_start_limit_stops_the_boot_unit(systemd, tmp_path):

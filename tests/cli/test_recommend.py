@@ -37,7 +37,7 @@ def test_a_preset_is_sized_for_the_nodes_own_pod_limit_and_leaves_it(tmp_path, m
     config.parent.mkdir(parents=True)
     config.write_text(f"apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n{setting}\n")
     monkeypatch.setattr(presets, "resolve", functools.partial(presets.resolve, root=tmp_path))
-    printed = cli_json("recommend", *MACHINE[:2], "--preset=eks")
+    printed = cli_json("recommend", *MACHINE[:2], "--capacity=pid=60000", "--preset=eks")
     assert (printed["kubeReserved"]["memory"], "maxPods" in printed) == (f"{255 + 11 * pods}Mi", False)
 
 

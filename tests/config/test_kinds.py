@@ -150,7 +150,7 @@ def test_an_empty_variable_is_understood(tmp_path):
 def test_load_config_takes_standard_input_and_flags(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(BODY.encode())))
     config = load_config("-", flags=["--max-pods", "7", "--v=2"], protect=True)
-    assert (config.max_pods, config.kube_reserved["cpu"], config.protect) == (7, "200m", True)
+    assert (config.max_pods, config.kube_reserved["cpu"], config.protect) == (7, "200m", "full")
     assert config.provenance.files == ("<stdin>",)
 
 

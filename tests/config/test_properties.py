@@ -135,7 +135,7 @@ def test_damaged_manifests_raise_only_our_errors(tmp_path, data):
     st.data(),
 )
 def test_a_record_reads_back_equal_or_is_refused(flags, capacity, data):
-    inputs = Inputs(("/a",), "/d", tuple(flags), capacity, True, "eks")
+    inputs = Inputs(("/a",), "/d", tuple(flags), capacity, "full", "eks")
     assert parse_record(format_record(inputs)) == inputs
     with suppress(KubesliceError):
         parse_record(json.dumps(damaged(data, json.loads(format_record(inputs)))))

@@ -20,8 +20,10 @@ def codes(folder, content):
 def test_file_size(tmp_path):
     assert codes(tmp_path, b"maxPods: 1 #".ljust(MAX_CONFIG_BYTES)) == []
     assert codes(tmp_path, b"maxPods: 1 #".ljust(MAX_CONFIG_BYTES + 1)) == ["past-limit"]
+    with (tmp_path / "pods.json").open("wb") as file:
+        file.truncate(2**40)
     with pytest.raises(InputError, match="larger than 64 MiB"):
-        read_pods("/dev/zero")
+        read_pods(file.name)
 
 
 @pytest.mark.parametrize(

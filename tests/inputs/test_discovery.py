@@ -70,15 +70,17 @@ def test_a_record_without_files_falls_through(found, put):
 def test_recorded_paths_may_not_exist_yet_and_the_callers_input_goes_on_top(tmp_path, found, put):
     put(RECORDED_INPUT, VERSION_1)
     named = {"flags": (("kube-reserved", "cpu=1"),), "capacity": {"memory": "1Gi"}}
-    flags = (("max-pods", "3"), ("kube-reserved", "cpu=1"))
+    flags = (("max-pods", "3"), ("kube-reserved", "pid=1,cpu=1"))
     merged = discover(Inputs(**named), Machine.at(tmp_path)).inputs
-    assert merged == Inputs((), None, flags, {"cpu": "4", "memory": "1Gi"}, True, "eks")
+    assert merged == Inputs((), None, flags, {"cpu": "4", "memory": "1Gi"}, "full", "eks")
     assert codes(found(**named).settings.findings) == ["input-absent"] * 2
     assert found(**named).scope is Scope.CREATE_ONLY
 
 
-def test_the_record_keeps_its_format():
-    assert json.loads(format_record(parse_record(VERSION_1))) == json.loads(VERSION_1)
+def test_the_first_version_of_the_record_is_written_back_whole_as_the_third():
+    added = {"kubelet_drop_in": None, "adds_to_kubelet": False, "fills_in": False}
+    migrated = {**json.loads(VERSION_1), **added, "version": 3, "protect": "full"}
+    assert json.loads(format_record(parse_record(VERSION_1))) == migrated
 
 
 def test_standard_input_cannot_be_recorded(tmp_path):
@@ -101,5 +103,5 @@ def test_standard_input_cannot_be_recorded(tmp_path):
 )
 def test_a_damaged_record_is_refused(tmp_path, put, text):
     put(RECORDED_INPUT, text)
-    with pytest.raises(InputError, match=r"input\.json.*install again"):
+    with pytest.raises(InputError, match=r"input\.json.*`kubeslice install`"):
         kubeslice.load_node_config(tmp_path)

@@ -6,7 +6,7 @@ import pytest
 
 import kubeslice
 
-from ..helpers import CAPACITY, CAPACITY_FLAG, GI, apply, codes
+from ..helpers import CAPACITY, GI, burstable, codes
 
 CONFIG = "/var/lib/kubelet/config.yaml"
 
@@ -23,7 +23,7 @@ def config_file(node_files):
 
 def test_load_node_config_has_all_that_was_installed(systemd, node_files, config_file):
     config = kubeslice.load_node_config(node_files.root)
-    assert (config.kube_reserved, config.protect) == ({"memory": "1Gi"}, True)
+    assert (config.kube_reserved, config.protect) == ({"memory": "1Gi"}, "full")
     kubeslice.apply_sync(config)
     assert systemd.limits("kubepods.slice")["MemoryMax"] == 15 * GI
 
@@ -31,24 +31,17 @@ def test_load_node_config_has_all_that_was_installed(systemd, node_files, config
     assert not kubeslice.apply_sync(kubeslice.load_node_config(node_files.root)).changed
 
 
-def test_an_explicit_input_that_lifts_the_installed_floor_is_warned_of(systemd, node_files, config_file):
-    def warnings(*arguments):
-        findings = node_files.run("apply", "--dry-run", *arguments)["findings"]
-        return [finding["message"] for finding in findings if finding["code"] == "installed-lifted"]
-
-    node_files.run("apply")
-    assert warnings() == warnings("--config", CONFIG, "--protect", CAPACITY_FLAG) == []
-    (message,) = warnings("--config", CONFIG, CAPACITY_FLAG)
-    assert message.endswith("podruntime.slice: MemoryMin 1Gi -> unset")
+async def test_other_input_loosens_no_installed_limit_without_force(systemd, node_files, config_file):
+    def held():
+        return systemd.limits("podruntime.slice").get("MemoryMin"), systemd.limits("kubepods.slice")[
+            "MemoryMax"
+        ]
 
     (node_files.root / "tmp").symlink_to("/tmp")  # The private systemd keeps its state there.
-    report = apply(kubeslice.load_config(config_file), root=node_files.root)
-    assert "installed-lifted" in codes(report.findings)
-
-
-async def test_an_install_that_drops_earlier_options_names_them(node_files):
-    await kubeslice.install(CONFIG, protect=True, timer=True, services=["iscsid"], root=node_files.root)
-    assert "installed-lifted" not in codes((await kubeslice.install(root=node_files.root)).findings)
-    report = await kubeslice.install(CONFIG, root=node_files.root)
-    (finding,) = (finding for finding in report.findings if finding.code == "installed-lifted")
-    assert finding.message.endswith("drops --protect --service=iscsid.service --timer")
+    async with kubeslice.connect(kubeslice.NodeConfig(), capacity=CAPACITY, root=node_files.root) as node:
+        await node.ensure_pod(burstable("a"))
+        assert systemd.limits("kubepods.slice")["MemoryMax"] == 15 * GI
+        assert "installed-lifted" in codes((await node.apply()).findings)
+        assert held() == (GI, 15 * GI)
+        await node.apply(force=True)
+        assert held() == (None, 16 * GI)

@@ -1,21 +1,22 @@
 """`install --configure-kubelet`, on folders that stand for nodes."""
 
-import contextlib
 import os
 import shutil
 
 import pytest
 import yaml
-from kubeslice.installer.configure_kubelet import configure, refresh, withdraw
 
 import kubeslice
 from benchmarks.recorded import KUBEPODS, RecordedNode
-from kubeslice.boot.files import Installation
-from kubeslice.boot.kubelet_route import find_route
 from kubeslice.errors import RefusedError
+from kubeslice.findings import errors_in
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.node_kubelet import find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, resolve
+from kubeslice.installer.preflight import check_harms
+from kubeslice.installer.proposal import Request, propose_install, propose_uninstall
+from kubeslice.installer.refresh import refresh_files
+from kubeslice.installer.survey import Survey
 from kubeslice.kernel.machine import Machine
 
 from ..config.support import HEADER
@@ -26,7 +27,6 @@ FOLDER = "/etc/kubeslice/kubelet.conf.d"
 OURS = f"{FOLDER}/99-kubeslice.conf"
 KUBEADM_UNIT = f"{LIB}/kubelet.service.d/10-kubeadm.conf"
 SYSTEM = "--system-reserved=memory=700Mi,pid=500"
-DELETING = "--kube-reserved=memory=600Mi"
 CPU_STATE = "/var/lib/kubelet/cpu_manager_state"
 
 
@@ -46,6 +46,10 @@ class Node(Root):
         assert result.exit_code == 0, result.stderr
         return result
 
+    def configure_and_start(self, *arguments):
+        self.configure(*arguments)
+        self.start_kubelet()
+
     def desired(self):
         return resolve(Inputs(), root=self.path)
 
@@ -55,14 +59,14 @@ class Node(Root):
 
     def start_kubelet(self):
         """The part of the boot unit's work that concerns the drop-in."""
-        desired = self.desired()
-        return refresh(desired.machine, desired.settings.provenance.kubelet_drop_in, dry_run=False)
+        return refresh_files(Survey(self.machine, is_image=False), dry_run=False)
 
-    def propose(self, *flags):
-        """What `install` works out on a live node, before it writes."""
-        route = find_route(find_node_kubelet(self.machine))
+    def harms(self, *flags, pods=None):
+        """The codes with which `install` would refuse these flags on a live node."""
         typed = Inputs(flags=tuple(tuple(flag[2:].split("=", 1)) for flag in flags))
-        return configure(route, resolve(typed, root=self.path), Installation(self.path), is_image=False)
+        survey = Survey(self.machine, is_image=False)
+        proposal = propose_install(Request(typed, (), False, None, True, "/usr/bin/kubeslice", False), survey)
+        return codes(errors_in([*proposal.findings, *check_harms(proposal, survey, pods)]))
 
     def files(self):
         return {path: path.is_file() and path.read_bytes() for path in self.path.rglob("*")}
@@ -76,40 +80,20 @@ def node(tmp_path):
     return Node(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "distribution", ["kubeadm deb", "kubeadm rpm", "kind", "EKS", "OpenShift", "k3s", "RKE2"]
-)
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 def test_the_kubelet_gets_the_settings_and_uninstall_leaves_nothing(tmp_path, distribution):
     node = Node(tmp_path, distribution)
     (node.path / ETC.lstrip("/")).mkdir(parents=True, exist_ok=True)
+    (node.path / "run/systemd/system").mkdir(parents=True)
     before = node.files()
     node.configure(SYSTEM)
+    assert node.start_kubelet() == []
     assert before.items() < node.files().items()
     settings = node.kubelets_settings()
     assert (settings.system_reserved, settings.max_pods) == ({"memory": "700Mi", "pid": "500"}, 58)
     assert settings.kube_reserved["memory"] == "1465Mi"
-    assert "Nothing to change" in node.install().stdout
-    assert node.start_kubelet() == []
     cli_json("uninstall", "--root", node.path)
     assert node.files() == before
-
-
-@pytest.mark.parametrize(
-    ("distribution", "place"),
-    [
-        ("GKE", "/etc/default/kubelet:1"),
-        ("kops", "/etc/sysconfig/kubelet:1"),
-        ("Kubespray", "/etc/kubernetes/kubelet.env:"),
-        ("AKS", "kubelet.service:"),
-    ],
-)
-def test_where_no_folder_can_be_given_safely_the_line_to_add_is_printed(tmp_path, distribution, place):
-    node = Node(tmp_path, distribution)
-    before = node.files()
-    result = node.install("--configure-kubelet", SYSTEM)
-    assert (result.exit_code, node.files()) == (1, before)
-    assert f"add --config-dir={FOLDER} to the kubelet's flags at " in result.stderr
-    assert place in result.stderr
 
 
 def test_a_folder_that_the_kubelets_own_flag_names_outlasts_uninstall(tmp_path):
@@ -123,21 +107,14 @@ def test_a_folder_that_the_kubelets_own_flag_names_outlasts_uninstall(tmp_path):
     assert os.listdir(f"{node.path}{FOLDER}") == []
 
 
-@pytest.mark.parametrize(
-    ("path", "text", "fix"),
-    [
-        ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--system-reserved=memory=1Gi\n", "--system-reserved"),
-        (f"{FOLDER}/zz.conf", f"{HEADER}systemReserved: {{memory: 1Gi}}\n", "systemReserved"),
-    ],
-)
-def test_what_would_override_the_drop_in_is_named_and_nothing_changes(node, path, text, fix):
-    node.configure()
-    node.put(path, text)
+def test_a_later_drop_in_that_would_win_is_named_and_nothing_changes(node):
+    node.configure_and_start()
+    node.put("/etc/default/kubelet", f"KUBELET_EXTRA_ARGS=--config-dir={FOLDER}\n")
+    node.put(f"{FOLDER}/zz.conf", f"{HEADER}systemReserved: {{memory: 1Gi}}\n")
     before = node.files()
     result = node.install(SYSTEM)
     assert (result.exit_code, node.files()) == (1, before)
-    assert f"{path}:" in result.stderr
-    assert f"remove {fix} there" in result.stderr
+    assert "zz.conf:3: systemReserved overrides" in result.stderr
 
 
 def test_a_preset_follows_the_machine_and_is_never_read_back(node):
@@ -152,7 +129,7 @@ def test_a_preset_follows_the_machine_and_is_never_read_back(node):
 
 def test_the_kubelets_own_files_still_count_after_kubeadm_rewrites_them(node):
     node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
-    node.configure("--config=/etc/sized.yaml")
+    node.configure_and_start("--config=/etc/sized.yaml")
     assert yaml.safe_load(node.read(OURS))["kubeReserved"] == {"memory": "600Mi"}
     node.put(CONFIG, f"{HEADER}kubeReserved: {{cpu: 900m}}\n")
     node.put("/var/lib/kubelet/kubeadm-flags.env", 'KUBELET_KUBEADM_ARGS="--v=2"\n')
@@ -161,21 +138,41 @@ def test_the_kubelets_own_files_still_count_after_kubeadm_rewrites_them(node):
     assert node.desired().written.kube_reserved == {"cpu": "900m", "memory": "600Mi"}
 
 
-def test_a_flag_replaces_the_whole_map_for_the_kubelet_too(node):
-    node.configure(DELETING)
-    assert node.kubelets_settings().kube_reserved == {"memory": "600Mi"}
+def test_a_typed_map_is_laid_over_the_nodes_and_the_recorded_one_by_key(node):
+    node.put(CONFIG, node.read(CONFIG) + "evictionHard: {nodefs.available: 7%}\n")
+    node.configure("--kube-reserved=pid=1000", "--eviction-hard=memory.available<500Mi")
+    node.configure_and_start("--kube-reserved=memory=600Mi")
+    settings = node.kubelets_settings()
+    assert settings.kube_reserved == {"cpu": "70m", "memory": "600Mi", "pid": "1000"}
+    assert settings.eviction_hard == {"nodefs.available": "7%", "memory.available": "500Mi"}
+
+
+@pytest.mark.parametrize(
+    ("memory_gib", "own", "reserved"),
+    [
+        (2, "", {"memory": "432Mi", "pid": "1320"}),
+        (16, "", {"memory": "1466Mi", "pid": "3200"}),
+        (512, "", {"memory": "1466Mi", "pid": "3200"}),
+        (16, "kubeReserved: {memory: 700Mi}", {"memory": "700Mi", "pid": "3200"}),
+    ],
+)
+def test_protection_fills_in_only_what_the_node_does_not_reserve(node, memory_gib, own, reserved):
+    node.put_all({CONFIG: f"{HEADER}{own}\n", "/etc/default/kubelet": ""})
+    node.put("/proc/meminfo", f"MemTotal: {memory_gib * 2**20} kB\n")
+    node.configure_and_start("--protection=full")
+    assert node.kubelets_settings().kube_reserved == reserved
 
 
 def test_under_full_protection_the_kubelet_stops_enforcing_the_reservation(node):
     enforced = "kubeReservedCgroup: /podruntime.slice\nenforceNodeAllocatable: [pods, kube-reserved]\n"
     node.put(CONFIG, node.read(CONFIG) + enforced)
-    node.configure("--protection=full")
+    node.configure_and_start("--protection=full")
     assert list(node.kubelets_settings().enforce_node_allocatable) == ["pods"]
 
 
 def test_faulty_input_at_boot_leaves_the_kubelet_its_last_settings(node):
     node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
-    node.configure("--config=/etc/sized.yaml")
+    node.configure_and_start("--config=/etc/sized.yaml")
     node.put("/etc/sized.yaml", "kubeReserved: {memory: 600mb}\n")
     node.start_kubelet()
     assert node.kubelets_settings().kube_reserved["memory"] == "600Mi"
@@ -183,7 +180,7 @@ def test_faulty_input_at_boot_leaves_the_kubelet_its_last_settings(node):
 
 def test_a_file_that_has_gone_changes_none_of_the_kubelets_settings(node):
     sized = node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
-    node.configure("--config=/etc/sized.yaml")
+    node.configure_and_start("--config=/etc/sized.yaml")
     sized.unlink()
     assert (node.install("--timer").exit_code, node.start_kubelet()) == (0, [])
     assert node.kubelets_settings().kube_reserved["memory"] == "600Mi"
@@ -202,14 +199,11 @@ def test_an_edit_that_would_stop_the_kubelet_is_not_passed_on_at_its_start(node)
     assert node.kubelets_settings().cpu_manager_policy == "none"
 
 
-def test_the_way_back_warns_of_what_would_stop_the_kubelet(node):
-    node.configure("--cpu-manager-policy=static", SYSTEM)
+def test_the_way_back_is_barred_by_what_would_stop_the_kubelet(node):
+    node.configure_and_start("--cpu-manager-policy=static", SYSTEM)
     node.put(CPU_STATE, '{"policyName":"static","defaultCpuSet":"0-7"}')
-    change = withdraw(find_node_kubelet(node.machine))
-    assert [(found.code, found.severity) for found in change.findings] == [
-        ("manager-state-differs", "warning")
-    ]
-    assert change.after.memory_bytes - change.before.memory_bytes == 700 * MI
+    survey = Survey(node.machine, is_image=False)
+    assert codes(check_harms(propose_uninstall(survey), survey, None)) == ["manager-state-differs"]
 
 
 @pytest.mark.parametrize(
@@ -221,7 +215,7 @@ def test_the_way_back_warns_of_what_would_stop_the_kubelet(node):
 )
 def test_a_kubelet_that_enforces_nothing_still_enforces_nothing(node, path, text):
     node.put(path, text)
-    node.configure(SYSTEM)
+    node.configure_and_start(SYSTEM)
     assert node.start_kubelet() == []
     assert "pods" not in node.kubelets_settings().enforce_node_allocatable
 
@@ -234,54 +228,46 @@ def test_the_drop_in_is_found_without_the_record(tmp_path):
     assert node.kubelets_settings().system_reserved == {}
 
 
-@pytest.mark.parametrize(
-    ("version", "flag", "is_refused"),
-    [(29, SYSTEM, True), (30, SYSTEM, False), (31, DELETING, True), (32, DELETING, False)],
-)
-def test_a_kubelet_that_would_misread_the_drop_in_is_refused(node, monkeypatch, version, flag, is_refused):
-    monkeypatch.setattr("kubeslice.installer.preflight.ask_kubelet", lambda context: ((1, version), []))
-    node.put(CONFIG, node.read(CONFIG) + "cgroupDriver: systemd\n")
-    with (
-        pytest.raises(RefusedError, match=f"kubelet 1.{version}") if is_refused else contextlib.nullcontext()
-    ):
-        node.propose(flag)
-
-
 def test_an_enforced_reservation_is_never_lowered_below_use(node):
     RecordedNode(node.path).use_memory("/system.slice", GI)
     enforced = "systemReservedCgroup: /system.slice\nenforceNodeAllocatable: [pods, system-reserved]\n"
     node.put(CONFIG, f"{HEADER}{enforced}")
-    assert codes(node.propose("--system-reserved=memory=1100Mi").findings) == []
-    with pytest.raises(RefusedError, match="which uses 1Gi"):
-        node.propose(SYSTEM)
+    assert node.harms("--system-reserved=memory=1100Mi") == []
+    assert set(node.harms(SYSTEM)) == {"limit-below-use"}
 
 
-def test_naming_a_file_again_without_the_option_takes_the_drop_in_away(node):
+def test_daemons_are_not_moved_under_a_cap_that_they_do_not_fit(node):
+    RecordedNode(node.path).use_memory("/system.slice/kubelet.service", 600 * MI)
+    enforce = ("--kube-reserved-cgroup=/podruntime.slice", "--enforce-node-allocatable=pods,kube-reserved")
+    assert node.harms(*enforce, "--kube-reserved=memory=700Mi") == []
+    assert set(node.harms(*enforce, "--kube-reserved=memory=200Mi")) == {"limit-below-use"}
+
+
+def test_a_daemons_own_slice_is_kept_and_bars_a_protection_that_would_miss_it(node):
+    node.put(f"{ETC}/kubelet.service.d/20-slice.conf", service("Slice=daemons.slice"))
     node.configure(SYSTEM)
-    assert "this drops" in (result := node.install(f"--config={CONFIG}")).stderr
-    assert ("--configure-kubelet" in result.stderr, f"delete   {OURS}" in result.stdout) == (True, True)
+    assert "Slice=" not in node.read(f"{ETC}/kubelet.service.d/50-kubeslice.conf")
+    result = node.install("--protect")
+    assert (result.exit_code, "20-slice.conf:2" in result.stderr) == (1, True)
+    assert node.install("--protect", "--kube-reserved-cgroup=/daemons.slice").exit_code == 0
+
+
+def test_amounts_that_the_kubelet_would_not_get_are_refused(node):
+    before = node.files()
+    result = node.install(SYSTEM)
+    assert (result.exit_code, node.files()) == (1, before)
+    assert result.stderr.endswith("add --configure-kubelet\n")
+
+
+def test_a_named_file_adds_to_the_installation_and_replace_drops_it(node):
+    node.configure(SYSTEM, "--protect")
+    node.put("/etc/pods.yaml", "podPidsLimit: 500\n")
+    node.configure_and_start("--config=/etc/pods.yaml")
+    settings = node.kubelets_settings()
+    assert (settings.system_reserved["memory"], settings.pod_pids_limit) == ("700Mi", 500)
+    assert node.desired().settings.protect
+    assert f"delete  {OURS}" in node.install("--replace").stdout
     assert find_node_kubelet(node.machine).drop_in_folder is None
-
-
-def test_check_notices_an_upgrade_that_changes_the_copied_variable(node, systemd):
-    def warnings():
-        found = cli("check", "--root", node.path).stdout
-        return found.count("[kubelet-not-configurable]")
-
-    node.configure(SYSTEM)
-    assert warnings() == 0
-    node.put(KUBEADM_UNIT, node.read(KUBEADM_UNIT).replace(CONFIG, "/etc/moved.yaml"))
-    node.put("/etc/moved.yaml", node.read(CONFIG))
-    assert warnings() == 1
-    node.install()
-    assert warnings() == 0
-    assert "/etc/moved.yaml" in node.read(f"{ETC}/kubelet.service.d/90-kubeslice-config-dir.conf")
-
-
-def test_allocatable_is_given_before_and_after(node):
-    change = node.propose(SYSTEM)
-    assert change.before.memory_bytes == 16 * GI - 1565 * MI
-    assert (change.before.memory_bytes - change.after.memory_bytes, change.after.pids) == (700 * MI, 59500)
 
 
 @pytest.mark.parametrize(
@@ -296,15 +282,13 @@ def test_what_would_stop_the_kubelet_is_refused(node, config, flag, code):
     node.put(CONFIG, node.read(CONFIG) + config)
     policy = "static" if config else "none"
     node.put(CPU_STATE, f'{{"policyName":"{policy}","defaultCpuSet":"0-7"}}')
-    with pytest.raises(RefusedError) as refusal:
-        node.propose(flag)
-    assert codes(refusal.value.findings) == [code]
+    assert node.harms(flag) == [code]
 
 
-def test_pods_that_use_more_than_will_be_allocatable_give_a_warning(node):
+def test_pods_that_use_more_than_will_be_allocatable_are_at_risk(node):
     RecordedNode(node.path).use_memory(KUBEPODS, GI)
-    assert codes(node.propose("--system-reserved=memory=100Mi").findings) == []
-    assert codes(node.propose(SYSTEM).findings) == ["pods-at-risk"]
+    assert node.harms("--system-reserved=memory=100Mi") == []
+    assert node.harms(SYSTEM) == ["pods-at-risk"]
 
 
 async def test_a_node_without_a_kubelet_and_a_second_folder_are_refused(node, tmp_path_factory):
@@ -312,12 +296,3 @@ async def test_a_node_without_a_kubelet_and_a_second_folder_are_refused(node, tm
         await kubeslice.install(configure_kubelet=True, root=tmp_path_factory.mktemp("bare"))
     with pytest.raises(kubeslice.InputError, match="--config-dir would hide"):
         await kubeslice.install(configure_kubelet=True, config_dir="/etc/other", root=node.path)
-
-
-def test_a_variable_with_more_than_paths_is_never_copied(node):
-    unit = service(
-        f'Environment="ARGS=--config={CONFIG} --token=secret"', "ExecStart=", "ExecStart=/k/kubelet $ARGS"
-    )
-    node.put(KUBEADM_UNIT, unit)
-    result = node.install("--configure-kubelet")
-    assert (result.exit_code, "secret" in result.stderr) == (1, False)

@@ -143,7 +143,8 @@ def test_boot_reads_the_files_anew_with_the_flags_given(root):
         config_dir=f"{root}/etc/kubelet.d",
         flags=(("eviction-hard", "memory.available<5%"),),
         capacity={"cpu": "2"},
-        protect=True,
+        protect="full",
+        adds_to_kubelet=True,
     )
 
 
@@ -151,7 +152,7 @@ def test_a_config_that_does_not_exist_yet_is_recorded(root):
     report = install(root, "--config=/var/lib/kubelet/later.yaml")
     assert codes(report) == ["input-absent"]
     assert record(root)["files"] == ["/var/lib/kubelet/later.yaml"]
-    assert "\nSlice=podruntime.slice\n" in drop_in(root, "kubelet").read_text()
+    assert "\nSlice=kube-reserved.slice\n" in drop_in(root, "kubelet").read_text()
 
 
 def test_a_config_outside_the_image_is_read_with_a_warning(root, tmp_path):
@@ -168,17 +169,20 @@ def test_an_image_is_not_held_against_the_build_machines_capacity(root):
     assert install(root, "--config", CONFIG, "--preset=gke")["changed"] is True
 
 
-def test_without_config_it_adds_to_the_installation_and_with_it_starts_afresh(root):
-    install(root, "--config", CONFIG, "--config=/later.env", "--max-pods=50", "--service=iscsid", "--timer")
-    put(root, CONFIG, "kubeReservedCgroup: /moved.slice\n")
+def test_it_adds_to_the_installation_and_with_replace_starts_afresh(root):
+    (root / CONFIG[1:]).unlink()
+    install(root, "--config=/first.yaml", "--max-pods=50", "--service=iscsid", "--timer")
+    put(root, "/first.yaml", "kubeReservedCgroup: /moved.slice\n")
+    put(root, "/second.yaml", "maxPods: 60\n")
 
-    report = install(root, "--pod-max-pids=9")
+    report = install(root, "--pod-max-pids=9", "--config=/second.yaml")
     assert {change["action"] for change in report["changes"]} == {"update"}
-    assert record(root)["files"] == [CONFIG, "/later.env"]
-    assert record(root)["flags"] == [["max-pods", "50"], ["pod-max-pids", "9"]]
+    assert record(root)["files"] == ["/first.yaml", "/second.yaml"]
+    assert record(root)["flags"] == [["pod-max-pids", "9"]]
     assert "\nSlice=moved.slice\n" in drop_in(root, "iscsid").read_text()
 
-    install(root, "--config", CONFIG)
+    report = install(root, "--config=/first.yaml", "--replace")
+    assert {"name": "--service", "old": "iscsid.service", "new": None, "origin": ""} in report["settings"]
     assert record(root)["flags"] == []
     assert not drop_in(root, "iscsid").parent.exists()
     assert not list(root.rglob("kubeslice-check*"))
@@ -281,7 +285,7 @@ def test_a_write_that_fails_changes_no_file(root):
         "kubeslice",
         "install",
         f"--root={root}",
-        "--max-pods=5",
+        "--pod-max-pids=5",
         "--executable=/usr/bin/other",
         "--timer",
     ]
@@ -302,9 +306,9 @@ def test_anyone_may_read_what_it_writes_whatever_the_umask(root):
 
 
 def test_systemd_accepts_every_unit_and_finds_no_cycle(tmp_path):
-    program = put(tmp_path, "100% odd/kubeslice", "")
-    program.chmod(0o755)
-    cli_json("install", "--root", tmp_path / "image", "--timer", "--service=early", "--executable", program)
+    put(tmp_path, "opt/100% odd/kubeslice", "").chmod(0o755)
+    program = "--executable=/opt/100% odd/kubeslice"
+    cli_json("install", "--root", tmp_path / "image", "--timer", "--service=early", program)
     folder = tmp_path / "image" / UNITS
     for name in DAEMONS:
         put(folder, f"{name}.service", "[Service]\nExecStart=/bin/true\n")
@@ -314,7 +318,8 @@ def test_systemd_accepts_every_unit_and_finds_no_cycle(tmp_path):
     (folder / "sysinit.target.wants/early.service").symlink_to("../early.service")
 
     files = [path for path in folder.iterdir() if path.is_file()]
-    result = subprocess.run(["systemd-analyze", "verify", *files], capture_output=True, text=True)
+    verify = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /opt && systemd-analyze verify "$@"']
+    result = subprocess.run([*verify, tmp_path / "opt", *files], capture_output=True, text=True)
     assert (result.returncode, result.stdout + result.stderr, len(files)) == (0, "", 8)
 
 
@@ -341,12 +346,22 @@ def test_a_bare_install_reads_the_drop_ins_that_it_discovers(root):
 
 
 async def test_the_library_installs_what_the_command_does_and_records_no_secret(root):
-    await asyncio.to_thread(install, root, "--config", CONFIG, "--max-pods=9", "--preset=eks", "--timer")
+    put(
+        root,
+        "/etc/systemd/system/kubelet.service",
+        f"[Service]\nExecStart=/usr/bin/kubelet --config={CONFIG}\n",
+    )
+    await asyncio.to_thread(
+        install, root, "--config", CONFIG, "--max-pods=9", "--preset=eks", "--timer", "--configure-kubelet"
+    )
     flags = ["--max-pods", "9", "--token=secret"]
     report = await kubeslice.install(
         CONFIG, flags=flags, preset="eks", timer=True, executable="/usr/bin/kubeslice", root=root
     )
-    assert (report.changed, report.files) == (False, (f"{root}{CONFIG}",))
+    assert (report.changed, report.files) == (
+        False,
+        (f"{root}/etc/systemd/system/kubelet.service", f"{root}{CONFIG}"),
+    )
     assert ("/etc/kubeslice/input.json", "delete") in (await kubeslice.uninstall(root)).changes
 
 
@@ -432,9 +447,15 @@ def test_the_textfile_is_kept_by_a_bare_install_and_deleted_with_the_timer(root)
 
 def test_another_programs_metrics_are_never_deleted(root):
     metrics = put(root, "/var/lib/theirs.prom", "# HELP apt_upgrades\n")
-    install(root, "--textfile=/var/lib/theirs.prom")
+    before = snapshot(root)
+    result = cli("install", "--root", root, "--textfile=/var/lib/theirs.prom")
+    assert (result.exit_code, snapshot(root)) == (1, before)
+    assert "another program's metrics" in result.stderr
+
+    install(root, "--textfile=/var/lib/later.prom")
+    later = metrics.rename(root / "var/lib/later.prom")
     cli_json("uninstall", "--root", root)
-    assert metrics.exists()
+    assert later.exists()
 
 
 @pytest.mark.parametrize("file", ["/etc/passwd", "", "/a\nExecStart=/b.prom", "/$HOME.prom"])

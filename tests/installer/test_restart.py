@@ -163,3 +163,29 @@ def test_a_slice_that_the_kubelet_needs_outlasts_reboots_remove_and_uninstall(no
     for command in (["remove"], ["apply", "--keep-going"], ["install"], ["uninstall"]):
         node.execute("kubeslice", *command, status=None)
         assert comes_back(), command
+
+
+def test_without_the_option_it_reloads_and_lists_the_restarts(live):
+    def due(*command):
+        return json.loads(live.execute("kubeslice", *command, "--output=json").stdout)["restarts_due"]
+
+    live.put(f"{ETC}/store.service", service("ExecStart=/bin/sleep 600"))
+    live.start("store.service")
+    pid = live.show("store.service", "MainPID")
+    assert due("install", "--service=store") == due("install") == ["store.service"]
+    assert (live.show("store.service", "MainPID"), live.show("store.service", "Slice")) == (
+        pid,
+        "podruntime.slice",
+    )
+    live.systemctl("restart", "store")
+    assert due("install") == []
+    assert due("uninstall") == ["store.service"]
+
+
+def test_a_runtime_whose_shims_hold_its_cgroup_is_named_last_and_not_restarted(node):
+    start = "ExecStart=/bin/sh -c 'setsid sleep 600 & exec sleep 601'"
+    node.put(f"{ETC}/containerd.service", service(start, "KillMode=process"))
+    node.start("containerd.service")
+    done = node.install(*PROTECT, "--restart")
+    assert "restarted kubelet.service." in done.stdout
+    assert "containerd.service stays in" in done.stderr.splitlines()[-1]

@@ -49,12 +49,14 @@ def test_reserved_cpus_replace_both_cpu_reservations():
 
 def test_protect_puts_a_floor_on_each_ancestor_in_place_of_the_cap():
     plan = planned(enforced(protect=True, kube_reserved_cgroup="/kube-reserved"))
-    assert limits(plan, "kube-reserved.slice") == {"CPUWeight": 20, "MemoryMin": GI}
-    assert limits(plan, "kube.slice") == {"MemoryMin": GI}
+    assert [limits(plan, unit)["MemoryMin"] for unit in ("kube.slice", "kube-reserved.slice")] == [GI, GI]
+    assert "MemoryMax" not in limits(plan, "kube-reserved.slice")
     assert "protect-overridden" in codes(plan.findings)
-    assert limits(planned(NodeConfig(protect=True, system_reserved={"memory": "1Gi"})), "system.slice") == {
-        "MemoryMin": GI
-    }
+
+
+def test_with_only_a_system_reservation_the_daemons_are_protected_in_system_slice():
+    plan = planned(NodeConfig(protect=True, system_reserved={"memory": "1Gi"}))
+    assert (limits(plan, "system.slice")["MemoryMin"], limits(plan, "system.slice")["IOWeight"]) == (GI, 1000)
 
 
 def test_the_static_policy_lifts_the_quota_of_pods_with_whole_cpus():

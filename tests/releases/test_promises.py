@@ -15,8 +15,12 @@ import pytest
 import kubeslice
 
 from ..helpers import CAPACITY, CAPACITY_FLAG, burstable, cli_json, guaranteed
+from ..inputs.distributions import ETC, LIB, kubeadm
+from ..installer.live_node import KUBELET, LiveNode, build_stand_in
 
-RELEASES = {"0.1.0": "f198836"}
+RELEASES = {"0.1.0": "f198836", "0.2.0": "d6deafb"}
+# Only the last release's manual is promised. What any release stored has to open.
+last_only = pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
 CHECKOUT = Path(__file__).parents[2]
 RECORDINGS = CHECKOUT / "tests/recordings"
 KOPS = RECORDINGS / "kops/kubelet.yaml"
@@ -68,6 +72,7 @@ def holds(old, new):
     return True
 
 
+@last_only
 def test_every_name_argument_and_flag_is_still_there(release):
     script = (Path(__file__).with_name("surface.py"), release.folder / "docs/api.md")
     old, new = (set(version.python(*script).stdout.splitlines()) for version in (release, Release(CHECKOUT)))
@@ -75,6 +80,7 @@ def test_every_name_argument_and_flag_is_still_there(release):
     assert old - new == set()
 
 
+@last_only
 def test_every_finding_code_is_still_there(release):
     old, new = (
         set(re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (folder / "docs/findings.md").read_text()))
@@ -94,19 +100,26 @@ def test_every_finding_code_is_still_there(release):
             "--cgroup-version=1",
             "--explain",
         ),
-        ("plan", f"--config={RECORDINGS}/qos-reserved/kubelet.yaml", "--protect", "--cgroup-version=2"),
+        (
+            "plan",
+            f"--config={RECORDINGS}/qos-reserved/kubelet.yaml",
+            "--protection=full",
+            "--cgroup-version=2",
+        ),
         ("apply", f"--config={KOPS}", f"--pods={RECORDINGS}/kops/pods.json", "--dry-run"),
         ("check", f"--config={KOPS}"),
         ("recommend",),
-        ("recommend", "--preset=gke", "--disk=100Gi"),
+        ("recommend", "--preset=gke", "--disk=100Gi", "--max-pods=110"),
     ],
     ids=lambda arguments: arguments[0],
 )
+@last_only
 def test_json_results_keep_their_fields_and_values(release, systemd, arguments):
     old, exit_code = release.json(*arguments, CAPACITY_FLAG)
     assert_holds(old, cli_json(*arguments, CAPACITY_FLAG, exit_code=exit_code))
 
 
+@last_only
 def test_status_keeps_its_fields(release, systemd):
     def shape(value):
         if isinstance(value, dict):
@@ -137,9 +150,30 @@ def test_an_image_that_it_installed_is_read_renewed_and_uninstalled_whole(releas
     named = (f"--config={config}", "--preset=eks", "--protect", "--max-pods=9", CAPACITY_FLAG)
     assert release.json("install", root, *named, "--timer", "--service=iscsid", "--executable=/bin/k")[1] == 0
 
-    assert node_files.run("plan")["slices"] == release.json("plan", *named)[0]["slices"]
-    # The timer has since gained the recording of samples.
-    renewed = [change["path"] for change in cli_json("install", root)["changes"]]
-    assert renewed == ["/etc/systemd/system/kubeslice-check.service"]
+    # There is one level of protection now, so today's code gives what the same arguments mean today.
+    planned = cli_json("plan", *named)["slices"]
+    assert node_files.run("plan")["slices"] == planned
+    assert cli_json("install", root)["settings"] == []
+    assert node_files.run("plan")["slices"] == planned
     cli_json("uninstall", root)
     assert [path for path in node_files.root.rglob("*") if not path.is_dir()] == [config]
+
+
+@last_only
+def test_a_kubelet_that_it_configured_keeps_its_settings_through_an_upgrade(release, tmp_path):
+    live = LiveNode(tmp_path / "node", build_stand_in(tmp_path))
+    for path, text in kubeadm("/etc/default/kubelet").units.items():
+        live.put(path.replace(LIB, ETC), text.replace("/usr/bin/kubelet", KUBELET))
+    old = ["env", f"PYTHONPATH={release.folder}", sys.executable, "-m", "kubeslice", "install"]
+    with live.sandbox:
+        before = live.files()
+        options = ("--kube-reserved=memory=1Gi", "--protection=full", "--configure-kubelet")
+        live.execute(*old, *options, "--executable=/usr/local/bin/kubeslice")
+        assert list(live.path.rglob("90-kubeslice-config-dir.conf"))
+        # First only the program is new, and then the installation is renewed.
+        for step in (live.start, live.reboot, live.install, live.reboot):
+            step()
+            assert live.settings()["kubeReserved"] == {"memory": "1Gi"}
+            assert live.show("podruntime.slice", "MemoryMin") == str(2**30)
+        live.execute("kubeslice", "uninstall")
+        assert live.files() == before

@@ -226,7 +226,8 @@ def test_a_running_kubelet_keeps_its_pod_tree_unless_forced(systemd):
     assert "MemoryMax 16Gi -> 14.25Gi" in next(
         finding.message for finding in report.findings if finding.code == "kubelet-owns"
     )
-    assert "kubelet-owns" in codes(remove().failures)
+    removal = remove()
+    assert (codes(removal.findings), removal.failures) == (["kubelet-owns"], ())
     apply(enforced(), force=True)
     systemd.assert_matches(planned(enforced(), [burstable("a")]))
 

@@ -47,29 +47,17 @@ def test_every_ancestor_carries_the_floor_and_the_weights():
     assert slices["system.slice"] == {"MemoryMin": floor, "DefaultMemoryMin": floor, "MemorySwapMax": 0}
 
 
-def test_protect_keeps_its_meaning():
-    for level in (True, "memory"):
-        assert planned(attrs.evolve(FULL, protect=level))["podruntime.slice"] == {"MemoryMin": GI}
-    with pytest.raises(InputError, match="full"):
-        NodeConfig(protect="ful")
+def test_there_is_one_level():
+    assert planned(attrs.evolve(FULL, protect=True)) == planned(FULL)
+    for level in ("memory", "ful"):
+        with pytest.raises(InputError, match="full"):
+            NodeConfig(protect=level)
 
 
 def test_on_cgroup_v1_the_cpu_is_protected_and_the_rest_is_named():
     assert planned(FULL, 1)["podruntime.slice"] == {"CPUShares": 2 * 7424}
     (finding,) = kubeslice.plan(FULL, capacity=CAPACITY, cgroup_version=1).findings
     assert "memory, swap and disk need v2" in finding.message
-
-
-@pytest.mark.parametrize(
-    ("options", "warnings"), [("nsdelegate", ["protect-ineffective"]), ("memory_recursiveprot", [])]
-)
-def test_only_full_protection_does_without_recursive_protection(tmp_path, options, warnings):
-    root = Root(tmp_path)
-    root.boot()
-    root.put("/proc/mounts", f"cgroup2 /sys/fs/cgroup cgroup2 rw,{options} 0 0\n")
-    assert planned(FULL, root=tmp_path)["podruntime.slice"]["DefaultMemoryMin"] == GI
-    floors_only = kubeslice.plan(attrs.evolve(FULL, protect=True), root=tmp_path, cgroup_version=2)
-    assert codes(floors_only.findings) == warnings
 
 
 @pytest.mark.parametrize("form", ["kube-reserved", "kube-reserved-compressible"])
@@ -101,8 +89,8 @@ def test_it_is_applied_checked_lifted_and_restored(systemd):
         "MemorySwapMax",
     ]
 
-    apply(attrs.evolve(FULL, protect=True))
-    assert (held("podruntime.slice"), held("system.slice")[1]) == ([GI, unset, unset, unset], GI)
+    apply(attrs.evolve(FULL, protect=False))
+    assert (held("podruntime.slice"), held("system.slice")[1]) == ([0, unset, unset, unset], GI)
     apply(FULL)
     assert not remove().failures
     assert held("system.slice") == [0, GI, unset, unset]
@@ -130,8 +118,7 @@ def test_install_records_it_and_keeps_systemd_oomd_away(tmp_path):
             "ManagedOOMPreference=omit" in drop_in,
         )
 
-    assert install("--protect") == (1, True, False)
-    assert install("--protection=full") == install() == (2, "full", True)
+    assert install("--protect") == install("--protection=full") == install() == (3, "full", True)
     Root(tmp_path).put("/lib/systemd/libsystemd-shared-247.so", "")
-    assert install() == (2, "full", False)
-    assert install("--protection=memory") == (1, True, False)
+    assert install() == (3, "full", False)
+    assert install("--replace") == (3, False, False)

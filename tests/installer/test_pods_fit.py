@@ -1,0 +1,114 @@
+"""No change of allocatable ends a pod. Plain files stand in for the kernel's and the kubelet's."""
+
+import json
+import os
+import stat
+
+import pytest
+
+from benchmarks.recorded import BURSTABLE, KUBEPODS, RecordedNode
+from kubeslice.checks.pods_fit import check_next_restart
+from kubeslice.host.devices import find_gpu_danger
+from kubeslice.inputs.needed_slices import find_own_input
+from kubeslice.manifests.lists import parse_pods
+
+from ..config.support import HEADER
+from ..helpers import GI, MI, burstable, codes
+from ..inputs.distributions import CONFIG
+from .test_configure_kubelet import Node
+
+FOLDER = "/var/lib/kubelet"
+
+
+class FullNode(Node):
+    """It has 16Gi and 8 CPUs, and reserves only the eviction threshold of 100Mi."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.kernel = RecordedNode(path)
+        self.put(CONFIG, f"{HEADER}cgroupDriver: systemd\n")
+        self.boot()
+
+    def add_pod(self, uid, *, lasting=None, init=None):
+        """The requests of its one container and its init container are saved as a kubelet from 1.33 does."""
+        self.kernel.write(self.kernel.add_pod(uid), "cpu.weight", "1\n")
+        for file, containers in (
+            ("allocated", {"main": lasting}),
+            ("actuated", {"main": lasting, "init": init}),
+        ):
+            saved = {name: {"requests": asked} for name, asked in containers.items() if asked}
+            entries = {uid: {"ContainerResources": saved}} if saved else {}
+            self.put(f"{FOLDER}/{file}_pods_state", json.dumps({"data": json.dumps({"entries": entries})}))
+
+
+@pytest.fixture
+def node(tmp_path):
+    return FullNode(tmp_path)
+
+
+def reserving(memory):
+    return f"--kube-reserved=memory={memory}"
+
+
+@pytest.mark.parametrize(
+    "requests", [{"lasting": {"memory": "15Gi"}}, {"lasting": {"memory": "1Mi"}, "init": {"memory": "15Gi"}}]
+)
+def test_saved_requests_decide_to_the_byte(node, requests):
+    node.add_pod("a", **requests)
+    assert node.harms(reserving(924 * MI)) == []
+    assert node.harms(reserving(924 * MI + 1)) == ["pods-at-risk"]
+
+
+def test_unknown_requests_are_a_refusal_only_if_allocatable_falls(node):
+    node.add_pod("a")
+    assert node.harms("--kube-reserved=pid=1000") == []
+    assert node.harms(reserving("1Gi")) == ["requests-unknown"]
+    for memory, harms in (("14Gi", []), ("15Gi", ["pods-at-risk"])):
+        pods = parse_pods([burstable("a", memory=memory, memory_limit=memory)]).pods
+        assert node.harms(reserving("1Gi"), pods=pods) == harms
+
+
+def test_a_list_that_lacks_a_running_pod_does_not_vouch_for_it(node):
+    node.add_pod("a")
+    assert node.harms(reserving("1Gi"), pods=parse_pods([burstable("b")]).pods) == ["requests-unknown"]
+
+
+def test_the_number_of_pods_the_cpu_and_the_root_count_too(node):
+    node.add_pod("a")
+    node.add_pod("b")
+    node.kernel.write(f"{BURSTABLE}/kubepods-burstable-poda.slice", "cpu.weight", "274\n")
+    node.put("/etc/default/kubelet", "")
+    assert node.harms("--max-pods=2") == node.harms("--kube-reserved=cpu=900m") == []
+    for flag in ("--max-pods=1", "--kube-reserved=cpu=1100m", "--cgroup-root=/other"):
+        assert node.harms(flag) == ["pods-at-risk"]
+
+
+def test_the_boot_unit_keeps_the_old_settings_if_an_edit_would_end_a_pod(node):
+    sized = node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
+    node.configure_and_start("--config=/etc/sized.yaml")
+    node.add_pod("a", lasting={"memory": "15Gi"})
+    sized.write_text("kubeReserved: {memory: 2Gi}\n")
+    (finding,) = node.start_kubelet()
+    assert ("1.1Gi over" in finding.message, "kubectl drain" in finding.fix) == (True, True)
+    assert node.kubelets_settings().kube_reserved == {"memory": "600Mi"}
+
+
+def test_check_reports_pods_that_the_next_restart_would_end(node):
+    def found():
+        return codes(check_next_restart(*find_own_input(node.desired())))
+
+    node.add_pod("a", lasting={"memory": "15Gi"})
+    node.kernel.use_memory(KUBEPODS, GI)
+    assert found() == []
+    node.put(CONFIG, node.read(CONFIG) + "kubeReserved: {memory: 1Gi}\n")
+    assert found() == ["pods-at-risk"]
+
+
+def test_a_reload_endangers_gpus_only_in_containers_and_without_their_links(node):
+    (node.path / "dev/char").mkdir(parents=True)
+    os.mknod(node.path / "dev/nvidia0", stat.S_IFCHR, os.makedev(195, 0))
+    assert find_gpu_danger(node.machine) is None
+    node.add_pod("a")
+    assert find_gpu_danger(node.machine).code == "gpus-at-risk"
+    (node.path / "dev/char/195:0").symlink_to("../nvidia0")
+    assert find_gpu_danger(node.machine) is None
