@@ -12,9 +12,5 @@ runcmd:
   - install -m 755 "$download" /usr/local/bin/kubeslice
   - rm "$download"
   # kubeadm writes the kubelet's config when the node joins. It is found and read from then on.
-  - kubeslice install --preset gke --kube-reserved pid=1000 --protection full --configure-kubelet --timer
-  - kubeslice apply
-  # The runtime started before its drop-in was there.
-  - systemctl try-restart containerd.service
-  - systemctl start kubeslice-check.timer
+  - kubeslice install --protection full --configure-kubelet --timer --restart
   # Join the cluster here, and then run `kubeslice check`. Before that, it reports the kubelet as failing.

@@ -1,16 +1,16 @@
-# Puts kubeslice on each node, protects the node's daemons, and checks the result. It works in check mode.
+# Protects a fleet's nodes, a few at a time, and stops at the first that fails. It works in check mode.
 #   scripts/build && ansible-playbook --inventory INVENTORY --become examples/ansible/playbook.yaml
-- name: Provision the node's slices
+- name: Protect the nodes
   hosts: all
   gather_facts: false
+  serial: [1, 3]
+  any_errors_fatal: true
   vars:
     kubeslice_file: "{{ playbook_dir }}/../../dist/kubeslice.pyz"
     kubeslice_executable: /usr/local/bin/kubeslice
-    # kubeslice finds the kubelet's config by itself, and install records these for the other commands.
-    kubeslice_install_options:
-      [--preset=gke, --kube-reserved=pid=1000, --protection=full, --configure-kubelet, --timer]
-    kubeslice_restart: false
-    kubeslice_output: "{{ ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"
+    kubeslice_install_options: [--protection=full, --configure-kubelet, --timer]
+    # With --replace, an option that is taken out of the list above goes from the nodes too.
+    kubeslice_how: "{{ ['--replace', '--output=json', '--dry-run' if ansible_check_mode else '--restart'] }}"
 
   tasks:
     - name: Put the one file on the node
@@ -22,32 +22,16 @@
         mode: "0755"
       register: copied
 
-    - name: Provision the node, unless check mode has kept this kubeslice from it
+    # With check_mode off this runs even under --check, where --dry-run tells what it would change.
+    - name: Install, and restart what needs it
+      ansible.builtin.command:
+        argv: "{{ [kubeslice_executable, 'install'] + kubeslice_install_options + kubeslice_how }}"
+      check_mode: false
+      register: installed
+      changed_when: installed.stdout != '' and (installed.stdout | from_json).changed
       when: not (ansible_check_mode and copied.changed)
-      block:
-        # With check_mode off these run even under --check, where --dry-run tells what they would change.
-        - name: Install the boot unit and the drop-ins
-          ansible.builtin.command:
-            argv: "{{ [kubeslice_executable, 'install'] + kubeslice_install_options + kubeslice_output }}"
-          check_mode: false
-          register: installed
-          changed_when: installed.stdout != '' and (installed.stdout | from_json).changed
 
-        - name: Apply the slices
-          ansible.builtin.command:
-            argv: "{{ [kubeslice_executable, 'apply'] + kubeslice_output }}"
-          check_mode: false
-          register: applied
-          changed_when: applied.stdout != '' and (applied.stdout | from_json).changed
-
-        - name: Make the restarts that install lists
-          ansible.builtin.systemd:
-            name: "{{ item }}"
-            state: restarted
-          loop: "{{ (installed.stdout | from_json).restarts_due }}"
-          when: kubeslice_restart | bool
-
-    # Left out under --check, where it would find the faults that the tasks above would have cured.
+    # Left out under --check, where it would find the faults that the task above would have cured.
     - name: Check the node
       ansible.builtin.command:
         argv: ["{{ kubeslice_executable }}", check]

@@ -39,10 +39,15 @@ def requested_by(pods: Sequence[Mapping[str, Request]]) -> dict[str, Request]:
     return {**totals, PODS: Request(len(pods), len(pods))}
 
 
-def shortfall(resource: str, needed: int, left: int, verb: str = "request") -> str:
+def show_amount(resource: str, amount: int) -> str:
     show, what = _SHOWN[resource]
+    return f"{show(amount)} {what}"
+
+
+def shortfall(resource: str, needed: int, left: int, verb: str = "request") -> str:
+    show, _ = _SHOWN[resource]
     excess = f"{show(needed - left)} over an allocatable of {show(left)}"
-    return f"the pods {verb} {show(needed)} {what}, which is {excess}"
+    return f"the pods {verb} {show_amount(resource, needed)}, which is {excess}"
 
 
 def check_change(

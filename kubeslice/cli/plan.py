@@ -37,6 +37,12 @@ from kubeslice.planning import plan_for
 
 @click.command()
 @pods_option
+@click.option(
+    "--cluster",
+    type=click.Path(),
+    metavar="FILE",
+    help="From `kubectl get nodes,pods -A -o json`: list the nodes whose pods would not fit.",
+)
 @click.option("--cgroup-version", type=click.IntRange(1, 2), metavar="1|2", help="Default: this machine's.")
 @click.option("--explain", "explained", is_flag=True, help="Show where each setting came from.")
 @click.option("--kubelet-config", is_flag=True, help="Print the kubelet drop-in that matches the plan.")
@@ -47,6 +53,7 @@ from kubeslice.planning import plan_for
 def plan(
     inputs: Inputs,
     pods: str | None,
+    cluster: str | None,
     cgroup_version: CgroupVersion | None,
     explained: bool,
     kubelet_config: bool,
@@ -58,6 +65,16 @@ def plan(
 
     It needs no root and no systemd, and with --capacity it plans for any machine.
     """
+    if cluster is not None:
+        if pods or root or kubelet_config or explained:
+            raise click.UsageError(
+                "--cluster cannot be used with --pods, --root, --kubelet-config or --explain."
+            )
+        from kubeslice.cli.cluster import print_cluster_plan  # A plan for one node need not load these.
+        from kubeslice.cluster import plan_cluster
+
+        print_cluster_plan(plan_cluster(cluster, inputs), output)
+        return
     desired = resolve(inputs, root=root, allow_image=True)
     if kubelet_config and not kubelet_version:
         kubelet_version = node_kubelet_version(desired.machine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import stat
@@ -82,6 +83,15 @@ def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES, *, allow_nul: bool 
         raise not_text(name_of(path))
     # Joined files have byte order marks in the middle, and text from a web page has no-break spaces.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
+
+
+def read_large_text(path: str, most_bytes: int) -> str:
+    """All that is not ASCII becomes "?", since one emoji would make Python's string four times as large."""
+    data = _read_bytes(path, most_bytes)
+    with io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace") as file:
+        parts = [part.encode("ascii", "replace").decode() for part in iter(lambda: file.read(2**20), "")]
+    del data
+    return "".join(parts)
 
 
 def read_verbatim(path: str, *, allow_nul: bool = False) -> str:

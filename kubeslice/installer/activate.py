@@ -92,8 +92,9 @@ class _Rollout:
 
     async def run(self, proposal: Proposal, changes: Sequence[FileChange]) -> list[Finding]:
         node, kubelet, signs = self._node, self._node.kubelet, None
-        if self._services and kubelet and kubelet.unit and (await self._manager.unit(kubelet.unit)).active:
-            signs = await Signs.read(kubelet, kubelet.unit)
+        unit = kubelet.unit if kubelet and not kubelet.absent else None
+        if self._services and kubelet and unit and (await self._manager.unit(unit)).active:
+            signs = await Signs.read(kubelet, unit)
         write(node.installed, changes, proposal.files, node)
         try:
             await reload_if_needed(self._manager, node, changes, proposal.placed)

@@ -42,7 +42,9 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
     kubelet = node.kubelet.unit if node.kubelet else None
     loaded = await manager.units_matching(units.patterns_of([*proposal.placed, *released, kubelet or DOCKER]))
     top, restarts = (await manager.own_property("ControlGroup")).rstrip("/"), Restarts([], [])
-    running = (name for name, unit in loaded.items() if unit.active)
+    # Until its node joins a cluster, a kubelet exits at each start, and is active only for a moment.
+    waiting = kubelet if node.kubelet and node.kubelet.absent else None
+    running = (name for name, unit in loaded.items() if unit.active and name != waiting)
     for name in sorted(running, key=lambda name: (name == kubelet, name not in RUNTIMES, name)):
         cgroup = (await manager.unit_property(name, "ControlGroup", "Service")).removeprefix(top)
         wanted = _slice_for(name, proposal.placed)

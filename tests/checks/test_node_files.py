@@ -1,6 +1,6 @@
 """The next boot and the runtime's driver, on a node in a folder."""
 
-from kubeslice import NodeConfig
+from kubeslice import NodeConfig, load_config
 
 from .node import CONFIG, ENFORCED
 
@@ -50,7 +50,7 @@ def test_boot_reads_another_config_than_the_one_checked(node):
     assert "other values for podruntime.slice, kubepods.slice" in finding.message
     node.install("--config=/other.yaml")
     node.put("/other.yaml", "kubeReserved: {memory: 2Gi}\n")
-    assert not node.found("boot-input-differs", config)
+    assert not node.found("boot-input-differs", load_config(node.root / CONFIG[1:], node.root / "other.yaml"))
 
 
 def test_a_boot_unit_that_failed(node):

@@ -118,6 +118,8 @@ def test_the_playbook_changes_once_and_not_in_check_mode(systemd, node, one_file
     node.join()
 
     def changed_tasks(*options, **variables):
+        # The private systemd does not read the node's units, so it could not start the timer.
+        variables.setdefault("kubeslice_install_options", ["--protection=full", "--configure-kubelet"])
         variables.update(ansible_python_interpreter=sys.executable, kubeslice_file=str(one_file))
         command = ["ansible-playbook", "--inventory=localhost,", "--connection=local", *options]
         output = node.execute(
@@ -127,7 +129,8 @@ def test_the_playbook_changes_once_and_not_in_check_mode(systemd, node, one_file
 
     assert changed_tasks("--check") == 1
     assert (systemd.slices(), list(node.path.glob("[eu]*/**/*kubeslice*"))) == ({"system.slice"}, [])
-    assert changed_tasks() == 3
+    assert changed_tasks() == 2
+    node.execute("kubeslice", "apply")  # The boot unit would run this.
     assert (node.path / "usr/local/bin/kubeslice").read_bytes() == one_file.read_bytes()
     assert_kubelet_reserves_the_floor(node, systemd)
     assert changed_tasks("--check", kubeslice_install_options=["--service=iscsid"]) == 1
@@ -156,9 +159,9 @@ def test_the_user_data_is_valid_by_cloud_inits_schema(user_data):
 
 
 def script_of(user_data, one_file, checksum):
-    """The private systemd has no daemons to restart. tests/vm/test_cloud_init.py runs those lines too."""
+    """The private systemd does not read the node's units. tests/vm/test_cloud_init.py starts the timer too."""
     return cloud_init_script(
-        [line for line in user_data["runcmd"] if "systemctl" not in line], one_file, checksum
+        [line.replace(" --timer", "") for line in user_data["runcmd"]], one_file, checksum
     )
 
 

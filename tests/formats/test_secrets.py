@@ -59,7 +59,7 @@ def slips(text):
     for start in re.finditer("(?m)^", text):
         for indent in (" ", "    ", "\t"):
             yield text[: start.start()] + indent + text[start.start() :]
-    for odd in ("@%s", "*%s", "!%s", "!%s!x", "&%s [", "%%%s", "`%s", "{{ %s", "${A}%s: a", "\\%s", "%s: a"):
+    for odd in ("@%s", "*%s", "!%s", "!%s!x", "&%s [", "%%%s", "`%s", "{{ %s", "${B}%s: a", "\\%s", "%s: a"):
         yield text.replace(SECRET, odd % SECRET)
 
 

@@ -37,7 +37,7 @@ async def test_other_input_loosens_no_installed_limit_without_force(systemd, nod
             "MemoryMax"
         ]
 
-    (node_files.root / "tmp").symlink_to("/tmp")  # The private systemd keeps its state there.
+    (node_files.root / systemd.state_file.parents[1].relative_to("/")).mkdir(parents=True)
     async with kubeslice.connect(kubeslice.NodeConfig(), capacity=CAPACITY, root=node_files.root) as node:
         await node.ensure_pod(burstable("a"))
         assert systemd.limits("kubepods.slice")["MemoryMax"] == 15 * GI

@@ -150,7 +150,7 @@ def test_a_typed_map_is_laid_over_the_nodes_and_the_recorded_one_by_key(node):
 @pytest.mark.parametrize(
     ("memory_gib", "own", "reserved"),
     [
-        (2, "", {"memory": "432Mi", "pid": "1320"}),
+        (2, "", {"memory": "432Mi", "pid": "3200"}),
         (16, "", {"memory": "1466Mi", "pid": "3200"}),
         (512, "", {"memory": "1466Mi", "pid": "3200"}),
         (16, "kubeReserved: {memory: 700Mi}", {"memory": "700Mi", "pid": "3200"}),
@@ -237,7 +237,9 @@ def test_an_enforced_reservation_is_never_lowered_below_use(node):
 
 
 def test_daemons_are_not_moved_under_a_cap_that_they_do_not_fit(node):
-    RecordedNode(node.path).use_memory("/system.slice/kubelet.service", 600 * MI)
+    kernel = RecordedNode(node.path)
+    kernel.add("/system.slice/kubelet.service", processes=1)
+    kernel.use_memory("/system.slice/kubelet.service", 600 * MI)
     enforce = ("--kube-reserved-cgroup=/podruntime.slice", "--enforce-node-allocatable=pods,kube-reserved")
     assert node.harms(*enforce, "--kube-reserved=memory=700Mi") == []
     assert set(node.harms(*enforce, "--kube-reserved=memory=200Mi")) == {"limit-below-use"}
@@ -273,7 +275,7 @@ def test_a_named_file_adds_to_the_installation_and_replace_drops_it(node):
 @pytest.mark.parametrize(
     ("config", "flag", "code"),
     [
-        ("", "--system-reserved=memory=15Gi", "reservation-exceeds-capacity"),
+        ("", "--cpu-manager-policy=static", "manager-state-differs"),
         ("", "--runtime-cgroups=/podruntime.slice/containerd.service", "kubelet-not-configurable"),
         ("cpuManagerPolicy: static\n", "--system-reserved=cpu=2", "manager-state-differs"),
     ],
@@ -282,7 +284,7 @@ def test_what_would_stop_the_kubelet_is_refused(node, config, flag, code):
     node.put(CONFIG, node.read(CONFIG) + config)
     policy = "static" if config else "none"
     node.put(CPU_STATE, f'{{"policyName":"{policy}","defaultCpuSet":"0-7"}}')
-    assert node.harms(flag) == [code]
+    assert set(node.harms(flag)) == {code}
 
 
 def test_pods_that_use_more_than_will_be_allocatable_are_at_risk(node):

@@ -31,7 +31,9 @@ class FullNode(Node):
 
     def add_pod(self, uid, *, lasting=None, init=None):
         """The requests of its one container and its init container are saved as a kubelet from 1.33 does."""
-        self.kernel.write(self.kernel.add_pod(uid), "cpu.weight", "1\n")
+        path = self.kernel.add_pod(uid)
+        self.kernel.write(path, "cpu.weight", "1\n")
+        self.kernel.write(path, "memory.max", "max\n")
         for file, containers in (
             ("allocated", {"main": lasting}),
             ("actuated", {"main": lasting, "init": init}),

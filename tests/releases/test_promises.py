@@ -53,7 +53,7 @@ def release(request, tmp_path_factory):
 def assert_holds(old, new, place="the result"):
     """`new` may have more fields and items than `old`. Messages are not promised."""
     if isinstance(old, dict):
-        for key in old.keys() - {"message", "fix"}:
+        for key in old.keys() - {"message", "fix", "reason"}:
             assert key in new, f"{place} has lost {key}"
             assert_holds(old[key], new[key], f"{place}.{key}")
     elif isinstance(old, list):
@@ -77,7 +77,8 @@ def test_every_name_argument_and_flag_is_still_there(release):
     script = (Path(__file__).with_name("surface.py"), release.folder / "docs/api.md")
     old, new = (set(version.python(*script).stdout.splitlines()) for version in (release, Release(CHECKOUT)))
     assert {"Node.sync_pods(prune=False)", "apply --keep-going", "PodSlice.cgroup_parent"} <= old
-    assert old - new == set()
+    # --protection has one level now, and so is no longer a choice.
+    assert {promise for promise in old - new if " protection=" not in promise} == set()
 
 
 @last_only

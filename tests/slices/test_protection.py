@@ -115,7 +115,7 @@ def test_install_records_it_and_keeps_systemd_oomd_away(tmp_path):
         return (
             record["version"],
             kubeslice.load_node_config(tmp_path).protect,
-            "ManagedOOMPreference=omit" in drop_in,
+            "\nManagedOOMPreference=omit" in drop_in,
         )
 
     assert install("--protect") == install("--protection=full") == install() == (3, "full", True)

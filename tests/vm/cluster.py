@@ -5,8 +5,13 @@ It has no scheduler and no network plug-in, so a pod needs `nodeName` and `hostN
 
 import json
 import re
+import shlex
 
-from .booting import wait_for
+import pytest
+
+from kubeslice.model.quantity import parse_amount
+
+from .booting import wait_for, wait_for_kubelet
 from .guest import Guest
 
 ADDRESS = "192.0.2.1"
@@ -70,6 +75,8 @@ CONTROL_PLANE = {
     " --enable-priority-and-fairness=false --watch-cache=false --profiling=false",
 }
 CURL = f"curl -fsS -m 30 --cacert {PKI}/ca.crt -H 'Authorization: Bearer test' https://{ADDRESS}:6443"
+PODS = f"{CURL}/api/v1/namespaces/default/pods"
+FILES = "find /etc /var/lib/kubeslice /run/kubeslice/*.json -ipath '*kubeslice*' ! -type d 2>/dev/null; true"
 
 
 def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> None:
@@ -101,3 +108,60 @@ def node_status(guest: Guest, *, pods: int) -> dict:
         f"""{CURL}/api/v1/nodes/guest > /tmp/node && grep -q '"pods": "{pods}"' /tmp/node && cat /tmp/node"""
     )
     return json.loads(wait_for(guest, command))["status"]
+
+
+def start_stock_node(guest: Guest) -> None:
+    start_control_plane(guest, STOCK_CONFIG)
+    guest.run("systemctl daemon-reload && systemctl enable kubelet")
+    kubeadm(guest, "kubelet-start")
+    wait_for_kubelet(guest)
+
+
+def container(name: str = "main", seconds: int = 98765, **requests: str) -> dict:
+    return {
+        "name": name,
+        "image": "localhost/busybox:test",
+        "imagePullPolicy": "Never",
+        "command": ["/bin/busybox", "sleep", str(seconds)],
+        "resources": {"requests": requests},
+    }
+
+
+def start_pod(guest: Guest, name: str, **spec: object) -> None:
+    spec.update(nodeName="guest", hostNetwork=True, enableServiceLinks=False, terminationGracePeriodSeconds=1)
+    pod = json.dumps({"metadata": {"name": name}, "spec": spec})
+    guest.run(f"{PODS} -H 'Content-Type: application/json' -d {shlex.quote(pod)}")
+
+
+def start_pods(guest: Guest, numbers: range) -> None:
+    for number in numbers:
+        start_pod(guest, f"pod-{number}", containers=[container(cpu="10m", memory="8Mi")])
+
+
+def sleepers(guest: Guest, count: int) -> str:
+    """The pods' process IDs, once that many run."""
+    return wait_for(guest, f"test $(pgrep -cf 'sleep 9876[5]') = {count} && pgrep -f 'sleep 9876[5]'")
+
+
+def allocatable(guest: Guest, *, unlike: object = None) -> dict[str, int]:
+    """The Node's allocatable, in the terms of `plan`, once it is no longer `unlike`."""
+    for _ in range(60):
+        node = json.loads(wait_for(guest, f"{CURL}/api/v1/nodes/guest"))["status"]["allocatable"]
+        amounts = {
+            "cpu_millis": parse_amount("cpu", node["cpu"]).millis,
+            "memory_bytes": parse_amount("memory", node["memory"]).value,
+            "pods": int(node["pods"]),
+        }
+        if amounts != unlike:
+            return amounts
+        guest.run("sleep 3")
+    raise AssertionError(f"the Node still has {unlike}")
+
+
+def assert_alike(now: dict[str, int], earlier: dict[str, int]) -> None:
+    """A machine's memory differs by a few pages from one boot to the next."""
+    assert now == {**earlier, "memory_bytes": pytest.approx(earlier["memory_bytes"], abs=2**18)}
+
+
+def run_json(guest: Guest, command: str) -> dict:
+    return json.loads(guest.run(f"kubeslice {command} --output json", timeout=400).stdout)

@@ -84,7 +84,7 @@ def test_moving_the_daemons_to_another_slice_disturbs_no_pod(guest: Guest) -> No
     before = sleeper(guest)
     guest.write(CONFIG, KOPS.replace("podruntime", "moved"))
     installed = json.loads(guest.run("kubeslice install --output json").stdout)
-    assert installed["restarts_due"] == ["containerd.service", "kubelet.service"]
+    assert installed["restarts_due"] == ["kubelet.service"]
     held = [
         finding["subject"] for finding in installed["findings"] if finding["code"] == "restart-not-enough"
     ]
@@ -94,7 +94,7 @@ def test_moving_the_daemons_to_another_slice_disturbs_no_pod(guest: Guest) -> No
     wait_for_kubelet(guest)
     assert cgroup_of(guest, "kubelet") == "/moved.slice/kubelet.service"
     outside = [finding for finding in check(guest)[1] if finding["code"] == "daemon-outside-slice"]
-    assert [(finding["subject"], finding["fix"][:14]) for finding in outside] == [
-        ("containerd.service", "drain the node")
+    assert [(finding["subject"], finding["fix"][:6]) for finding in outside] == [
+        ("containerd.service", "reboot")
     ]
     assert sleeper(guest) == before

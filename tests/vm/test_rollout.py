@@ -8,13 +8,22 @@ import pytest
 from kubeslice.model.quantity import parse_amount
 
 from .booting import cgroup_of, check, wait_for, wait_for_kubelet
-from .cluster import CURL, STOCK_CONFIG, kubeadm, resume_control_plane, start_control_plane
+from .cluster import (
+    CURL,
+    FILES,
+    allocatable,
+    assert_alike,
+    kubeadm,
+    resume_control_plane,
+    run_json,
+    sleepers,
+    start_pods,
+    start_stock_node,
+)
 from .guest import Guest
 
 pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
-PODS = f"{CURL}/api/v1/namespaces/default/pods"
 SIZED = "/etc/kubeslice/reserved.yaml"
-FILES = "find /etc /var/lib/kubeslice /run/kubeslice/*.json -ipath '*kubeslice*' ! -type d 2>/dev/null; true"
 # This is worked out from each process's own pages, and shares nothing with kubeslice's sum.
 DAEMONS_KIBIBYTES = (
     "for pid in $(pgrep '^(kubelet|containerd)'); do cat /proc/$pid/smaps_rollup; done 2>/dev/null"
@@ -29,64 +38,13 @@ def seen():
     return {}
 
 
-def start_pods(guest: Guest, numbers: range) -> None:
-    for number in numbers:
-        container = {
-            "name": "main",
-            "image": "localhost/busybox:test",
-            "imagePullPolicy": "Never",
-            "command": ["/bin/busybox", "sleep", "98765"],
-            "resources": {"requests": {"cpu": "10m", "memory": "8Mi"}},
-        }
-        spec = {
-            "nodeName": "guest",
-            "hostNetwork": True,
-            "enableServiceLinks": False,
-            "containers": [container],
-        }
-        pod = json.dumps({"metadata": {"name": f"pod-{number}"}, "spec": spec})
-        guest.run(f"{PODS} -H 'Content-Type: application/json' -d {shlex.quote(pod)}")
-
-
-def sleepers(guest: Guest, count: int) -> str:
-    """The pods' process IDs, once that many run."""
-    return wait_for(guest, f"test $(pgrep -cf 'sleep 9876[5]') = {count} && pgrep -f 'sleep 9876[5]'")
-
-
-def allocatable(guest: Guest, *, unlike: object = None) -> dict[str, int]:
-    """The Node's allocatable, in the terms of `plan`, once it is no longer `unlike`."""
-    for _ in range(60):
-        node = json.loads(wait_for(guest, f"{CURL}/api/v1/nodes/guest"))["status"]["allocatable"]
-        amounts = {
-            "cpu_millis": parse_amount("cpu", node["cpu"]).millis,
-            "memory_bytes": parse_amount("memory", node["memory"]).value,
-            "pods": int(node["pods"]),
-        }
-        if amounts != unlike:
-            return amounts
-        guest.run("sleep 3")
-    raise AssertionError(f"the Node still has {unlike}")
-
-
-def assert_alike(now: dict[str, int], earlier: dict[str, int]) -> None:
-    """A machine's memory differs by a few pages from one boot to the next."""
-    assert now == {**earlier, "memory_bytes": pytest.approx(earlier["memory_bytes"], abs=2**18)}
-
-
-def run_json(guest: Guest, command: str) -> dict:
-    return json.loads(guest.run(f"kubeslice {command} --output json", timeout=400).stdout)
-
-
 def restart(guest: Guest, report: dict) -> None:
     guest.run(f"systemctl restart {' '.join(report['restarts_due'])}", timeout=400)
     wait_for_kubelet(guest)
 
 
 def test_a_recommendation_and_one_install_give_the_planned_allocatable(guest: Guest, seen: dict) -> None:
-    start_control_plane(guest, STOCK_CONFIG)
-    guest.run("systemctl daemon-reload && systemctl enable kubelet")
-    kubeadm(guest, "kubelet-start")
-    wait_for_kubelet(guest)
+    start_stock_node(guest)
     start_pods(guest, range(3))
     pods, seen["first"], seen["files"] = sleepers(guest, 3), allocatable(guest), guest.run(FILES).stdout
 
@@ -98,7 +56,7 @@ def test_a_recommendation_and_one_install_give_the_planned_allocatable(guest: Gu
     assert before.split() == [*seen["files"].split(), SIZED]
     print(guest.run(f"kubeslice {command} --dry-run 2>&1").stdout)
     installed = run_json(guest, command)
-    assert installed["restarts_due"] == ["containerd.service", "kubelet.service", "kubeslice-check.timer"]
+    assert installed["restarts_due"] == ["kubelet.service", "kubeslice-check.timer"]
     restart(guest, installed)
 
     seen["sized"] = allocatable(guest, unlike=seen["first"])

@@ -8,7 +8,11 @@ from . import cache, images
 
 # The folder on the disk, the conda-forge packages, and the programs that are taken from them.
 CONTENTS = [
-    (".", ["kubernetes-server=1.34.3", images.KUBELET, "etcd"], ["etcd", "kube-apiserver", "kubeadm"]),
+    (
+        ".",
+        ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", images.KUBELET, "etcd"],
+        ["etcd", "kube-apiserver", "kubeadm", "kubectl"],
+    ),
     ("1.29", ["kubernetes-node=1.29.4"], ["kubelet"]),
 ]
 
