@@ -18,9 +18,9 @@ from tests.vm.inside.attack import LOADS, SETTINGS, Outcome
 
 ROUNDS, SECONDS = 3, 6
 WEIGHTS = {
-    "100 (default)": SETTINGS["--protect"],
+    "100 (default)": SETTINGS["full"]._replace(of_slice=("CPUWeight=100",)),
     "full": SETTINGS["full"],
-    "1000": SETTINGS["--protect"]._replace(of_slice=("CPUWeight=1000",)),
+    "1000": SETTINGS["full"]._replace(of_slice=("CPUWeight=1000",)),
 }
 PARTS = {
     "settings": (SETTINGS, LOADS, "reserved"),

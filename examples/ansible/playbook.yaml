@@ -36,4 +36,5 @@
       ansible.builtin.command:
         argv: ["{{ kubeslice_executable }}", check]
       changed_when: false
+      tags: [check]
       when: not ansible_check_mode

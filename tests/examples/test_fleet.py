@@ -129,7 +129,7 @@ def test_the_playbook_changes_once_and_not_in_check_mode(systemd, node, one_file
 
     assert changed_tasks("--check") == 1
     assert (systemd.slices(), list(node.path.glob("[eu]*/**/*kubeslice*"))) == ({"system.slice"}, [])
-    assert changed_tasks() == 2
+    assert changed_tasks("--skip-tags=check") == 2
     node.execute("kubeslice", "apply")  # The boot unit would run this.
     assert (node.path / "usr/local/bin/kubeslice").read_bytes() == one_file.read_bytes()
     assert_kubelet_reserves_the_floor(node, systemd)
@@ -159,7 +159,7 @@ def test_the_user_data_is_valid_by_cloud_inits_schema(user_data):
 
 
 def script_of(user_data, one_file, checksum):
-    """The private systemd does not read the node's units. tests/vm/test_cloud_init.py starts the timer too."""
+    """The private systemd does not read the node's units. The guest's test starts the timer too."""
     return cloud_init_script(
         [line.replace(" --timer", "") for line in user_data["runcmd"]], one_file, checksum
     )
@@ -168,7 +168,8 @@ def script_of(user_data, one_file, checksum):
 def test_the_user_data_prepares_a_node_that_has_not_joined_yet(systemd, node, user_data, one_file):
     node.execute("sh", "-c", script_of(user_data, one_file, sha256(one_file.read_bytes()).hexdigest()))
     node.join()
-    node.execute("kubeslice", "apply", "--keep-going")  # The kubelet's start runs this.
+    # On a node, the kubelet's start does the work of these two.
+    node.execute("sh", "-c", "kubeslice install && kubeslice apply")
     node.execute("kubeslice", "check")
     assert_kubelet_reserves_the_floor(node, systemd)
 

@@ -94,3 +94,12 @@ def test_a_kubelet_behind_a_script_or_in_a_container_is_refused_with_its_setting
     before = live.files()
     assert '{"kubeReserved": {"memory": "600Mi"}}' in live.install(*RESERVE, status=1).stderr
     assert live.files() == before
+
+
+def test_a_node_that_joins_later_gets_its_amounts_at_the_kubelets_first_start(live):
+    config = (live.path / CONFIG[1:]).rename(live.path / "later.yaml")
+    lay_out(live, "an empty variable last")
+    live.install("--protection=full", "--configure-kubelet", "--restart")
+    live.put(CONFIG, config.read_text())
+    live.start()
+    assert live.settings()["kubeReserved"] == {"memory": "894Mi", "pid": "2160"}

@@ -11,13 +11,13 @@ pytestmark = pytest.mark.guests("257", "252-hybrid")
 def test_a_kubelet_that_enforces_both_reservations_starts_after_a_reboot(guest: Guest) -> None:
     guest.write(CONFIG, KOPS)
     assert "was written for each boot" in guest.run("systemctl enable kubelet && kubeslice apply").stderr
-    guest.run("mv $(command -v kubeslice) /root/")
+    guest.run("mv /opt/kubeslice/bin/kubeslice /root/")
     guest.reboot()
     wait_for_kubelet(guest)
     assert show(guest, "kubelet", "NRestarts") == "0"
     assert cgroup_of(guest, "kubelet") == "/system.slice/kubelet.service"
     assert memory_cap(guest, "/podruntime.slice") < 2**31
-    guest.run("mv /root/kubeslice /usr/local/bin/")
+    guest.run("mv /root/kubeslice /opt/kubeslice/bin/")
 
 
 def test_the_kubelet_is_configured_and_restarted(guest: Guest) -> None:

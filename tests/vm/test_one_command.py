@@ -1,4 +1,4 @@
-"""The README's command and its way back, beside a real API server and running pods. The tests run in order."""
+"""The README's command and its way back, beside a real API server and running pods. They run in order."""
 
 from __future__ import annotations
 

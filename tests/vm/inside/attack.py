@@ -43,7 +43,6 @@ SETTINGS = {
         of_slice=("MemoryMin=340M", "MemoryLow=936M", "CPUWeight=157"),
         of_daemon=("MemoryMin=96M", "MemoryLow=192M", "MemorySwapMax=0"),
     ),
-    "--protect": Settings(attrs.evolve(RESERVED, protect=True)),
     "full": Settings(attrs.evolve(RESERVED, protect="full")),
 }
 LOADS = ["CPU", "memory", "memory and system", "the same with swap", "fork bomb", "disk"]

@@ -130,7 +130,8 @@ def test_state_files_from_other_policies():
 def test_kubelet_1_29_refuses_a_newer_drop_in_and_takes_the_one_printed_for_it():
     CONFIG.write_text(f"{HEADER}{ENFORCED}cpuCFSQuotaPeriod: 50ms\n")
     assert cli("apply").exit_code == 0
-    for_1_34 = cli("plan", "--protect", "--kubelet-config").stdout
+    newer = "--enforce-node-allocatable=pods,kube-reserved-compressible"
+    for_1_34 = cli("plan", newer, "--kubelet-config").stdout
     use_kubelet_1_29()
     for_1_29 = cli("plan", "--protect", "--kubelet-config").stdout
 

@@ -106,7 +106,7 @@ if V2:
 def test_a_daemon_whose_program_was_read_elsewhere_and_systemd_oomd():
     """containerd is the daemon, and a stand-in has the name of systemd-oomd."""
     Path("/usr/bin/containerd").read_bytes()
-    cli_json("install", "--kube-reserved=memory=400Mi", "--protect")
+    cli_json("install", "--kube-reserved=memory=400Mi")
     run("systemd-run", "--unit=systemd-oomd", "sleep", "600")
     run("systemctl", "start", "containerd")
     try:
