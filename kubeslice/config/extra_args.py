@@ -113,11 +113,7 @@ def find_argument_typos(block: LocatedMap, file: str) -> Iterator[Finding]:
             yield error(
                 "key-misplaced", f"{place} is at the wrong indentation", "put it with the other flags"
             )
-        elif (
-            "arg" in key.lower()
-            and key.lower().startswith("kubel")
-            and (meant := closest(key, ARGUMENT_KEYS, 0.85))
-        ):
+        elif "arg" in key.lower() and (meant := closest(key, ARGUMENT_KEYS, 0.85)):
             yield error(
                 "key-misspelt", f"{block.place(file, key)}: {quoted(key)} is not known", f"write {meant}"
             )

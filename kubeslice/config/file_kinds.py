@@ -26,7 +26,7 @@ _NESTING_KEYS = ("config", "flags", "extraConfig", "extraArgs")
 class Document(NamedTuple):
     block: LocatedMap
     file: str
-    dialect: Literal["kubelet", "fragment", "kops"]
+    dialect: Literal["kubelet", "fragment", "kops", "configz"]
 
 
 class Source:
@@ -38,6 +38,8 @@ class Source:
         self.findings: list[Finding] = []
         self.kubeadm_flags: list[Flag] | None = None
         self.k3s_blocks: list[LocatedMap] = []
+        self.is_kubelets_own = False
+        """Whether a kubelet could be given the file as it is."""
         self.flag_text = ""
         """The text of a unit, an environment file or a script. Its meaning depends on the files beside it."""
         text = read_text(path, allow_nul=True)
@@ -64,6 +66,7 @@ class Source:
             if len(self.documents) > 1 + all(found.dialect == "kops" for found in self.documents):
                 fix = "keep the one for this node, or give each as a file of its own"
                 raise not_understood(self.file, "it holds several kubelet configurations", fix)
+        self.is_kubelets_own = len(values) == 1 and text_at(values[0], "kind") == KIND
         self.kubeadm_flags = kubeadm_flags(blocks, self.file, self.findings)
         self.k3s_blocks = [block for block in blocks if not block.keys().isdisjoint(K3S_KEYS)]
         has_remarks = any(finding.code != "part-not-read" for finding in self.findings)
@@ -80,7 +83,9 @@ class Source:
         elif kind == "ConfigMap" and text_at(block.get("data"), "kubelet"):
             yield from self._documents_in(self._embedded(block["data"]))
         elif isinstance(block.get("kubeletconfig"), LocatedMap):
-            yield Document(block["kubeletconfig"], self.file, "fragment")
+            # A kubelet always reports syncFrequency, so a dump without it is an excerpt.
+            is_whole = "syncFrequency" in block["kubeletconfig"]
+            yield Document(block["kubeletconfig"], self.file, "configz" if is_whole else "fragment")
         elif _is_kops(block):
             self.findings += _kops_faults(spec, self.file)
             yield Document(spec["kubelet"], self.file, "kops")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from kubeslice.config.settings import BY_FLAG
+from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import not_understood
@@ -68,6 +68,14 @@ def parse_k3s_argument(text: str, place: str) -> Flag:
     return Flag(
         flag_name(name.rstrip("+-")), value if has_value else "true", place, name.endswith(("+", "-"))
     )
+
+
+def as_flag(key: str, value: object, place: str) -> Flag:
+    setting = BY_KEY[key]
+    if isinstance(value, Mapping):
+        sign = "<" if setting.kind == "thresholds" else "="
+        value = ",".join(f"{name}{sign}{amount}" for name, amount in value.items())
+    return Flag(setting.flag or key, str(value), place)
 
 
 def option_values(words: Sequence[Word], *names: str) -> list[Word]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +14,21 @@ from kubeslice.config.commands import Command
 from kubeslice.config.extra_args import k3s_flags
 from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
-from kubeslice.config.flags import Flag
+from kubeslice.config.flags import Flag, as_flag
 from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
 from kubeslice.config.settings import API_VERSION, KIND
+from kubeslice.config.typos import find_wrong_suffix
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, quoted, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import files_below, not_understood
 from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.model.distributions import BY_KIND, KUBEADM, Distribution
+from kubeslice.model.kubelet_versions import K3S_DROP_INS
+from kubeslice.model.parsed_settings import KubeletVersion
+
+K3S_FOLDER = "/agent/etc/kubelet.conf.d"
+"""Where k3s and RKE2 keep the kubelet's drop-ins, below their data folder."""
 
 # Packages ship these with only a comment. Any other file that is empty was probably cut short.
 _MAY_BE_EMPTY = re.compile(r"\.env$|/(default|sysconfig)/kubelet$|\.service\.d/")
@@ -39,7 +46,12 @@ class Layers:
     flags: list[Flag] = attrs.field(factory=list)
     own_options: list[Document] = attrs.field(factory=list, repr=False)
     """The config files of a program such as k3s, which hold its token."""
+    config_file: str | None = None
+    drop_in_files: list[str] = attrs.field(factory=list)
+    """These two name the files that the kubelet opens itself, even those that kubeslice cannot understand."""
     has_config_dir: bool = False
+    is_old_k3s: bool = False
+    """Whether the files show a k3s or RKE2 from before 1.32."""
     loads_config: bool = False
     """Whether the kubelet gets a config file, even if that file is not at hand."""
     wanted_variables: dict[str, str] = attrs.field(factory=dict)
@@ -62,11 +74,27 @@ class Layers:
         return attrs.evolve(
             self,
             drop_ins=[document for document in self.drop_ins if place not in document.file],
+            drop_in_files=[file for file in self.drop_in_files if place not in file],
             flags=[flag for flag in self.flags if place not in flag.origin],
             files=[file for file in self.files if place not in file],
             findings=[finding for finding in self.findings if place not in finding.message],
             unreadable=[finding for finding in self.unreadable if place not in finding.message],
         )
+
+    def for_kubelet(self, version: KubeletVersion | None) -> Layers:
+        """Before 1.32, k3s and RKE2 give their defaults as flags, which beat any file."""
+        if not self.distribution.takes_kubelet_arg:
+            return self
+        flags = [flag._replace(adds=False) for flag in self.flags]
+        if not (version < K3S_DROP_INS if version else self.is_old_k3s):
+            return attrs.evolve(self, flags=flags)
+        replaced, label = (
+            {flag.name for flag in self.flags if not flag.adds},
+            self.distribution.defaults_label,
+        )
+        own = (as_flag(key, value, label) for key, value in self.distribution.defaults.items())
+        flags[:0] = (flag for flag in own if flag.name not in replaced)
+        return attrs.evolve(self.without(f"{K3S_FOLDER}/"), flags=flags)
 
     @contextlib.contextmanager
     def noting_faults(self) -> Iterator[None]:
@@ -84,6 +112,7 @@ class Layers:
 
     def add_config(self, path: str, *, needs_header: bool) -> None:
         """Add the file that the kubelet's --config names."""
+        self.config_file = path
         with self.noting_faults():
             source = Source(path)
             if not source.documents:
@@ -100,12 +129,18 @@ class Layers:
     def add_config_dir(self, folder: str, follow: Callable[[str], str] = str) -> None:
         """`follow` says where a link in it leads."""
         with self.noting_faults():
-            for path in files_below(folder, ".conf", follow):
-                self.add_drop_in(path)
+            for path in files_below(folder, ""):
+                self.add_drop_in(path, follow)
         self.has_config_dir = True
 
-    def add_drop_in(self, path: str) -> None:
+    def add_drop_in(self, path: str, follow: Callable[[str], str] = str, *, is_renamed: bool = False) -> None:
+        """Add a file of the kubelet's folder of drop-ins, if its name makes it one, or its copy's does."""
+        if not (is_renamed or path.endswith(".conf")):
+            self.findings += find_wrong_suffix(path, "the kubelet", ".conf")
+            return
         with self.noting_faults():
+            path = follow(path) if os.path.islink(path) else path
+            self.drop_in_files.append(path)
             source = Source(path)
             if [document.dialect for document in source.documents] != ["kubelet"]:
                 cause = "the kubelet refuses a drop-in that lacks apiVersion and kind"
@@ -127,6 +162,10 @@ def read_files(paths: Sequence[str]) -> Layers:
     for source in sources:
         layers.files.append(source.file)
         layers.documents += source.documents
+        if source.is_kubelets_own and layers.config_file:
+            layers.drop_in_files.append(source.file)
+        elif source.is_kubelets_own:
+            layers.config_file = source.file
         layers.findings += source.findings
         layers.flags += by_file.pop(source.file, source.kubeadm_flags or [])
         layers.loads_config |= source.kubeadm_flags is not None

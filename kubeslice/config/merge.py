@@ -25,7 +25,7 @@ from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text
 from kubeslice.errors import BadValueError
 from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, error, info, quoted, warning
 from kubeslice.formats.yaml_json import LocatedMap, Number, shown
-from kubeslice.model.parsed_settings import Provenance
+from kubeslice.model.parsed_settings import KubeletVersion, Provenance
 
 _HARD = "evictionHard"
 # In a file, the kubelet cannot tell these from an absent key.
@@ -37,9 +37,11 @@ _NO_THRESHOLDS = info(
 )
 
 
-def merge(layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None) -> Settings:
+def merge(
+    layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None, version: KubeletVersion | None = None
+) -> Settings:
     """`on_top` and `flags` are the caller's own. In that order, they win over everything in `layers`."""
-    on_top = on_top or Layers()
+    layers, on_top = layers.for_kubelet(version), on_top or Layers()
     merged = _Merged(ignored={flag.value for flag in flags if flag.name == IGNORE_KEY})
     merged.findings += layers.findings
     if not layers.unreadable:
@@ -103,6 +105,10 @@ class _Merged:
         """The main file, which alone brings the eviction defaults."""
         self.patch(document, is_main=True)
         block = document.block
+        if document.dialect == "configz":
+            # The defaults are filled in already, and an empty map or list is left out.
+            self.values = {_HARD: {}, "enforceNodeAllocatable": [], **self.values}
+            return
         wanted = block.get(MERGE_DEFAULTS)
         place = f"{block.place(document.file, MERGE_DEFAULTS)}: {MERGE_DEFAULTS}"
         if (wanted is not None and self._read("bool", wanted, place, document)) or _HARD not in self.values:

@@ -12,7 +12,11 @@ from kubeslice.config.flags import flags_named_in
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.service import Dropped, Service
 from kubeslice.formats.shell_words import Word, split_words
+from kubeslice.formats.unit_file import read_directives
+from kubeslice.model.syntax import closest
 
+_DIRECTIVES = ("Environment", "EnvironmentFile", "ExecStart")
+_LOOKALIKES = r"(Pass|Unset)Environment|ExecStart(Pre|Post)|ExecStop(Post)?|ExecPaths|ExecSearchPath"
 _SHELLS = ("sh", "bash", "dash")
 _SHELL_OPERATORS = (";", "&&", "||", "|", "&", ">", ">>")
 
@@ -43,6 +47,16 @@ def find_dropped_flags(dropped: Iterable[Dropped]) -> Iterator[Finding]:
             yield warning(
                 "flags-dropped", f"{text.place}: systemd drops {', '.join(lost)}, because {cause}", fix
             )
+
+
+def find_misspelt_directives(text: str, file: str) -> Iterator[Finding]:
+    """systemd passes over a key that it does not know, with no more than a line in its own log."""
+    for section, key, value, line, _ in read_directives(text):
+        is_unknown = section == "Service" and key not in _DIRECTIVES and not re.fullmatch(_LOOKALIKES, key)
+        if is_unknown and (meant := closest(key, _DIRECTIVES, 0.8)):
+            lost = ", ".join(dict.fromkeys(re.findall(r"--[\w-]+", value or ""))) or "this line"
+            cause = f"{file}:{line}: systemd drops {lost}, because it does not know the key {key}"
+            yield warning("flags-dropped", cause, f"write {meant}=")
 
 
 def find_service_faults(service: Service, command: Command) -> Iterator[Finding]:

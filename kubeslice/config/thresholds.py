@@ -57,16 +57,19 @@ def _warn_of_lost_defaults(faults: Faults) -> None:
     off = [what for what, signal in (("memory", MEMORY), ("disk", "nodefs.available")) if signal in lost]
     origin = faults.settings.provenance.origins.get("evictionHard")
     if off and origin in [known.defaults_label for known in DISTRIBUTIONS if known.takes_kubelet_arg]:
-        fix = 'add "eviction-hard+=memory.available<100Mi" to kubelet-arg'
+        kept = ",".join(f"{signal}<{level}" for signal, level in given.items())
+        fix = f'add "eviction-hard=memory.available<100Mi,{kept}" to kubelet-arg'
         faults.findings.append(
             info("no-eviction-defaults", f"{origin} have no memory eviction threshold", fix)
         )
-    elif given and off:
+    elif off and set(given.values()).difference(_SWITCHED_OFF):  # kind switches eviction off on purpose.
+        added = (f'{signal}: "{DEFAULT_EVICTION_HARD[signal]}"' for signal in lost)
+        flagged = (f"{signal}<{DEFAULT_EVICTION_HARD[signal]}" for signal in lost)
         faults.warn(
             "eviction-defaults-lost",
             "evictionHard",
             f"setting any signal drops the defaults of the others, so {' and '.join(off)} eviction is off",
-            "add " + ", ".join(f'{signal}: "{DEFAULT_EVICTION_HARD[signal]}"' for signal in lost),
+            f"add {', '.join(added)}; in a flag, add {','.join(flagged)}",
         )
 
 

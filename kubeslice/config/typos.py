@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import posixpath
+import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from kubeslice.config.flags import IGNORE_KEY, Flag
 from kubeslice.config.settings import BY_FLAG, BY_KEY, OUR_KEYS
-from kubeslice.findings import Finding, error, quoted
+from kubeslice.findings import Finding, error, quoted, warning
 from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.model.parsed_settings import RESOURCES, SIGNALS, Provenance
 from kubeslice.model.syntax import closest
@@ -33,6 +35,9 @@ _LOOKALIKE_FLAGS = frozenset(
         "topology-manager-policy",
         "eviction-max-pod-grace-period",
     }
+)
+_MEANT_TO_COUNT = re.compile(
+    r"(?!README)(\w[\w-]*)(\.conf)?(\.(ya?ml|json|cfg|cnf|conf|config))?", re.IGNORECASE
 )
 OWN_OPTIONS = ("preset", "protect", "protection", "capacity")
 _GATES = ("MemoryQoS", "QOSReserved")
@@ -107,6 +112,14 @@ def stray_flags(flags: Iterable[Flag], ignored: Collection[str]) -> Iterator[Fin
         elif meant:
             cause = f"{flag.origin}: the kubelet has no flag {quoted(flag.name)}"
             yield error("key-misspelt", cause, _fix(f"--{meant}=VALUE", name))
+
+
+def find_wrong_suffix(path: str, reader: str, suffix: str) -> Iterator[Finding]:
+    """For a file that `reader` passes over. A backup or a disabled file is meant to be passed over."""
+    if named := _MEANT_TO_COUNT.fullmatch(posixpath.basename(path)):
+        cause = f"{path}: {reader} reads only the files here whose names end in {suffix}"
+        meant = f"{posixpath.dirname(path)}/{named[1]}{suffix}"
+        yield warning("file-ignored", cause, f"run `{shlex.join(['mv', '-n', path, meant])}`, or delete it")
 
 
 def _fix(meant: str, written: str) -> str:

@@ -6,14 +6,21 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
+from string import Template
 
 import attrs
 
 from kubeslice.config.commands import Command, find_command
 from kubeslice.config.flags import FILE_FLAGS, flag_name
 from kubeslice.config.layers import Layers, read_files
-from kubeslice.config.services import find_dropped_flags, find_service_faults, kubelet_of
+from kubeslice.config.services import (
+    find_dropped_flags,
+    find_misspelt_directives,
+    find_service_faults,
+    kubelet_of,
+)
 from kubeslice.config.settings import BY_FLAG, OWN_COMMAND, OWN_DROP_IN, OWN_FOLDER
+from kubeslice.config.typos import find_wrong_suffix
 from kubeslice.findings import info, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
@@ -25,7 +32,7 @@ from kubeslice.inputs.kubelet_units import kubelet_units
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import Process, find_kubelet
-from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, RUNTIMES
+from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, KUBELET, RUNTIMES
 from kubeslice.model.distributions import Distribution
 
 
@@ -217,7 +224,13 @@ class _Search:
             kind = running.kind if running and running.kind != "kubelet" else None
             if distribution := find_distribution(self.machine, kind):
                 self._follow_distribution(distribution)
-            if unit and not self.layers.unreadable and self.layers.distribution.kind == "kubelet":
+            # A distribution with a unit of its own, such as a snap, has all its flags in the known files.
+            is_known = unit in self.layers.distribution.units and unit != KUBELET
+            if (
+                unit
+                and not (self.layers.unreadable or is_known)
+                and self.layers.distribution.kind == "kubelet"
+            ):
                 self._warn_of_unknown_flags(unit)
             return bool(distribution)
         return True
@@ -228,6 +241,10 @@ class _Search:
         copies = [path for path in units.drop_ins(name) if path.endswith(f"/{OWN_COMMAND}")]
         self.layers.files += files
         self.layers.findings += find_dropped_flags(self.service.dropped)
+        for path in filter(None, (units.fragment(name), *units.drop_ins(name))):
+            self.layers.findings += find_misspelt_directives(read_verbatim(path), path)
+        for path in units.beside_drop_ins(name):
+            self.layers.findings += find_wrong_suffix(path, "systemd", ".conf")
         if command := kubelet_of(self.service, keep_unset=bool(self.absent)):
             self.layers.findings += find_service_faults(self.service, command)
             # An absent environment file may be written at boot, so the flags that depend on it are unknown.
@@ -248,8 +265,8 @@ class _Search:
             environment = {name: value.text for name, value in self.service.environment.items()}
             self.drop_in_folder = read_k3s(command, environment, machine, self.layers)
         elif distribution := find_distribution(machine, command.kind):
-            self._follow_distribution(distribution)
             self.layers.add_command(command)
+            self._follow_distribution(distribution)
 
     def _follow_process(self, running: Command) -> None:
         source = running.arguments[0].file
@@ -278,12 +295,16 @@ class _Search:
             return
         read = read_files([machine.locate(path) for path in distribution.flag_files])
         layers.distribution = distribution
-        layers.flags += read.flags
+        filled = (
+            flag._replace(value=Template(flag.value).safe_substitute(distribution.variables))
+            for flag in read.flags
+        )
+        layers.flags[:0] = filled  # What a command such as k0s's hands on comes last, and wins.
         layers.files += read.files
         layers.unreadable += read.unreadable
         usual = {"config": distribution.config, "config-dir": distribution.config_dir}
         paths = {name: path for name, path in usual.items() if path and not is_absent(machine.locate(path))}
-        paths.update((flag.name, flag.value) for flag in read.flags if flag.name in FILE_FLAGS)
+        paths.update((flag.name, flag.value) for flag in layers.flags if flag.name in FILE_FLAGS)
         words = [Word(f"--{name}={path}") for name, path in paths.items()]
         self._add_files(Command(kind, kind, words, is_certain=False), machine.locate)
 
@@ -299,7 +320,9 @@ class _Search:
             self.layers.add_config_dir(folder, self.machine.follow)
 
     def _warn_of_unknown_flags(self, unit: str) -> None:
-        cause = f"{unit} starts the kubelet through a script, so not all of its flags are known"
+        cause = (
+            f"{unit} starts the kubelet through a script or a container, so not all of its flags are known"
+        )
         fix = "run this again while the kubelet runs, or name its files with --config"
         self.layers.findings.append(warning("part-not-read", cause, fix, unit))
 

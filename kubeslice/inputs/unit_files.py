@@ -76,6 +76,15 @@ class UnitFiles:
                     by_name.setdefault(os.path.basename(path), self._machine.locate(path))
         return [by_name[name] for name in sorted(by_name) if os.path.isfile(by_name[name])]
 
+    def beside_drop_ins(self, unit: str) -> list[str]:
+        """The files in the unit's folders of drop-ins that systemd passes over."""
+        paths = (path for base in self._folders for path in self._matching(f"{base}/{unit}.d", "*"))
+        return [self._machine.locate(path) for path in paths if not path.endswith(".conf")]
+
+    def is_masked(self, unit: str) -> bool:
+        links = (f"{self._machine.locate(folder)}/{unit}" for folder in self._folders)
+        return any(map(os.path.lexists, links)) and not self.fragment(unit)
+
     def systemd_version(self) -> int | None:
         """It is read from the name of systemd's own library, which an image has too."""
         folders = ("/usr/lib/systemd", "/usr/lib64/systemd", "/lib/systemd")

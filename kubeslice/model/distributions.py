@@ -9,6 +9,8 @@ _DEBIAN_FLAGS = "/etc/default/kubelet"
 _RED_HAT_FLAGS = "/etc/sysconfig/kubelet"
 _KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 _MICROK8S_FLAGS = "/var/snap/microk8s/current/args/kubelet"
+_K8S_SNAP_FLAGS = "/var/snap/k8s/common/args/kubelet"
+_KUBELET_SNAP_FLAGS = "/var/snap/kubelet/current/args"
 _K3S_BUNDLE = "/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io/{}/config.json"
 _K3S_DEFAULTS = {
     "evictionHard": {"imagefs.available": "5%", "nodefs.available": "5%"},
@@ -28,6 +30,8 @@ class Distribution(NamedTuple):
     config_dir: str | None = None
     signs: tuple[str, ...] = ()
     """Paths besides `config` that show this distribution."""
+    variables: Mapping[str, str] = {}
+    """What its launcher fills in for the variables in its flags."""
     content: str = ""
     """Text that the file must hold, where another distribution has a file of the same name."""
     settings_home: str = "the kubelet's config file"
@@ -53,6 +57,11 @@ class Distribution(NamedTuple):
     def defaults_label(self) -> str:
         """What messages call the origin of its defaults."""
         return f"{self.name}'s defaults"
+
+
+def _snap_variables(snap: str) -> dict[str, str]:
+    data = f"/var/snap/{snap}"
+    return {"SNAP": f"/snap/{snap}/current", "SNAP_DATA": f"{data}/current", "SNAP_COMMON": f"{data}/common"}
 
 
 KUBEADM = Distribution(
@@ -90,6 +99,22 @@ DISTRIBUTIONS = (
         config_dir="/etc/openshift/kubelet.conf.d",
         content="KubeletConfiguration",
         settings_home="spec.kubeletConfig of a KubeletConfig for the node's pool",
+    ),
+    Distribution(
+        "Canonical Kubernetes",
+        flag_files=(_K8S_SNAP_FLAGS,),
+        signs=(_K8S_SNAP_FLAGS,),
+        variables=_snap_variables("k8s"),
+        units=("snap.k8s.kubelet.service",),
+        has_own_runtime=True,
+    ),
+    Distribution(
+        "Charmed Kubernetes",
+        flag_files=(_KUBELET_SNAP_FLAGS,),
+        signs=(_KUBELET_SNAP_FLAGS,),
+        variables=_snap_variables("kubelet"),
+        settings_home="kubelet-extra-config of the charm",
+        units=("snap.kubelet.daemon.service",),
     ),
     KUBEADM,
     Distribution(
@@ -141,6 +166,7 @@ DISTRIBUTIONS = (
         "MicroK8s",
         flag_files=(_MICROK8S_FLAGS,),
         signs=(_MICROK8S_FLAGS,),
+        variables=_snap_variables("microk8s"),
         settings_home=_MICROK8S_FLAGS,
         kind="kubelite",
         program=".*kubelite.*",

@@ -100,6 +100,10 @@ def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
             f"but kube-reserved, system-reserved and the hard eviction threshold add up to {needed}",
             f'set reservedMemory: [{{numaNode: 0, limits: {{memory: "{needed}"}}}}]',
         )
+    elif settings.memory_manager_policy == "Static" and not total:
+        place = settings.provenance.place("memoryManagerPolicy")
+        fix = 'set kubeReserved: {memory: "1Gi"} and reservedMemory: [{numaNode: 0, limits: {memory: "1Gi"}}]'
+        yield warning("kubelet-refuses", f"{place}: 'Static' needs some memory in reservedMemory", fix)
 
 
 def _check_protection(tree: SliceTree) -> Iterator[Finding]:

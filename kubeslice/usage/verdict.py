@@ -153,17 +153,14 @@ class _Judge:
             yield _Answer(f"the disk under {folder} is not known", "see that it uses BFQ or io.cost")
 
     def _weight_on(self, disk: Disk, own: str, rival: str) -> _Answer:
-        cost = f"echo {disk.number} enable={int(not disk.has_cost)} > /sys/fs/cgroup/io.cost.qos"
         # systemd writes BFQ's file only while it applies a setting, so a module loaded later has no weight.
         send = f"systemctl set-property --runtime {posixpath.basename(own)} IOWeight={IO_WEIGHT}"
         if disk.has_bfq and disk.has_cost:
+            cost = f"echo {disk.number} enable=0 > /sys/fs/cgroup/io.cost.qos"
             return _Answer(f"BFQ and io.cost work against each other on {disk.name}", f"run `{cost}`")
         if not (disk.has_bfq or disk.has_cost):
             bfq = f"modprobe bfq && echo bfq > /sys/block/{disk.name}/queue/scheduler && {send}"
-            has_cost = self._cgroups.read_weight(own, "io.weight")
-            return _Answer(
-                f"{disk.name} ignores I/O weights", f"at each boot run `{cost if has_cost else bfq}`"
-            )
+            return _Answer(f"{disk.name} ignores I/O weights", f"at each boot run `{bfq}`")
         file = "io.bfq.weight" if disk.has_bfq else "io.weight"
         reason = f"{own} has an {file} of {self._cgroups.read_weight(own, file)}, which {disk.name} obeys"
         return _Answer(reason, "" if self._outweighs(own, rival, file) else f"run `{send}`")

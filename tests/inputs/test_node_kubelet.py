@@ -197,7 +197,12 @@ def test_k3s_adds_its_defaults_and_reads_the_originals_of_its_copies(root):
         9,
         {},
     )
-    assert set(config.eviction_hard) == {"memory.available", "imagefs.available", "nodefs.available"}
+    assert set(config.eviction_hard) == {"memory.available"}
+
+    root.put(
+        "/data/agent/kubelet.kubeconfig", ""
+    )  # It has started, and wrote no defaults: it is before 1.32.
+    assert set(load(root).eviction_hard) == {"memory.available", "imagefs.available", "nodefs.available"}
 
 
 @pytest.mark.parametrize(

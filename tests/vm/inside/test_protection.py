@@ -13,7 +13,7 @@ from .machine import V2, clean_node, cpu_share, kernel, kernel_file, run, start,
 
 HOME = "/podruntime.slice"
 FULL = NodeConfig(
-    kube_reserved={"memory": "400Mi", "pid": "500"}, system_reserved={"memory": "300Mi"}, protect="full"
+    kube_reserved={"memory": "400Mi", "pid": "1000"}, system_reserved={"memory": "300Mi"}, protect="full"
 )
 SYSTEMD = int(run("systemctl", "--version").split()[1])
 
@@ -23,9 +23,12 @@ def findings(code):
     return [finding for finding in found if finding.code == code]
 
 
+def verdicts():
+    return asyncio.run(kubeslice.status(FULL, interval=0)).protection
+
+
 def protected():
-    verdicts = asyncio.run(kubeslice.status(FULL, interval=0)).protection
-    return [verdict.resource for verdict in verdicts if verdict.is_protected]
+    return [verdict.resource for verdict in verdicts() if verdict.is_protected]
 
 
 def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
@@ -39,6 +42,13 @@ def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
     assert kernel_file(HOME, "io.weight").read_text() == "default 1000\n"
     assert protected() == ["memory", "PIDs", "CPU", "swap"]
     run("sh", "-ec", "modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler")
+    assert ("disk" in protected(), len(findings("kernel-drift"))) == (False, 1)
+    apply_sync(FULL)
+    assert kernel_file(HOME, "io.bfq.weight").read_text() == "default 181\n"
+    assert "disk" in protected()
+    kernel_file(HOME, "io.bfq.weight").write_text("50")
+    (fix,) = (verdict.fix for verdict in verdicts() if verdict.resource == "disk")
+    run("sh", "-ec", fix.split("`")[1])
     assert "disk" in protected()
 
     for name in ("io.weight", "memory.swap.max", "memory.min", "cpu.weight"):
