@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
 
 from kubeslice.errors import InputError
+from kubeslice.formats.text import is_absent
 from kubeslice.kernel.machine import Machine
 
 PATH_AT_BOOT = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -40,6 +42,13 @@ def danger_of_command(command: Sequence[str], machine: Machine) -> str | None:
     files = [word for word in command if os.path.isabs(word)]
     dangers = (danger_of(file, machine) for file in _with_interpreter(files, machine))
     return next(filter(None, dangers), None)
+
+
+def missing_part_of(command: Sequence[str], machine: Machine) -> str | None:
+    """The first file that a command names and that does not exist, or else such an interpreter."""
+    files = [word for word in command if os.path.isabs(word)]
+    needed = itertools.islice(_with_interpreter(files, machine), len(files) + 1)
+    return next((file for file in needed if is_absent(machine.locate(file))), None)
 
 
 def _with_interpreter(files: Sequence[str], machine: Machine) -> Iterator[str]:

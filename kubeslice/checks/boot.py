@@ -9,13 +9,12 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import find_route
-from kubeslice.boot.trust import danger_of_command
+from kubeslice.boot.trust import danger_of_command, missing_part_of
 from kubeslice.checks.context import CheckContext
 from kubeslice.checks.pods_fit import check_next_restart
 from kubeslice.config.settings import OWN_COMMAND
 from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_in
@@ -65,9 +64,12 @@ async def _check_boot_unit(context: CheckContext) -> list[Finding]:
     findings: list[Finding] = []
     if _UNIT_FILE in context.installed.files:
         findings += _check_files(context, install)
+    elif context.installed.services:
+        cause = f"{_UNIT_FILE} is gone, so after a reboot the node has none of what was installed"
+        return [error("boot-not-installed", cause, install)]
     elif unit.load_state != "loaded" or not await _is_wanted(context):
         cause = f"nothing starts {unit.name} at boot, so the slices end at the next reboot"
-        return [warning("boot-not-installed", cause, install)]
+        return [warning("boot-not-installed", cause, f"run `{context.desired.install_command('--restart')}`")]
     if unit.active_state == "failed":
         fix = f"see `journalctl -b -u {unit.name}`, correct that, and run `systemctl start {unit.name}`"
         findings.append(warning("boot-unit-failed", f"the last run of {unit.name} failed", fix, unit.name))
@@ -81,8 +83,7 @@ async def _is_wanted(context: CheckContext) -> bool:
 
 def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     installed, home = context.installed, context.daemons_slice
-    files = filter(os.path.isabs, installed.command[:2])  # kubeslice.pyz may stand after its Python.
-    if program := next((file for file in files if is_absent(installed.locate(file))), None):
+    if program := missing_part_of(installed.command[:2], context.desired.machine):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, BOOT_UNIT)
     elif danger := danger_of_command(installed.command, context.desired.machine):
@@ -95,7 +96,7 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
     if stale := {name: named for name, named in installed.services.items() if named not in (home, None)}:
         named = ", ".join(sorted(set(map(str, stale.values()))))
         cause = f"the drop-ins of {', '.join(stale)} name {named}, but the kube-reserved slice is now {home}"
-        yield warning("boot-slice-stale", cause, f"{install}, and make the restarts that it lists")
+        yield warning("boot-slice-stale", cause, f"run `{context.desired.install_command('--restart')}`")
 
 
 def _check_route(context: CheckContext) -> Iterator[Finding]:

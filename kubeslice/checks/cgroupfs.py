@@ -1,13 +1,16 @@
-"""The machine's cgroup file system: its version, and how it counts huge pages."""
+"""The machine's cgroup file system: its version, its controllers, and how it counts huge pages."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from kubeslice.findings import Finding, error, warning
+from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.kubelet_versions import FAILS_ON_CGROUP_V1, is_before, name_of_kubelet
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import ParsedSettings
+from kubeslice.model.protection import PROTECT
+from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import SliceTree
 
 
@@ -27,7 +30,24 @@ def check_cgroup_version(settings: ParsedSettings, version: CgroupVersion) -> It
         yield warning("cgroup-v1", cause, fix)
 
 
+def check_controllers(cgroups: Cgroups) -> Iterator[Finding]:
+    """An image has no controller at all."""
+    missing = [name for name in ("cpu", "cpuset", "memory", "pids") if name not in cgroups.controllers]
+    if missing and cgroups.controllers:
+        cause = f"the kernel has no {' or '.join(missing)} controller, so the kubelet will exit"
+        enable = " ".join(f"cgroup_enable={name}" for name in missing)
+        yield error("controllers-missing", cause, f"boot with {enable}, and without cgroup_disable")
+
+
 def check_huge_pages(tree: SliceTree) -> Iterator[Finding]:
+    settings, pages = tree.settings, sum(tree.capacity.hugepages.values())
+    if pages > settings.reserved("memory").value > 0 and not (tree.charges_hugepages or settings.protect):
+        cause = (
+            f"the pods' cap includes {show_bytes(pages)} of huge pages, and so lies above all ordinary memory"
+        )
+        yield warning(
+            "hugepages-uncapped", f"{cause}: the reservation does not keep pods from the daemons", PROTECT
+        )
     if tree.charges_hugepages and any(tree.capacity.hugepages.values()):
         cause = (
             "cgroup2 is mounted with memory_hugetlb_accounting, so huge pages count against memory limits: "

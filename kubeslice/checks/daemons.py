@@ -63,7 +63,7 @@ def _fix(context: CheckContext, service: str, **wanted: str) -> str:
     if not context.host.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)
         return f"set {lines} with `{context.systemctl('edit', service)}`, then restart it"
-    install = f"run `{context.desired.install_command()} && {restart}`"
+    install = f"run `{context.desired.install_command('--restart')}`"
     ours = {str(context.installed.locate(path)) for path in context.installed.files}
     rival = next((winners[key] for key in wrong if key in winners and winners[key].path not in ours), None)
     return f"{rival}: delete that line, then {install}" if rival else install

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 from collections.abc import Iterator
 
 import attrs
@@ -77,11 +76,8 @@ class KubeletContext:
     def fix_for_differences(self) -> str:
         if self.checked.settings.provenance.kubelet_drop_in:
             return f"run `{self.checked.install_command('--restart')}`"
-        command = shlex.join(["kubeslice", "plan", "--kubelet-config", *self.checked.arguments])
-        return (
-            f"install with --configure-kubelet, or give the kubelet what `{command}` prints, and restart it; "
-            "or give kubeslice no input of its own, so that it follows the kubelet"
-        )
+        command = self.checked.install_command("--configure-kubelet", "--restart")
+        return f"run `{command}`; or give kubeslice no input of its own, so that it follows the kubelet"
 
 
 def _meaning(desired: Desired) -> dict[str, object]:

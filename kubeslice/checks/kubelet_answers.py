@@ -1,69 +1,154 @@
-"""What the node's own kubelet says of its version, its flags and its feature gates."""
+"""What the kubelet itself says of its version and its input, with the file and line that it concerns."""
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from kubeslice.checks.kubelet import KubeletContext
-from kubeslice.config.commands import Command
+from kubeslice.errors import bad_argument
 from kubeslice.findings import Finding, error, info, warning
-from kubeslice.inputs.kubelet_program import Answer, KubeletProgram, last_error
+from kubeslice.formats.yaml_json import LocatedMap
+from kubeslice.inputs.kubelet_program import KubeletProgram, last_error
 from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.model.kubelet_versions import HUGEPAGE_GATE, find_version
 from kubeslice.model.parsed_settings import KubeletVersion
 
-_NOT_CHECKED = "not checked: whether the kubelet knows its flags and feature gates"
-_OFFLINE = "pass --kubelet-version, for the checks that depend on the version"
+_NOT_CHECKED = "not checked: whether the kubelet accepts every setting and flag"
+_ASK_ONE = "name a kubelet of that version with --kubelet"
+_OUR_FAULT = re.compile(r"(, )?invalid configuration: \w+ \([\w-]+\) (-777[78]) [^,]*")
+# These words of the kubelet's only say at which step it found the fault.
+_STEPS = re.compile(
+    r"failed to (validate kubelet \w+|parse kubelet flag|merge global .*? defaults|set feature gates[^:]*)"
+    r"(, error)?: |failed to load kubelet config file, path: .* error failed to decode: |, path: &TypeMeta.*"
+)
 
 
-def ask_kubelet(context: KubeletContext) -> tuple[KubeletVersion | None, list[Finding]]:
-    found = context.found
-    program = KubeletProgram.of(found, context.target.timeout)
+class Answers(NamedTuple):
+    version: KubeletVersion | None = None
+    findings: tuple[Finding, ...] = ()
+    has_judged: bool = False
+    """Whether the kubelet has validated its input, so that kubeslice need not."""
+
+
+def ask_kubelet(context: KubeletContext, other: str | None = None) -> Answers:
+    """`other` is a kubelet to ask in place of the node's own."""
+    found, timeout = context.found, context.target.timeout
+    program = _other_program(other, context) if other else KubeletProgram.of(found, timeout)
     if not (found and found.command):
-        return None, []
+        return Answers()
     if not program:
-        cause = f"{_NOT_CHECKED}, as only a kubelet that this machine's own unit names is ever run"
-        return None, [info("checks-left-out", cause, _OFFLINE)]
+        cause = f"{_NOT_CHECKED}, as only a kubelet that this machine's own unit names is run"
+        return Answers(None, (info("checks-left-out", cause, _ASK_ONE),))
     try:
-        # Starting a kubelet takes a while, so its version is asked for alone only if it refuses its flags.
-        is_plain = found.command.kind == "kubelet"
-        answer = program.parse_flags([word.text for word in found.command.arguments if is_plain])
-        version = program.version() if answer.status else find_version(answer.output)
-        if not version:
-            cause = f"{_NOT_CHECKED}, as `{program.path} --version` gave no version"
-            return None, [warning("checks-left-out", cause, _OFFLINE)]
-        refusals = [_refusal_of_flags(found, found.command, answer)] if answer.status else []
-        return version, [*refusals, *(_check_gates(context, program) if is_plain else ())]
-    except FileNotFoundError:
-        cause = f"{context.unit} runs {program.path}, which does not exist"
-        return None, [warning("executable-missing", cause, "install the kubelet", context.unit)]
+        return _ask(program, found)
     except (OSError, ValueError, subprocess.TimeoutExpired) as failure:
         why = getattr(failure, "strerror", None) or f"it gave no answer in {program.timeout:g} s"
-        return None, [warning("checks-left-out", f"{_NOT_CHECKED}: {program.path}: {why}", _OFFLINE)]
-
-
-def _refusal_of_flags(kubelet: NodeKubelet, command: Command, answer: Answer) -> Finding:
-    said = kubelet.hide_secrets(last_error(answer.output) or f"it exited with status {answer.status}")
-    named = re.search(r'flag: (--[\w-]+)|for \\?"(--[\w-]+)', said)
-    words = (word for word in command.arguments if named and word.text.startswith(named[1] or named[2]))
-    place = next((word.place for word in words), kubelet.unit)
-    cause = f"{place}: {command.program} refuses its flags: {said}"
-    return error("kubelet-refuses", cause, "correct or remove that flag", kubelet.unit or "")
-
-
-def _check_gates(context: KubeletContext, program: KubeletProgram) -> Iterator[Finding]:
-    """The kubelet names one fault at a time, so it is asked again without each gate that it refuses."""
-    own, checked = context.settings, context.checked.settings
-    gates = {**checked.feature_gates, **own.feature_gates}
-    gates.pop(HUGEPAGE_GATE, None)  # The rules for each version cover this one.
-    while gates and (refusal := program.refusal_of_gates(gates)):
-        refused = [name for name in re.findall(r"\w+", refusal) if gates.pop(name, None) is not None]
-        gate = refused[0] if refused else None
-        place = (own if gate in own.feature_gates else checked).provenance.place("featureGates", gate)
-        yield error(
-            "kubelet-refuses", f"{place}: {program.path} refuses it: {refusal}", "remove it", context.unit
+        if os.path.exists(program.path) and os.stat(program.path).st_mode & 0o111:
+            cause = f"{_NOT_CHECKED}: {getattr(failure, 'filename', None) or program.path}: {why}"
+            return Answers(
+                None, (warning("checks-left-out", cause, "run it as root, or pass --kubelet-version"),)
+            )
+        cause = f"{context.unit} runs {program.path}, which cannot be run: {why}"
+        fault = error("executable-missing", cause, "install the kubelet again", context.unit)
+        return Answers(
+            None, (fault if found.process or found.is_enabled else fault.with_severity("warning"),)
         )
-        if not refused:
-            return
+
+
+def _other_program(path: str, context: KubeletContext) -> KubeletProgram:
+    root, command = context.checked.machine.root, context.found and context.found.command
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        raise bad_argument(f"--kubelet: {path} is not a program", "name a kubelet, and make it executable")
+    if root and os.path.realpath(path).startswith(f"{os.path.realpath(root)}/"):
+        raise bad_argument(f"--kubelet: no program inside {root} is run", "copy it out, if you trust it")
+    if not (command and command.kind == "kubelet"):
+        cause = "--kubelet: this node has no unit that starts a plain kubelet, so its flags are unknown"
+        raise bad_argument(cause, "pass --kubelet-version instead")
+    return KubeletProgram(os.path.abspath(path))
+
+
+def _ask(program: KubeletProgram, kubelet: NodeKubelet) -> Answers:
+    command, version = kubelet.command, program.version()
+    if not version:
+        cause = f"{_NOT_CHECKED}, as `{program.path} --version` gave no version"
+        return Answers(None, (warning("checks-left-out", cause, "pass --kubelet-version"),))
+    if kubelet.absent:
+        return Answers(version)  # That is reported already, and the kubelet would not get beyond it.
+    if not command or command.kind != "kubelet":
+        return Answers(
+            version, (info("checks-left-out", f"{_NOT_CHECKED}, as {program.path} cannot be asked"),)
+        )
+    said = program.validate(kubelet, [word.text for word in command.arguments]).output.replace('\\"', '"')
+    faults = _faults_in(said)
+    if not (faults or _OUR_FAULT.search(said)):
+        return Answers(
+            version, (info("checks-left-out", f"{_NOT_CHECKED}, as {program.path} gave no verdict"),)
+        )
+    name, unit = f"kubelet {version[0]}.{version[1]}", kubelet.unit or ""
+    findings = [
+        error(
+            "kubelet-refuses",
+            f"{_place_of(fault, kubelet)}: {name} refuses it: {kubelet.hide_secrets(fault)}",
+            "correct or remove that",
+            unit,
+        )
+        for fault in faults
+    ]
+    ignored = re.findall(r'unknown field "([^"]+)"', said) if "lenient decoding" in said else []
+    findings += (
+        warning(
+            "key-unknown", f"{_place_of(key, kubelet)}: {name} ignores {key}", "correct or remove that", unit
+        )
+        for key in ignored
+    )
+    return Answers(version, tuple(findings), has_judged=True)
+
+
+def _faults_in(said: str) -> list[str]:
+    """It stops at the first fault of syntax, of a flag or of a gate. It lists all those of values."""
+    block = re.search(r'"command failed" err=<\n\s*(.*)', said)
+    line = block[1] if block else last_error(said) or ""
+    text = _STEPS.sub("", line.removeprefix("panic: ").removeprefix("Error: ").strip('"'))
+    text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    faults = re.split(r"(?:^|, )invalid configuration: ", _OUR_FAULT.sub("", text).removeprefix(", "))
+    if [value for _, value in _OUR_FAULT.findall(text)] == ["-7778"]:
+        faults.append("its last flag has no value")
+    return list(filter(None, faults))
+
+
+def _place_of(fault: str, kubelet: NodeKubelet) -> str:
+    """The first flag or key that the kubelet's words name. A flag wins over a file, and a later file too."""
+    layers = kubelet.layers
+    flags = {f"--{flag.name}": flag.origin for flag in layers.flags}
+    entries = [
+        entry
+        for document in (*layers.documents, *layers.drop_ins)
+        for entry in _entries_in(document.block, document.file)
+    ]
+    keys = {key.lower(): place for key, _, place in entries}
+    # Of a duration or a taint that it cannot use, it names only the value.
+    values = (place for _, value, place in entries if re.search(rf'(: |"){re.escape(value)}("|$)', fault))
+    words = re.findall(r"[\w-]+", fault)
+    # In `memorySwap.swapBehavior`, the last part has the line that matters.
+    names = [name for dotted in re.findall(r"[\w.]+", fault) for name in reversed(dotted.lower().split("."))]
+    file = next((file for file in layers.drop_in_files if file in fault), layers.config_file)
+    line = re.search(r"yaml: line (\d+)", fault)
+    places = [
+        *(flags[word] for word in words if word in flags),
+        *([f"{file}:{line[1]}"] if line and file else []),
+        *(keys[name] for name in names if name in keys and name not in ("kind", "apiversion")),
+        *values,
+        *(flag.origin for flag in layers.flags if {*re.findall(r"(\w+)=", flag.value)} & {*words}),
+    ]
+    return next(iter(places), file or kubelet.unit or "the kubelet")
+
+
+def _entries_in(block: object, file: str) -> Iterator[tuple[str, str, str]]:
+    """Every key, with its value as text and its place."""
+    for item in block if isinstance(block, list) else [block]:
+        for key, value in item.items() if isinstance(item, LocatedMap) else ():
+            yield from _entries_in(value, file)
+            yield key, str(value), item.place(file, key)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator
 
+from kubeslice.checks.eviction import check_eviction
 from kubeslice.checks.kubelet import KubeletContext
-from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, info, quoted, warning
-from kubeslice.formats.text import is_absent, read_verbatim
+from kubeslice.checks.runtimes import check_containerd
+from kubeslice.checks.saved_state import check_saved_state
+from kubeslice.findings import Finding, error, quoted, warning
+from kubeslice.formats.text import is_absent
+from kubeslice.inputs.node_kubelet import NodeKubelet, is_true
+from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.files import read
+from kubeslice.kernel.machine import Machine
 from kubeslice.model.kubelet_versions import (
     CONFIG_DIR_ENABLED,
     CONFIG_DIR_VARIABLE,
@@ -20,18 +26,35 @@ from kubeslice.model.kubelet_versions import (
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.syntax import parse_cpu_list
 
+_PROTECTED_SYSCTLS = {
+    "vm.overcommit_memory": 1,
+    "vm.panic_on_oom": 0,
+    "kernel.panic": 10,
+    "kernel.panic_on_oops": 1,
+    "kernel.keys.root_maxkeys": 1_000_000,
+    "kernel.keys.root_maxbytes": 25_000_000,
+}
+_NEEDED_FILES = {
+    "authentication.x509.clientCAFile": "client-ca-file",
+    "tlsCertFile": "tls-cert-file",
+    "tlsPrivateKeyFile": "tls-private-key-file",
+    "imageCredentialProviderConfig": "image-credential-provider-config",
+    "imageCredentialProviderBinDir": "image-credential-provider-bin-dir",
+}
+_ZRAM_CONFIGS = ("/etc/systemd/zram-generator.conf", "/usr/lib/systemd/zram-generator.conf")
+
 
 def check_kubelet_start(context: KubeletContext) -> Iterator[Finding]:
     yield from _check_swap(context)
     yield from _check_old_kubelet(context)
-    own, checked = context.settings, context.checked.settings
-    for manager, default in (("cpu", "none"), ("memory", "None")):
-        yield from _check_state(context, own, manager)
-        # The checked input may be only a part of the kubelet's, so its defaults do not count.
-        if getattr(checked, f"{manager}_manager_policy") != default:
-            yield from _check_state(context, checked, manager)
-    for settings in (own, checked):
+    yield from check_saved_state(context)
+    for settings in (context.settings, context.checked.settings):
         yield from _check_numa_nodes(context, settings)
+    if context.found and context.own:
+        yield from _check_sysctls(context.found)
+        yield from _check_files(context.found)
+        yield from check_containerd(context.found)
+        yield from check_eviction(context.found, context.own)
 
 
 def _check_swap(context: KubeletContext) -> Iterator[Finding]:
@@ -39,40 +62,56 @@ def _check_swap(context: KubeletContext) -> Iterator[Finding]:
     if not context.settings.fail_swap_on:
         return
     devices = [line.split()[0] for line in (read(f"{machine.root}/proc/swaps") or "").splitlines()[1:]]
-    fstab = machine.locate("/etc/fstab")
-    at_boot = re.search(r"(?m)^[ \t]*([^#\s]\S*)[ \t]+\S+[ \t]+swap\b(?![ \t]+\S*noauto)", read(fstab) or "")
+    at_boot = list(_swap_at_boot(machine))
+    fix = ", and ".join(["run `swapoff -a`"] * bool(devices) + [fix for _, fix in at_boot])
     if devices:
         cause = f"swap is on ({', '.join(devices)}) and failSwapOn is true, so the kubelet will exit"
-        yield error(
-            "swap-on", cause, "run `swapoff -a` and take swap out of /etc/fstab, or set failSwapOn: false"
-        )
+        yield error("swap-on", cause, f"{fix}; or set failSwapOn: false")
     elif at_boot:
-        cause = f"{fstab} turns swap on at the next boot ({at_boot[1]}), and then the kubelet will exit"
-        yield warning("swap-on", cause, "take that line out, or set failSwapOn: false")
+        cause = f"{at_boot[0][0]} turns swap on at the next boot, and then the kubelet will exit"
+        yield warning("swap-on", cause, f"{fix}; or set failSwapOn: false")
 
 
-def _check_state(context: KubeletContext, settings: ParsedSettings, manager: str) -> Iterator[Finding]:
-    name, policy = f"{manager}_manager_state", getattr(settings, f"{manager}_manager_policy")
-    on_node = f"{settings.root_dir}/{name}"
-    path, found = context.checked.machine.locate(on_node), context.found
-    # OpenShift's unit deletes both files before each start.
-    if is_absent(path) or (found and name in " ".join(found.service.settings.get("ExecStartPre", ()))):
+def _swap_at_boot(machine: Machine) -> Iterator[tuple[str, str]]:
+    """Each thing that turns it on, and how to stop that."""
+    units, fstab = UnitFiles(machine), machine.locate("/etc/fstab")
+    lines = re.findall(r"(?m)^[ \t]*([^#\s]\S*)[ \t]+\S+[ \t]+swap\b(?![ \t]+\S*noauto)", read(fstab) or "")
+    if units.is_masked("swap.target"):
         return
-    try:
-        saved = re.search(r'policyName\\?"\s*:\s*\\?"(\w*)', read_verbatim(path))
-    except InputError as failure:
-        if failure.findings[0].code == "unreadable":
-            if not (found and found.process):  # A kubelet that runs has accepted the file.
-                yield info("checks-left-out", f"not checked: {failure.findings[0].message}", "run it as root")
-            return
-        saved = None
-    if not saved or saved[1] != policy:
-        holds = f"is from the policy {quoted(saved[1])}" if saved else "is damaged"
-        place = settings.provenance.place(f"{manager}ManagerPolicy")
-        cause = f"{path} {holds}, and {place} is {quoted(policy)}, so the kubelet will exit"
-        yield error(
-            "manager-state-differs", cause, f"drain the node, delete {on_node}, and restart the kubelet"
-        )
+    yield from ((f"{device} in {fstab}", f"take {device} out of /etc/fstab") for device in lines)
+    for unit in units.names("*.swap"):
+        if units.is_enabled(unit) and not units.is_masked(unit) and "zram" not in unit:
+            yield unit, f"run `{shlex.join(['systemctl', 'mask', unit])}`"
+    zram = next((file for file in map(machine.locate, _ZRAM_CONFIGS) if not is_absent(file)), None)
+    if zram and re.search(r"(?m)^\[zram\d+\]", text := read(zram) or "") and "mount-point" not in text:
+        yield zram, f"run `truncate -s 0 {_ZRAM_CONFIGS[0]}`"
+
+
+def _check_sysctls(kubelet: NodeKubelet) -> Iterator[Finding]:
+    name = "protect-kernel-defaults"
+    given = kubelet.given("protectKernelDefaults", name) or kubelet.own_option(name)
+    folder = f"{kubelet.machine.root}/proc/sys"
+    wrong = [
+        f"{sysctl}={value}"
+        for sysctl, value in (_PROTECTED_SYSCTLS.items() if is_true(given) else ())
+        if read(f"{folder}/{sysctl.replace('.', '/')}") not in (None, str(value))
+    ]
+    if given and wrong:
+        cause = f"{given.place}: with protectKernelDefaults, the kubelet exits unless {' and '.join(wrong)}"
+        write = f"printf '%s\\n' {' '.join(wrong)} >> /etc/sysctl.d/90-kubelet.conf"
+        yield error("sysctl-differs", cause, f"run `{write} && sysctl -w {' '.join(wrong)}`")
+
+
+def _check_files(kubelet: NodeKubelet) -> Iterator[Finding]:
+    for key, flag in _NEEDED_FILES.items():
+        given = kubelet.given(key, flag)
+        if given and given.text.startswith("/") and is_absent(kubelet.machine.locate(given.text)):
+            cause = f"{given.place}: {given.text} does not exist, so the kubelet exits at its start"
+            # Until the kubelet has run, its files may still be on their way.
+            absence = error(
+                "input-absent", cause, "restore the file, or correct the path", kubelet.unit or ""
+            )
+            yield absence if kubelet.process else absence.with_severity("warning")
 
 
 def _check_numa_nodes(context: KubeletContext, settings: ParsedSettings) -> Iterator[Finding]:

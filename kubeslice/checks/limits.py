@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
+from kubeslice.inputs.advice import set_command
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.footprint import footprint_of_cgroups
 from kubeslice.kernel.usage import read_current_use, read_oom_kills
@@ -38,7 +39,7 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
         if not (is_near_cap or 0 < reserved < use):
             continue
         amount = _advice(context, reservation, resource, use)
-        fix = f'set {reservation.key}.{resource}: "{amount}", then run `{context.apply_command}`'
+        fix = f"run `{set_command(context.desired, reservation, resource, amount)}`"
         if cap and is_near_cap:
             lift = f"raise {name}, which this config does not set: see `{context.systemctl('cat', unit)}`"
             is_ours = reserved and reservation.enforcement == "full"

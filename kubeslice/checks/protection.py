@@ -8,9 +8,12 @@ from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
+from kubeslice.inputs.advice import protect_command, reserve_command
+from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
-from kubeslice.model.parsed_settings import ParsedSettings
-from kubeslice.model.quantity import show_bytes
+from kubeslice.model.plan import allocatable
+from kubeslice.model.protection import amounts_to_protect, pods_that_fit
+from kubeslice.model.quantity import parse_amount, show_bytes
 
 _MEBIBYTE = 2**20
 # The least that the kubelet and the runtime are known to need. Providers reserve about twice as much.
@@ -18,22 +21,27 @@ _BASE_BYTES, _BYTES_PER_POD = 128 * _MEBIBYTE, 5 * _MEBIBYTE
 # Shared libraries are always charged to whoever started first, so a small amount outside is normal.
 _USUAL_BYTES_OUTSIDE = 16 * _MEBIBYTE
 _OOMD = "systemd-oomd.service"
-_RECOMMEND = "reserve what `kubeslice recommend --measured` suggests"
 
 
-def check_reservations(settings: ParsedSettings, max_pods: int) -> Iterator[Finding]:
-    memory, needed = settings.reserved("memory").value, _BASE_BYTES + _BYTES_PER_POD * max_pods
+def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding]:
+    """`reserving` is the kubelet's own input where that is known. The fixes are for the `checked` one."""
+    settings, max_pods = reserving.settings, allocatable(reserving.tree()).pods
+    pods = pods_that_fit(reserving.capacity, max_pods)
+    memory, needed = settings.reserved("memory").value, _BASE_BYTES + _BYTES_PER_POD * pods
+    protect = f"run `{protect_command(checked)}`"
     if not memory:
         what = "no memory is" if settings.reserved("cpu") or settings.reserved("pid") else "nothing is"
         yield warning(
-            "nothing-reserved", f"{what} reserved, so pods can starve the kubelet and the system", _RECOMMEND
+            "nothing-reserved", f"{what} reserved, so pods can starve the kubelet and the system", protect
         )
     elif memory < needed:
-        cause = f"only {show_bytes(memory)} is reserved, and {max_pods} pods need over {show_bytes(needed)}"
-        yield warning("reservation-too-small", cause, f"{_RECOMMEND}, or lower maxPods")
+        cause = f"only {show_bytes(memory)} is reserved, and {pods} pods need over {show_bytes(needed)}"
+        enough = parse_amount("memory", amounts_to_protect(reserving.capacity, max_pods)["memory"]).value
+        fix = f"run `{reserve_command(checked, 'memory', max(enough, needed))}`"
+        yield warning("reservation-too-small", cause, fix)
     if not settings.reserved("pid") and settings.pod_pids_limit <= 0:
         cause = "no PIDs are reserved, so a fork bomb in a pod stops every daemon from starting a process"
-        yield warning("no-pid-reservation", cause, 'set kubeReserved.pid: "1000"')
+        yield warning("no-pid-reservation", cause, protect)
 
 
 async def check_protection(context: CheckContext) -> list[Finding]:
@@ -45,7 +53,8 @@ async def check_protection(context: CheckContext) -> list[Finding]:
         cgroup = await host.manager.unit_property(name, "ControlGroup", "Service")
         if tree.protects and has_oomd and not _is_omitted_by_oomd(host.cgroups.mount + cgroup):
             # systemd 257 marks a cgroup for systemd-oomd when it makes it, and not at a reload.
-            fix = f"run `{context.desired.install_command()} && {context.systemctl('restart', name)}`"
+            install = context.desired.install_command("--protection=full")
+            fix = f"run `{install} && {context.systemctl('restart', name)}`"
             cause = f"systemd-oomd runs, and may kill {name}"
             findings.append(warning("protect-ineffective", cause, fix, name))
         if host.is_system and cgroup.startswith(f"{home.path}/"):

@@ -9,31 +9,34 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kubeslice.checks.boot import check_next_boot
-from kubeslice.checks.cgroupfs import check_cgroup_version, check_huge_pages
+from kubeslice.checks.causes import with_one_recommendation, without_repeats
+from kubeslice.checks.cgroupfs import check_cgroup_version, check_controllers, check_huge_pages
 from kubeslice.checks.context import CheckContext
 from kubeslice.checks.daemons import check_daemons
 from kubeslice.checks.kubelet import KubeletContext, check_kubelet_input
-from kubeslice.checks.kubelet_answers import ask_kubelet
+from kubeslice.checks.kubelet_answers import Answers, ask_kubelet
 from kubeslice.checks.kubelet_start import check_kubelet_start
 from kubeslice.checks.kubelet_unit import check_kubelet_unit
 from kubeslice.checks.limits import check_limits
 from kubeslice.checks.protection import check_protection, check_reservations
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_kubelets_slices, check_slices
-from kubeslice.errors import UnavailableError
+from kubeslice.checks.unasked import check_unasked
+from kubeslice.errors import UnavailableError, bad_argument
 from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, info, warning
 from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
+from kubeslice.inputs.advice import protect_command
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired, Scope
 from kubeslice.inputs.node_config import NodeConfig
+from kubeslice.inputs.record import has_boot_unit
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.daemons import find_daemon_cgroup_faults
 from kubeslice.model.fit import find_faults
 from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.parsed_settings import KubeletVersion
-from kubeslice.model.plan import allocatable
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.tasks import running_loop
@@ -56,47 +59,58 @@ async def check(
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     root: str | os.PathLike[str] = "",
     kubelet_version: str | None = None,
+    kubelet: str | os.PathLike[str] | None = None,
 ) -> tuple[Finding, ...]:
     """Everything that is wrong with the node, errors first. It changes nothing, and needs no root.
 
     With no `config`, it reads the node's own, as the command does. With no bus, it checks the files and says
-    what it left out. It asks the node's kubelet for its version, unless `kubelet_version` gives one, such as
-    `"1.34"`. The other arguments are those of `connect`.
+    what it left out. It asks the node's kubelet whether its input is valid, or the program that `kubelet`
+    names. With a `kubelet_version`, such as `"1.34"`, it asks none. The other arguments are `connect`'s.
     """
-    desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity, allow_image=True)
+    version, source = parse_version(kubelet_version), Inputs() if config is None else config
+    desired = resolve(source, root=root, capacity=capacity, allow_image=True, kubelet_version=version)
     running_loop()
-    result = await run_checks(desired, Target(user, bus_address, timeout), parse_version(kubelet_version))
-    return result.findings
+    other = None if kubelet is None else os.fspath(kubelet)
+    return (await run_checks(desired, Target(user, bus_address, timeout), version, other)).findings
 
 
-async def run_checks(desired: Desired, target: Target, version: KubeletVersion | None) -> CheckResult:
+async def run_checks(
+    desired: Desired, target: Target, version: KubeletVersion | None, other_kubelet: str | None = None
+) -> CheckResult:
     desired.raise_if_unreadable()
+    if version and other_kubelet is not None:
+        raise bad_argument("--kubelet and --kubelet-version both name the kubelet", "give one of them")
     kubelet = KubeletContext.gather(desired, target)
-    findings: list[Finding] = []
-    if not version:
-        version, findings = await asyncio.to_thread(ask_kubelet, kubelet)
-    kubelet = kubelet.for_kubelet(version)
+    answers = Answers(version) if version else await asyncio.to_thread(ask_kubelet, kubelet, other_kubelet)
+    kubelet = kubelet.for_kubelet(answers.version)
+    findings = (
+        [] if answers.has_judged or not kubelet.found else [*check_unasked(kubelet.found, kubelet.settings)]
+    )
     try:
         host = await Host.open(target, desired.machine)
     except UnavailableError as failure:
         obstacle = failure.findings[0]
-        left_out = "slices, controllers, drift, daemons, the runtime's driver, use and the next boot"
+        left_out = "slices, drift, daemons, the runtime's driver, use and the next boot"
         cause = f"only the config was checked, and not {left_out}: {obstacle.message}"
         cgroups = Cgroups.of(desired.machine)
         findings += _check_files(kubelet, cgroups, is_node=bool(kubelet.found))
+        findings += check_controllers(cgroups) if kubelet.found else ()
         findings.append(warning("checks-left-out", cause, obstacle.fix))
     else:
         cgroups = host.cgroups
         with contextlib.closing(host.bus):
             findings += await _check_node(await CheckContext.gather(kubelet, host))
+    findings = without_repeats(findings, answers.findings)
+    if kubelet.found and not has_boot_unit(desired.machine):
+        findings = with_one_recommendation(findings, protect_command(desired))
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity))
     return CheckResult(tuple(ordered), judge_protection(desired, cgroups))
 
 
-def check_config(tree: SliceTree) -> list[Finding]:
+def check_config(tree: SliceTree, *, are_moved: bool) -> list[Finding]:
     return [
         finding.with_severity("error") if finding.code in FATAL_TO_THE_KUBELET else finding
-        for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings))
+        for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings, are_moved=are_moved))
     ]
 
 
@@ -104,12 +118,13 @@ def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) ->
     """All that needs no bus. The machine is held against the config only if it is meant to run a kubelet."""
     desired = kubelet.checked
     tree = desired.tree(cgroups.version)
-    findings = check_config(tree)
+    are_moved = has_boot_unit(desired.machine) or not kubelet.found
+    findings = check_config(tree, are_moved=are_moved)
     if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))
     if kubelet.own and not kubelet.own.settings.provenance.unreadable:
         # The faults of the kubelet's own input stop it, whichever input was checked.
-        own = check_config(kubelet.own.tree(cgroups.version))
+        own = check_config(kubelet.own.tree(cgroups.version), are_moved=are_moved)
         findings += (
             finding for finding in own if finding.severity == "error" or finding.code == "flags-dropped"
         )
@@ -119,10 +134,12 @@ def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) ->
     findings += check_kubelet_input(kubelet)
     # What counts is what the kubelet reserves. A faulty or absent config says nothing about that.
     reserving = kubelet.own or desired
-    if not reserving.errors and not (
-        kubelet.found and kubelet.found.absent and desired.scope is Scope.CREATE_ONLY
-    ):
-        findings += check_reservations(reserving.settings, allocatable(reserving.tree(cgroups.version)).pods)
+    is_absent = kubelet.found and kubelet.found.absent and desired.scope is Scope.CREATE_ONLY
+    is_partial = any(
+        found.code == "part-not-read" and found.severity != "info" for found in reserving.settings.findings
+    )
+    if not (reserving.errors or is_absent or is_partial):
+        findings += check_reservations(reserving, desired)
     if is_node:
         findings += check_kubelet_start(kubelet)
         findings += check_huge_pages(tree)

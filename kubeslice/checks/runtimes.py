@@ -1,4 +1,4 @@
-"""Whether the container runtime is on the systemd cgroup driver, as the kubelet is."""
+"""Whether the container runtime answers the kubelet, and is on the systemd cgroup driver too."""
 
 from __future__ import annotations
 
@@ -10,10 +10,30 @@ from kubeslice.checks.context import CheckContext
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
 from kubeslice.inputs import runtimes
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, RUNTIMES
 
 _READERS = {CONTAINERD: runtimes.containerd, CRIO: runtimes.crio, DOCKER: runtimes.docker}
 _HARM = "its containers run outside their pods' slices"
+
+
+def check_containerd(kubelet: NodeKubelet) -> Iterator[Finding]:
+    units = UnitFiles(kubelet.machine)
+    # With no endpoint, a kubelet takes containerd's.
+    is_default = not kubelet.given("containerRuntimeEndpoint", "container-runtime-endpoint")
+    is_used = kubelet.runtimes == (CONTAINERD,) or (kubelet.runtimes is None and is_default)
+    if not (is_used and units.fragment(CONTAINERD)):
+        return
+    restart = f"run `systemctl restart {CONTAINERD}`"
+    try:
+        if file := runtimes.file_that_disables_cri(kubelet.machine, units.read_service(CONTAINERD).service):
+            cause = f"{file}: disabled_plugins names the CRI plug-in, so the kubelet gets no answer and exits"
+            yield error("runtime-unusable", cause, f"take it out of that list, then {restart}", CONTAINERD)
+    except InputError as failure:
+        if failure.findings[0].code == "not-understood":
+            cause = f"containerd will not start: {failure.findings[0].message}"
+            yield error("runtime-unusable", cause, f"correct the file, then {restart}", CONTAINERD)
 
 
 async def check_runtimes(context: CheckContext) -> list[Finding]:

@@ -27,13 +27,17 @@ from kubeslice.cli.prometheus import check_lines, exposition, failed_check_lines
 from kubeslice.cli.target import TargetOptions, target_options
 from kubeslice.cli.textfile import status_lines, write_textfile
 from kubeslice.errors import KubesliceError
-from kubeslice.findings import Finding, errors_in
+from kubeslice.findings import errors_in
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.parsed_settings import KubeletVersion
 
 
 @click.command()
+@click.option(
+    "--kubelet", type=click.Path(), help="Ask this kubelet, as before an upgrade, and not the node's."
+)
+@click.option("--explain", is_flag=True, help="Also show the files that were read, and the notes.")
 @root_option
 @kubelet_version_option
 @output_option("prometheus", "npd")
@@ -49,6 +53,8 @@ from kubeslice.model.parsed_settings import KubeletVersion
 def check(
     inputs: Inputs,
     target: TargetOptions,
+    kubelet: str | None,
+    explain: bool,
     root: str,
     kubelet_version: KubeletVersion | None,
     output: str,
@@ -60,13 +66,13 @@ def check(
     With --output npd, for node-problem-detector, it is 1 if it finds an error, and 2 if it cannot tell.
     """
     with _reporting_failure(output, textfile):
-        desired = resolve(inputs, root=root, allow_image=True)
-        result = target.run(lambda on: run_checks(desired, on, kubelet_version))
+        desired = resolve(inputs, root=root, allow_image=True, kubelet_version=kubelet_version)
+        result = target.run(lambda on: run_checks(desired, on, kubelet_version, kubelet))
         metrics = [*check_lines(result), *status_lines(desired, target)] if textfile else []
     is_written = not textfile or write_textfile(textfile, metrics)
     if output == "npd":
         _answer(npd.answer_to(result.findings))
-    _print(result, desired.files, output)
+    _print(result, desired.files, output, explain=explain)
     if not is_written or errors_in(result.findings):
         raise SystemExit(3 if is_written else 1)
 
@@ -95,7 +101,7 @@ def _answer(answer: npd.Answer) -> NoReturn:
     raise SystemExit(answer.status)
 
 
-def _print(result: CheckResult, files: Sequence[str], output: str) -> None:
+def _print(result: CheckResult, files: Sequence[str], output: str, *, explain: bool) -> None:
     if output == "json":
         print_json(
             files=files,
@@ -105,18 +111,26 @@ def _print(result: CheckResult, files: Sequence[str], output: str) -> None:
     elif output == "prometheus":
         click.echo(exposition([f"# {files_line(files)}", *check_lines(result)]), nl=False)
     else:
-        print_lines([files_line(files), "", *_lines(result.findings, verdict_lines(result.protection))])
+        print_lines(_lines(result, files if explain else None))
 
 
-def _lines(findings: Sequence[Finding], protection: Sequence[str]) -> Iterator[str]:
-    for finding in findings:
+def _lines(result: CheckResult, files: Sequence[str] | None) -> Iterator[str]:
+    """The answer comes first, and what to do about it last."""
+    counts = Counter(finding.severity for finding in result.findings)
+    errors, warnings = counts["error"], counts["warning"]
+    yield f"{errors} error{'s' * (errors != 1)}, {warnings} warning{'s' * (warnings != 1)}."
+    yield from () if files is None else (files_line(files),)
+    # What was not checked qualifies the answer, so that note is always shown.
+    shown = [
+        found
+        for found in result.findings
+        if files is not None or found.severity != "info" or found.code == "checks-left-out"
+    ]
+    fixes = {found.fix for found in shown}
+    verdicts = [each._replace(fix="") if each.fix in fixes else each for each in result.protection]
+    yield from ("", *verdict_lines(verdicts)) if verdicts else ()
+    yield from ("",) if shown else ()
+    for finding in sorted(shown, key=lambda found: found.severity != "info"):
         yield f"{severity_label(finding)} [{finding.code}] {finding.message}"
         if finding.fix:
             yield f"  Fix: {finding.fix}"
-    if findings:
-        yield ""
-    if protection:
-        yield from (*protection, "")
-    counts = Counter(finding.severity for finding in findings)
-    errors, warnings = counts["error"], counts["warning"]
-    yield f"{errors} error{'s' * (errors != 1)}, {warnings} warning{'s' * (warnings != 1)}."

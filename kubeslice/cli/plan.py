@@ -75,7 +75,7 @@ def plan(
 
         print_cluster_plan(plan_cluster(cluster, inputs), output)
         return
-    desired = resolve(inputs, root=root, allow_image=True)
+    desired = resolve(inputs, root=root, allow_image=True, kubelet_version=kubelet_version)
     if kubelet_config and not kubelet_version:
         kubelet_version = node_kubelet_version(desired.machine)
     desired = desired.for_kubelet(kubelet_version)

@@ -1,7 +1,7 @@
-"""Asks the node's own kubelet for its version, and whether it knows its flags and gates.
+"""Asks a kubelet for its version, and whether its input is valid.
 
-This is the only place that runs a kubelet. It runs only the program that this machine's own unit names, and
-only with arguments that make it exit before it does anything.
+This is the only place that runs a kubelet. It runs only the program that this machine's own unit or the user
+names, never as root, and only with arguments that make it exit before it does anything.
 """
 
 from __future__ import annotations
@@ -10,19 +10,23 @@ import contextlib
 import os
 import posixpath
 import re
+import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.kernel.machine import Machine
-from kubeslice.kernel.processes import NO_CONFIG
-from kubeslice.model.kubelet_versions import find_version
+from kubeslice.kernel.processes import INVALID_FLAGS
+from kubeslice.model.kubelet_versions import CONFIG_DIR_VARIABLE, find_version
 from kubeslice.model.parsed_settings import KubeletVersion
 
 DEADLINE_SECONDS = 15.0
-_NOBODY: Mapping[str, Any] = {"user": 65534, "group": 65534, "extra_groups": []}
+_NOBODY = 65534
+_PATH = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 
 
 class Answer(NamedTuple):
@@ -49,25 +53,54 @@ class KubeletProgram(NamedTuple):
     def version(self) -> KubeletVersion | None:
         return find_version(self._run(["--version"]).output)
 
-    def parse_flags(self, arguments: Sequence[str]) -> Answer:
-        """The kubelet parses every flag before it prints its version. It does not look at the gates."""
-        harmless = [word for word in arguments if word != "--" and not word.startswith("--version")]
-        return self._run(["--version", *harmless])
+    def validate(self, kubelet: NodeKubelet, arguments: Sequence[str]) -> Answer:
+        """It reads copies of its files, byte for byte. In the answer, each has its original's name again."""
+        layers, locate = kubelet.layers, kubelet.machine.locate
+        planned = {locate(path): text.encode() for path, text in kubelet.planned_files.items()}
+        drop_ins = sorted({*layers.drop_in_files, *planned}, key=lambda file: file.split("/"))
+        with tempfile.TemporaryDirectory(prefix="kubeslice-") as scratch:
+            folder = Path(scratch, "drop-ins")
+            folder.mkdir()
+            originals = {folder / f"{number:05}.conf": file for number, file in enumerate(drop_ins)}
+            paths = [f"--config-dir={folder}"] if layers.has_config_dir else []
+            if layers.config_file:
+                originals[Path(scratch, "config")] = layers.config_file
+                paths.append(f"--config={scratch}/config")
+            for copy, file in originals.items():
+                copy.write_bytes(planned[file] if file in planned else Path(file).read_bytes())
+            for place in (folder.parent, folder, *originals) if os.geteuid() == 0 else ():
+                os.chown(place, _NOBODY, _NOBODY)
+            variables = kubelet.service.environment
+            allowed = {name: value.text for name, value in variables.items() if name == CONFIG_DIR_VARIABLE}
+            # A last flag that lacks its value swallows the first invalid flag, and the second remains.
+            status, output = self._run([*paths, *_without_files(arguments), *INVALID_FLAGS], allowed)
+        for copy, file in originals.items():
+            output = output.replace(str(copy), file)
+        return Answer(status, output)
 
-    def refusal_of_gates(self, gates: Mapping[str, bool]) -> str | None:
-        """The kubelet sets its gates and then loads its config, so it gets a config that cannot be loaded."""
-        listed = ",".join(f"{name}={str(is_on).lower()}" for name, is_on in gates.items())
-        output = self._run([NO_CONFIG, f"--feature-gates={listed}"]).output
-        refusal = re.search(r'failed to set feature gates[^:]*: (.*?)"?$', output, re.MULTILINE)
-        return refusal[1] if refusal else None
+    def _run(self, arguments: Sequence[str], variables: Mapping[str, str] = {}) -> Answer:
+        how: dict[str, Any] = {"env": {**_PATH, **variables}}
+        if os.geteuid() != 0 or not os.access(self.path, os.X_OK):
+            return run_program([self.path, *arguments], self.timeout, **how)
+        how.update(user=_NOBODY, group=_NOBODY, extra_groups=[])
+        with contextlib.suppress(PermissionError):
+            return run_program([self.path, *arguments], self.timeout, **how)
+        # Only root may run it where it is.
+        with tempfile.TemporaryDirectory(prefix="kubeslice-") as scratch:
+            copy = shutil.copy(self.path, scratch)
+            for place in (scratch, copy):
+                os.chmod(place, 0o755)
+            return run_program([copy, *arguments], self.timeout, **how)
 
-    def _run(self, arguments: Sequence[str]) -> Answer:
-        command = [self.path, *arguments]
-        if os.geteuid() == 0:
-            # As nobody it can do no harm. Only a program that root alone may run is run as root.
-            with contextlib.suppress(PermissionError):
-                return run_program(command, self.timeout, **_NOBODY)
-        return run_program(command, self.timeout)
+
+def _without_files(arguments: Sequence[str]) -> Iterator[str]:
+    words = iter(arguments)
+    for word in words:
+        name, has_value, _ = word.replace("_", "-").partition("=")
+        if name not in ("--config", "--config-dir"):
+            yield word
+        elif not has_value:
+            next(words, None)
 
 
 def node_kubelet_version(machine: Machine) -> KubeletVersion | None:
@@ -87,9 +120,8 @@ def run_program(command: Sequence[str], timeout: float, **how: Any) -> Answer:
         stderr=subprocess.STDOUT,
         errors="replace",
         cwd="/",
-        env={"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
         start_new_session=True,
-        **how,
+        **{"env": _PATH, **how},
     ) as process:
         try:
             output, _ = process.communicate(timeout=timeout)

@@ -21,7 +21,7 @@ from kubeslice.inputs.discovery import Found, discover
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
-from kubeslice.model.parsed_settings import Provenance
+from kubeslice.model.parsed_settings import KubeletVersion, Provenance
 from kubeslice.model.tree import SliceTree
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def resolve(
     root: StrPath = "",
     capacity: Mapping[str, object] | None = None,
     allow_image: bool = False,
+    kubelet_version: KubeletVersion | None = None,
 ) -> Desired:
     """`Inputs` are completed by discovery and read. None stands for the kubelet's defaults, with no config.
 
@@ -43,7 +44,7 @@ def resolve(
     machine = Machine.at(root)
     if isinstance(source, Inputs):
         found = discover(source, machine)
-        written = read_settings(found, source, machine)
+        written = read_settings(found, source, machine, kubelet_version)
         desired = resolve(written, root=root, capacity=capacity, allow_image=allow_image)
         return attrs.evolve(desired, kubelet=found.kubelet, is_nodes_own=source == Inputs())
     if isinstance(source, Settings):
@@ -77,7 +78,9 @@ def on_machine(written: Settings, machine: Machine, capacity: Capacity) -> Desir
     return Desired(written=written, settings=settings, machine=machine, capacity=capacity, errors=errors)
 
 
-def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -> Settings:
+def read_settings(
+    found: Found, typed: Inputs, machine: Machine | None = None, version: KubeletVersion | None = None
+) -> Settings:
     """The merged settings, unchecked. Their provenance holds the rest of the input, and every fault.
 
     With a `machine`, its runtime is looked at too, since that can overrule the kubelet's cgroup driver.
@@ -87,7 +90,7 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
     added = [path for path in inputs.files if found.kubelet and path not in layers.files]
     by_key = bool(found.kubelet) and inputs.adds_to_kubelet
     flags = [Flag(name, value, adds=by_key and is_map_flag(name)) for name, value in inputs.flags]
-    settings = merge(layers, flags, read_files(added))
+    settings = merge(layers, flags, version=version, on_top=read_files(added))
     if inputs.kubelet_drop_in and inputs.protect:
         # A kubelet that enforces a reservation overwrites its protection, so it is told not to.
         enforced = [word for word in settings.enforce_node_allocatable if "-reserved" not in word]
@@ -110,6 +113,7 @@ def read_settings(found: Found, typed: Inputs, machine: Machine | None = None) -
         capacity=inputs.capacity,
         preset=inputs.preset,
         fills_in=inputs.fills_in,
+        kubelet_version=version,
         kubelet_drop_in=inputs.kubelet_drop_in,
         ignored_keys=tuple(value for name, value in inputs.flags if name == IGNORE_KEY),
         runtime_sets_driver=bool(machine and may_be_overruled and _runtime_sets_driver(machine)),
@@ -138,7 +142,9 @@ def kubelets_own_settings(kubelet: NodeKubelet, checked: Desired) -> Settings:
     """What the kubelet's input alone says. `checked` supplies the machine and the ignored keys."""
     provenance = checked.settings.provenance
     ignored = Inputs(flags=tuple((IGNORE_KEY, key) for key in provenance.ignored_keys))
-    written = read_settings(Found(ignored).with_kubelet(kubelet), Inputs(), checked.machine)
+    written = read_settings(
+        Found(ignored).with_kubelet(kubelet), Inputs(), checked.machine, provenance.kubelet_version
+    )
     return with_provenance(written, is_complete=True, is_capacity_assumed=provenance.is_capacity_assumed)
 
 

@@ -44,7 +44,7 @@ class Entry(NamedTuple):
 
 def containerd(machine: Machine, service: Service) -> Fault | None:
     path, entries = _containerd_config(machine, service)
-    if any(entry.key == ("disabled_plugins",) and str(entry.value).endswith("cri") for entry in entries):
+    if _disabling_cri(entries):
         return None  # Without its CRI plug-in, containerd serves Docker and not a kubelet.
     versions = _versions(entries, path)
 
@@ -71,6 +71,17 @@ def containerd(machine: Machine, service: Service) -> Fault | None:
         f"set SystemdCgroup = true in runtimes.{runtime}.options (see `containerd config default`)",
         is_explicit=False,
     )
+
+
+def file_that_disables_cri(machine: Machine, service: Service) -> str | None:
+    """Raises `InputError` if containerd could not read its config."""
+    return _disabling_cri(_containerd_config(machine, service)[1])
+
+
+def _disabling_cri(entries: list[Entry]) -> str | None:
+    disabled = (entry for entry in entries if entry.key == ("disabled_plugins",))
+    plugins = (*_CRI_TABLES.values(), "io.containerd.cri.v1.images")
+    return next((entry.file for entry in disabled if entry.value in plugins), None)
 
 
 def containerd_sets_driver(machine: Machine) -> bool:

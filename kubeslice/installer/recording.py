@@ -122,5 +122,8 @@ def resolve_record(record: Inputs, machine: Machine, *, is_image: bool) -> tuple
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
-    stale = (fault.with_severity("warning") for fault in find_daemon_cgroup_faults(desired.settings))
+    stale = (
+        fault.with_severity("warning")
+        for fault in find_daemon_cgroup_faults(desired.settings, are_moved=True)
+    )
     return attrs.evolve(desired, kubelet=found.kubelet), [*findings, *stale]

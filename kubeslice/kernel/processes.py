@@ -15,8 +15,8 @@ from kubeslice.model.limits import CgroupVersion
 _KUBELET_PROCESSES = {name for known in DISTRIBUTIONS for name in known.processes}
 _RUNTIME_PROCESSES = {"containerd", "crio", "dockerd"}
 _CLOCK_SLACK_SECONDS = 2  # The kernel gives the time of the boot in whole seconds.
-NO_CONFIG = "--config=/dev/null/absent"
-"""A kubelet with this flag exits before it does anything, because no such file can exist."""
+INVALID_FLAGS = ("--event-burst=-7777", "--event-qps=-7778")
+"""A kubelet with either of these validates the rest of its input, and exits before it does anything."""
 
 
 class Process(NamedTuple):
@@ -59,7 +59,7 @@ def _processes(machine: Machine, names: Collection[str]) -> Iterator[tuple[str, 
         is_nested = re.search(r"(?m)^NSpid:\s+\d+\s+\d", status) or "kubepods" in cgroups
         # Any user can give a process this name, and its arguments decide which files root reads.
         is_foreign = re.search(rf"(?m)^Uid:\s+(?!(0|{os.getuid()})\s)\d", status)
-        is_ending = re.search(r"(?m)^State:\s+Z", status) or {"--version", NO_CONFIG} & {*arguments}
+        is_ending = re.search(r"(?m)^State:\s+Z", status) or {"--version", *INVALID_FLAGS} & {*arguments}
         if not (is_nested or is_foreign or is_ending):
             units = re.findall(r"(?m)^\d+:(?:name=systemd)?:.*/([^/\n]+\.(?:service|scope))", cgroups)
             yield name, Process(pid, arguments, next(iter(units), None), _start_time(proc, pid))

@@ -19,8 +19,14 @@ WHY_NOT_MOVED = (
 )
 
 
-def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
+def find_daemon_cgroup_faults(settings: ParsedSettings, *, are_moved: bool) -> Iterator[Finding]:
+    """Unless the daemons `are_moved` or have a reserved cgroup, their units may lie in any slice."""
     home = settings.daemons.slice.path
+
+    def is_unit(path: str) -> bool:
+        is_anywhere = not (are_moved or settings.kube.cgroup)
+        return path.endswith(".service") and (is_anywhere or posixpath.dirname(path) == home)
+
     place = settings.provenance.place
     holders = (settings.kube.slice, settings.system.slice, SYSTEM_SLICE, settings.kubepods)
     with_children = {name.path for holder in holders for name in holder.lineage}
@@ -30,7 +36,7 @@ def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
         ("systemCgroups", settings.system_cgroups),
     ):
         path, is_kubelet = literal_path(text), key == "kubeletCgroups"
-        if not text or (path == f"{home}/kubelet.service" if is_kubelet else path == "/"):
+        if not text or (is_unit(path) and path.endswith(f"/{KUBELET}") if is_kubelet else path == "/"):
             continue
         moves = f"{place(key)}: {quoted(text)} moves {'the kubelet' if is_kubelet else 'stray processes'}"
         fix = f"remove {key}: systemd places the daemons"
@@ -46,7 +52,7 @@ def find_daemon_cgroup_faults(settings: ParsedSettings) -> Iterator[Finding]:
 
     # From 1.24 the kubelet does not move the runtime. It only reads the use of this cgroup.
     path = literal_path(settings.runtime_cgroups)
-    if settings.runtime_cgroups and not (posixpath.dirname(path) == home and path.endswith(".service")):
+    if settings.runtime_cgroups and not is_unit(path):
         service = posixpath.basename(path) if path.endswith(".service") else "containerd.service"
         yield warning(
             "cgroup-has-children" if path in with_children else "daemon-moved",

@@ -10,11 +10,10 @@ from kubeslice.model.kubelet_versions import find_version_faults
 from kubeslice.model.limits import CPU_SHARE, LIMITS
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pods import Pod
+from kubeslice.model.protection import PROTECT
 from kubeslice.model.quantity import ZERO, Quantity, show_bytes, show_millis
 from kubeslice.model.syntax import show_cpu_list
 from kubeslice.model.tree import EVICTION_SIGNAL, PodRequestTotals, SliceTree
-
-_CPU_FOR_DEFAULT_SHARE = {1: "1 CPU", 2: "2538m of CPU"}
 
 
 def require_pod_tree(tree: SliceTree) -> None:
@@ -134,6 +133,6 @@ def _check_weights(tree: SliceTree) -> Iterator[Finding]:
                 "daemons-demoted",
                 f"enforcing {wanted.role} gives {wanted.unit} a {name} of {share}, below systemd's default "
                 f"of {default}: under contention its daemons get less CPU than if nothing were enforced",
-                f"reserve at least {_CPU_FOR_DEFAULT_SHARE[tree.version]}, or do not enforce {wanted.role}",
+                f"{PROTECT}, which protects the reservation and does not enforce it",
                 wanted.unit,
             )

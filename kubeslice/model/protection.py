@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 Protection = Literal[False, "full"]
 FORMULA = "kubeslice's formula"
+PROTECT = "run `kubeslice install --protection=full --configure-kubelet --restart`"
 
 IO_WEIGHT = 1000
 OOMD_SETTING = "ManagedOOMPreference=omit"

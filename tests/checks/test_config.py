@@ -170,7 +170,7 @@ def test_with_no_bus_it_says_what_it_left_out():
     result = cli("check", "--kube-reserved=memory=1Gi,pid=500", "--fail-cgroupv1=false")
     assert result.exit_code == 0
     assert "warning [checks-left-out] only the config was checked, and not slices" in result.stdout
-    assert result.stdout.endswith("0 errors, 1 warning.\n")
+    assert result.stdout.startswith("0 errors, 1 warning.\n")
 
 
 def test_a_file_that_cannot_be_read_is_bad_input(tmp_path):

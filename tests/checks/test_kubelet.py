@@ -49,7 +49,7 @@ def test_a_preset_that_the_kubelet_does_not_get(node):
     node.put("/etc/kubeslice/input.json", format_record(Inputs(preset="gke")))
     finding = only(node, "kubelet-input-differs")
     assert "kubeReserved.memory is unset, not 26" in finding.message
-    assert "`kubeslice plan --kubelet-config`" in finding.fix
+    assert "`kubeslice install --configure-kubelet --restart`" in finding.fix
     node.put(CONFIG, cli("plan", "--kubelet-config", "--root", node.root).stdout)
     assert not node.found("kubelet-input-differs")
 

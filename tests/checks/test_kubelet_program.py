@@ -1,4 +1,4 @@
-"""Which program `check` runs, as whom and for how long. The guests' tests ask real kubelets."""
+"""Which program `check` runs, as whom and for how long. test_real_kubelet.py has a real one's answers."""
 
 import shutil
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ..helpers import cli, is_running, wait_until
-from ..inputs.distributions import CONFIG, ETC, SECRET, YAML, service
+from ..inputs.distributions import CONFIG, ETC, YAML, service
 
 # The script hands over to sh at once, so that no process on this machine keeps the kubelet's name.
 STAND_IN = """#!/bin/sh
@@ -15,9 +15,6 @@ exec sh -c '
 echo "$(id -u) $$ $*" >>{log}
 case "$*" in
 *--hang*) exec sleep 600 ;;
-*--token=*) echo "Error: invalid argument $3 for \\"--token\\" flag"; exit 1 ;;
-*Gone=*) echo "Error: failed to set feature gates from flags: unrecognized feature gate: Gone"; exit 1 ;;
-*Lost=*) echo "Error: failed to set feature gates from flags: unrecognized feature gate: Lost"; exit 1 ;;
 --version*) echo Kubernetes v1.29.4 ;;
 esac' sh "$@"
 """
@@ -55,12 +52,11 @@ def test_the_version_is_asked_as_nobody_and_shapes_the_drop_in(node_files, progr
     assert "kubelet 1.29 refuses" in messages(node_files.run("check", exit_code=3), "kubelet-refuses")[0]
 
 
-def test_refused_flags_and_gates_are_named_without_secrets(node_files, program):
-    lay_out(node_files, program, f"--token={SECRET}", "featureGates: {Gone: true, Fine: true, Lost: false}")
-    flag, *gates = messages(node_files.run("check", exit_code=3), "kubelet-refuses")
-    assert flag.startswith(f"{ETC}/kubelet.service:2: ")
-    assert ('"--token"' in flag, SECRET in flag) == (True, False)
-    assert [message.split(": ")[1] for message in gates] == ["featureGates.Gone", "featureGates.Lost"]
+def test_a_program_that_only_root_may_run_is_not_run_as_root(node_files, program):
+    program.chmod(0o700)
+    lay_out(node_files, program)
+    node_files.run("check")
+    assert [uid for uid, *_ in calls(program)] == ["65534"] * 2
 
 
 def test_a_kubelet_that_does_not_answer_is_killed_at_the_deadline(node_files, program):

@@ -153,7 +153,7 @@ def test_npd_gets_one_short_line_about_an_unreadable_config(name, tmp_path, monk
 
 
 def test_a_crash_is_not_blamed_on_the_node(config, monkeypatch):
-    monkeypatch.setattr("kubeslice.checks.run.ask_kubelet", lambda _: 1 / 0)
+    monkeypatch.setattr("kubeslice.checks.run.ask_kubelet", lambda *_: 1 / 0)
     assert npd(*config) == (2, "kubeslice failed: ZeroDivisionError('division by zero')")
 
 

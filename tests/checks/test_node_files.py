@@ -12,7 +12,7 @@ def test_each_gap_in_the_installation_is_closed_by_installing(node):
     def assert_install_clears(code, said):
         (finding,) = node.found(code)
         assert said in finding.message
-        assert "`kubeslice install`" in finding.fix
+        assert "`kubeslice install" in finding.fix
         node.install()
         assert not node.found(code)
 

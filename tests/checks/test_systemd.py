@@ -80,7 +80,7 @@ def test_what_a_running_kubelet_owns_is_not_drift(systemd, config):
     systemd.systemctl("set-property", "--runtime", "kubepods.slice", "MemoryMax=2G")
     systemd.systemctl("set-property", "--runtime", "kubepods-burstable.slice", "CPUWeight=50")
     assert faults(config) == []
-    assert "[kubelet-owns] kubepods.slice" in cli("check", *config).stdout
+    assert "[kubelet-owns] kubepods.slice" in cli("check", "--explain", *config).stdout
 
     systemd.systemctl("stop", "kubelet")
     assert [(finding["code"], finding["subject"]) for finding in faults(config, 3)] == [

@@ -1,0 +1,52 @@
+"""Findings with one cause become one finding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from kubeslice.findings import Finding, errors_in
+
+# These all mean that the node has not been provisioned. The first that is found stands for the rest.
+_NOT_PROVISIONED = (
+    "cgroupfs-driver",
+    "nothing-reserved",
+    "reservation-too-small",
+    "boot-not-installed",
+    "no-pid-reservation",
+    "hugepages-uncapped",
+    "slice-missing",
+    "slice-inactive",
+    "controllers-missing",
+    "daemon-outside-slice",
+    "accounting-off",
+)
+
+
+def without_repeats(ours: Sequence[Finding], kubelets: Sequence[Finding]) -> list[Finding]:
+    """Where kubeslice and the kubelet object to the same line, kubeslice's finding has the better fix."""
+    places = {finding.message.partition(": ")[0] for finding in errors_in(ours)}
+    return [*(found for found in kubelets if found.message.partition(": ")[0] not in places), *ours]
+
+
+def with_one_recommendation(findings: Sequence[Finding], protect: str) -> list[Finding]:
+    """For a node on which nothing is installed. `protect` is the command that provisions it."""
+    if any(finding.code == "cgroupfs-driver" for finding in findings):
+        # Such a kubelet runs well, as on a stock k0s or MicroK8s. It is only kubeslice that cannot serve it.
+        findings = [
+            found.with_severity("warning") if found.code == "cgroupfs-driver" else found
+            for found in findings
+            if found.code != "runtime-cgroupfs"
+        ]
+    symptoms = [found for found in findings if found.severity == "warning" and found.code in _NOT_PROVISIONED]
+    if not symptoms:
+        return list(findings)
+    first = min(symptoms, key=lambda found: _NOT_PROVISIONED.index(found.code))
+    if first.code == "boot-not-installed" and any(found.code == "no-pid-reservation" for found in symptoms):
+        first = attrs.evolve(first, fix=f"run `{protect}`")
+    elif first.code == "reservation-too-small":
+        first = attrs.evolve(
+            first, fix=first.fix.replace("--configure-kubelet", "--protection=full --configure-kubelet")
+        )
+    return [*(found for found in findings if found not in symptoms), first]

@@ -1,0 +1,49 @@
+"""Eviction settings that the kubelet accepts, and that then end pods."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from kubeslice.findings import Finding, warning
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.kernel.node_usage import NodeGauges
+from kubeslice.model.parsed_settings import MEMORY, PIDS
+
+
+def check_eviction(kubelet: NodeKubelet, own: Desired) -> Iterator[Finding]:
+    settings, levels = own.settings, _levels(own)
+    for threshold in (each for each in settings.thresholds if each.signal in levels):
+        available, capacity = levels[threshold.signal]
+        if available < threshold.level.of(capacity).value:
+            place = settings.provenance.place(
+                "evictionSoft" if threshold.grace_seconds else "evictionHard", threshold.signal
+            )
+            cause = (
+                f"{place}: less than {threshold.level} is available now, so the kubelet evicts pod after pod"
+            )
+            yield warning("threshold-crossed", cause, "lower the threshold, or make room on the node")
+    grace = kubelet.given("evictionMaxPodGracePeriod", "eviction-max-pod-grace-period")
+    if grace and grace.text.startswith("-") and any(each.grace_seconds for each in settings.thresholds):
+        cause = f"{grace.place}: evictionMaxPodGracePeriod is negative, so evicted pods are killed at once"
+        yield warning("amount-suspect", cause, "give it the longest grace period of your pods, in seconds")
+
+
+def _levels(own: Desired) -> dict[str, tuple[int, int]]:
+    """What is available for each signal, and out of how much. An image shows nothing."""
+    machine, capacity = own.machine, own.capacity
+    if machine.is_image:
+        return {}
+    gauges = NodeGauges(machine)
+    levels = {
+        MEMORY: (capacity.memory_bytes - (gauges.working_set() or 0), capacity.memory_bytes),
+        PIDS: (capacity.pids - (gauges.tasks() or 0), capacity.pids),
+    }
+    with contextlib.suppress(OSError):
+        disk = os.statvfs(machine.nearest_existing(own.settings.root_dir))
+        levels["nodefs.available"] = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
+        if disk.f_files:  # Btrfs has no fixed number of inodes.
+            levels["nodefs.inodesFree"] = disk.f_ffree, disk.f_files
+    return levels
