@@ -109,7 +109,8 @@ def _ask(program: KubeletProgram, kubelet: NodeKubelet) -> Answers:
 
 def _faults_in(said: str) -> list[str]:
     """It stops at the first fault of syntax, of a flag or of a gate. It lists all those of values."""
-    block = re.search(r'"command failed" err=<\n\s*(.*)', said)
+    # An error of several lines has a form of its own, and so has a log in JSON.
+    block = re.search(r'"command failed"(?: err=<\n\s*|,"err":")(.*?)(?:"}|$)', said, re.MULTILINE)
     line = block[1] if block else last_error(said) or ""
     text = _STEPS.sub("", line.removeprefix("panic: ").removeprefix("Error: ").strip('"'))
     text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
@@ -130,7 +131,7 @@ def _place_of(fault: str, kubelet: NodeKubelet) -> str:
     ]
     keys = {key.lower(): place for key, _, place in entries}
     # Of a duration or a taint that it cannot use, it names only the value.
-    values = (place for _, value, place in entries if re.search(rf'(: |"){re.escape(value)}("|$)', fault))
+    values = (place for _, value, place in entries if re.search(rf'(: |"){re.escape(value)}("|,|$)', fault))
     words = re.findall(r"[\w-]+", fault)
     # In `memorySwap.swapBehavior`, the last part has the line that matters.
     names = [name for dotted in re.findall(r"[\w.]+", fault) for name in reversed(dotted.lower().split("."))]
@@ -141,6 +142,7 @@ def _place_of(fault: str, kubelet: NodeKubelet) -> str:
         *([f"{file}:{line[1]}"] if line and file else []),
         *(keys[name] for name in names if name in keys and name not in ("kind", "apiversion")),
         *values,
+        *(place for key, place in keys.items() for name in names if len(name) > 4 and name in key),
         *(flag.origin for flag in layers.flags if {*re.findall(r"(\w+)=", flag.value)} & {*words}),
     ]
     return next(iter(places), file or kubelet.unit or "the kubelet")
@@ -149,6 +151,7 @@ def _place_of(fault: str, kubelet: NodeKubelet) -> str:
 def _entries_in(block: object, file: str) -> Iterator[tuple[str, str, str]]:
     """Every key, with its value as text and its place."""
     for item in block if isinstance(block, list) else [block]:
-        for key, value in item.items() if isinstance(item, LocatedMap) else ():
-            yield from _entries_in(value, file)
-            yield key, str(value), item.place(file, key)
+        if isinstance(item, LocatedMap):
+            for key, value in item.items():
+                yield from _entries_in(value, file)
+                yield key, str(value), item.place(file, key)

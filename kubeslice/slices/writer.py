@@ -228,7 +228,9 @@ class Writer:
             for member in await units_below(self.host, unit):
                 if member.is_live and member.name.endswith(".service"):
                     with contextlib.suppress(ApplyError):  # It may have ended meanwhile.
-                        await self.host.manager.update(member.name, {"MemoryAccounting": True})
+                        # A daemon has its own floor, and a change would make systemd call it outdated.
+                        if not await self.host.manager.unit_property(member.name, "MemoryMin", "Service"):
+                            await self.host.manager.update(member.name, {"MemoryAccounting": True})
 
     def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
         changes = self._pending(wanted)

@@ -111,6 +111,9 @@ def node_status(guest: Guest, *, pods: int) -> dict:
 
 
 def start_stock_node(guest: Guest) -> None:
+    # The runtime calls the node ready once it has any network config. No pod uses it.
+    network = {"cniVersion": "0.4.0", "name": "unused", "plugins": [{"type": "loopback"}]}
+    guest.write("/etc/cni/net.d/unused.conflist", json.dumps(network))
     start_control_plane(guest, STOCK_CONFIG)
     guest.run("systemctl daemon-reload && systemctl enable kubelet")
     kubeadm(guest, "kubelet-start")
