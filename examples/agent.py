@@ -2,8 +2,9 @@
 
     sudo python examples/agent.py examples/pods --sandbox
 
-Each YAML file holds one pod. A container's `command` and `args` run on the host, in a scope with the
-container's limits. systemd holds all the state, so the agent can be killed and started again at any moment.
+Each YAML file holds one pod. A container's `command` and `args` run on the host, with the container's limits,
+and start again by the pod's `restartPolicy`. Each exit is added to the file exits.log in that folder. systemd
+holds all other state, so the agent can be killed and started again at any moment.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ import kubeslice
 log = logging.getLogger("agent")
 
 GRACE_SECONDS = 1
-RETRY_SECONDS = 10  # This often, ended containers are restarted and refused pods are tried again.
+RETRY_SECONDS = 10  # This often, refused pods are tried again.
+FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.5, 300
 
 
 class Agent:
@@ -34,7 +36,12 @@ class Agent:
         self.node = node
         self.folder = folder
         self.pods: dict[Path, kubeslice.Pod] = {}
+        self.specs: dict[str, Any] = {}
+        self.supervisors: dict[str, asyncio.Future[None]] = {}
         self.changing = asyncio.Lock()  # Without it, a sync could restart the pod that is being evicted.
+        self.exits = folder / "exits.log"
+        self.exits.touch()
+        self.reported = {line.split()[0] for line in self.exits.read_text().splitlines()}
 
     async def follow_folder(self) -> None:
         synced, retry_at = None, 0.0
@@ -60,22 +67,73 @@ class Agent:
         for running in await self.node.list_pods():
             # A broken file may be any pod's, so nothing is removed until it is mended.
             if running.uid not in wanted and len(self.pods) == len(files):
-                await self.node.remove_pod(running.uid, stop=True, grace_seconds=GRACE_SECONDS)
+                await self.remove(running.uid)
         for path, pod in self.pods.items():
             with logging_failure(path):
                 await self.node.ensure_pod(pod, admit=True)  # This also resizes its containers.
-                await self.start_containers(path, pod, manifests[path]["spec"]["containers"])
+                self.specs[pod.uid] = manifests[path]["spec"]
+                if pod.uid not in self.supervisors:
+                    self.supervisors[pod.uid] = asyncio.ensure_future(self.run_pod(path, pod))
         log.info("in sync: %d pods", len(await self.node.list_pods()))
 
-    async def start_containers(self, path: Path, pod: kubeslice.Pod, containers: list[Any]) -> None:
-        running = {scope.name for scope in await self.node.list_containers(pod.uid)}
-        for container in filter(None, containers):
-            name, command, args = container.get("name"), container.get("command"), container.get("args", [])
-            if not (isinstance(command, list) and isinstance(args, list)):
-                raise ValueError(f"{name}: give its command and args as lists")
-            if name not in running:
-                await self.node.spawn(pod, name, [str(word) for word in command + args])
-            log.info("%s: %s: %s", path.name, name, "running" if name in running else "started")
+    async def remove(self, uid: str) -> None:
+        if supervisor := self.supervisors.pop(uid, None):
+            supervisor.cancel()
+        await self.node.remove_pod(uid, stop=True, grace_seconds=GRACE_SECONDS)
+
+    async def run_pod(self, path: Path, pod: kubeslice.Pod) -> None:
+        policy = self.specs[pod.uid].get("restartPolicy", "Always")
+        for init in (container for container in pod.containers if container.kind == "init"):
+            if not await self.supervise(path, pod, init.name, "Never" if policy == "Never" else "OnFailure"):
+                return
+        policies = {"app": policy, "sidecar": "Always"}
+        lasting = (each for each in pod.containers if each.kind in policies)
+        await asyncio.gather(*(self.supervise(path, pod, each.name, policies[each.kind]) for each in lasting))
+
+    async def supervise(self, path: Path, pod: kubeslice.Pod, name: str, policy: str) -> bool:
+        """Keep a container running for as long as its policy asks. Returns whether it succeeded."""
+        back_off = FIRST_BACK_OFF_SECONDS
+        while True:
+            began = time.monotonic()
+            with logging_failure(path):
+                if ended := await self.wait(pod, name):
+                    self.report(path, name, ended)
+                    if policy == "Never" or (policy == "OnFailure" and ended.exit_code == 0):
+                        return ended.exit_code == 0
+                    if time.monotonic() - began > 2 * LONGEST_BACK_OFF_SECONDS:
+                        back_off = FIRST_BACK_OFF_SECONDS
+                    await asyncio.sleep(back_off)
+                    back_off = min(2 * back_off, LONGEST_BACK_OFF_SECONDS)
+                await self.node.start_container(self.pods.get(path, pod), name, self.command(pod, name))
+                log.info("%s: %s: started", path.name, name)
+                continue
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def wait(self, pod: kubeslice.Pod, name: str) -> kubeslice.ContainerExit | None:
+        """This also takes over a run that an earlier agent started. None if there has been no run."""
+        try:
+            return await self.node.wait_container(pod, name)
+        except kubeslice.RefusedError:
+            return None
+
+    def command(self, pod: kubeslice.Pod, name: str) -> list[str]:
+        spec = self.specs[pod.uid]
+        container = next(
+            each for each in (*spec["containers"], *spec.get("initContainers", ())) if each["name"] == name
+        )
+        command, args = container.get("command"), container.get("args", [])
+        if not (isinstance(command, list) and isinstance(args, list)):
+            raise ValueError(f"{name}: give its command and args as lists")
+        return [str(word) for word in command + args]
+
+    def report(self, path: Path, name: str, ended: kubeslice.ContainerExit) -> None:
+        """systemd shows the same exit to each agent until the next start, so its ID is remembered."""
+        if ended.run_id not in self.reported:
+            how = f"code={ended.exit_code}" if ended.signal is None else f"signal={ended.signal}"
+            with self.exits.open("a") as file:
+                file.write(f"{ended.run_id} {path.name} {name} {how}{' oom' * ended.oom_killed}\n")
+            self.reported.add(ended.run_id)
+            log.info("%s: %s: ended with %s", path.name, name, how)
 
     async def relieve_pressure(self) -> None:
         async for event in self.node.watch_pressure():
@@ -91,7 +149,7 @@ class Agent:
         for uid in kubeslice.eviction_order(map(self.pods.get, paths.values()), summary, signal)[:1]:
             path = paths[uid]
             path.rename(path.with_suffix(".evicted"))  # This comes first, so that a crash cannot undo it.
-            await self.node.remove_pod(self.pods.pop(path).uid, stop=True, grace_seconds=GRACE_SECONDS)
+            await self.remove(self.pods.pop(path).uid)
             log.info("%s: evicted", path.name)
 
 

@@ -11,6 +11,7 @@ __all__ = [
     "CgroupStatus",
     "Change",
     "Container",
+    "ContainerExit",
     "ContainerResources",
     "ContainerScope",
     "ContainerUsage",
@@ -76,7 +77,7 @@ _MODULES = {
     "inputs.node_config": ["NodeConfig", "load_config", "load_node_config"],
     "manifests.lists": ["read_pod"],
     "model.capacity": ["Capacity"],
-    "model.containers": ["ContainerResources", "ContainerScope"],
+    "model.containers": ["ContainerExit", "ContainerResources", "ContainerScope"],
     "model.eviction": ["PressureEvent"],
     "model.headroom": ["Estimate"],
     "model.names": ["QosClass"],
@@ -113,7 +114,7 @@ if TYPE_CHECKING:
     from kubeslice.installer.run import install, uninstall
     from kubeslice.manifests.lists import read_pod
     from kubeslice.model.capacity import Capacity
-    from kubeslice.model.containers import ContainerResources, ContainerScope
+    from kubeslice.model.containers import ContainerExit, ContainerResources, ContainerScope
     from kubeslice.model.eviction import PressureEvent
     from kubeslice.model.headroom import Estimate
     from kubeslice.model.names import QosClass

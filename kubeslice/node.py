@@ -17,7 +17,13 @@ from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pod
 from kubeslice.model.arguments import PodOrUid, check_flags, check_seconds, uid_argument, wrong_argument
-from kubeslice.model.containers import ContainerResources, ContainerScope, WeightFormula, find_container
+from kubeslice.model.containers import (
+    ContainerExit,
+    ContainerResources,
+    ContainerScope,
+    WeightFormula,
+    find_container,
+)
 from kubeslice.model.eviction import PressureEvent
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.plan import Allocatable, allocatable
@@ -27,10 +33,10 @@ from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary
 from kubeslice.pods.command import Text, make_command
+from kubeslice.pods.container_limits import resources_of
 from kubeslice.pods.containers import ContainerManager
-from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager, check_prune_arguments
-from kubeslice.pods.reconciler import keep_reconciling
-from kubeslice.pods.scopes import resources_of
+from kubeslice.pods.lists import ListOptions, check_prune_arguments, keep_reconciling, run_list
+from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager
 from kubeslice.pods.spawning import Output, Streams
 from kubeslice.slices.apply import apply_without_pods
 from kubeslice.slices.remove import remove_slices
@@ -78,10 +84,10 @@ class Node:
             given = None if pods is None else parse_pods(pods)
             check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
             if given is not None:
-                async with self._pods.order.for_list() as later_calls:
-                    return await self._pods.apply(
-                        given, later_calls, prune=prune, dry_run=dry_run, force=force, keep_going=keep_going
-                    )
+                options = ListOptions(
+                    prune, with_node=True, dry_run=dry_run, force=force, keep_going=keep_going
+                )
+                return await run_list(self._pods, given, options)
         return await apply_without_pods(
             self._host, self._desired, dry_run=dry_run, force=force, keep_going=keep_going
         )
@@ -114,7 +120,7 @@ class Node:
         """Remove a pod's slice, if it has one. A slice with processes is refused, unless `stop` ends them."""
         check_flags(stop=stop)
         check_seconds("grace_seconds", grace_seconds)
-        await self._pods.remove(uid_argument(uid), stop=stop, grace_seconds=grace_seconds)
+        await self._pods.remove(uid_argument(uid), grace_seconds=grace_seconds if stop else None)
 
     async def sync_pods(
         self,
@@ -133,23 +139,52 @@ class Node:
         check_seconds("grace_seconds", grace_seconds)
         given = parse_pods(manifests)
         check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
-        return await self._pods.sync(given, prune=prune, stop=stop, grace_seconds=grace_seconds)
+        return await run_list(self._pods, given, ListOptions(prune, grace_seconds if stop else None))
 
     async def list_pods(self) -> list[PodSlice]:
         """The pods that have a slice, as systemd knows them."""
         return await self._pods.list_pods()
 
     def container_resources(
-        self, manifest: object, name: str, *, weight_formula: WeightFormula = "quadratic"
+        self, manifest: object, name: str, *, weight_formula: WeightFormula = "quadratic", pinned: bool = True
     ) -> ContainerResources:
         """The values that the kubelet and a runtime would give this container. It changes nothing.
 
         `weight_formula="linear"` gives the CPU weight of runc before 1.3.2, and of crun before 1.23.
+        `pinned=False` keeps the quota of a container to which the static CPU policy would give CPUs.
         """
+        check_flags(pinned=pinned)
         if weight_formula not in ("quadratic", "linear"):
             raise wrong_argument("weight_formula", weight_formula, 'give "quadratic" or "linear"')
         pod = read_pod(manifest)
-        return resources_of(self._host, self._tree, pod, find_container(pod, name), weight_formula)
+        return resources_of(
+            self._host, self._tree, pod, find_container(pod, name), weight_formula, pinned=pinned
+        )
+
+    async def start_container(
+        self,
+        manifest: object,
+        name: str,
+        argv: Sequence[Text],
+        env: Mapping[str, str] | None = None,
+        cwd: Text | None = None,
+        user: str | int | None = None,
+        group: str | int | None = None,
+    ) -> ContainerScope:
+        """Ensure the pod, and have systemd run a program as this container, unless it does so already.
+
+        Its environment is `PATH`, the manifest's plain values and `env`. Its output goes to the journal.
+        """
+        pod, systemds_uid = parse_pod(manifest), 0 if self._host.is_system else os.geteuid()
+        command = make_command(pod, name, argv, env, cwd, user, group, parent_uid=systemds_uid)
+        return await self._containers.start(pod, name, command)
+
+    async def wait_container(self, uid: PodOrUid, name: str) -> ContainerExit:
+        """Wait for the end of a container that `start_container` started, in this agent or an earlier one.
+
+        The exit can be read again until the container's next start, or its pod's removal.
+        """
+        return await self._containers.wait(uid_argument(uid), name)
 
     async def attach_process(self, manifest: object, name: str, pid: int) -> ContainerScope:
         """Ensure the pod, and move a process into this container's scope, which is made if need be.
@@ -182,8 +217,8 @@ class Node:
         return await self._containers.spawn(pod, name, command, Streams.checked(stdin, stdout, stderr))
 
     async def list_containers(self, uid: PodOrUid | None = None) -> list[ContainerScope]:
-        """The scopes that kubeslice made and that still hold a process: those of one pod, or of all."""
-        return await self._containers.list_scopes(None if uid is None else uid_argument(uid))
+        """The containers that kubeslice started and that still hold a process, of one pod or of all."""
+        return await self._pods.runs.running(None if uid is None else uid_argument(uid))
 
     async def freeze_container(self, uid: PodOrUid, name: str) -> None:
         """Pause every process in the container's scope."""
@@ -245,9 +280,7 @@ class Node:
             raise wrong_argument("active_pods", active_pods, "give a function that returns the manifests")
         check_seconds("interval", interval)
         check_flags(prune=prune)
-        task = asyncio.ensure_future(keep_reconciling(self._pods, active_pods, interval, prune=prune))
-        self._pods.own(task)
-        return task
+        return self._pods.workers.own(keep_reconciling(self._pods, active_pods, interval, prune=prune))
 
     @property
     def _meter(self) -> Meter:
@@ -261,7 +294,12 @@ class Node:
 
     @property
     def _containers(self) -> ContainerManager:
-        return ContainerManager(self._host, self._pods, self._tree.settings.kubepods, self._placed)
+        running_loop(self._loop)
+        return self._container_manager
+
+    @cached_property
+    def _container_manager(self) -> ContainerManager:
+        return ContainerManager(self._pods)
 
     @cached_property
     def _tree(self) -> SliceTree:
@@ -274,7 +312,7 @@ class Node:
     @cached_property
     def _pod_manager(self) -> PodManager:
         """The manager is created on first use, because it raises an error if the config has no pod tree."""
-        manager = PodManager(self._host, self._desired, before_removal=self._collect_oom_kills)
+        manager = PodManager(self._host, self._desired, self._placed, self._collect_oom_kills)
         self._cleanup.push_async_callback(manager.close)
         return manager
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kubeslice.errors import InputError
 from kubeslice.findings import error
@@ -45,7 +46,27 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, 
         raise
 
 
-async def cancel_and_wait(*tasks: asyncio.Future[None]) -> None:
+class pauses:
+    """For retries with `async for`: one turn at once, and more after ever longer pauses, for `seconds`.
+
+    It is no generator, because asyncio needs a task to close one that a loop has left early.
+    """
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._left, self._next = seconds, 0.0
+
+    def __aiter__(self) -> pauses:
+        return self
+
+    async def __anext__(self) -> None:
+        if self._left <= 0:
+            raise StopAsyncIteration
+        if self._next:
+            await asyncio.sleep(self._next)
+        self._left, self._next = self._left - self._next, min(max(2 * self._next, 0.002), 1)
+
+
+async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
     """Cancel tasks, and wait until they have finished."""
     # Before Python 3.12, wait_for can swallow a cancellation, so the tasks are cancelled repeatedly.
     while running := [task for task in tasks if task.cancel()]:

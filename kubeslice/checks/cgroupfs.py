@@ -32,7 +32,7 @@ def check_cgroup_version(settings: ParsedSettings, version: CgroupVersion) -> It
 
 def check_controllers(cgroups: Cgroups) -> Iterator[Finding]:
     """An image has no controller at all."""
-    missing = [name for name in ("cpu", "cpuset", "memory", "pids") if name not in cgroups.controllers]
+    missing = [name for name in ("cpu", "memory", "pids") if name not in cgroups.controllers]
     if missing and cgroups.controllers:
         cause = f"the kernel has no {' or '.join(missing)} controller, so the kubelet will exit"
         enable = " ".join(f"cgroup_enable={name}" for name in missing)

@@ -4,8 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
 import select
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+_IN_MODIFY, _IN_DELETE = 0x2, 0x200
+_EVENT = struct.Struct("iIII")
+_FIRST_POLL_SECONDS = 0.005
+_LONGEST_POLL_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 1.0
 
 
 class Notifier:
@@ -73,3 +83,104 @@ class Notifier:
                 self._epoll.unregister(self._descriptor)
             os.close(self._descriptor)
             self._descriptor = None
+
+
+class Watch:
+    """One task's wait for changes of one cgroup. It also wakes by itself, soon if the kernel cannot tell."""
+
+    def __init__(self) -> None:
+        self.is_notified = False
+        self._pause = _FIRST_POLL_SECONDS
+        self._has_changed = False
+        self._woken: asyncio.Future[None] | None = None
+
+    async def wait(self, deadline: float = math.inf) -> bool:
+        """Wait for a change since the last wait. Returns False, at once, if the deadline has passed."""
+        loop = asyncio.get_running_loop()
+        if loop.time() >= deadline:
+            return False
+        if not self._has_changed:
+            pause = _LONGEST_WAIT_SECONDS if self.is_notified else self._pause
+            self._pause, self._woken = min(2 * self._pause, _LONGEST_POLL_SECONDS), loop.create_future()
+            timer = loop.call_at(min(deadline, loop.time() + pause), self.wake)
+            try:
+                await self._woken
+            finally:
+                timer.cancel()
+        self._has_changed = False
+        return True
+
+    def wake(self) -> None:
+        self._has_changed = True
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
+
+
+class CgroupWatcher:
+    """Tells any number of tasks that their cgroups have emptied, through one inotify descriptor."""
+
+    def __init__(self) -> None:
+        self._libc: Any = None
+        self._descriptor = -1
+        self._watches: dict[int, dict[bytes, list[Watch]]] = {}
+        """By inotify's number, and then by the name that its events carry."""
+
+    @contextlib.contextmanager
+    def watch(self, directory: str) -> Iterator[Watch]:
+        watch, (parent, name) = Watch(), os.path.split(os.fsencode(directory))
+        # The kernel delays a notification by up to 10 ms, and drops it if the cgroup is removed meanwhile.
+        added = [
+            (self._add(os.fsencode(f"{directory}/cgroup.events"), _IN_MODIFY), b""),
+            (self._add(parent, _IN_DELETE), name),
+        ]
+        keys = [(number, key) for number, key in added if number >= 0]
+        watch.is_notified = keys == added
+        for number, key in keys:
+            self._watches.setdefault(number, {}).setdefault(key, []).append(watch)
+        try:
+            yield watch
+        finally:
+            for number, key in keys:
+                self._remove(number, key, watch)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            asyncio.get_running_loop().remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def _add(self, path: bytes, mask: int) -> int:
+        """Negative if the file is missing, as on cgroup v1, or if inotify is not to be had."""
+        if self._descriptor < 0:
+            try:
+                import ctypes  # It is slow to import, and some Pythons are built without it.
+
+                self._libc = self._libc or ctypes.CDLL(None)
+                self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            except (ImportError, OSError, AttributeError):
+                return -1
+            if self._descriptor < 0:
+                return -1
+            asyncio.get_running_loop().add_reader(self._descriptor, self._read)
+        return int(self._libc.inotify_add_watch(self._descriptor, path, mask))
+
+    def _remove(self, number: int, key: bytes, watch: Watch) -> None:
+        by_name = self._watches[number]
+        by_name[key].remove(watch)
+        if not by_name[key]:
+            del by_name[key]
+        if not by_name:
+            del self._watches[number]
+            self._libc.inotify_rm_watch(self._descriptor, number)
+
+    def _read(self) -> None:
+        """If the kernel's queue has overflowed, the watches that missed an event wake by themselves."""
+        with contextlib.suppress(BlockingIOError):
+            events, offset = os.read(self._descriptor, 65536), 0
+            while offset < len(events):
+                number, _, _, length = _EVENT.unpack_from(events, offset)
+                offset += _EVENT.size + length
+                for watch in self._watches.get(number, {}).get(
+                    events[offset - length : offset].rstrip(b"\0"), ()
+                ):
+                    watch.wake()

@@ -13,7 +13,7 @@ from kubeslice.findings import error, quoted
 from kubeslice.model import limits, pod_resources
 from kubeslice.model.limits import CgroupVersion, Limits
 from kubeslice.model.names import hugetlb_size_name
-from kubeslice.model.pods import Container, Pod
+from kubeslice.model.pods import Container, Pod, PodSlice
 from kubeslice.model.tree import SliceTree
 
 WeightFormula = Literal["quadratic", "linear"]
@@ -40,6 +40,7 @@ class ContainerResources:
     """The limit in bytes for each page size of the node."""
     oom_score_adj: int
     oom_group: bool
+    has_exclusive_cpus: bool
     """Whether an OOM kill takes all of the container's processes."""
     cgroup_version: CgroupVersion
 
@@ -54,7 +55,8 @@ class ContainerResources:
         }
         return {
             "cpu_shares": self.cpu_shares,
-            "cpu_quota": self.cpu_quota_us or 0,
+            # containerd takes 0 as "no change", so the kubelet lifts the quota of exclusive CPUs with -1.
+            "cpu_quota": self.cpu_quota_us or (-1 if self.has_exclusive_cpus else 0),
             "cpu_period": self.cpu_period_us or 0,
             "memory_limit_in_bytes": self.memory_limit_bytes or 0,
             # This field limits memory and swap together, and the kubelet uses it only on cgroup v1.
@@ -70,7 +72,7 @@ class ContainerResources:
 
 @attrs.frozen(kw_only=True)
 class ContainerScope:
-    """The scope in which kubeslice runs one container's processes."""
+    """The scope or the service in which kubeslice runs one container's processes."""
 
     pod_uid: str
     name: str
@@ -78,6 +80,27 @@ class ContainerScope:
     path: str
     """Its cgroup."""
     frozen: bool = False
+
+    @property
+    def is_service(self) -> bool:
+        return self.unit.endswith(".service")
+
+
+@attrs.frozen(kw_only=True)
+class ContainerExit:
+    """How one run of a container ended. Either `exit_code` or `signal` is None."""
+
+    exit_code: int | None
+    signal: int | None
+    oom_killed: bool
+    run_id: str
+    """It is the same for every agent that reads this exit, and for no other run. It is the InvocationID."""
+
+
+def scope_of(pod_slice: PodSlice, name: str, unit: str) -> ContainerScope:
+    return ContainerScope(
+        pod_uid=pod_slice.uid, name=name, unit=unit, path=f"{pod_slice.cgroup_parent}/{unit}"
+    )
 
 
 def find_container(pod: Pod, name: object) -> Container:
@@ -91,14 +114,20 @@ def find_container(pod: Pod, name: object) -> Container:
 
 
 def container_resources(
-    tree: SliceTree, pod: Pod, container: Container, swap_bytes: int, formula: WeightFormula
+    tree: SliceTree,
+    pod: Pod,
+    container: Container,
+    swap_bytes: int,
+    formula: WeightFormula,
+    *,
+    pinned: bool = True,
 ) -> ContainerResources:
-    """`swap_bytes` is the size of the node's swap."""
+    """`swap_bytes` is the size of the node's swap. `pinned` says that somebody pins exclusive CPUs."""
     settings, is_v2 = tree.settings, tree.version == 2
     pod_limits = pod.pod_level.limits if pod.pod_level else {}
     cpu_limit = container.cpu_limit_millis or pod_limits.get("cpu", 0)
     shares = limits.cpu_shares(container.resources.requests.get("cpu", cpu_limit))
-    has_exclusive_cpus = settings.cpu_manager_policy == "static" and pod.has_whole_cpus(container)
+    has_exclusive_cpus = pinned and settings.cpu_manager_policy == "static" and pod.has_whole_cpus(container)
     has_exclusive_cpus &= settings.feature_gates.get("DisableCPUQuotaWithExclusiveCPUs", True)
     has_quota = cpu_limit and settings.cpu_cfs_quota and not has_exclusive_cpus
     floor = container.memory_request_bytes if is_v2 and settings.tiered_reservation else 0
@@ -109,6 +138,7 @@ def container_resources(
     return ContainerResources(
         cpu_shares=shares,
         cpu_weight=quadratic_weight(shares) if formula == "quadratic" else limits.cpu_weight(shares),
+        has_exclusive_cpus=bool(has_exclusive_cpus and settings.cpu_cfs_quota),
         cpu_quota_us=limits.cpu_quota_usec(cpu_limit, settings.cfs_period_usec) if has_quota else None,
         cpu_period_us=settings.cfs_period_usec if settings.cpu_cfs_quota else None,
         memory_limit_bytes=cap,

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from urllib.parse import quote, unquote
 
 from kubeslice.model.limits import LIMITS
-from kubeslice.model.names import QosClass, container_of_scope
+from kubeslice.model.names import QosClass
 from kubeslice.model.pods import Pod, PodSlice
 
 OWNER_MARK = "kubeslice v1 "
@@ -22,6 +22,8 @@ _HUGEPAGES = re.compile(r" hugepages-([0-9]{1,20})=([0-9]{1,20})")
 _STORAGE = re.compile(r" ephemeral-storage=([0-9]{1,20})")
 _RESIZING = re.compile(r" resizing=([0-9]{1,20})")
 _CONTAINER = OWNER_MARK + "container in "
+_CONTAINER_UNIT = re.compile(r"kubeslice-[^-]+-(.+)\.(?:scope|service)")
+_COMMAND = re.compile(r" command=([0-9a-f]+)")
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
 _TIERS: Mapping[str | None, QosClass] = {
     None: "Guaranteed",
@@ -48,14 +50,47 @@ def describe(pod: Pod, resize_started: int | None = None) -> str:
     return " ".join(words)
 
 
+def container_units(uid: str, container: str) -> tuple[str, str]:
+    """The container's scope and its service. A cgroup's path alone thus tells whose it was."""
+    stem = f"kubeslice-{uid.replace('-', '_')}-{container}"
+    return f"{stem}.scope", f"{stem}.service"
+
+
+def container_pattern(uid: str | None) -> str:
+    """It matches the units of this pod's containers, or of any pod's."""
+    return "kubeslice-*-*" if uid is None else f"kubeslice-{uid.replace('-', '_')}-*"
+
+
+def container_of_unit(unit: str) -> str | None:
+    named = _CONTAINER_UNIT.fullmatch(unit)
+    return named[1] if named else None
+
+
 def describe_container(pod_unit: str) -> str:
     return _CONTAINER + pod_unit
 
 
+def describe_service(pod_unit: str, command_digest: str, token: str) -> str:
+    return f"{describe_container(pod_unit)} command={command_digest} start={token}"
+
+
+def is_container_in(description: str, pod_unit: str) -> bool:
+    return f"{description} ".startswith(f"{describe_container(pod_unit)} ")
+
+
+def read_command_digest(description: str) -> str | None:
+    found = _COMMAND.search(description)
+    return found[1] if found else None
+
+
 def read_container(unit: str, description: str) -> tuple[PodSlice, str] | None:
-    """The pod and the container's name, or None if kubeslice did not make this scope."""
-    name = container_of_scope(unit)
-    pod = read_pod_slice(description.removeprefix(_CONTAINER)) if description.startswith(_CONTAINER) else None
+    """The pod and the container's name, or None if kubeslice did not make this unit."""
+    if not description.startswith(_CONTAINER):
+        return None
+    pod, name = (
+        read_pod_slice(description.removeprefix(_CONTAINER).partition(" ")[0]),
+        container_of_unit(unit),
+    )
     return (pod, name) if pod and name else None
 
 

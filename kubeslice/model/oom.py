@@ -38,10 +38,14 @@ class PlacedProcesses:
         self.kill_count = 0
 
     def add(self, pid: int, path: str, pod: Pod, container: Container) -> None:
+        _remember(self.by_pid, pid, self.describe(path, pod, container))
+
+    def describe(self, path: str, pod: Pod, container: Container) -> Placed:
+        """Note the limits that the container has from now on."""
         limit = container.memory_limit_bytes
         placed = Placed(path, limit, bool(limit) and limit == pod.memory_limit_bytes and not pod.pod_level)
-        _remember(self.by_pid, pid, placed)
         _remember(self.by_path, path, placed)
+        return placed
 
     def note_exit(self, pid: int, status: int | None) -> None:
         # The ID of a process that was no victim is forgotten, because the kernel may give it to another.
@@ -61,7 +65,7 @@ def _remember(latest: dict[K, V], key: K, value: V) -> None:
 def limit_owner(
     suspects: Collection[LimitOwner], placed: Placed | None, victim_bytes: int
 ) -> LimitOwner | None:
-    """Whose limit was met, among `suspects` whose may have been. None if that cannot be told."""
+    """Pick the limit that caused the kill from these candidates. None if that is ambiguous."""
     owners = {_as_declared(owner, placed) for owner in suspects}
     if len(owners) > 1 and placed:
         if not placed.memory_limit_bytes:

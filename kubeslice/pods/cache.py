@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -27,6 +27,10 @@ class PodCache:
         """For each unit, the pod or slice that it last matched, and whether it had our Description then."""
         self.inodes: dict[str, int | None] = {}
         """For each pod's unit, the inode that its cgroup had when it was written."""
+        self.manifests: dict[str, Pod] = {}
+        """For each pod's unit, the manifest that this node last brought it to."""
+        self._replaced: dict[str, set[int]] = {}
+        """For each pod's unit, the fingerprints of its earlier manifests."""
         self.orphans: set[str] = set()
         """Units whose pods were missing from the last list. Only `mark_orphans` changes it."""
         self.admitted: Counter[str] = Counter()
@@ -34,7 +38,7 @@ class PodCache:
         self._stopped: set[str] = set()
         """Stopped units that stay loaded because they still hold a process."""
         self._counted: dict[str, PodSlice] = {}
-        """The slices that count for the tiers and for admission: all but the orphans and the stopped."""
+        """The slices that count for the tiers: all but the orphans and the stopped."""
         self._prefixes = tuple(f"{tier_name(kubepods, qos_class).stem}-pod" for qos_class in QOS_CLASSES)
 
     def enclosing(self, totals: PodRequestTotals) -> list[Slice]:
@@ -52,10 +56,29 @@ class PodCache:
         return [f"{prefix}{component}.slice" for prefix in self._prefixes]
 
     def unit_of(self, pod: Pod) -> str:
-        return self.units_for(pod.uid)[QOS_CLASSES.index(pod.qos_class)]
+        return f"{self._prefixes[QOS_CLASSES.index(pod.qos_class)]}{pod.uid.replace('-', '_')}.slice"
 
     def counted(self, uid: str) -> PodSlice | None:
         return next((self._counted[unit] for unit in self.units_for(uid) if unit in self._counted), None)
+
+    def uncounted(self) -> list[PodSlice]:
+        return [self.slices[unit] for unit in sorted(self.orphans | self._stopped)]
+
+    def slices_of(self, uid: str) -> list[PodSlice]:
+        return [self.slices[unit] for unit in self.units_for(uid) if unit in self.slices]
+
+    def is_active(self, unit: str) -> bool:
+        return unit in self.slices and unit not in self._stopped
+
+    def remember(self, unit: str, pod: Pod) -> None:
+        earlier, self.manifests[unit] = self.manifests.get(unit, pod), pod
+        if earlier is not pod and earlier != pod:
+            self._replaced.setdefault(unit, set()).add(hash(repr(earlier)))
+
+    def unless_replaced(self, pod: Pod) -> Pod:
+        """The pod's present manifest if this is an earlier one, which a restarting task may still hold."""
+        unit = self.unit_of(pod)
+        return self.manifests[unit] if hash(repr(pod)) in self._replaced.get(unit, ()) else pod
 
     def read(self, units: Iterable[Unit]) -> dict[str, PodSlice]:
         """The pod slices among these units, including stopped ones that still hold a process."""
@@ -82,12 +105,15 @@ class PodCache:
         self.slices.pop(unit, None)
         self.written.pop(unit, None)
         self.inodes.pop(unit, None)
+        self.manifests.pop(unit, None)
+        self._replaced.pop(unit, None)
         self.orphans.discard(unit)
         self._stopped.discard(unit)
         self._recount(unit)
 
-    def mark_orphans(self, units: Collection[str], *, orphaned: bool) -> None:
-        changed = [unit for unit in units if (unit in self.orphans) != orphaned]
+    def mark_orphans(self, uids: Iterable[str], *, orphaned: bool) -> None:
+        units = [pod.unit for uid in uids for pod in self.slices_of(uid)] if orphaned or self.orphans else []
+        changed = {unit for unit in units if (unit in self.orphans) != orphaned}
         self.orphans.symmetric_difference_update(changed)
         for unit in changed:
             self._recount(unit)

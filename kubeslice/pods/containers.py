@@ -1,96 +1,214 @@
-"""The container API behind `Node`: start, list, freeze and kill."""
+"""The container API behind `Node`. Each call is a wish to the worker of the container's pod."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import os
 from asyncio.subprocess import Process
-
-import attrs
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import error, quoted
-from kubeslice.host.host import Host
-from kubeslice.host.observe import listed, processes_in
 from kubeslice.kernel.usage import is_frozen, read_processes
 from kubeslice.model.arguments import wrong_argument
-from kubeslice.model.containers import ContainerScope, find_container
-from kubeslice.model.descriptions import read_container
-from kubeslice.model.names import SCOPE_PATTERN, SliceName, parse_container_name, scope_pattern, scope_unit
-from kubeslice.model.oom import PlacedProcesses
-from kubeslice.model.pods import Pod
+from kubeslice.model.containers import ContainerExit, ContainerScope, find_container, scope_of
+from kubeslice.model.descriptions import container_units
+from kubeslice.model.names import parse_container_name
+from kubeslice.model.pods import Pod, slice_of
 from kubeslice.pods.command import Command
+from kubeslice.pods.container_limits import Wanted
 from kubeslice.pods.manager import PodManager
-from kubeslice.pods.scopes import scope_of
+from kubeslice.pods.runs import StillEndingError, in_the_way
+from kubeslice.pods.scopes import place
+from kubeslice.pods.services import Services, check_for_systemd
 from kubeslice.pods.spawning import Streams, held_process
+from kubeslice.pods.workers import WaitingStart, outcome
+
+T = TypeVar("T")
+
+# Further starts wait before the fork, which costs no descriptor. This also leaves the bus room for kills.
+_MOST_STARTS = 16
 
 
 class ContainerManager:
-    def __init__(self, host: Host, pods: PodManager, kubepods: SliceName, placed: PlacedProcesses) -> None:
-        self._host = host
+    def __init__(self, pods: PodManager) -> None:
         self._pods = pods
-        self._kubepods = kubepods
-        self._placed = placed
+        self._host = pods.host
+        self._workers = pods.workers
+        self._runs = pods.runs
+        self._limits = pods.slices.container_limits
+        self._services = Services(pods)
+        self._starts = asyncio.Semaphore(_MOST_STARTS)
+
+    async def start(self, pod: Pod, name: str, command: Command) -> ContainerScope:
+        async def start_service(wanted: Wanted) -> ContainerScope:
+            await self._services.start(wanted, command)
+            return wanted.scope
+
+        check_for_systemd(command)
+        return await outcome(self._wish_started(pod, name, start_service, as_service=True))
 
     async def attach(self, pod: Pod, name: str, pid: int) -> ContainerScope:
-        container = find_container(pod, name)
+        async def move(wanted: Wanted) -> ContainerScope:
+            await place(self._host, self._limits, wanted, pid)
+            return wanted.scope
+
+        find_container(pod, name)
         parse_container_name(name)
         # To systemd, 0 stands for the caller.
         if type(pid) is not int or not 1 < pid < 2**31 or not os.path.exists(f"/proc/{pid}"):
             raise wrong_argument("pid", pid, "give the ID of a running process, other than 1")
-        scope = await self._pods.place(pod, container, pid)
-        self._placed.add(pid, scope.path, pod, container)
-        return scope
+        return await outcome(self._wish_started(pod, name, move))
 
     async def spawn(self, pod: Pod, name: str, command: Command, streams: Streams) -> Process:
-        container = find_container(pod, name)
+        """This wish does not outlive its caller, because nobody else could wait for the process."""
+        is_withdrawn = False
+
+        async def fork(wanted: Wanted) -> Process:
+            if not is_withdrawn:
+                async with held_process(command, streams, self._pods.placed.note_exit) as process:
+                    await place(self._host, self._limits, wanted, process.pid)
+                    if is_withdrawn:
+                        raise asyncio.CancelledError
+                return process
+            raise asyncio.CancelledError
+
+        wish = self._wish_started(pod, name, fork)
+        try:
+            return await outcome(wish)
+        except asyncio.CancelledError:
+            is_withdrawn = True
+            wish.add_done_callback(_kill_unclaimed)
+            raise
+
+    async def wait(self, uid: str, name: str) -> ContainerExit:
+        async def find_run() -> None:
+            scope = await self._runs.find(uid, name)
+            waiter.run = await self._runs.current(scope) if scope and scope.is_service else None
+
         parse_container_name(name)
-        async with held_process(command, streams, self._placed.note_exit) as process:
-            scope = await self._pods.place(pod, container, process.pid)
-            self._placed.add(process.pid, scope.path, pod, container)
-        return process
-
-    async def list_scopes(self, uid: str | None) -> list[ContainerScope]:
-        return await self._matching(SCOPE_PATTERN if uid is None else scope_pattern(uid))
-
-    async def freeze(self, uid: str, name: str, *, frozen: bool) -> None:
-        async with self._pods.order.lock(uid):
-            scope = await self._find(uid, name)
-            if scope is None:
-                cause = f"pod {uid} has no running container called {quoted(name)}"
-                raise RefusedError(error("no-container", cause, "see `list_containers()`", uid))
-            if self._host.cgroups.version == 1:
-                cause = "containers cannot be frozen here, because systemd does that only on cgroup v2"
-                raise RefusedError(
-                    error("not-enforced", cause, "boot with systemd.unified_cgroup_hierarchy=1", uid)
-                )
-            await self._host.manager.freeze(scope.unit, frozen=frozen)
-            cgroups = self._host.cgroups
-            # The container may have ended by itself in the meantime.
-            if is_frozen(cgroups, scope.path) != frozen and read_processes(cgroups, scope.path):
-                cause = f"systemd {'froze' if frozen else 'thawed'} {scope.unit}, but the kernel did not"
-                raise ApplyError(error("not-in-force", cause, f"see `{self._host.target.journalctl()}`", uid))
+        with self._pods.exits.waiter(uid, name) as waiter:
+            await outcome(self._workers.of(uid).for_container(name, find_run))
+            waiting = self._workers.own(self._pods.exits.wait(waiter))
+            try:
+                return await outcome(waiting)
+            finally:
+                waiting.cancel()
 
     async def kill(self, uid: str, name: str, grace_seconds: float) -> None:
-        # Only earlier calls are waited for, so that a pod's containers can have their grace periods together.
-        async with self._pods.order.lock(uid):
-            scope = await self._find(uid, name)
-        if scope is None:
+        async def begin() -> asyncio.Future[None] | None:
+            scope = await self._runs.find(uid, name)
+            run = await self._runs.current(scope) if scope else None
+            return self._pods.terminator.end_container(run, grace_seconds) if run else None
+
+        async def begin_in_turn() -> asyncio.Future[None] | None:
+            worker.overtake_waiting_starts(name)
+            if at_once:
+                await asyncio.wait([at_once])
+            return await begin()
+
+        parse_container_name(name)
+        worker = self._workers.of(uid)
+        # An earlier start of this container may be waiting out its pod's grace period. The old run need not.
+        at_once = self._workers.own(begin()) if worker.removals and worker.has_wish_for(name) else None
+        if ending := await outcome(worker.for_container(name, begin_in_turn)):
+            await outcome(ending)
+
+    async def freeze(self, uid: str, name: str, *, frozen: bool) -> None:
+        parse_container_name(name)
+        await outcome(self._workers.of(uid).for_container(name, lambda: self._freeze(uid, name, frozen)))
+
+    def _wish_started(
+        self, pod: Pod, name: str, launch: Callable[[Wanted], Awaitable[T]], *, as_service: bool = False
+    ) -> asyncio.Future[T]:
+        """If the container's last run is still ending, the start leaves the queue until that is over."""
+        start = WaitingStart(name)
+
+        def queue(prepared: asyncio.Future[Pod] | None) -> asyncio.Future[T]:
+            worker = self._workers.of(pod.uid)
+            return worker.for_container(name, lambda: attempt(prepared), needs_slice=True)
+
+        async def attempt(prepared: asyncio.Future[Pod] | None) -> T:
+            if start.is_overtaken:
+                cause = f"{pod.title}: container {name} was not started, because a later call ended it"
+                raise RefusedError(
+                    error("overtaken", cause, "if it is still wanted, start it again", pod.uid)
+                )
+            cache = self._pods.slices.cache
+            in_force = prepared.result() if prepared else cache.manifests.get(cache.unit_of(pod), pod)
+            wanted = self._wanted(pod, in_force, name, as_service=as_service)
+            try:
+                await self._refuse_other_run(wanted)
+                async with self._starts:
+                    return await launch(wanted)
+            except StillEndingError:
+                self._workers.busy[pod.uid].add_waiting_start(start)
+                raise
+
+        async def follow(wish: asyncio.Future[T]) -> T:
+            try:
+                while True:
+                    try:
+                        return await wish
+                    except StillEndingError as obstacle:
+                        await self._until_ended(obstacle.scope)
+                        wish = queue(
+                            None
+                        )  # Preparing again would bring back a pod that a later call removed.
+            finally:
+                if worker := self._workers.busy.get(pod.uid):
+                    worker.drop_waiting_start(start)
+
+        return self._workers.own(follow(queue(self._pods.prepare(pod))))
+
+    def _wanted(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
+        pod = in_force if any(container.name == name for container in in_force.containers) else given
+        scope, service = container_units(pod.uid, name)
+        pod_slice = slice_of(pod, self._pods.slices.cache.unit_of(pod))
+        return self._limits.wanted(
+            pod, find_container(pod, name), pod_slice, service if as_service else scope
+        )
+
+    async def _refuse_other_run(self, wanted: Wanted) -> None:
+        """A process must not join a run that is being killed, and a container has one unit at a time."""
+        scope = wanted.scope
+        for unit in container_units(scope.pod_uid, scope.name):
+            other = scope_of(wanted.pod_slice, scope.name, unit)
+            if self._pods.terminator.ending_of(unit):
+                raise StillEndingError(other)
+            if unit != scope.unit and await self._runs.has_processes(unit, other.path):
+                raise in_the_way(self._host, scope, unit)
+
+    async def _until_ended(self, scope: ContainerScope) -> None:
+        if ending := self._pods.terminator.ending_of(scope.unit):
+            await outcome(ending)
             return
-        await self._pods.terminator.end_container(scope.unit, scope.path, grace_seconds)
-        if left := await processes_in(self._host, scope.unit):
-            cause = f"{scope.unit} still holds {listed(left)} after SIGKILL"
-            raise ApplyError(error("slice-occupied", cause, "see what it waits for, then try again", uid))
+        # Somebody else is stopping it, with a grace period that is not known here.
+        deadline = asyncio.get_running_loop().time() + self._host.bus.timeout
+        run = await self._runs.current(scope)
+        if run and not await self._runs.until_over(run, deadline):
+            raise in_the_way(self._host, scope, scope.unit)
 
-    async def _find(self, uid: str, name: str) -> ContainerScope | None:
-        return next(iter(await self._matching(scope_unit(uid, parse_container_name(name)))), None)
+    async def _freeze(self, uid: str, name: str, frozen: bool) -> None:
+        scope, cgroups = await self._runs.find(uid, name), self._host.cgroups
+        if scope is None or not await self._runs.has_processes(scope.unit, scope.path):
+            cause = f"pod {uid} has no running container called {quoted(name)}"
+            raise RefusedError(error("no-container", cause, "see `list_containers()`", uid))
+        if cgroups.version == 1:
+            cause = "containers cannot be frozen here, because systemd does that only on cgroup v2"
+            raise RefusedError(
+                error("not-enforced", cause, "boot with systemd.unified_cgroup_hierarchy=1", uid)
+            )
+        await self._host.manager.freeze(scope.unit, frozen=frozen)
+        # The container may have ended by itself in the meantime.
+        if is_frozen(cgroups, scope.path) != frozen and read_processes(cgroups, scope.path):
+            cause = f"systemd {'froze' if frozen else 'thawed'} {scope.unit}, but the kernel did not"
+            raise ApplyError(error("not-in-force", cause, f"see `{self._host.target.journalctl()}`", uid))
 
-    async def _matching(self, pattern: str) -> list[ContainerScope]:
-        cgroups, scopes = self._host.cgroups, []
-        for unit in sorted((await self._host.manager.units_matching([pattern])).values()):
-            pod_slice, name = read_container(unit.name, unit.description) or (None, "")
-            if unit.active and pod_slice and self._kubepods.contains(SliceName.of_unit(pod_slice.unit)):
-                scope = scope_of(pod_slice, name)
-                # A scope stays active for a moment after its last process has ended.
-                if cgroups.mount == os.devnull or read_processes(cgroups, scope.path):
-                    scopes.append(attrs.evolve(scope, frozen=is_frozen(cgroups, scope.path)))
-        return scopes
+
+def _kill_unclaimed(wish: asyncio.Future[Process]) -> None:
+    if not wish.cancelled() and not wish.exception():
+        with contextlib.suppress(ProcessLookupError):
+            wish.result().kill()

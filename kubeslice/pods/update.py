@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
-from kubeslice.inputs.desired import Scope
+from kubeslice.host.observe import units_below
+from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.model.descriptions import read_container
 from kubeslice.model.diff import Step, is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice, pod_title, slice_of
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
+from kubeslice.pods.batches import Request
 from kubeslice.pods.cache import PodCache
-from kubeslice.pods.scopes import Scopes, refusals_in
+from kubeslice.pods.container_limits import ContainerLimits
 from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
 from kubeslice.slices.writer import Writer
@@ -27,20 +31,19 @@ _RESTART_CLOCK_SECONDS = 60
 
 
 class PodUpdate:
-    """`units` holds the enclosing slices, and every slice and scope that these pods have."""
+    """`units` holds the enclosing slices, and every unit that these pods have."""
 
     def __init__(
         self,
         writer: Writer,
+        desired: Desired,
         tree: SliceTree,
         cache: PodCache,
         units: Mapping[str, Unit],
-        scopes: Scopes,
-        *,
-        input_scope: Scope,
+        containers: ContainerLimits,
     ) -> None:
-        self._scopes = scopes
-        self._input_scope = input_scope
+        self._containers = containers
+        self._desired = desired
         self._unenforceable: dict[object, list[Finding]] = {}
         self._writer = writer
         self._tree = tree
@@ -50,34 +53,20 @@ class PodUpdate:
         """The error of each pod that failed, by UID. Only errors about the whole node are raised."""
         self.findings: list[Finding] = []
 
-    async def run(
-        self,
-        pods: Sequence[Pod],
-        leaving: Sequence[PodSlice],
-        *,
-        stopping: Collection[str],
-        raise_only: Mapping[str, bool | None] | None = None,
-        as_orphans: bool = False,
-    ) -> None:
-        """`stopping` has the UIDs of leaving pods whose processes the caller has ended.
-
-        `raise_only` says by UID which half of a resize to make. `as_orphans` is for pods that a later list
-        has dropped.
-        """
-        cache, halves = self._cache, raise_only or {}
-        by_unit = {cache.unit_of(pod): pod for pod in pods}
+    async def run(self, requests: Mapping[str, Request]) -> None:
+        cache, pods = self._cache, [request.pod for request in requests.values() if request.pod]
         stale = {
             unit: pod
-            for unit, pod in by_unit.items()
+            for unit, pod in zip(map(cache.unit_of, pods), pods)
             if not cache.is_current(self._units.get(unit), pod) and self._is_possible(pod)
         }
-        cache.mark_orphans(by_unit, orphaned=False)
+        cache.mark_orphans((pod.uid for pod in pods), orphaned=False)
         if stale:
             await self._update_tiers(cache.totals(stale), create=True)
-        await for_each(list(stale.values()), lambda pod: self._ensure(pod, halves.get(pod.uid)))
-        await for_each(leaving, lambda pod: self._remove(pod, with_units=pod.uid in stopping))
-        if as_orphans:
-            cache.mark_orphans(by_unit.keys() & cache.slices, orphaned=True)
+        await for_each(list(stale.values()), lambda pod: self._ensure(pod, requests[pod.uid].raise_only))
+        leaving = [pod for uid, request in requests.items() if request.remove for pod in cache.slices_of(uid)]
+        await for_each(leaving, lambda pod: self._remove(pod, with_units=requests[pod.uid].stopped))
+        cache.mark_orphans((uid for uid, request in requests.items() if request.orphan), orphaned=True)
         totals = cache.totals()
         await self._update_tiers(totals, create=False)
         if totals is None:
@@ -122,6 +111,7 @@ class PodUpdate:
             goal = Goal(self._tree.pod_slice(pod))
             await self._apply(goal, await self._writer.compare(goal, self._units.get(name, unit)))
             cache.written[name] = pod, True
+            cache.remember(name, pod)
             cache.inodes[name] = self._writer.host.cgroups.inode(goal.wanted.path)
         except (ApplyError, RefusedError) as failure:
             self._fail(pod, failure)
@@ -159,15 +149,15 @@ class PodUpdate:
     async def _resize_containers(self, pod: Pod, unit: Unit) -> None:
         """If a container fails, the pod stays raised, since the containers before it may have grown."""
         writer = self._writer
-        steps = await self._scopes.compare(
+        steps = await self._containers.compare(
             pod, self._cache.slices[unit.name], self._units, force=writer.force
         )
-        if refusals := refusals_in(steps):
+        if refusals := await self._containers.refusals(steps):
             raise RefusedError(*refusals)
-        if any(step.changes for _, _, step in steps) and not writer.dry_run:
+        if any(step.changes for _, step in steps) and not writer.dry_run:
             await self._raise(pod, unit)
             self._units[unit.name] = await writer.host.manager.unit(unit.name)
-        await self._scopes.resize(writer, steps)
+        await self._containers.resize(writer, steps)
 
     async def _apply(self, goal: Goal, step: Step) -> None:
         """Change a pod's slice, and put it back if that fails."""
@@ -189,6 +179,7 @@ class PodUpdate:
 
     async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
         try:
+            with_units = with_units or await self._holds_only_containers(pod)
             left = await self._writer.stop(self._units[pod.unit], with_units=with_units)
         except ApplyError as failure:
             self._fail(pod, failure)
@@ -197,6 +188,20 @@ class PodUpdate:
             self._fail(pod, RefusedError(left))
         else:
             self._cache.forget(pod.unit)
+
+    async def _holds_only_containers(self, pod: PodSlice) -> bool:
+        """A container's service stays active to keep its exit status. Only its processes occupy the pod."""
+        if pod.uid not in self._with_services:
+            return False
+        members = await units_below(self._writer.host, pod.unit)
+        services = (unit for unit in members if unit.is_live and not unit.name.endswith(".scope"))
+        return all(read_container(unit.name, unit.description) and not unit.has_job for unit in services)
+
+    @cached_property
+    def _with_services(self) -> set[str]:
+        services = (unit for unit in self._units.values() if unit.name.endswith(".service"))
+        found = (read_container(unit.name, unit.description) for unit in services)
+        return {pod.uid for pod, _ in filter(None, found)}
 
     async def _update_tiers(self, totals: PodRequestTotals | None, *, create: bool) -> None:
         """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
@@ -207,7 +212,7 @@ class PodUpdate:
 
     async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_totals: bool) -> None:
         writer = self._writer
-        keep = set() if self._input_scope is Scope.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
+        keep = set() if self._desired.scope is Scope.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
         goal = Goal(wanted, keep if knows_totals or not unit.active else keep | wanted.derived_from_pods)
         self._cache.written.pop(unit.name, None)
         try:

@@ -180,7 +180,9 @@ class Bus:
 
 
 def _title(call: Call) -> str:
-    unit = call.body[0] if call.body and str(call.body[0]).endswith((".slice", ".scope")) else None
+    unit = (
+        call.body[0] if call.body and str(call.body[0]).endswith((".slice", ".scope", ".service")) else None
+    )
     return f"{call.member} of {unit}" if unit else call.member
 
 

@@ -17,24 +17,34 @@ from kubeslice.systemd.dbus_library import Variant
 
 _PROPERTIES = "org.freedesktop.DBus.Properties"
 _BIT_MASKS = (MEMORY_NODES, "AllowedCPUs")
+_SIGNATURES = {
+    "PIDs": "au",
+    "DelegateControllers": "as",
+    "ExecStart": "a(sasb)",
+    "EnvironmentFiles": "a(sb)",
+    "UnsetEnvironment": "as",
+    "OOMScoreAdjust": "i",
+}
 
 
 class Manager:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
+        self._known_properties: dict[tuple[str, str], bool] = {}
 
     async def own_property(self, name: str) -> Any:
         (variant,) = await self._bus.call(Call("Get", "ss", [MANAGER, name], MANAGER_PATH, _PROPERTIES))
         return variant.value
 
     async def unit_property(self, unit: str, name: str, interface: str = "Unit") -> Any:
+        """`unit` may also be an InvocationID, which stands for one run of a unit."""
         body = [f"{SYSTEMD}.{interface}", name]
         (variant,) = await self._bus.call(Call("Get", "ss", body, _object_path(unit), _PROPERTIES))
         return variant.value
 
     async def slice_properties(self, unit: str) -> dict[str, Value]:
-        """Accounting, limits and cpuset of a slice or a scope, as far as this systemd has them."""
-        interface = "Scope" if unit.endswith(".scope") else "Slice"
+        """Accounting, limits and cpuset of a slice, a scope or a service, as far as this systemd has them."""
+        interface = unit.rpartition(".")[2].title()
         (found,) = await self._bus.call(
             Call("GetAll", "s", [f"{SYSTEMD}.{interface}"], _object_path(unit), _PROPERTIES)
         )
@@ -83,20 +93,39 @@ class Manager:
     async def create(self, unit: str, properties: Mapping[str, Value]) -> None:
         await self._create(unit, _encode(properties))
 
-    async def create_scope(self, unit: str, parent: str, pid: int, properties: Mapping[str, Value]) -> None:
+    async def create_scope(self, unit: str, pid: int, properties: Mapping[str, Value]) -> None:
         # A scope that failed, as by an OOM kill, would stay loaded and block the container's next run.
-        fixed = {"Slice": parent, "CollectMode": "inactive-or-failed"}
         # Only a delegated scope takes more processes later. An empty list turns on no further controller.
-        arrays = [["PIDs", Variant("au", [pid])], ["DelegateControllers", Variant("as", [])]]
-        await self._create(unit, [*_encode({**properties, **fixed}), *arrays])
+        fixed = {"CollectMode": "inactive-or-failed", "PIDs": [pid], "DelegateControllers": []}
+        await self._create(unit, _encode({**properties, **fixed}))
+
+    async def create_service(self, unit: str, properties: Mapping[str, Any]) -> None:
+        await self._create(unit, _encode(properties))
 
     async def scopes_have_oom_policy(self) -> bool:
         """It came with systemd 253, and some distributions have added it to 252."""
-        try:
-            await self.unit_property("init.scope", "OOMPolicy", "Scope")
-        except CallError:
-            return False
-        return True
+        return await self._has_property("init.scope", "OOMPolicy", "Scope")
+
+    async def services_have(self, name: str) -> bool:
+        """A service need not exist for systemd to show its properties."""
+        return await self._has_property("dbus.service", name, "Service")
+
+    async def leaves_frozen_units_alone(self) -> bool:
+        """From 256, which also brought this property, systemd writes no limit of a frozen unit."""
+        return await self._has_property("-.slice", "EffectiveMemoryMax", "Slice")
+
+    async def _has_property(self, unit: str, name: str, interface: str) -> bool:
+        if (interface, name) not in self._known_properties:
+            try:
+                await self.unit_property(unit, name, interface)
+                self._known_properties[interface, name] = True
+            except CallError:
+                self._known_properties[interface, name] = False
+        return self._known_properties[interface, name]
+
+    async def invocation(self, unit: str) -> str:
+        """The ID of the unit's present or last run. It is empty if there has been none."""
+        return bytes(await self.unit_property(unit, "InvocationID")).hex()
 
     async def attach(self, unit: str, pid: int) -> None:
         await self._bus.call(Call("AttachProcessesToUnit", "ssau", [unit, "", [pid]]))
@@ -138,6 +167,11 @@ class Manager:
     async def kill(self, unit: str, signal_number: int) -> None:
         await self._bus.call(Call("KillUnit", "ssi", [unit, "all", int(signal_number)]))
 
+    async def kill_invocation(self, invocation: str, signal_number: int) -> None:
+        """Signal one run of a unit. If that has gone, the call fails, and never reaches the next run."""
+        body = ["all", int(signal_number)]
+        await self._bus.call(Call("Kill", "si", body, _object_path(invocation), f"{SYSTEMD}.Unit"))
+
     async def _job(self, call: Call, *, ends_active: bool) -> None:
         unit = call.body[0]
         result = await self._bus.run_job(call)
@@ -155,11 +189,13 @@ def _object_path(unit: str) -> str:
     return f"{MANAGER_PATH}/unit/{label}"
 
 
-def _encode(properties: Mapping[str, Value]) -> list[list[Any]]:
+def _encode(properties: Mapping[str, Any]) -> list[list[Any]]:
     return [[name, _variant(name, value)] for name, value in properties.items()]
 
 
-def _variant(name: str, value: Value) -> Variant:
+def _variant(name: str, value: Any) -> Variant:
+    if name in _SIGNATURES:
+        return Variant(_SIGNATURES[name], value)
     if name in _BIT_MASKS:
         mask = sum(1 << number for number in parse_cpu_list(str(value or "")))
         return Variant("ay", mask.to_bytes((mask.bit_length() + 7) // 8, "little"))

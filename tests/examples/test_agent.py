@@ -1,7 +1,9 @@
 """examples/agent.py, as a real process on a private systemd."""
 
+import random
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,8 @@ import kubeslice
 from ..helpers import burstable, is_running, manifest, wait_until
 from ..usage.agent_process import EXAMPLES, AgentProcess, put_pod
 
+SERVICE = "org.freedesktop.systemd1.Service"
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -20,7 +24,7 @@ def folder(tmp_path):
 
 
 def main_pid(systemd, uid):
-    return int((systemd.cgroup(f"kubeslice-{uid}-main.scope") / "cgroup.procs").read_text())
+    return wait_until(lambda: systemd.get(f"kubeslice-{uid}-main.service", "MainPID", SERVICE))
 
 
 def test_after_sigkill_it_takes_its_pods_back_and_goes_on_admitting_and_resizing(systemd, folder):
@@ -29,8 +33,7 @@ def test_after_sigkill_it_takes_its_pods_back_and_goes_on_admitting_and_resizing
     for pod in pods:
         put_pod(folder, pod)
     with AgentProcess(folder, "--user") as agent:
-        agent.wait_for("in sync: 2 pods")
-    pids = [main_pid(systemd, uid) for uid in "ab"]
+        pids = [main_pid(systemd, uid) for uid in "ab"]
     assert "/kubepods-burstable-poda.slice/" in Path(f"/proc/{pids[0]}/cgroup").read_text()
 
     with AgentProcess(folder, "--user") as agent:
@@ -44,7 +47,7 @@ def test_after_sigkill_it_takes_its_pods_back_and_goes_on_admitting_and_resizing
         put_pod(folder, pods[0])
         agent.wait_for("in sync: 3 pods")
     assert [main_pid(systemd, uid) for uid in "ab"] == pids
-    assert systemd.get("kubeslice-a-main.scope", "MemoryMax", "org.freedesktop.systemd1.Scope") == 200 * 2**20
+    assert systemd.get("kubeslice-a-main.service", "MemoryMax", SERVICE) == 200 * 2**20
     systemd.assert_matches(kubeslice.plan(kubeslice.NodeConfig(), pods=pods, cgroup_version=2))
 
 
@@ -72,14 +75,41 @@ def test_under_pressure_it_evicts_by_rank_and_spares_a_critical_pod(systemd, fol
     with AgentProcess(folder, "--user", "--config", config) as agent:
         agent.wait_for("high.yaml: evicted")
         assert agent.log.index("low.yaml: evicted") < agent.log.index("high.yaml: evicted")
-    assert {path.name for path in folder.iterdir()} == {"critical.yaml", "high.evicted", "low.evicted"}
+    assert {path.name for path in folder.iterdir()} - {"exits.log"} == {
+        "critical.yaml",
+        "high.evicted",
+        "low.evicted",
+    }
     assert [unit for unit in systemd.slices() if "-pod" in unit] == ["kubepods-besteffort-podcritical.slice"]
 
 
 def test_the_sample_pods_run_in_a_sandbox_of_its_own(tmp_path):
     with AgentProcess(shutil.copytree(EXAMPLES / "pods", tmp_path / "pods"), "--sandbox") as agent:
         agent.wait_for("in sync: 3 pods")
-        assert agent.log.count(": started") == 3
+        wait_until(lambda: agent.log.count(": started") == 3)
         agent.process.send_signal(signal.SIGINT)
         assert agent.process.wait(60) == 130
     assert "Traceback" not in agent.log
+
+
+def test_killed_20_times_beside_crashing_containers_it_reports_each_exit_once(systemd, folder, tmp_path):
+    # Each run ends with its own number as its status, until the run that succeeds.
+    crash = 'echo >> "$0"; runs=$(wc -l < "$0"); sleep 0.2; test "$runs" -lt "$1" && exit "$runs"; exit 0'
+    for uid in "abc":
+        put_pod(folder, manifest(uid, restartPolicy="OnFailure"), "sh", "-c", crash, str(tmp_path / uid), "8")
+    put_pod(folder, manifest("d", restartPolicy="Never"), "sh", "-c", "sleep 1; kill -USR1 $$")
+    chance = random.Random(0)
+    for _ in range(20):
+        with AgentProcess(folder, "--user") as agent:
+            agent.wait_for("node ready")
+            time.sleep(chance.uniform(0, 0.9))
+
+    def exits(uid):
+        lines = map(str.split, (folder / "exits.log").read_text().splitlines())
+        return [how for _, file, _, how in lines if file == f"{uid}.yaml"]
+
+    while not all(exits(uid)[-1:] == ["code=0"] for uid in "abc"):
+        with AgentProcess(folder, "--user") as agent:  # A new agent has no long back-off.
+            agent.wait_for("ended with")
+    assert [exits(uid) for uid in "abc"] == [[f"code={code}" for code in (*range(1, 8), 0)]] * 3
+    assert exits("d") == [f"signal={signal.SIGUSR1.value}"]

@@ -36,7 +36,7 @@ HARD_TEXTS = [
 NOBODY = pwd.getpwnam("nobody")
 
 
-@pytest.fixture(params=["spawn"])
+@pytest.fixture(params=["spawn", "start_container"])
 def start(request, node):
     return getattr(node, request.param)
 

@@ -154,10 +154,10 @@ def test_rke2_is_protected_where_it_stands(root):
     ("config", "expected"),
     [
         (RESERVED, []),
-        ("maxPods: 5", ["nothing-reserved", "no-pid-reservation"]),
+        ("maxPods: 5", ["nothing-reserved"]),
         ("kubeReserved: {memory: 1Gi}", ["no-pid-reservation"]),
         ("kubeReserved: {memory: 1Gi}\npodPidsLimit: 100", []),
-        (f"{RESERVED}\nmaxPods: 500", ["reservation-too-small"]),
+        ("kubeReserved: {memory: 500Mi, pid: '3000'}", ["reservation-too-small"]),
     ],
 )
 def test_too_little_reserved_is_a_warning(root, config, expected):

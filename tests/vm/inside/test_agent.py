@@ -49,7 +49,7 @@ def oom_kills():
 
 
 def scope_of(uid):
-    return show(f"kubeslice-{uid}-main.scope", "ControlGroup")
+    return show(f"kubeslice-{uid}-main.service", "ControlGroup")
 
 
 def working_set(uid):
@@ -60,14 +60,13 @@ def test_it_survives_sigkill_evicts_a_leak_admits_resizes_and_names_an_oom_victi
     # The largest pod, and the lowest in priority, but within its request.
     put_pod(folder, manifest("steady", {"cpu": "300m", "memory": "300Mi"}, priority=-10), "sh", "-c", HOLD)
     with AgentProcess(folder, "--config", config) as agent:
-        agent.wait_for("in sync: 1 pods")
+        agent.wait_for("steady.yaml: main: started")
     wait_until(lambda: working_set("steady") > 250 * MI, 120)
-    pids, kills = processes("kubeslice-steady-main.scope"), oom_kills()
+    pids, kills = processes("kubeslice-steady-main.service"), oom_kills()
 
     with AgentProcess(folder, "--config", config) as agent:
         agent.wait_for("in sync: 1 pods")
         assert "node ready: 0 changes" in agent.log
-        assert "steady.yaml: main: running" in agent.log
 
         put_pod(folder, burstable("late", cpu="700m"))
         agent.wait_for("in sync: 2 pods")
@@ -76,7 +75,7 @@ def test_it_survives_sigkill_evicts_a_leak_admits_resizes_and_names_an_oom_victi
         put_pod(folder, manifest("leaky"), sys.executable, "-Sc", LEAK)
         agent.wait_for("leaky.yaml: evicted")
         agent.wait_for("cleared: allocatableMemory.available")
-        assert (processes("kubeslice-steady-main.scope"), oom_kills()) == (pids, kills)
+        assert (processes("kubeslice-steady-main.service"), oom_kills()) == (pids, kills)
 
         put_pod(folder, manifest("huge", {"memory": "10Ti"}))
         agent.wait_for("huge.yaml: pod default/pod-huge: OutOfmemory")
@@ -85,8 +84,15 @@ def test_it_survives_sigkill_evicts_a_leak_admits_resizes_and_names_an_oom_victi
         wait_until(lambda: kernel(scope_of("late"), "memory.max") == 96 * MI, 120)
         put_pod(folder, burstable("hog", memory="8Mi", memory_limit="16Mi"), "tail", "/dev/zero")
         agent.wait_for("oom-kill: 1 in pod hog, container main, at the container's limit")
+        wait_until(lambda: "hog.yaml main signal=9 oom" in (folder / "exits.log").read_text(), 120)
         (folder / "hog.yaml").unlink()
+    assert "steady.yaml: main: started" not in agent.log
     assert "crossed: allocatableMemory.available" in agent.log
-    assert {path.name for path in folder.iterdir()} == {"steady.yaml", "late.yaml", "leaky.evicted"}
+    assert {path.name for path in folder.iterdir()} == {
+        "steady.yaml",
+        "late.yaml",
+        "leaky.evicted",
+        "exits.log",
+    }
     text = cli("status", "--config", config).stdout
     assert ("default/pod-steady" in text, "default/pod-leaky" in text) == (True, False)

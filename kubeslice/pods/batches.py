@@ -1,0 +1,82 @@
+"""Changes to slices that arrive together share one turn at the write lock and one update of the tiers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from kubeslice.errors import KubesliceError
+from kubeslice.model.pods import Pod, PodSlice
+from kubeslice.pods.workers import Workers
+
+
+class Request(NamedTuple):
+    """What is wanted of one pod's slice."""
+
+    pod: Pod | None = None
+    """The manifest to bring it to, if any."""
+    raise_only: bool | None = None
+    """True begins a resize in two halves, False finishes one, and None leaves that as it is."""
+    admit_under: Collection[str] | None = None
+    """The node's conditions, if the pod has to pass admission."""
+    admit_resize: bool = False
+    """Whether it has to pass admission only if it takes up room already."""
+    orphan: bool = False
+    """Whether the newest list lacks the pod."""
+    remove: bool = False
+    stopped: bool = False
+    """Whether its processes have been ended, so that the units in it may stop with it."""
+
+
+Outcomes = Mapping[str, "PodSlice | KubesliceError | None"]
+
+
+class Batch:
+    """The requests that are served together, by UID. A pod's worker sends one at a time."""
+
+    def __init__(self, waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]]) -> None:
+        self._waiting = waiting
+        self.requests: dict[str, Request] = {}
+        self.answers: dict[str, asyncio.Future[PodSlice | None]] = {}
+
+    def take(self, uids: Iterable[str] | None = None) -> None:
+        """Take in the requests that have arrived since the batch began, or those of some pods."""
+        for uid in list(self._waiting if uids is None else uids):
+            if uid in self._waiting:
+                self.requests[uid], self.answers[uid] = self._waiting.pop(uid)
+
+
+class Batcher:
+    """Requests that arrive while a batch is served form the next one."""
+
+    def __init__(self, workers: Workers, serve: Callable[[Batch], Awaitable[Outcomes]]) -> None:
+        self._workers = workers
+        self._serve = serve
+        self._waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]] = {}
+        self._task: asyncio.Future[None] | None = None
+
+    def submit(self, uid: str, request: Request) -> asyncio.Future[PodSlice | None]:
+        answer: asyncio.Future[PodSlice | None] = asyncio.get_running_loop().create_future()
+        self._waiting[uid] = request, answer
+        if not self._task or self._task.done():
+            self._task = self._workers.own(self._run())
+        return answer
+
+    async def _run(self) -> None:
+        while self._waiting:
+            batch = Batch(self._waiting)
+            batch.take()
+            outcomes: Mapping[str, PodSlice | Exception | None]
+            try:
+                outcomes = await self._serve(batch)
+            except Exception as failure:
+                outcomes = dict.fromkeys(batch.requests, failure)
+            for uid, answer in batch.answers.items():
+                result = outcomes.get(uid)
+                if answer.done():  # The node is closing.
+                    continue
+                if isinstance(result, Exception):
+                    answer.set_exception(result)
+                else:
+                    answer.set_result(result)

@@ -1,0 +1,74 @@
+"""What a list has to know of the calls that were made after it, so that it undoes none of them.
+
+A list learns which pods it lacks only when it has asked systemd. The reconciler's list is older still: it may
+not reflect any call that was unfinished when its fetching began.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+from kubeslice.manifests.lists import PodList
+
+
+@attrs.define(eq=False)
+class LaterCalls:
+    wanted: set[str] = attrs.field(factory=set)
+    """The pods that they ensured, listed or started a container in. None of them is an orphan."""
+    decided: set[str] = attrs.field(factory=set)
+    """Those, and the pods that they removed."""
+    has_list: bool = False
+    survivors: set[str] | None = None
+    """If some of their lists pruned, the pods that were in all of those."""
+    before_wanted: Callable[[str], None] = lambda uid: None
+    """It is called before a later call first wants a pod, while the list can still take its turn."""
+
+    def want(self, uid: str) -> None:
+        if uid not in self.wanted:
+            self.wanted.add(uid)
+            self.before_wanted(uid)
+
+    def add_list(self, given: PodList, *, prune: bool) -> None:
+        uids = given.uids
+        self.has_list = True
+        for uid in uids:
+            self.want(uid)
+        self.decided |= uids
+        if prune and not given.uncertain:
+            self.survivors = uids if self.survivors is None else uids & self.survivors
+
+    def overrule(self, uid: str) -> bool:
+        """Whether the older list must not ensure this pod."""
+        return uid in self.decided or (self.survivors is not None and uid not in self.survivors)
+
+
+class OpenLists:
+    """The lists that have yet to pick their orphans. One that is still being fetched is None."""
+
+    def __init__(self) -> None:
+        self._lists: dict[LaterCalls, tuple[PodList, bool] | None] = {}
+
+    def note_pod(self, uid: str, *, is_wanted: bool) -> None:
+        for later in self._lists:
+            later.decided.add(uid)
+            if is_wanted:
+                later.want(uid)
+
+    def open(self, given: PodList, *, prune: bool) -> LaterCalls:
+        for earlier in self._lists:
+            earlier.add_list(given, prune=prune)
+        later = LaterCalls()
+        self._lists[later] = given, prune
+        return later
+
+    def open_for_fetching(self, busy_pods: set[str]) -> LaterCalls:
+        later = LaterCalls(set(busy_pods), set(busy_pods))
+        for given, prune in filter(None, self._lists.values()):
+            later.add_list(given, prune=prune)
+        self._lists[later] = None
+        return later
+
+    def close(self, later: LaterCalls) -> None:
+        self._lists.pop(later, None)

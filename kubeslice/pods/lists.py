@@ -1,0 +1,218 @@
+"""Calls with a list of pods: `sync_pods`, `apply` and the reconciler.
+
+Each listed pod's worker gets its wish when the call is made. The pods whose workers are free form the list's
+first batch, which also finds the orphans. The others follow as their turns come.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple, Union
+
+from kubeslice.errors import InputError, KubesliceError
+from kubeslice.findings import Finding, error, warning
+from kubeslice.manifests.lists import PodList, parse_pods
+from kubeslice.model.fit import find_pod_faults
+from kubeslice.model.observed import Unit
+from kubeslice.model.report import Change, Report
+from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
+from kubeslice.pods.later_calls import LaterCalls
+from kubeslice.pods.manager import PodManager
+from kubeslice.pods.workers import outcome
+from kubeslice.slices.apply import apply_node
+from kubeslice.slices.writer import Writer, writing
+
+log = logging.getLogger(__name__)
+
+PodSource = Callable[[], Union[Iterable[object], Awaitable[Iterable[object]]]]
+
+_SURVEY = ""  # No pod has this UID. Its request makes sure that even an empty list has a first batch.
+
+
+class ListOptions(NamedTuple):
+    prune: bool = False
+    grace_seconds: float | None = None
+    """With a grace period, pruning first ends the orphans' processes."""
+    with_node: bool = False
+    """Whether this is an `apply`, which starts with the node's own slices and reads every value back."""
+    dry_run: bool = False
+    force: bool = False
+    keep_going: bool = False
+
+
+def check_prune_arguments(pods: PodList | None, *, prune: bool, allow_empty: bool) -> None:
+    if prune and pods is None:
+        raise InputError(
+            error("prune-all", "there is no pod list to prune against", "give the pods (--pods)")
+        )
+    if prune and pods and not pods.given and not allow_empty:
+        cause = "pruning against an empty list would remove every pod's slice"
+        raise InputError(error("prune-all", cause, "if that is meant, pass allow_empty=True (--allow-empty)"))
+
+
+async def run_list(
+    pods: PodManager, given: PodList, options: ListOptions, later: LaterCalls | None = None
+) -> Report:
+    """`later` is for a list that was fetched, and so is older than this call."""
+    if options.dry_run:  # It works on a cache of its own, and overtakes no other call.
+        pods = PodManager(pods.host, pods.slices.desired, pods.placed, lambda: None)
+    call = _ListCall(pods, given, options, later or pods.open_lists.open(given, prune=options.prune))
+    return await outcome(pods.workers.own(call.report()))
+
+
+async def keep_reconciling(pods: PodManager, active_pods: PodSource, interval: float, *, prune: bool) -> None:
+    while True:
+        try:
+            for finding in (await _reconcile(pods, active_pods, prune=prune)).findings:
+                if finding.severity == "error" or finding.code == "resize-abandoned":
+                    log.warning("%s", finding)
+        except Exception:
+            log.exception("reconciling failed; trying again in %g s", interval)
+        await asyncio.sleep(interval)
+
+
+async def _reconcile(pods: PodManager, active_pods: PodSource, *, prune: bool) -> Report:
+    later = pods.open_lists.open_for_fetching(set(pods.workers.busy))
+    try:
+        listed = active_pods()
+        given = parse_pods(await listed if inspect.isawaitable(listed) else listed)
+        if not given.given:
+            # A source that has lost its data also gives an empty list, so every pod is left as it is.
+            later.wanted.update(pod.uid for pod in await pods.list_pods())
+    except BaseException:
+        pods.open_lists.close(later)
+        raise
+    options = ListOptions(prune=prune and given.given > 0, with_node=True, keep_going=True)
+    return await run_list(pods, given, options, later)
+
+
+class _ListCall:
+    def __init__(self, pods: PodManager, given: PodList, options: ListOptions, later: LaterCalls) -> None:
+        self._pods = pods
+        self._slices = pods.slices
+        self._given = given
+        self._options = options
+        self._later = later
+        self._batcher = Batcher(pods.workers, self._serve)
+        self._changes: dict[tuple[str, str], Change] = {}
+        self._findings: list[Finding] = []
+        self._orphans: list[str] = []
+        self._may_write = False
+        """It stays False if the first batch fails, or finds that the pods are a kubelet's."""
+        self._wishes = [pods.workers.own(self._batcher.submit(_SURVEY, Request()))]
+        self._wishes += (
+            pods.wish(pod.uid, Request(pod, orphan=later.has_list), self._batcher)
+            for pod in given.pods
+            if not later.overrule(pod.uid)
+        )
+        if options.prune and options.grace_seconds is not None and not given.uncertain:
+            later.before_wanted = functools.partial(self._stop_first, given.uids, options.grace_seconds)
+
+    def _stop_first(self, listed: Collection[str], grace_seconds: float, uid: str) -> None:
+        """A later call may bring back a pod that this list lacks, but not the containers that it had."""
+        if uid not in listed:
+            self._wishes.append(self._pods.wish_stopped(uid, grace_seconds, self._batcher))
+
+    async def report(self) -> Report:
+        await asyncio.wait(self._wishes[:1])
+        self._pods.open_lists.close(self._later)
+        self._wishes[0].result()
+        if unfinished := [wish for wish in self._wishes if not wish.done()]:
+            await asyncio.wait(unfinished)
+        for wish in self._wishes:
+            wish.result()  # A fault of one pod is among the findings, so this one concerns the whole node.
+        cache, changes = self._slices.cache, self._changes.values()
+        return Report(
+            tuple(change for change in changes if change.old != change.new),
+            tuple(dict.fromkeys([*self._findings, *(self._remarks() if self._may_write else ())])),
+            tuple(pod for uid in self._orphans for pod in cache.slices_of(uid)),
+        )
+
+    async def _serve(self, batch: Batch) -> Outcomes:
+        options, slices = self._options, self._slices
+        if _SURVEY not in batch.requests and not self._may_write:
+            return {}
+        async with writing(
+            slices.host, slices.tree.capacity, dry_run=options.dry_run, force=options.force
+        ) as writer:
+            units: Mapping[str, Unit] | None
+            if _SURVEY in batch.requests:
+                units = await self._survey(writer, batch)
+            else:
+                batch.take()
+                units = await slices.lister.look_up(batch.requests, force=options.force)
+            if units is not None:
+                outcomes, findings = await slices.serve(writer, units, batch.requests)
+                self._may_write = True
+                self._findings += findings
+                for failure in outcomes.values():
+                    self._findings += failure.findings if isinstance(failure, KubesliceError) else ()
+        for change in writer.changes:
+            first = self._changes.get(change[:2])
+            self._changes[change[:2]] = change._replace(old=first.old) if first else change
+        return {}
+
+    async def _survey(self, writer: Writer, batch: Batch) -> Mapping[str, Unit] | None:
+        """List every pod's units, and deal with the orphans. None if the pods are left to a kubelet."""
+        options, slices = self._options, self._slices
+        if options.with_node:
+            slices.cache.written.clear()
+            self._findings += await apply_node(
+                writer, slices.desired, self._given, keep_going=options.keep_going
+            )
+            if not options.force and (pid := await slices.host.kubelet_pid()):
+                cause = f"the pods' slices are left to the running kubelet (pid {pid})"
+                self._findings.append(warning("kubelet-owns", cause, "stop the kubelet, or pass --force"))
+                return None
+        units = await slices.lister.reload(force=options.force)
+        if options.prune and not options.force and self._unlisted():
+            await slices.lister.refuse_beside_kubelet()
+        # Nothing is awaited from here on, so no call can come between the choice and the wishes.
+        self._orphans = self._unlisted()
+        self._pods.open_lists.close(self._later)
+        if not self._later.has_list:
+            back = [pod.uid for pod in slices.cache.uncounted() if pod.uid not in self._later.wanted]
+            slices.cache.mark_orphans(back, orphaned=False)
+            slices.cache.mark_orphans(self._orphans, orphaned=True)
+        for uid in self._orphans:
+            self._drop(uid)
+        batch.take(self._orphans)
+        return units
+
+    def _unlisted(self) -> list[str]:
+        """The pods that have a slice, or soon may. A pod with a bad manifest counts as listed."""
+        if self._given.uncertain:
+            return []
+        known = dict.fromkeys(
+            [*(pod.uid for pod in self._slices.cache.slices.values()), *self._pods.workers.busy]
+        )
+        kept = self._given.uids | self._later.wanted
+        return [uid for uid in known if uid not in kept]
+
+    def _drop(self, uid: str) -> None:
+        pods, options, worker = self._pods, self._options, self._pods.workers.busy.get(uid)
+        if options.prune and options.grace_seconds is not None:
+            self._wishes.append(pods.wish_stopped(uid, options.grace_seconds, self._batcher, is_orphan=True))
+        elif options.prune or worker:
+            wish = pods.wish(uid, Request(orphan=True, remove=options.prune), self._batcher)
+            # The list does not wait out a grace period that another call has given.
+            if not (worker and worker.removals):
+                self._wishes.append(wish)
+
+    def _remarks(self) -> Iterator[Finding]:
+        given, cache = self._given, self._slices.cache
+        yield from given.findings
+        yield from find_pod_faults(self._slices.tree, given.pods)
+        if self._options.prune and given.uncertain:
+            cause = f"nothing is pruned: the UID of {given.uncertain[0]} is in doubt, so it may be any pod"
+            fix = "correct its name, namespace and uid, and remove unknown keys from its metadata"
+            yield warning("prune-skipped", cause, fix)
+        failed = {finding.subject for finding in self._findings if finding.severity == "error"}
+        for pod in given.pods:
+            if cache.unit_of(pod) not in cache.slices and pod.uid not in failed:
+                cause = f"{pod.title} has no slice, because a later call has removed it or pruned without it"
+                yield warning("overtaken", cause, "if it is still wanted, ensure it again", pod.uid)
