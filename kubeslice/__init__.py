@@ -19,6 +19,7 @@ __all__ = [
     "Estimate",
     "FileChange",
     "Finding",
+    "Incident",
     "InputError",
     "InstallReport",
     "KubesliceError",
@@ -46,6 +47,7 @@ __all__ = [
     "check",
     "connect",
     "eviction_order",
+    "incidents",
     "install",
     "load_config",
     "load_node_config",
@@ -65,6 +67,8 @@ _MODULES = {
     "installer.report": ["InstallReport", "SettingChange"],
     "installer.run": ["install", "uninstall"],
     "checks.run": ["check"],
+    "postmortem.incident": ["Incident"],
+    "postmortem.run": ["incidents"],
     "errors": [
         "ApplyError",
         "DeadlineError",
@@ -126,6 +130,8 @@ if TYPE_CHECKING:
     from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
     from kubeslice.node import Node, connect
     from kubeslice.planning import plan
+    from kubeslice.postmortem.incident import Incident
+    from kubeslice.postmortem.run import incidents
     from kubeslice.provisioning import apply_sync
     from kubeslice.sizing.measured import Sizing, recommend_measured, record_sample
     from kubeslice.sizing.presets import recommend

@@ -21,6 +21,7 @@ _COMMANDS = {
     "remove": "apply",
     "status": "status",
     "check": "check",
+    "incidents": "incidents",
     "install": "install",
     "uninstall": "install",
     "recommend": "recommend",

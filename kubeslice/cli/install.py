@@ -70,6 +70,7 @@ def install(inputs: Inputs, output: str, **options: Any) -> None:
         flags=[f"--{name}={value}" for name, value in inputs.flags],
         preset=inputs.preset,
         protect=inputs.protect,
+        disk_limits=inputs.disk_limits,
         capacity=inputs.capacity,
         progress=_show_progress,
         **options,

@@ -63,6 +63,7 @@ def input_options(command: Command) -> Command:
             capacity=values.pop("capacity"),
             protect=parse_protection(is_protected if level is None else level),
             preset=values.pop("preset"),
+            disk_limits=values.pop("disk_limits"),
         )
         command(inputs=inputs, **values)
 
@@ -72,6 +73,11 @@ def input_options(command: Command) -> Command:
             "--protection", metavar="full", help="Keep pods from starving the kubelet and the runtime."
         ),
         click.option("--protect", is_flag=True, help="The same as --protection full."),
+        click.option(
+            "--disk-limits",
+            metavar="bandwidth=125M,iops=3000",
+            help="What the disk can do, so that it is protected too.",
+        ),
         *map(_kubelet_flag, _FLAGS),
         click.option(
             "--preset", type=click.Choice(list(PRESETS)), help="Fill in the reservations that are left out."

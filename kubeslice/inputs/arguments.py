@@ -15,6 +15,7 @@ from kubeslice.config.value_types import MAP_KINDS, parse_text
 from kubeslice.errors import bad_argument, located
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
+from kubeslice.model.disk_limits import parse_disk_limits
 from kubeslice.model.presets import parse_preset
 from kubeslice.model.protection import Protection, parse_protection
 
@@ -24,6 +25,7 @@ StrPath = Union[str, os.PathLike[str]]
 _COMMAND_OPTIONS = re.compile(
     "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
     "|root|service|timer|executable|cgroup-version|kubelet-version|configure-kubelet|textfile|restart|replace"
+    "|explain|interval|cluster|kubelet|kubelet-config|since"
 )
 
 
@@ -36,12 +38,18 @@ class Inputs:
     capacity: Mapping[str, str] = attrs.field(factory=dict)
     protect: Protection = False
     preset: str | None = None
+    disk_limits: str | None = attrs.field(default=None)
     kubelet_drop_in: str | None = None
     """The file that `install --configure-kubelet` writes."""
     adds_to_kubelet: bool = False
     """Whether the files and maps here add to the kubelet's own input, key by key, and do not replace it."""
     fills_in: bool = False
     """Whether protection reserves memory and PIDs where the input has none."""
+
+    @disk_limits.validator
+    def _check_disk_limits(self, _: object, text: str | None) -> None:
+        if text is not None:
+            parse_disk_limits(text)
 
     @classmethod
     def from_python(
@@ -53,6 +61,7 @@ class Inputs:
         capacity: Mapping[str, object] | None = None,
         protect: object,
         preset: str | None,
+        disk_limits: str | None = None,
     ) -> Inputs:
         """Check a public function's arguments. `flags` may hold kubeslice's own input options too."""
         if isinstance(flags, str) or not all(isinstance(word, str) for word in flags):
@@ -73,6 +82,8 @@ class Inputs:
                     protect = parse_text("bool", value or "true")
             elif name == "protection":
                 protect = value
+            elif name == "disk-limits":
+                disk_limits = value
             elif name == "capacity":
                 amounts.update(parse_capacity([value]))
             else:
@@ -84,6 +95,7 @@ class Inputs:
             capacity=amounts,
             protect=parse_protection(protect),
             preset=None if preset is None else parse_preset(preset),
+            disk_limits=disk_limits,
         )
 
     @property
@@ -112,6 +124,7 @@ class Inputs:
             capacity={**recorded.capacity, **self.capacity},
             protect=self.protect or recorded.protect,
             preset=self.preset or recorded.preset,
+            disk_limits=self.disk_limits or recorded.disk_limits,
         )
 
     def as_arguments(self) -> tuple[str, ...]:
@@ -120,6 +133,7 @@ class Inputs:
             *(("config", path) for path in self.files),
             ("config-dir", self.config_dir or None),
             ("preset", self.preset),
+            ("disk-limits", self.disk_limits),
             ("capacity", ",".join(map("=".join, self.capacity.items())) or None),
             *self.used_flags,
         ]

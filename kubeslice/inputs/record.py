@@ -5,6 +5,7 @@ This is a stored format: every later release must read what is written here.
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from kubeslice.inputs.arguments import Inputs
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
+from kubeslice.model.disk_limits import parse_disk_limits
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.protection import parse_protection
 
@@ -26,7 +28,7 @@ BOOT_UNIT = "kubeslice.service"
 MARK = "# Written by `kubeslice install`."
 """A file that starts with this is kubeslice's to replace or delete."""
 RECORD_VERSIONS = (1, 2, 3)
-"""Version 2 added `kubelet_drop_in`, and version 3 `adds_to_kubelet` and `fills_in`."""
+"""Version 2 added `kubelet_drop_in`, and version 3 `adds_to_kubelet`, `fills_in` and `disk_limits`."""
 
 
 def has_boot_unit(machine: Machine) -> bool:
@@ -61,6 +63,7 @@ def format_record(inputs: Inputs) -> str:
         "kubelet_drop_in": inputs.kubelet_drop_in,
         "adds_to_kubelet": inputs.adds_to_kubelet,
         "fills_in": inputs.fills_in,
+        "disk_limits": inputs.disk_limits,
     }
     return json.dumps(record, indent=2) + "\n"
 
@@ -78,7 +81,9 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
         raise _damaged(file, f"its version is {quoted(version)}")
     if version < 3:
         drop_in = record.get("kubelet_drop_in")
-        record.update(kubelet_drop_in=drop_in, adds_to_kubelet=bool(drop_in), fills_in=False)
+        record.update(
+            kubelet_drop_in=drop_in, adds_to_kubelet=bool(drop_in), fills_in=False, disk_limits=None
+        )
     for key, fits in _RECORD_FIELDS.items():
         if key not in record or not fits(record[key]):
             raise _damaged(file, f"{key} is missing or has a wrong value")
@@ -89,6 +94,12 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
 
 def _are_texts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _are_disk_limits(value: Any) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(parse_disk_limits(value))
+    return False
 
 
 def _is_drop_in(path: Any) -> bool:
@@ -106,6 +117,7 @@ _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
     "preset": lambda value: value in (None, *PRESETS),
     "kubelet_drop_in": lambda value: value is None or _is_drop_in(value),
     "adds_to_kubelet": lambda value: isinstance(value, bool),
+    "disk_limits": lambda value: value is None or _are_disk_limits(value),
     "fills_in": lambda value: isinstance(value, bool),
 }
 

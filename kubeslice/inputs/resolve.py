@@ -113,6 +113,7 @@ def read_settings(
         capacity=inputs.capacity,
         preset=inputs.preset,
         fills_in=inputs.fills_in,
+        disk_limits=inputs.disk_limits,
         kubelet_version=version,
         kubelet_drop_in=inputs.kubelet_drop_in,
         ignored_keys=tuple(value for name, value in inputs.flags if name == IGNORE_KEY),

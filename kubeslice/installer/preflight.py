@@ -35,6 +35,10 @@ def check_input(typed: Inputs, proposal: Proposal, node: Survey) -> Iterator[Fin
     desired, record, earlier = proposal.desired, proposal.record, node.installed.record or Inputs()
     if not (desired and record):
         return
+    if typed.disk_limits and not record.protect:
+        yield error(
+            "protect-ineffective", "--disk-limits has no effect without protection", "add --protection full"
+        )
     # Before a node joins its cluster, a file may still be on its way.
     has_joined = node.kubelet and node.kubelet.process and not node.kubelet.absent
     for path in (on_node(path, node.installed.root) for path in typed.files):

@@ -88,6 +88,7 @@ def _options(record: Inputs | None, files: Mapping[str, units.Content], node: Su
     services = [name for name in units.services_of(files) if name not in (*DAEMONS, *node.kubelet_units)]
     options = {
         "--protection": record.protect,
+        "--disk-limits": record.disk_limits,
         "--preset": record.preset,
         "--config": ", ".join(record.files),
         "--config-dir": record.config_dir,

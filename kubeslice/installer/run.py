@@ -48,6 +48,7 @@ async def install(
     flags: Sequence[str] = (),
     preset: str | None = None,
     protect: bool | Literal["full"] = False,
+    disk_limits: str | None = None,
     capacity: Mapping[str, object] | None = None,
     services: Sequence[str] = (),
     timer: bool = False,
@@ -78,7 +79,15 @@ async def install(
     if isinstance(services, str):
         raise bad_argument("services is a string", f"pass a list: [{quoted(services)}]")
     request = Request(
-        typed=Inputs.from_python(paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset),
+        typed=Inputs.from_python(
+            paths,
+            config_dir,
+            flags,
+            capacity=capacity,
+            protect=protect,
+            preset=preset,
+            disk_limits=disk_limits,
+        ),
         services=[units.parse_service(name) for name in services],
         timer=timer,
         textfile=None if textfile is None else units.parse_textfile(os.fspath(textfile)),

@@ -1,6 +1,6 @@
 """The only module that writes to cgroupfs or /proc. It covers what systemd has no property for.
 
-That is hugetlb, v1 cpuset, a process's OOM score, and a scope's OOM group before systemd 253.
+That is hugetlb, v1 cpuset, io.cost, a process's OOM score, and a scope's OOM group before systemd 253.
 Every cgroup's path comes from `Cgroups.directory`, so nothing above systemd's own is ever written.
 """
 
@@ -58,6 +58,11 @@ def remove_leftovers(cgroups: Cgroups, name: SliceName) -> None:
             for directory, _, _ in os.walk(cgroups.directory(hierarchy, name.path), topdown=False):
                 with contextlib.suppress(FileNotFoundError):
                     os.rmdir(directory)
+
+
+def set_disk_cost(cgroups: Cgroups, file: str, line: str) -> None:
+    """Only the root cgroup has these files, so they are missing for any systemd but the machine's own."""
+    write(f"{cgroups.directory('io', '/')}/{file}", line)
 
 
 def exchange_oom_score(pid: int, score: int) -> int | None:

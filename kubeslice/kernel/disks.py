@@ -40,6 +40,12 @@ def disks_under(machine: Machine, folder: str) -> list[Disk]:
     return sorted(set(disks))
 
 
+def read_cost(machine: Machine, file: str, number: str) -> dict[str, str]:
+    """The disk's fields in io.cost.model or io.cost.qos. It has none until one of them has been written."""
+    lines = re.findall(rf"(?m)^{re.escape(number)} .*", read(f"{machine.cgroupfs}/{file}") or "")
+    return dict(re.findall(r"(\w+)=(\S+)", "".join(lines)))
+
+
 def schedulers(machine: Machine) -> set[str]:
     """The I/O schedulers that any disk may use. One that is in use is in brackets, as in `[bfq]`."""
     files = glob.glob(f"{glob.escape(machine.root)}/sys/block/*/queue/scheduler")

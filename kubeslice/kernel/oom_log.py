@@ -23,13 +23,17 @@ from kubeslice.model.limits import CgroupVersion
 
 # The first number is the facility and level. Only the kernel itself can write one below 8.
 _RECORD = re.compile(r"^[0-7],[^;\n]*;(.*)", re.MULTILINE)
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"oom-kill:.*?,(?:oom_memcg=(/[^,]*)|global_oom),task_memcg=(/[^,]*),.*,pid=(\d+),uid=\d+"
 )
-_KILLED = re.compile(r"(Memory cgroup out|Out) of memory[^:]*: Killed process (\d+) ")
+KILLED = re.compile(r"(Memory cgroup out|Out) of memory[^:]*: Killed process (\d+) ")
 _GROUP = re.compile(r"Tasks in (/.*) are going to be killed due to memory\.oom\.group set")
 _RSS = re.compile(r"-rss:(\d+)kB")
 _LONGEST_RECORD = 8192
+
+
+def rss_bytes(killed_line: str) -> int:
+    return 1024 * sum(map(int, _RSS.findall(killed_line)))
 
 
 @attrs.define(eq=False)
@@ -83,11 +87,10 @@ class OomLog:
             self.file = None
 
     def _parse(self, text: str) -> None:
-        if summary := _SUMMARY.match(text):
+        if summary := SUMMARY.match(text):
             self._summary, self._group = summary, None
-        elif killed := _KILLED.match(text):
-            rss_bytes = 1024 * sum(map(int, _RSS.findall(text)))
-            kill = self._last = LoggedKill(int(killed[2]), rss_bytes, after_group=self._group)
+        elif killed := KILLED.match(text):
+            kill = self._last = LoggedKill(int(killed[2]), rss_bytes(text), after_group=self._group)
             if self._summary and self._summary[3] == killed[2]:
                 kill.limited_cgroup, kill.cgroup = self._summary[1] or "/", self._summary[2]
             elif killed[1] == "Out":

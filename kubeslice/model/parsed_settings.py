@@ -55,6 +55,7 @@ class Provenance:
     """Whether protection reserves memory and PIDs where the input has none."""
     filled_in: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """The amounts that a preset or protection filled in, by names such as `kubeReserved.memory`."""
+    disk_limits: str | None = None
     kubelet_drop_in: str | None = None
     """The file through which the kubelet gets these settings, if `install` was told to configure it."""
     ignored_keys: tuple[str, ...] = ()

@@ -23,6 +23,7 @@ from kubeslice.model.pods import Pod
 from kubeslice.model.report import Report
 from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
+from kubeslice.slices.disk_cost import DiskCost
 from kubeslice.slices.installed_limits import installed_slices, with_installed_limits
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
@@ -56,6 +57,10 @@ async def apply_node(
     findings += await _apply_slices(writer, slices, desired.scope, keep_going=keep_going)
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
+    # Input other than the node's own says nothing about a disk for which it has no limits.
+    has_say = desired.is_nodes_own or desired.settings.provenance.disk_limits or writer.force
+    if desired.scope is Scope.ALL_LIMITS and has_say:
+        findings += apply_disk_cost(writer, desired)
     if desired.scope is Scope.NAMES_ONLY:
         cause = "the input has errors, so missing slices are made for the kubelet but no limit is changed"
         findings.append(info("limits-skipped", cause))
@@ -63,6 +68,18 @@ async def apply_node(
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
     return findings + (await keep_for_next_boot(writer, *own) if own else [])
+
+
+def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
+    """With None, the disks get back what they had."""
+    if not writer.host.is_system:
+        return []
+    cost = DiskCost(writer.host)
+    changes, findings = cost.pending(desired)
+    failures = [] if writer.dry_run else list(cost.carry_out(changes))
+    if not failures:
+        writer.changes += changes
+    return [*findings, *failures]
 
 
 async def _apply_slices(

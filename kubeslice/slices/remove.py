@@ -16,7 +16,7 @@ from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.report import Report
-from kubeslice.slices.apply import apply_node, lift_limits
+from kubeslice.slices.apply import apply_disk_cost, apply_node, lift_limits
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer, writing
@@ -37,6 +37,7 @@ async def remove_slices(
             # The slices that stay get the limits that the kubelet's own input asks for, and no others.
             await apply_node(writer, own[1], keep_going=True)
         findings = await _remove(writer, desired.settings, needed, lift_occupied=lift_occupied)
+        findings += apply_disk_cost(writer, None)
         findings += await keep_for_next_boot(writer, *own) if own else []
     return Report(writer.changes, tuple(dict.fromkeys(findings)))
 

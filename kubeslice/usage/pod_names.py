@@ -24,9 +24,15 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 2.0
 
 
+def names_in_logs(machine: Machine) -> dict[str, tuple[str, str]]:
+    """Each pod's namespace and name, by its UID. A kubelet keeps a pod's logs in NAMESPACE_NAME_UID."""
+    folders = (name.split("_") for name in children(machine.locate("/var/log/pods")))
+    return {parts[2]: (parts[0], parts[1]) for parts in folders if len(parts) == 3}
+
+
 class PodNames:
     def __init__(self, machine: Machine, manager: Manager | None) -> None:
-        self._log_directory = machine.locate("/var/log/pods")
+        self._machine = machine
         self._manager = manager
         self.known: dict[str, PodSlice] = {}
         """The pod slices by unit. Their requests are those from when each slice was first seen."""
@@ -60,11 +66,9 @@ class PodNames:
         return {name: unit.description for name, unit in found.items()}
 
     def _with_kubelets_names(self, pods: list[PodSlice]) -> list[PodSlice]:
-        """A kubelet keeps each pod's logs in NAMESPACE_NAME_UID."""
         if all(pod.name for pod in pods):
             return pods
-        folders = (name.split("_") for name in children(self._log_directory))
-        names = {parts[2]: parts for parts in folders if len(parts) == 3}
+        names = names_in_logs(self._machine)
         return [
             attrs.evolve(pod, namespace=names[pod.uid][0], name=names[pod.uid][1])
             if not pod.name and pod.uid in names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -160,10 +161,18 @@ class _Judge:
             return _Answer(f"BFQ and io.cost work against each other on {disk.name}", f"run `{cost}`")
         if not (disk.has_bfq or disk.has_cost):
             bfq = f"modprobe bfq && echo bfq > /sys/block/{disk.name}/queue/scheduler && {send}"
-            return _Answer(f"{disk.name} ignores I/O weights", f"at each boot run `{bfq}`")
+            return _Answer(
+                f"{disk.name} ignores I/O weights", f"{self._advise_limits()}at each boot run `{bfq}`"
+            )
         file = "io.bfq.weight" if disk.has_bfq else "io.weight"
         reason = f"{own} has an {file} of {self._cgroups.read_weight(own, file)}, which {disk.name} obeys"
         return _Answer(reason, "" if self._outweighs(own, rival, file) else f"run `{send}`")
+
+    def _advise_limits(self) -> str:
+        has_cost = os.path.exists(f"{self._cgroups.mount}/io.cost.qos")
+        return (
+            "install with its limits, as in --disk-limits=bandwidth=125M,iops=3000; or " if has_cost else ""
+        )
 
     def _outweighs(self, own: str, rival: str, file: str) -> bool:
         weight, of_pods = (self._cgroups.read_weight(path, file) for path in (own, rival))

@@ -122,3 +122,12 @@ def test_install_records_it_and_keeps_systemd_oomd_away(tmp_path):
     Root(tmp_path).put("/lib/systemd/libsystemd-shared-247.so", "")
     assert install() == (3, "full", False)
     assert install("--replace") == (3, False, False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "iops=3000", "bandwidth=125,iops=3000", "bandwidth=125MB,iops=3000", "bandwidth=1G,iops=3,iops=300"],
+)
+def test_disk_limits_that_would_stall_the_node_are_refused(tmp_path, text):
+    result = cli("install", "--root", tmp_path, "--protect", f"--disk-limits={text}")
+    assert (result.exit_code, "--disk-limits: " in result.stderr, list(tmp_path.iterdir())) == (2, True, [])

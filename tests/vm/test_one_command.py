@@ -84,13 +84,13 @@ def test_on_a_nearly_full_node_it_refuses_as_the_plan_for_the_cluster_says(guest
 
 def test_a_setting_that_stops_the_kubelet_unforeseen_is_taken_back(guest: Guest) -> None:
     pods, first = sleepers(guest, 2), allocatable(guest)
-    # Only the kubelet finds out that this machine has no such NUMA node.
-    guest.run("mv /var/lib/kubelet/memory_manager_state /root")
-    static = "--memory-manager-policy=Static --kube-reserved=memory=400Mi --reserved-memory=7:memory=500Mi"
+    # Only the CPU manager finds out that this option needs a feature gate, long after validation.
+    guest.run("mv /var/lib/kubelet/cpu_manager_state /root")
+    static = "--cpu-manager-policy=static --kube-reserved=cpu=100m --cpu-manager-policy-options=align-by-socket=true"
     failed = guest.run(f"{INSTALL} {static}", check=False, timeout=900)
     print(failed.stderr)
     assert (failed.returncode, "everything was put back" in failed.stderr) == (1, True)
-    assert "NUMA node 7" in failed.stderr
+    assert "align-by-socket" in failed.stderr
     assert_ready(guest, pods)
     assert (allocatable(guest), guest.run(FILES).stdout) == (first, "")
 

@@ -1,0 +1,44 @@
+"""An incident, and the folding of its repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Literal
+
+import attrs
+
+from kubeslice.findings import printable
+
+Cause = Literal["container-oom", "pods-oom", "node-oom", "eviction", "pids", "stall", "daemon-exit"]
+
+_LONGEST_PAUSE = timedelta(hours=1)
+
+
+@attrs.frozen(kw_only=True)
+class Incident:
+    time: datetime
+    cause: Cause
+    culprit: str | None
+    """A pod with its UID, or a unit. None if the journal does not show who did it."""
+    evidence: str = attrs.field(converter=printable)
+    fix: str
+    count: int = 1
+    last_time: datetime = attrs.Factory(lambda self: self.time, takes_self=True)
+
+
+def folded(incidents: Iterable[Incident]) -> list[Incident]:
+    """Repeats with less than an hour between them become one, which has the evidence of the first."""
+    result: list[Incident] = []
+    newest: dict[tuple[str, str | None, str], int] = {}
+    for incident in sorted(incidents, key=lambda each: each.time):
+        key = incident.cause, incident.culprit, incident.fix
+        index = newest.get(key)
+        if index is not None and incident.time - result[index].last_time < _LONGEST_PAUSE:
+            result[index] = attrs.evolve(
+                result[index], count=result[index].count + 1, last_time=incident.time
+            )
+        else:
+            newest[key] = len(result)
+            result.append(incident)
+    return result
