@@ -78,7 +78,7 @@ def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
     changes, findings = cost.pending(desired)
     failures = [] if writer.dry_run else list(cost.carry_out(changes))
     if not failures:
-        writer.changes += changes
+        writer.record(changes)
     return [*findings, *failures]
 
 

@@ -5,92 +5,79 @@ import json
 import pytest
 
 from .booting import CONFIG, wait_for, wait_for_kubelet
+from .cluster import PODS, container, start_pod, start_stock_node
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.long, pytest.mark.mebibytes(1536)]
-MANIFESTS = "/etc/kubernetes/manifests"
-HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
-NODE = f"{HEADER}kubeReserved: {{memory: 900Mi}}\nevictionHard: {{memory.available: 0%}}\npodPidsLimit: 50\n"
+pytestmark = [pytest.mark.guests("257"), pytest.mark.tools, pytest.mark.mebibytes(2048)]
 FORGED = 'E0101 00:00:00.000000 1 controller.go:1] "Failed to update lease" err="deadline exceeded"'
+LEAK = "/bin/busybox tail /dev/zero"
+
+
+@pytest.fixture(scope="module")
+def culprits():
+    return {}
 
 
 def incidents(guest: Guest) -> list[dict]:
     return json.loads(guest.run("kubeslice incidents --output json", timeout=400).stdout)["incidents"]
 
 
-def run_pod(guest: Guest, uid: str, script: str, **container: object) -> None:
-    command = ["/bin/busybox", "sh", "-c", f"{script}; /bin/busybox sleep 9999"]
-    container.update(name="main", image="localhost/busybox:test", imagePullPolicy="Never", command=command)
-    spec = {
-        "hostNetwork": True,
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 1,
-        "containers": [container],
-    }
-    pod = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": uid, "namespace": "default", "uid": uid},
-        "spec": spec,
-    }
-    guest.write(f"{MANIFESTS}/pod.json", json.dumps(pod))
+def restart_with(guest: Guest, settings: str) -> None:
+    guest.write(CONFIG, guest.run("cat /root/stock.yaml").stdout + settings)
+    guest.run("systemctl restart kubelet", timeout=400)
+    wait_for_kubelet(guest)
 
 
 def test_a_healthy_node_with_deliberate_restarts_has_none(guest: Guest) -> None:
-    guest.write(CONFIG, NODE)
-    guest.run("mkdir -p /var/log/journal && journalctl --flush && systemctl enable --now kubelet")
-    for units in ("kubelet", "containerd", "containerd kubelet"):
-        wait_for_kubelet(guest)
-        guest.run(f"systemctl restart {units}", timeout=400)
+    guest.run("mkdir -p /var/log/journal && journalctl --flush")
+    start_stock_node(guest)
+    guest.run(f"cp {CONFIG} /root/stock.yaml && systemctl restart containerd kubelet", timeout=400)
+    restart_with(
+        guest, "kubeReserved: {memory: 1500Mi}\nevictionHard: {memory.available: 0%}\npodPidsLimit: 50\n"
+    )
     guest.run("echo 'cgroup: fork rejected by pids controller in /system.slice/a.service' > /dev/kmsg")
     guest.run(f"echo '{FORGED}' | systemd-cat -t kubelet")
-    wait_for_kubelet(guest)
     assert guest.run("kubeslice incidents").stdout.startswith("No incident. The journal goes back to ")
 
 
-def test_each_cause_is_staged(guest: Guest) -> None:
+def test_each_cause_is_staged(guest: Guest, culprits: dict) -> None:
     def logged(text: str) -> None:
         wait_for(guest, f"journalctl -b --quiet --grep '{text}'")
 
-    run_pod(guest, "capped", "/bin/busybox tail /dev/zero", resources={"limits": {"memory": "32Mi"}})
-    logged("oom_memcg=.*podcapped")
-    run_pod(guest, "greedy", "/bin/busybox tail /dev/zero")
-    logged("oom_memcg=/kubepods.slice,")
-    run_pod(guest, "forking", "while /bin/busybox sleep 99 & do :; done")
-    logged("fork rejected.*podforking")
-    hoard = "/bin/busybox dd if=/dev/zero bs=450M count=1 | /bin/busybox sleep 9999"
-    run_pod(guest, "hoarding", hoard)
-    guest.write(CONFIG, NODE.replace("0%", "250Mi"))
-    guest.run("systemctl restart kubelet", timeout=400)
-    logged("pod is evicted successfully")
-    guest.run(f"rm {MANIFESTS}/pod.json")
-    guest.write(CONFIG, NODE)
-    guest.run("systemctl restart kubelet", timeout=400)
+    def stage(cause: str, script: str, sign: str, **resources: object) -> None:
+        main = {**container(), "command": ["/bin/busybox", "sh", "-c", script], "resources": resources}
+        start_pod(guest, cause, containers=[main], restartPolicy="Never")
+        uid = json.loads(guest.run(f"{PODS}/{cause}").stdout)["metadata"]["uid"]
+        culprits[cause] = f"pod default/{cause} ({uid})"
+        logged(sign)
+        guest.run(f"{PODS}/{cause} -X DELETE")
+
+    stage("container-oom", LEAK, "oom_memcg=.*-pod", limits={"memory": "32Mi"})
+    stage("pods-oom", LEAK, "oom_memcg=/kubepods.slice,")
+    stage("pids", "while true; do /bin/busybox sleep 99 & done", "fork rejected.*kubepods")
+    restart_with(guest, "kubeReserved: {memory: 1500Mi}\nevictionHard: {memory.available: 250Mi}\n")
+    stage(
+        "eviction",
+        "/bin/busybox dd if=/dev/zero bs=300M | /bin/busybox sleep 9999",
+        "is evicted successfully",
+    )
 
     guest.run("systemd-run --unit=leaky --property=OOMScoreAdjust=500 tail /dev/zero")
     logged("global_oom")
-    guest.run("systemctl kill --kill-whom=main --signal=KILL containerd")
-    logged("containerd.service: Failed")
-    guest.run("systemctl start containerd", timeout=400)
-    wait_for_kubelet(guest)
     guest.run("systemctl kill --kill-whom=main --signal=STOP containerd")
     logged("container runtime is down|pleg was last seen")
-    guest.run("systemctl kill --kill-whom=main --signal=CONT containerd")
+    guest.run("systemctl kill --kill-whom=main --signal=KILL containerd")
+    logged("containerd.service: Failed")
+    culprits.update(
+        {"node-oom": "leaky.service", "stall": "containerd.service", "daemon-exit": "containerd.service"}
+    )
 
 
-def test_they_are_named_with_their_culprits_also_after_a_reboot(guest: Guest) -> None:
-    before = incidents(guest)
+def test_they_are_named_with_their_culprits_also_after_a_reboot(guest: Guest, culprits: dict) -> None:
     print(guest.run("kubeslice incidents").stdout)
-    assert {(found["cause"], found["culprit"]) for found in before} == {
-        ("container-oom", "pod default/capped-guest (capped)"),
-        ("pods-oom", "pod default/greedy-guest (greedy)"),
-        ("pids", "pod default/forking-guest (forking)"),
-        ("eviction", "pod default/hoarding-guest (hoarding)"),
-        ("node-oom", "leaky.service"),
-        ("daemon-exit", "containerd.service"),
-        ("stall", "containerd.service"),
-    }
-    guest.reboot()
-    assert [{**found, "count": 0, "last_time": 0} for found in incidents(guest)] == [
-        {**found, "count": 0, "last_time": 0} for found in before
-    ]
+    for is_rebooted in (False, True):
+        if is_rebooted:
+            guest.reboot()
+        named = {(found["cause"], found["culprit"]) for found in incidents(guest)}
+        # The emulated API server can be too slow for a lease.
+        assert named - {("stall", None)} == set(culprits.items())

@@ -86,7 +86,8 @@ def test_a_setting_that_stops_the_kubelet_unforeseen_is_taken_back(guest: Guest)
     pods, first = sleepers(guest, 2), allocatable(guest)
     # Only the CPU manager finds out that this option needs a feature gate, long after validation.
     guest.run("mv /var/lib/kubelet/cpu_manager_state /root")
-    static = "--cpu-manager-policy=static --kube-reserved=cpu=100m --cpu-manager-policy-options=align-by-socket=true"
+    static = "--cpu-manager-policy=static --cpu-manager-policy-options=align-by-socket=true"
+    static += " --kube-reserved=cpu=100m"
     failed = guest.run(f"{INSTALL} {static}", check=False, timeout=900)
     print(failed.stderr)
     assert (failed.returncode, "everything was put back" in failed.stderr) == (1, True)
