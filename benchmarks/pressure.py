@@ -16,9 +16,9 @@ import time
 from unittest import mock
 
 import kubeslice
-from benchmarks.recorded import KUBEPODS, RecordedNode
 from kubeslice.model.eviction import LONGEST_WAIT_SECONDS
 from kubeslice.sandbox import Sandbox
+from tests.recorded import KUBEPODS, RecordedNode
 
 MI = 2**20
 LIMIT, THRESHOLD = 2048 * MI, 100 * MI

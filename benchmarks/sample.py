@@ -10,7 +10,7 @@ import tempfile
 import time
 
 from benchmarks.common import CHECKOUT
-from benchmarks.recorded import RecordedNode
+from tests.recorded import RecordedNode
 
 PODS, ROUNDS = 110, 21
 

@@ -14,8 +14,8 @@ import time
 from unittest import mock
 
 import kubeslice
-from benchmarks.recorded import RecordedNode
 from kubeslice.sandbox import Sandbox
+from tests.recorded import RecordedNode
 
 PODS = 250
 ROUNDS = 40

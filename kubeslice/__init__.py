@@ -3,13 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Allocatable",
     "ApplyError",
     "Capacity",
     "CgroupStatus",
     "Change",
+    "ClusterPlan",
     "Container",
     "ContainerExit",
     "ContainerResources",
@@ -53,6 +54,7 @@ __all__ = [
     "load_node_config",
     "parse_quantity",
     "plan",
+    "plan_cluster",
     "read_pod",
     "recommend",
     "recommend_measured",
@@ -67,6 +69,7 @@ _MODULES = {
     "installer.report": ["InstallReport", "SettingChange"],
     "installer.run": ["install", "uninstall"],
     "checks.run": ["check"],
+    "cluster": ["ClusterPlan", "plan_cluster"],
     "postmortem.incident": ["Incident"],
     "postmortem.run": ["incidents"],
     "errors": [
@@ -104,6 +107,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from kubeslice.boot.files import FileChange
     from kubeslice.checks.run import check
+    from kubeslice.cluster import ClusterPlan, plan_cluster
     from kubeslice.errors import (
         ApplyError,
         DeadlineError,

@@ -6,8 +6,9 @@ come on top of it. Both ends are worked out. They are the same on a node that re
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import attrs
 
@@ -34,8 +35,23 @@ class ClusterPlan(NamedTuple):
     most_lost: Mapping[str, int]
 
 
-def plan_cluster(path: str, typed: Inputs) -> ClusterPlan:
-    """`typed` is taken as `install --configure-kubelet` would take it. Nothing of this machine's is read."""
+def plan_cluster(
+    listing: str | os.PathLike[str],
+    *paths: str | os.PathLike[str],
+    flags: Sequence[str] = (),
+    preset: str | None = None,
+    protect: bool | Literal["full"] = False,
+) -> ClusterPlan:
+    """What this input would cost the cluster whose `kubectl get nodes,pods -A -o json` is in `listing`.
+
+    The input is taken as `install(configure_kubelet=True)` would take it. Nothing of this machine's is read.
+    """
+    return plan_for_cluster(
+        os.fspath(listing), Inputs.from_python(paths, None, flags, protect=protect, preset=preset)
+    )
+
+
+def plan_for_cluster(path: str, typed: Inputs) -> ClusterPlan:
     if not (typed.has_config or typed.protect) or typed.capacity:
         cause = "--cluster needs reservations to try, and takes each node's capacity from the list"
         raise bad_argument(cause, "give --protection full, --preset or --kube-reserved, and no --capacity")

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pod
@@ -80,7 +80,7 @@ class Node:
         running_loop(self._loop)
         check_flags(dry_run=dry_run, force=force, keep_going=keep_going, prune=prune, allow_empty=allow_empty)
         self._desired.raise_if_invalid(keep_going=keep_going)
-        if self._desired.scope is not Scope.NAMES_ONLY:
+        if self._desired.mode is not ApplyMode.NAMES_ONLY:
             given = None if pods is None else parse_pods(pods)
             check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
             if given is not None:

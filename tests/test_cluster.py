@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import kubeslice
+
 from .helpers import MI, burstable, cli, cli_json
 
 
@@ -56,8 +58,9 @@ def test_a_node_that_reserves_something_already_has_two_ends(listing):
 
 @pytest.mark.parametrize(("option", "base_mib"), [("--preset=eks", 255), ("--protection=full", 256)])
 def test_amounts_follow_each_nodes_own_pod_limit(listing, option, base_mib):
-    report = cli_json("plan", listing(node("a", pods=29), pod("a", 1)), option)
-    assert (report["most_lost"]["memory"], report["most_lost"]["pods"]) == ((base_mib + 11 * 29) * MI, 0)
+    path = listing(node("a", pods=29), pod("a", 1)).partition("=")[2]
+    lost = kubeslice.plan_cluster(path, flags=[option]).most_lost
+    assert (lost["memory"], lost["pods"]) == ((base_mib + 11 * 29) * MI, 0)
 
 
 def test_a_node_that_is_too_small_for_the_amounts_is_named(listing):

@@ -10,7 +10,7 @@ from kubeslice.boot.files import Installation
 from kubeslice.checks.drop_ins import DropIns
 from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.host.host import Host
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.model.daemons import DAEMONS, KUBELET
 from kubeslice.model.names import SliceName
@@ -46,7 +46,7 @@ class CheckContext:
 
     @property
     def compares_limits(self) -> bool:
-        return self.desired.scope is Scope.ALL_LIMITS
+        return self.desired.mode is ApplyMode.ALL_LIMITS
 
     @property
     def daemons_slice(self) -> SliceName:

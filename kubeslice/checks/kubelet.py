@@ -13,7 +13,7 @@ from kubeslice.config.flags import FILE_FLAGS
 from kubeslice.config.settings import BY_FLAG, OWN_DROP_IN
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, warning
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine
 from kubeslice.model.daemons import KUBELET
@@ -62,7 +62,11 @@ class KubeletContext:
     @property
     def differences(self) -> list[str]:
         """The settings on which the kubelet's own input and the checked input disagree."""
-        if not self.own or self.own.settings.provenance.unreadable or self.checked.scope is Scope.CREATE_ONLY:
+        if (
+            not self.own
+            or self.own.settings.provenance.unreadable
+            or self.checked.mode is ApplyMode.CREATE_ONLY
+        ):
             return []
         checked, own = _meaning(self.checked), _meaning(self.own)
         for reservation in self.checked.settings.reservations:

@@ -28,7 +28,7 @@ from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
 from kubeslice.inputs.advice import protect_command
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.record import has_boot_unit
 from kubeslice.inputs.resolve import resolve
@@ -134,7 +134,7 @@ def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) ->
     findings += check_kubelet_input(kubelet)
     # What counts is what the kubelet reserves. A faulty or absent config says nothing about that.
     reserving = kubelet.own or desired
-    is_absent = kubelet.found and kubelet.found.absent and desired.scope is Scope.CREATE_ONLY
+    is_absent = kubelet.found and kubelet.found.absent and desired.mode is ApplyMode.CREATE_ONLY
     is_partial = any(
         found.code == "part-not-read" and found.severity != "info" for found in reserving.settings.findings
     )

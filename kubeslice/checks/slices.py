@@ -35,7 +35,7 @@ async def check_slices(context: CheckContext) -> list[Finding]:
     findings = [*host.unenforceable(slices), *state.findings(host.target)]
     for wanted in slices:
         unit = units[wanted.unit]
-        goal = goal_for(wanted, unit, context.desired.scope)
+        goal = goal_for(wanted, unit, context.desired.mode)
         try:
             step = await compare(host, state, goal, unit)
         except RefusedError as refusal:

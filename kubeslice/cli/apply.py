@@ -14,7 +14,7 @@ from kubeslice.cli.target import TargetOptions, target_options
 from kubeslice.errors import InputError
 from kubeslice.findings import printable
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Scope
+from kubeslice.inputs.desired import ApplyMode
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.limits import ACCOUNTING, show_value
 from kubeslice.model.plan import make_plan
@@ -49,7 +49,7 @@ def apply(inputs: Inputs, target: TargetOptions, pods: str | None, output: str, 
             desired = desired.with_errors(unreadable.findings)
     report, tree, weights = target.run(lambda on: apply_once(desired, on, listed, **options))
     lines = []
-    if output == "text" and desired.scope is Scope.ALL_LIMITS:
+    if output == "text" and desired.mode is ApplyMode.ALL_LIMITS:
         lines = [*plan_lines(make_plan(tree, listed.pods if listed else ()), tree, weights), ""]
     _print(report, lines, desired.files, target, output, dry_run=options["dry_run"])
     if report.failures:

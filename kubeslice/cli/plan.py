@@ -71,9 +71,9 @@ def plan(
                 "--cluster cannot be used with --pods, --root, --kubelet-config or --explain."
             )
         from kubeslice.cli.cluster import print_cluster_plan  # A plan for one node need not load these.
-        from kubeslice.cluster import plan_cluster
+        from kubeslice.cluster import plan_for_cluster
 
-        print_cluster_plan(plan_cluster(cluster, inputs), output)
+        print_cluster_plan(plan_for_cluster(cluster, inputs), output)
         return
     desired = resolve(inputs, root=root, allow_image=True, kubelet_version=kubelet_version)
     if kubelet_config and not kubelet_version:

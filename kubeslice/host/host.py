@@ -14,6 +14,7 @@ import attrs
 
 from kubeslice.errors import UnavailableError
 from kubeslice.findings import Finding, error, info, warning
+from kubeslice.formats.text import is_absent
 from kubeslice.host.write_lock import WriteLock
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.disks import schedulers
@@ -183,12 +184,14 @@ def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
     """systemd takes these limits on any kernel, but a kernel can be built or booted without their files."""
     if cgroups.version == 1 or cgroups.own:
         return set()
-    # io.weight comes with io.cost, whose files are in the root even while no slice has the io controller.
-    signs = {"IOWeight": "/io.cost.qos", "MemorySwapMax": "/init.scope/memory.swap.max"}
-    if cgroups.reads_bfq:
-        del signs["IOWeight"]
-    known = (name for name in signs if LIMITS[name].controller in cgroups.controllers)
-    return {name for name in known if not os.path.exists(cgroups.mount + signs[name])}
+    absent = {
+        name
+        for name, limit in LIMITS.items()
+        if limit.kernel_sign
+        and limit.controller in cgroups.controllers
+        and is_absent(cgroups.mount + limit.kernel_sign)
+    }
+    return absent - {"IOWeight"} if cgroups.reads_bfq else absent
 
 
 def _view_of(pid: int, machine: Machine) -> Machine:

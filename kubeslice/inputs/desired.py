@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from kubeslice.inputs.node_kubelet import NodeKubelet
 
 
-class Scope(enum.Enum):
+class ApplyMode(enum.Enum):
     """How far the input may be trusted."""
 
     ALL_LIMITS = enum.auto()
@@ -70,10 +70,10 @@ class Desired:
         return self.settings.provenance.arguments
 
     @property
-    def scope(self) -> Scope:
+    def mode(self) -> ApplyMode:
         if self.errors:
-            return Scope.NAMES_ONLY
-        return Scope.ALL_LIMITS if self.settings.provenance.is_complete else Scope.CREATE_ONLY
+            return ApplyMode.NAMES_ONLY
+        return ApplyMode.ALL_LIMITS if self.settings.provenance.is_complete else ApplyMode.CREATE_ONLY
 
     def tree(self, cgroup_version: CgroupVersion | None = None) -> SliceTree:
         """The wanted slices. The version is an argument because a private systemd may have another one."""

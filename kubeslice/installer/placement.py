@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Optional
 
 from kubeslice.findings import Finding, error, info
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.installer.survey import Survey
 from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED
 from kubeslice.model.distributions import may_be_moved
@@ -18,7 +18,7 @@ Placed = dict[str, Optional[SliceName]]
 
 def place(services: Iterable[str], desired: Desired, node: Survey) -> tuple[Placed, list[Finding]]:
     moved, home = node.installed.services, desired.settings.daemons.slice
-    if desired.scope is Scope.CREATE_ONLY:  # Input that is absent moves nothing.
+    if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent moves nothing.
         home = moved.get(KUBELET) or home
     placed: Placed = dict.fromkeys(services, home)
     findings = []

@@ -12,7 +12,7 @@ from kubeslice.checks.would_start import find_start_faults
 from kubeslice.findings import Finding, error
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.installer.proposal import KubeletState, Proposal
 from kubeslice.installer.recording import on_node
 from kubeslice.installer.survey import Survey
@@ -46,7 +46,7 @@ def check_input(typed: Inputs, proposal: Proposal, node: Survey) -> Iterator[Fin
             yield error(
                 "input-absent", f"{path} does not exist", "correct the path, or copy the file there first"
             )
-    if record.kubelet_drop_in or desired.scope is not Scope.ALL_LIMITS:
+    if record.kubelet_drop_in or desired.mode is not ApplyMode.ALL_LIMITS:
         return
     fix, settings = "add --configure-kubelet", desired.settings
     after = proposal.after

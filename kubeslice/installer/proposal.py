@@ -14,7 +14,7 @@ from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
 from kubeslice.errors import KubesliceError, RefusedError
 from kubeslice.findings import Finding, info
 from kubeslice.inputs.arguments import Inputs, StrPath
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_drop_in, slices_drop_in_path
 from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.record import RECORDED_INPUT, format_record
@@ -91,7 +91,7 @@ def propose_install(request: Request, node: Survey) -> Proposal:
     before = after = _state_of(node.kubelet, desired)
     for_kubelet: dict[str, units.Content] = {}
     if route:
-        if desired.scope is Scope.CREATE_ONLY:  # Input that is absent changes no setting.
+        if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent changes no setting.
             drop_in = with_text(route, desired, str(installed.files.get(route.drop_in, EMPTY_DROP_IN)))
         else:
             drop_in = make_drop_in(route, desired, is_image=node.is_image)

@@ -13,7 +13,7 @@ from kubeslice.findings import Finding, errors_in, info, warning
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.resolve import resolve
 from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, DropIn, make_drop_in, with_text
 from kubeslice.installer.lock import locked
@@ -79,7 +79,7 @@ def _next_drop_in(route: Route, text: str, machine: Machine) -> tuple[DropIn, li
     except KubesliceError:
         desired = resolve(None, root=machine.root)  # `apply` itself reports the fault.
     present = with_text(route, desired, text)
-    if desired.scope is not Scope.ALL_LIMITS or not desired.settings.provenance.kubelet_drop_in:
+    if desired.mode is not ApplyMode.ALL_LIMITS or not desired.settings.provenance.kubelet_drop_in:
         return present, []
     proposed = make_drop_in(route, desired)
     conflicts = [conflict.with_severity("warning") for conflict in proposed.conflicts]

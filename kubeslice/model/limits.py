@@ -33,6 +33,11 @@ class Limit(NamedTuple):
     """What stands for "unlimited" on the bus."""
     default: int | None = None
     """What the kernel shows while it is unset, if that is a number."""
+    unit_file_name: str | None = None
+    """Its name for systemctl, where that is not the one on the bus."""
+    kernel_sign: str | None = None
+    """A file of cgroupfs that is missing if the kernel was built or booted without this limit."""
+    is_weight: bool = False
 
     @property
     def infinite(self) -> int | None:
@@ -41,19 +46,22 @@ class Limit(NamedTuple):
 
 
 LIMITS: Mapping[str, Limit] = {
-    "CPUWeight": Limit("cpu", "cpu.weight", None, default=100),
-    "CPUShares": Limit("cpu", None, "cpu.shares", default=1024),
-    QUOTA: Limit("cpu", "cpu.max", "cpu.cfs_quota_us"),
-    PERIOD: Limit("cpu", "cpu.max", "cpu.cfs_period_us", default=DEFAULT_PERIOD_USEC),
+    "CPUWeight": Limit("cpu", "cpu.weight", None, default=100, is_weight=True),
+    "CPUShares": Limit("cpu", None, "cpu.shares", default=1024, is_weight=True),
+    QUOTA: Limit("cpu", "cpu.max", "cpu.cfs_quota_us", unit_file_name="CPUQuota"),
+    PERIOD: Limit(
+        "cpu", "cpu.max", "cpu.cfs_period_us", default=DEFAULT_PERIOD_USEC, unit_file_name="CPUQuotaPeriodSec"
+    ),
     "MemoryMin": Limit("memory", "memory.min", None, unset=0, default=0),
     FLOOR_OF_MEMBERS: Limit("memory", None, None, unset=0, default=0),
     "MemoryLow": Limit("memory", "memory.low", None, unset=0, default=0),
     "MemoryHigh": Limit("memory", "memory.high", None),
     "MemoryMax": Limit("memory", "memory.max", None),
-    "MemorySwapMax": Limit("memory", "memory.swap.max", None),
+    "MemorySwapMax": Limit("memory", "memory.swap.max", None, kernel_sign="/init.scope/memory.swap.max"),
     "MemoryLimit": Limit("memory", None, "memory.limit_in_bytes"),
     "TasksMax": Limit("pids", "pids.max", "pids.max"),
-    "IOWeight": Limit("io", "io.weight", None, default=100),
+    # io.weight comes with io.cost, whose files are in the root even while no slice has the io controller.
+    "IOWeight": Limit("io", "io.weight", None, default=100, kernel_sign="/io.cost.qos", is_weight=True),
 }
 MEMORY_CAP: Mapping[CgroupVersion, str] = {1: "MemoryLimit", 2: "MemoryMax"}
 CPU_SHARE: Mapping[CgroupVersion, str] = {1: "CPUShares", 2: "CPUWeight"}
@@ -112,7 +120,7 @@ def show_value(name: str, value: Value) -> str:
         return value or "unset"
     if value == INFINITY:
         return "infinity"
-    if name.startswith(("Memory", FLOOR_OF_MEMBERS, "hugetlb.")):
+    if name.startswith("hugetlb.") or (name in LIMITS and LIMITS[name].controller == "memory"):
         return show_bytes(value)
     if name == QUOTA:
         return f"{show_millis(round(value / 1000))} CPU"

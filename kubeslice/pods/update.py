@@ -9,7 +9,7 @@ from functools import cached_property
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.observe import units_below
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.model.descriptions import read_container
 from kubeslice.model.diff import Step, is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
@@ -212,7 +212,9 @@ class PodUpdate:
 
     async def _update_tier(self, wanted: Slice, unit: Unit, *, knows_totals: bool) -> None:
         writer = self._writer
-        keep = set() if self._desired.scope is Scope.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
+        keep = (
+            set() if self._desired.mode is ApplyMode.ALL_LIMITS else LIMITS.keys() - wanted.derived_from_pods
+        )
         goal = Goal(wanted, keep if knows_totals or not unit.active else keep | wanted.derived_from_pods)
         self._cache.written.pop(unit.name, None)
         try:

@@ -11,7 +11,7 @@ from kubeslice.errors import ApplyError, DeadlineError, KubesliceError, RefusedE
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import processes_in
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.model.descriptions import describe_role, read_pod_slice, read_role
 from kubeslice.model.diff import Step
@@ -46,7 +46,7 @@ async def apply_node(
     tree = desired.tree(version)
     slices = tree.node_slices(PodRequestTotals.of(pods))
     findings = list(desired.errors or find_faults(tree))
-    if desired.scope is Scope.NAMES_ONLY:
+    if desired.mode is ApplyMode.NAMES_ONLY:
         slices = _without_limits(slices, version)
     if not writer.force:
         slices, kept = with_installed_limits(slices, installed_slices(writer.host, desired))
@@ -54,17 +54,17 @@ async def apply_node(
     own = find_own_input(desired) if writer.host.is_node else None
     if own:
         slices += _needed_by_kubelet(own[1], slices, version)
-    findings += await _apply_slices(writer, slices, desired.scope, keep_going=keep_going)
+    findings += await _apply_slices(writer, slices, desired.mode, keep_going=keep_going)
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
     # Input other than the node's own says nothing about a disk for which it has no limits.
     has_say = desired.is_nodes_own or desired.settings.provenance.disk_limits or writer.force
-    if desired.scope is Scope.ALL_LIMITS and has_say:
+    if desired.mode is ApplyMode.ALL_LIMITS and has_say:
         findings += apply_disk_cost(writer, desired)
-    if desired.scope is Scope.NAMES_ONLY:
+    if desired.mode is ApplyMode.NAMES_ONLY:
         cause = "the input has errors, so missing slices are made for the kubelet but no limit is changed"
         findings.append(info("limits-skipped", cause))
-    elif desired.scope is Scope.CREATE_ONLY:
+    elif desired.mode is ApplyMode.CREATE_ONLY:
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
     return findings + (await keep_for_next_boot(writer, *own) if own else [])
@@ -83,18 +83,18 @@ def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
 
 
 async def _apply_slices(
-    writer: Writer, slices: Sequence[Slice], scope: Scope, *, keep_going: bool
+    writer: Writer, slices: Sequence[Slice], mode: ApplyMode, *, keep_going: bool
 ) -> list[Finding]:
     """Without `keep_going`, either every slice is changed or none is."""
     host = writer.host
-    kubelet_pid = None if writer.force and scope is not Scope.NAMES_ONLY else await host.kubelet_pid()
+    kubelet_pid = None if writer.force and mode is not ApplyMode.NAMES_ONLY else await host.kubelet_pid()
     units = await host.manager.units_matching(["*.slice"])
     units.update(await host.manager.units(wanted.unit for wanted in slices))
     findings = [*host.unenforceable(slices), *writer.state.findings(host.target)]
 
     async def prepare(wanted: Slice) -> tuple[Goal, Step] | None:
         unit = units[wanted.unit]
-        goal = goal_for(wanted, unit, scope)
+        goal = goal_for(wanted, unit, mode)
         try:
             step = await writer.compare(goal, unit)
         except RefusedError as refusal:
@@ -110,7 +110,7 @@ async def _apply_slices(
     if errors_in(findings) and not keep_going:
         raise RefusedError(*findings)
     findings += await _apply_steps(writer, work, keep_going=keep_going)
-    if scope is Scope.ALL_LIMITS:
+    if mode is ApplyMode.ALL_LIMITS:
         planned = {wanted.unit for wanted in slices}
         findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
     return findings

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubeslice.host.host import Host
 from kubeslice.host.observe import observe
-from kubeslice.inputs.desired import Scope
+from kubeslice.inputs.desired import ApplyMode
 from kubeslice.kernel import direct_writes
 from kubeslice.model.diff import Step, diff_slice, without_lowering
 from kubeslice.model.limits import LIMITS
@@ -26,9 +26,9 @@ class Goal(NamedTuple):
     """When a pod's resize began, if the caller is to finish it. The Description keeps this."""
 
 
-def goal_for(wanted: Slice, unit: Unit, scope: Scope) -> Goal:
+def goal_for(wanted: Slice, unit: Unit, mode: ApplyMode) -> Goal:
     """Without a whole config, keep all existing limits. With one, keep those that are derived from pods."""
-    if scope is not Scope.ALL_LIMITS:
+    if mode is not ApplyMode.ALL_LIMITS:
         return Goal(wanted, keep=LIMITS)
     return Goal(wanted, keep=wanted.derived_from_pods if unit.active else ())
 

@@ -11,14 +11,13 @@ from kubeslice.findings import Finding, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.host.host import Host
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Desired, Scope
+from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
-from kubeslice.model.limits import FLOOR_OF_MEMBERS, show_value
+from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 
 _FLOORS = ("MemoryMin", "MemoryLow", FLOOR_OF_MEMBERS)
-_WEIGHTS = ("CPUWeight", "CPUShares", "IOWeight")
 
 
 def with_installed_limits(
@@ -49,7 +48,7 @@ def with_installed_limits(
 
 def installed_slices(host: Host, desired: Desired) -> list[Slice]:
     """What the installed input asks for, if `desired` is another input and could loosen that."""
-    if not host.is_node or desired.is_nodes_own or desired.scope is not Scope.ALL_LIMITS:
+    if not host.is_node or desired.is_nodes_own or desired.mode is not ApplyMode.ALL_LIMITS:
         return []
     if is_absent(desired.machine.locate(RECORDED_INPUT)):
         return []
@@ -57,7 +56,7 @@ def installed_slices(host: Host, desired: Desired) -> list[Slice]:
         installed = resolve(Inputs(), root=desired.machine.root)
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
-    is_usable = installed.scope is Scope.ALL_LIMITS
+    is_usable = installed.mode is ApplyMode.ALL_LIMITS
     return installed.tree(host.cgroups.version).node_slices(PodRequestTotals()) if is_usable else []
 
 
@@ -65,5 +64,5 @@ def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool
     """A lower weight helps the daemons if it is the pods', and harms them if it is their own."""
     if wanted is None:
         return True
-    is_higher_safer = name in _FLOORS or (name in _WEIGHTS and not in_pod_tree)
+    is_higher_safer = name in _FLOORS or (LIMITS[name].is_weight and not in_pod_tree)
     return wanted < installed if is_higher_safer else wanted > installed

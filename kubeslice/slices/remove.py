@@ -11,7 +11,7 @@ from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.model.descriptions import read_pod_slice
-from kubeslice.model.limits import LIMITS, PERIOD, QUOTA, show_value
+from kubeslice.model.limits import LIMITS, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
@@ -21,9 +21,6 @@ from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer, writing
 from kubeslice.tasks import for_each
-
-# systemctl knows these two limits by other names than D-Bus does.
-_UNIT_FILE_NAMES = {QUOTA: "CPUQuota", PERIOD: "CPUQuotaPeriodSec"}
 
 
 async def remove_slices(
@@ -110,7 +107,7 @@ async def _unrecorded_limits(
         if limits:
             shown = ", ".join(f"{key} {show_value(key, value)}" for key, value in limits.items())
             cause = f"{name} keeps {shown}: the state file was damaged, so the earlier values are unknown"
-            resets = (f"{_UNIT_FILE_NAMES.get(key, key)}=" for key in limits)
+            resets = (f"{LIMITS[key].unit_file_name or key}=" for key in limits)
             fix = writer.host.target.systemctl("set-property", "--runtime", name, *resets)
             findings.append(error("state-damaged", cause, fix, name))
     return findings

@@ -17,7 +17,7 @@ from kubeslice.kernel import direct_writes
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.diff import Step, is_adopted, step_to
-from kubeslice.model.limits import CPU_SHARE, FLOOR_OF_MEMBERS, LIMITS, Value, show_value
+from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Observed, Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
@@ -219,7 +219,9 @@ class Writer:
 
     async def _update(self, unit: str, properties: Mapping[str, Value]) -> None:
         # When its last CPU property is unset, systemd 257 leaves the old weight in the kernel's file.
-        lifted = [name for name in (*CPU_SHARE.values(), "IOWeight") if properties.get(name, 0) is None]
+        lifted = [
+            name for name, limit in LIMITS.items() if limit.is_weight and properties.get(name, 0) is None
+        ]
         if lifted:
             await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
         await self.host.manager.update(unit, properties)

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchmarks.recorded import RecordedNode
-
 from ..helpers import CAPACITY_FLAG, cli, cli_json
+from ..recorded import RecordedNode
 from ..usage.promtool import promtool
 from .node import ENFORCED
 

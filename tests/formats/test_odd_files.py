@@ -9,11 +9,11 @@ import sys
 import pytest
 
 import kubeslice
-from benchmarks.recorded import RecordedNode
 from kubeslice.formats.service import MAX_WORDS
 from kubeslice.kernel.files import read
 
 from ..helpers import CAPACITY_FLAG, MI, cli, cli_json
+from ..recorded import RecordedNode
 
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 UNITS = "usr/lib/systemd/system"

@@ -9,7 +9,7 @@ import kubeslice
 from kubeslice import InputError
 from kubeslice.config.settings import Settings
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.desired import Scope
+from kubeslice.inputs.desired import ApplyMode
 from kubeslice.inputs.discovery import OWN_CONFIG, discover
 from kubeslice.inputs.record import RECORDED_INPUT, format_record, parse_record
 from kubeslice.inputs.resolve import resolve
@@ -35,9 +35,9 @@ def found(tmp_path):
 
 
 def test_no_input_gives_the_defaults_and_may_change_no_limit(found):
-    assert (found().written, found().scope) == (Settings(), Scope.CREATE_ONLY)
-    assert found(protect=True, capacity={"cpu": "1"}).scope is Scope.CREATE_ONLY
-    assert found(preset="eks").scope is Scope.ALL_LIMITS
+    assert (found().written, found().scope) == (Settings(), ApplyMode.CREATE_ONLY)
+    assert found(protect=True, capacity={"cpu": "1"}).mode is ApplyMode.CREATE_ONLY
+    assert found(preset="eks").mode is ApplyMode.ALL_LIMITS
 
 
 def test_the_first_place_that_exists_is_taken(found, put):
@@ -74,7 +74,7 @@ def test_recorded_paths_may_not_exist_yet_and_the_callers_input_goes_on_top(tmp_
     merged = discover(Inputs(**named), Machine.at(tmp_path)).inputs
     assert merged == Inputs((), None, flags, {"cpu": "4", "memory": "1Gi"}, "full", "eks")
     assert codes(found(**named).settings.findings) == ["input-absent"] * 2
-    assert found(**named).scope is Scope.CREATE_ONLY
+    assert found(**named).mode is ApplyMode.CREATE_ONLY
 
 
 def test_the_first_version_of_the_record_is_written_back_whole_as_the_third():

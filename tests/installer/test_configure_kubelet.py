@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 import kubeslice
-from benchmarks.recorded import KUBEPODS, RecordedNode
 from kubeslice.errors import RefusedError
 from kubeslice.findings import errors_in
 from kubeslice.inputs.arguments import Inputs
@@ -22,6 +21,7 @@ from kubeslice.kernel.machine import Machine
 from ..config.support import HEADER
 from ..helpers import GI, MI, cli, cli_json, codes
 from ..inputs.distributions import CONFIG, DISTRIBUTIONS, ETC, LIB, Root, service
+from ..recorded import KUBEPODS, RecordedNode
 
 FOLDER = "/etc/kubeslice/kubelet.conf.d"
 OURS = f"{FOLDER}/99-kubeslice.conf"

@@ -6,7 +6,6 @@ import stat
 
 import pytest
 
-from benchmarks.recorded import BURSTABLE, KUBEPODS, RecordedNode
 from kubeslice.checks.pods_fit import check_next_restart
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.inputs.needed_slices import find_own_input
@@ -15,6 +14,7 @@ from kubeslice.manifests.lists import parse_pods
 from ..config.support import HEADER
 from ..helpers import GI, MI, burstable, codes
 from ..inputs.distributions import CONFIG
+from ..recorded import BURSTABLE, KUBEPODS, RecordedNode
 from .test_configure_kubelet import Node
 
 FOLDER = "/var/lib/kubelet"

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 import kubeslice
-from benchmarks.recorded import KUBEPODS, RecordedNode
 from kubeslice import NodeConfig, RefusedError
 
 from ..helpers import GI, MI, burstable, codes, manifest
+from ..recorded import KUBEPODS, RecordedNode
 
 CONFIG = NodeConfig(kube_reserved={"cpu": "300m", "memory": "924Mi"}, max_pods=12)
 CAPACITY = {"cpu": "2", "memory": "4Gi", "pid": "60000", "hugepages-2Mi": "1Gi", "ephemeral-storage": "100Gi"}

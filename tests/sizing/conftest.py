@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.recorded import RecordedNode
+from ..recorded import RecordedNode
 
 
 @pytest.fixture

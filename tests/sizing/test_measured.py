@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 import kubeslice
-from benchmarks.recorded import RecordedNode, set_figures
 from kubeslice.inputs.resolve import resolve
 from kubeslice.usage.history import HISTORY
 from kubeslice.usage.sampling import Sampler
 
 from ..helpers import MI, cli, cli_json, codes
+from ..recorded import RecordedNode, set_figures
 from .histories import STEP, history, sample, save
 
 KUBELET, CONTAINERD = "/system.slice/kubelet.service", "/system.slice/containerd.service"

@@ -1,10 +1,11 @@
 import pytest
 
-from benchmarks.recorded import RecordedNode
 from kubeslice import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.usage.meter import Meter
+
+from ..recorded import RecordedNode
 
 
 @pytest.fixture(params=[2, 1], ids=["v2", "v1"])

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from benchmarks.recorded import KUBEPODS, RecordedNode, set_figures
 from kubeslice import read_pod
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.usage.oom_kills import OomKills
 
 from ..helpers import pod_of
+from ..recorded import KUBEPODS, RecordedNode, set_figures
 
 ID = "0123456789abcdef" * 4
 

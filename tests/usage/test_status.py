@@ -7,11 +7,11 @@ import click
 import pytest
 
 import kubeslice
-from benchmarks.recorded import KUBEPODS
 from kubeslice import NodeConfig
 from kubeslice.cli.status import _bar
 
 from ..helpers import GI, MI, burstable, cli, cli_json
+from ..recorded import KUBEPODS
 from .promtool import promtool
 
 HOSTILE = 'a"b\\c\nd\x1b[31mé'

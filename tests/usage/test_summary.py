@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 import kubeslice
-from benchmarks.recorded import KUBEPODS, set_figures
 from kubeslice.errors import DeadlineError
 from kubeslice.kernel import usage
 from kubeslice.model.observed import Unit
 
 from ..helpers import GI, MI, burstable
+from ..recorded import KUBEPODS, set_figures
 
 only_v2 = pytest.mark.parametrize("recorded", [2], indirect=True)
 only_v1 = pytest.mark.parametrize("recorded", [1], indirect=True)

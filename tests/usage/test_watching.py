@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from benchmarks.recorded import KUBEPODS, set_figures
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.usage import watcher
 from kubeslice.usage.oom_kills import OomKills
 
 from ..helpers import GI, MI, eventually
+from ..recorded import KUBEPODS, set_figures
 
 
 @pytest.fixture(autouse=True)

@@ -9,19 +9,21 @@ from pathlib import Path
 from .booting import CONFIG, cgroup_of, memory_cap, wait_for_kubelet
 from .guest import Guest
 
-INSTALL = (
-    "kubeslice install --preset gke --kube-reserved pid=1000 --protection full --configure-kubelet --timer"
-)
+INSTALL = "kubeslice install --protection full --configure-kubelet --timer"
 KUBELET_CONFIG = (
     "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nfailCgroupV1: false\n"
 )
 
 
 def make_plain_node(guest: Guest) -> None:
-    """Leave only Debian's Python, and name the kubelet's config in a variable, as kubeadm does."""
+    """Leave only Debian's Python."""
     guest.run("rm -r /opt/kubeslice /usr/local/bin/kubeslice /src/* /usr/lib/python3/dist-packages")
     for module in ("kubeslice", "attrs", "click", "yaml", "dbus_next", "pystemd", "pip"):
         assert guest.run(f"python3 -c 'import {module}'", check=False).returncode == 1
+    use_kubeadms_variable(guest)
+
+
+def use_kubeadms_variable(guest: Guest) -> None:
     unit = (Path(__file__).parent / "overlay/etc/systemd/system/kubelet.service").read_text()
     unit = unit.replace(f"--config {CONFIG}", "$KUBELET_CONFIG_ARGS")
     unit = unit.replace("[Service]\n", f'[Service]\nEnvironment="KUBELET_CONFIG_ARGS=--config={CONFIG}"\n')
@@ -58,5 +60,5 @@ def assert_protected(guest: Guest, *, has_rebooted: bool = False) -> None:
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     total = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo").stdout) * 1024
     floor = int(guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.min").stdout)
-    assert abs(floor - total / 4) < 2**21  # The preset reserves a quarter of so small a machine.
+    assert floor == (256 + 11 * (total >> 27)) * 2**20  # The formula counts one pod for each 128Mi.
     assert memory_cap(guest, "/kubepods.slice") == total - floor

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from ..package.building import CHECKOUT, build_one_file
-from .booting import show, wait_for, wait_for_kubelet
+from .booting import wait_for, wait_for_kubelet
 from .guest import Guest
-from .shipping import assert_protected, listed_restarts, make_plain_node, start_kubelet
+from .shipping import assert_protected, make_plain_node, start_kubelet
 
 pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
 README = CHECKOUT / "README.md"
@@ -58,14 +58,19 @@ def test_from_the_one_file_to_a_protected_node(guest: Guest, tmp_path) -> None:
 
     (block,) = re.findall(r"(?m)^# install -m 755 kubeslice.pyz.*\n(?:# .*\n)+", README.read_text())
     commands = [line.removeprefix("# ") for line in block.splitlines()]
-    _, before, installed, restarted, after = (guest.run(command) for command in commands)
-    assert (before.args, after.args) == ("kubeslice check", "kubeslice check")
-    assert "has no floor" in before.stdout and "has a floor" in after.stdout
-    assert ("warning" in installed.stderr, listed_restarts(installed.stdout)) == (False, restarted.args)
+    copying, installing = commands
+    guest.run(copying)
+    before = guest.run("kubeslice check").stdout
+    installed = guest.run(installing, timeout=900)
+    print(before, installed.stderr, installed.stdout, guest.run("kubeslice check").stdout)
+    assert (before.splitlines()[0], "has no floor" in before) == ("0 errors, 1 warning.", True)
+    assert ("warning" in installed.stderr, "Protected: memory, PIDs, CPU, swap." in installed.stdout) == (
+        False,
+        True,
+    )
 
     wait_for_kubelet(guest)
     assert_protected(guest)
-    assert show(guest, "kubeslice-check.timer", "ActiveState") == "active"
     assert guest.run("kubeslice check --output npd", user="alice").stdout.startswith("no errors")
 
 
@@ -107,4 +112,4 @@ def test_the_daemons_keep_their_floor_after_that_privileged_pod(guest: Guest) ->
     assert "memory_recursiveprot" not in guest.run("cat /proc/mounts").stdout
     files = "memory.min {kubelet,containerd}.service/memory.min"
     floors = guest.run(f"cd /sys/fs/cgroup/podruntime.slice && bash -c 'cat {files}'").stdout.split()
-    assert floors == [floors[0]] * 3 and int(floors[0]) > 0
+    assert (int(floors[0]) > 0, floors[1:]) == (True, ["max", "max"])

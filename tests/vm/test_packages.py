@@ -42,7 +42,7 @@ def test_installing_changes_no_slice_and_no_unit(guest: Guest, releases) -> None
 
 def test_it_provisions_the_node(guest: Guest) -> None:
     restarts = listed_restarts(guest.run(INSTALL).stdout)
-    # By default the playbook runs these two and makes no restart, so they must succeed before it.
+    # An operator may run these two before the restarts.
     guest.run("kubeslice apply && kubeslice check")
     guest.run(restarts)
     wait_for_kubelet(guest)

@@ -1,6 +1,6 @@
 """A node's /proc and /sys as plain files, for `connect(root=...)`: a private systemd has no controllers.
 
-The JSON files beside this one hold what a real kernel gave for its root cgroup and for one slice.
+The files recordings/cgroups-*.json hold what a real kernel gave for its root cgroup and for one slice.
 """
 
 import json
@@ -16,7 +16,9 @@ class RecordedNode:
     def __init__(self, root, version=2, systemd_pid=1):
         self.root = Path(root)
         self.version = version
-        self._recording = json.loads(Path(__file__).with_name(f"recorded-v{version}.json").read_text())
+        self._recording = json.loads(
+            (Path(__file__).parent / f"recordings/cgroups-v{version}.json").read_text()
+        )
         for name, text in self._recording["machine"].items():
             _write(self.root / name, text)
         self.add("/")

@@ -1,0 +1,47 @@
+"""A node that the last release installed is upgraded by the changelog's steps, with a pod running."""
+
+import subprocess
+
+import pytest
+
+from ..package.building import CHECKOUT
+from ..releases.test_promises import RELEASES
+from .booting import POD, check, memory_cap, wait_for, wait_for_kubelet
+from .cluster import FILES
+from .guest import Guest
+from .shipping import listed_restarts, start_kubelet, use_kubeadms_variable
+
+pytestmark = [pytest.mark.guests("257"), pytest.mark.long]
+SLEEPER = "pgrep -f 'sleep 9876[5]'"
+
+
+def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: Guest, tmp_path) -> None:
+    archive = tmp_path / "release.tar"
+    subprocess.run(
+        ["git", "archive", "-o", archive, RELEASES["0.2.0"], "kubeslice", "units"], cwd=CHECKOUT, check=True
+    )
+    guest.copy_in(archive, "/root/release.tar")
+    guest.run("mv kubeslice units /root/ && tar -xf /root/release.tar")
+    assert "0.2.0" in guest.run("kubeslice --version").stdout
+    use_kubeadms_variable(guest)
+    guest.write("/etc/kubernetes/manifests/sleeper.yaml", POD)
+    start_kubelet(guest)
+    pod, stock = wait_for(guest, SLEEPER), memory_cap(guest, "/kubepods.slice")
+    old = "kubeslice install --preset gke --kube-reserved pid=1000 --protect --configure-kubelet --timer"
+    guest.run(listed_restarts(guest.run(old, timeout=400).stdout), timeout=400)
+    wait_for_kubelet(guest)
+    sized = memory_cap(guest, "/kubepods.slice")
+    assert sized < stock
+
+    guest.run("rm -r kubeslice units && mv /root/kubeslice /root/units .")
+    print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)
+    assert (memory_cap(guest, "/kubepods.slice"), check(guest)[0], guest.run(SLEEPER).stdout) == (
+        sized,
+        0,
+        pod,
+    )
+    assert guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.swap.max").stdout == "0\n"
+
+    guest.run("kubeslice uninstall --restart", timeout=900)
+    assert (memory_cap(guest, "/kubepods.slice"), guest.run(SLEEPER).stdout) == (stock, pod)
+    assert set(guest.run(FILES).stdout.split()) <= {"/var/lib/kubeslice/history.jsonl"}
