@@ -1,4 +1,4 @@
-"""Which program `check` runs, as whom and for how long. test_real_kubelet.py has a real one's answers."""
+"""Which program `check` runs, as whom and for how long. The tests in vm/ ask real kubelets."""
 
 import shutil
 import tempfile

@@ -12,7 +12,7 @@ import kubeslice
 
 from ..config.support import HEADER
 from ..inputs.distributions import CONFIG, ETC, SECRET, Root, service
-from ..vm.images import kubelet_program
+from .images import kubelet_program
 
 # Each setting's valid value and a wrong one. kubeslice computes with none of them.
 SETTINGS = {
