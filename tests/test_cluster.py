@@ -74,6 +74,7 @@ def test_a_node_that_is_too_small_for_the_amounts_is_named(listing):
     ("items", "cause"),
     [
         ([node("a")], "lists no pod"),
+        ([node("a"), pod("a", 1), {**node("b"), "kind": "node"}], "item 3 is neither"),
         ([pod("a", 1)], "lists no node"),
         ([{**node("a"), "status": {}}, pod("a", 1)], "node 'a' shows no valid capacity"),
         ([node("a"), pod("a", "1.2.3")], "is not a quantity"),

@@ -55,11 +55,15 @@ def read_cluster(path: str) -> list[ClusterNode]:
         return None
 
     try:
-        json.loads(text, object_hook=take)
+        listed = json.loads(text, object_hook=take)
     except json.JSONDecodeError as fault:
         raise not_understood(f"{file}:{fault.lineno}", f"it is not JSON: {fault.msg}", _GIVE) from None
     except (ValueError, RecursionError):
         raise past_limit(file, "it is nested too deeply, or holds a huge number", _GIVE) from None
+    items = listed.get("items") if isinstance(listed, dict) else None
+    for number, item in enumerate(items if isinstance(items, list) else (), 1):
+        if item is not None:
+            raise not_understood(file, f"item {number} is neither a Node nor a Pod", _GIVE)
     # Every node of a working cluster has some pod, so a list without any was made by another command.
     if not (nodes and any(pods.values())):
         raise not_understood(file, f"it lists no {'pod' if nodes else 'node'}", _GIVE)
