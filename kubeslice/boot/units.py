@@ -12,8 +12,7 @@ from kubeslice.config.settings import OWN_COMMAND, OWN_FOLDER
 from kubeslice.errors import bad_argument
 from kubeslice.findings import quoted
 from kubeslice.formats.unit_file import last_value
-from kubeslice.inputs.record import BOOT_UNIT, MARK, UNIT_DIR
-from kubeslice.inputs.unit_files import SERVICE_DROP_IN
+from kubeslice.inputs.record import BOOT_UNIT, MARK, SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
 from kubeslice.model.protection import OOMD_SETTING, OOMD_SETTING_SINCE, Protection

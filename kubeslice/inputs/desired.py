@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ import attrs
 from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, quoted
-from kubeslice.kernel.files import read
+from kubeslice.inputs.record import SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.daemons import RUNTIMES
@@ -102,6 +103,10 @@ class Desired:
 
 
 def has_daemon_left_behind(machine: Machine) -> bool:
-    """A protected daemon is known by the unbounded floor that its drop-in gives it."""
+    """Whether a daemon that `install` has moved still has its cgroup in system.slice."""
     holders = {*RUNTIMES, *(unit for known in DISTRIBUTIONS if known.has_own_runtime for unit in known.units)}
-    return any(read(f"{machine.cgroupfs}/system.slice/{unit}/memory.min") == "max" for unit in holders)
+    return any(
+        os.path.isdir(f"{machine.cgroupfs}/system.slice/{unit}")
+        and os.path.exists(machine.locate(f"{UNIT_DIR}/{unit}.d/{SERVICE_DROP_IN}"))
+        for unit in holders
+    )

@@ -25,6 +25,7 @@ from kubeslice.model.protection import parse_protection
 RECORDED_INPUT = "/etc/kubeslice/input.json"
 UNIT_DIR = "/etc/systemd/system"
 BOOT_UNIT = "kubeslice.service"
+SERVICE_DROP_IN = "50-kubeslice.conf"
 MARK = "# Written by `kubeslice install`."
 """A file that starts with this is kubeslice's to replace or delete."""
 RECORD_VERSIONS = (1, 2, 3)

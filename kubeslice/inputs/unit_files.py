@@ -12,10 +12,10 @@ from kubeslice.errors import InputError
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.formats.unit_file import read_directives
+from kubeslice.inputs.record import SERVICE_DROP_IN
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
-SERVICE_DROP_IN = "50-kubeslice.conf"
 SYSTEM_UNIT_PATH = (
     "/etc/systemd/system.control",
     "/run/systemd/system.control",

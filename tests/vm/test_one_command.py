@@ -108,7 +108,9 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
         wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
     pods, first = sleepers(guest, 2), allocatable(guest)
 
-    print(guest.run(f"{INSTALL} 2>&1", timeout=900).stdout)
+    said = guest.run(f"{INSTALL} 2>&1", timeout=900).stdout
+    print(said)
+    assert "Protected: memory, PIDs" in said
     protected = allocatable(guest, unlike=first)
     assert protected.items() <= run_json(guest, "plan")["allocatable"].items()
     assert cgroup_of(guest, "kubelet") == "/podruntime.slice/kubelet.service"
