@@ -101,7 +101,7 @@ async def run_checks(
         with contextlib.closing(host.bus):
             findings += await _check_node(await CheckContext.gather(kubelet, host))
     findings = without_repeats(findings, answers.findings)
-    if kubelet.found and not has_boot_unit(desired.machine):
+    if kubelet.found and desired.is_nodes_own and not has_boot_unit(desired.machine):
         findings = with_one_recommendation(findings, protect_command(desired))
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity))
     return CheckResult(tuple(ordered), judge_protection(desired, cgroups))

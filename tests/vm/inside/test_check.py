@@ -33,7 +33,7 @@ def found(code, config=None):
 
 
 def advised_memory(finding):
-    return re.search(r'kubeReserved.memory: "(\w+)"', finding.fix)[1]
+    return re.search(r"--kube-reserved=memory=(\w+)", finding.fix)[1]
 
 
 def test_a_top_level_slice_without_controllers_is_fatal_only_on_v1():
