@@ -55,6 +55,10 @@ async def _remove(
             if kubelet_pid and SliceName.of_unit(name).in_pod_tree:
                 cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
                 findings.append(info("kubelet-owns", cause))
+                if (
+                    lift_occupied
+                ):  # The restarted kubelet has set its own limits, so the record is out of date.
+                    state.put(name, {})
             elif name in needed:
                 findings.append(
                     info("slice-needed", f"{name} stays, since the kubelet exits without it", "", name)

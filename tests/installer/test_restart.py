@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -60,6 +61,15 @@ def test_a_second_run_restarts_nothing_and_uninstall_lifts_the_protection(node):
     node.execute("kubeslice", "uninstall", "--restart")
     assert node.show("podruntime.slice", "MemoryMin") == "0"
     assert node.show("kubelet.service", "Slice") != "podruntime.slice"
+
+
+def test_the_way_back_leaves_no_record_of_the_kubelets_own_slices(node):
+    node.execute("systemctl", "start", "kubepods.slice")
+    node.install(*RESERVE, "--restart")
+    state = Path(node.sandbox.environment["XDG_RUNTIME_DIR"], "kubeslice/state.json")
+    assert "kubepods.slice" in node.execute("cat", state).stdout
+    node.execute("kubeslice", "uninstall", "--restart")
+    node.execute("test", "!", "-e", state)
 
 
 def test_a_dropped_connection_does_not_stop_it(node):
