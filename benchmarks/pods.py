@@ -63,9 +63,12 @@ def compare(count: int, rounds: int, go_peer: Path) -> None:
     median = {name: statistics.median(seconds) for name, seconds in samples.items()}
     for library in LIBRARIES:
         floor, first, again = (median[f"{name} {library}"] for name in ("floor", "first", "again"))
+        ratios = [ours / peer for ours, peer in zip(samples[f"first {library}"], samples["go"])]
+        low, _, high = statistics.quantiles(ratios)
         print(
             f"{count:5} pods, {library}: {first:.3f} s"
-            f" = {first / median['go']:.2f} x go-systemd ({median['go']:.3f} s)"
+            f" = {first / median['go']:.2f} x go-systemd ({median['go']:.3f} s),"
+            f" with quartiles {low:.2f} and {high:.2f},"
             f" = {first / floor:.2f} x floor ({floor:.3f} s);"
             f" again {again:.3f} s = {again / first:.2f} x"
         )

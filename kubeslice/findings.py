@@ -10,6 +10,8 @@ import attrs
 
 SECRET_NAME = r"token|passw|secret|credential|authorization|header|cookie|(?:api|access|private)[-_]?key"
 Severity = Literal["error", "warning", "info"]
+BOOT_WITH_V2 = "boot with systemd.unified_cgroup_hierarchy=1"
+"""The fix for whatever cgroup v1 cannot do."""
 FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
 """The codes of what kubeslice can read, and the kubelet cannot. `check_config` makes errors of them."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kubeslice.findings import Finding, error, warning
+from kubeslice.findings import BOOT_WITH_V2, Finding, error, warning
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.kubelet_versions import FAILS_ON_CGROUP_V1, is_before, name_of_kubelet
 from kubeslice.model.limits import CgroupVersion
@@ -17,7 +17,7 @@ from kubeslice.model.tree import SliceTree
 def check_cgroup_version(settings: ParsedSettings, version: CgroupVersion) -> Iterator[Finding]:
     if version == 2 or settings.fail_cgroup_v1 is False:
         return
-    fix = "boot with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false"
+    fix = f"{BOOT_WITH_V2}, or set failCgroupV1: false"
     if settings.fail_cgroup_v1:
         cause = f"{settings.provenance.place('failCgroupV1')} is true, and this machine has cgroup v1"
         yield error("cgroup-v1", cause, fix)

@@ -11,6 +11,7 @@ from kubeslice.findings import Finding, error, warning
 from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
+from kubeslice.kernel.footprint import mapped_by_processes
 from kubeslice.model.plan import allocatable
 from kubeslice.model.protection import amounts_to_protect, pods_that_fit
 from kubeslice.model.quantity import parse_amount, show_bytes
@@ -83,11 +84,10 @@ def _is_omitted_by_oomd(directory: str) -> bool:
 
 def _check_mapped_files(context: CheckContext, service: str, pid: int) -> Iterator[Finding]:
     """A page of a file stays charged to the cgroup that read it first, such as an installer's."""
-    home, root = context.daemons_slice, context.desired.machine.root
-    mapped = re.search(r"RssFile:\s+(\d+) kB", read(f"{root}/proc/{pid}/status") or "")
+    home, mapped = context.daemons_slice, mapped_by_processes(context.desired.machine, [pid])
     stat = read(f"{context.host.cgroups.directory('memory', home.path)}/memory.stat") or ""
     charged = re.search(r"(?m)^(?:file_mapped|total_mapped_file) (\d+)", stat)
-    outside = int(mapped[1]) * 1024 - int(charged[1]) if mapped and charged else 0
+    outside = mapped - int(charged[1]) if charged else 0
     if outside > _USUAL_BYTES_OUTSIDE:
         cause = (
             f"at least {show_bytes(outside)} of the files that {service} has mapped are charged "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, error, warning
+from kubeslice.findings import BOOT_WITH_V2, Finding, error, warning
 from kubeslice.model.kubelet_versions import find_version_faults
 from kubeslice.model.limits import CPU_SHARE, LIMITS
 from kubeslice.model.parsed_settings import STORAGE
@@ -111,7 +111,7 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
         return
     if not tree.protects:
         cause = "on cgroup v1, only the daemons' CPU is protected: memory, swap and disk need v2"
-        yield warning("protect-needs-v2", cause, "boot with systemd.unified_cgroup_hierarchy=1")
+        yield warning("protect-needs-v2", cause, BOOT_WITH_V2)
     elif not settings.daemons.amount("memory"):
         cause = "kubeReserved has no memory, so the daemons get no floor"
         fix = "run `kubeslice install --protection full --configure-kubelet --restart`, which reserves some"

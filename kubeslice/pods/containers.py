@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from kubeslice.errors import ApplyError, RefusedError
-from kubeslice.findings import error, quoted
+from kubeslice.findings import BOOT_WITH_V2, error, quoted
 from kubeslice.kernel.usage import is_frozen, read_processes
 from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.containers import ContainerExit, ContainerScope, find_container, scope_of
@@ -198,9 +198,7 @@ class ContainerManager:
             raise RefusedError(error("no-container", cause, "see `list_containers()`", uid))
         if cgroups.version == 1:
             cause = "containers cannot be frozen here, because systemd does that only on cgroup v2"
-            raise RefusedError(
-                error("not-enforced", cause, "boot with systemd.unified_cgroup_hierarchy=1", uid)
-            )
+            raise RefusedError(error("not-enforced", cause, BOOT_WITH_V2, uid))
         await self._host.manager.freeze(scope.unit, frozen=frozen)
         # The container may have ended by itself in the meantime.
         if is_frozen(cgroups, scope.path) != frozen and read_processes(cgroups, scope.path):

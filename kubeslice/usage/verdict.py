@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from kubeslice.findings import BOOT_WITH_V2
 from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import Cgroups
@@ -24,7 +25,6 @@ from kubeslice.model.quantity import ceil_div, show_bytes
 
 Resource = Literal["memory", "PIDs", "CPU", "disk", "swap"]
 
-_NEEDS_V2 = "boot with systemd.unified_cgroup_hierarchy=1"
 # The kubelet's program alone is about this large.
 _LEAST_FLOOR_BYTES = 64 * 2**20
 # Each thread takes a PID, and a pod's shim, which runs outside the pod, has ten or more.
@@ -90,7 +90,7 @@ class _Judge:
 
     def memory(self, cgroup: str) -> _Answer:
         if self._cgroups.version == 1:
-            return _Answer("cgroup v1 has no memory floors", _NEEDS_V2)
+            return _Answer("cgroup v1 has no memory floors", BOOT_WITH_V2)
         home = _slice_of(cgroup)
         floor = min(self._limit(path, "MemoryMin") or 0 for path in _lineage(home))
         if not floor:
@@ -142,7 +142,7 @@ class _Judge:
 
     def disk(self, cgroup: str) -> Iterator[_Answer]:
         if self._cgroups.version == 1:
-            yield _Answer("I/O weights need cgroup v2", _NEEDS_V2)
+            yield _Answer("I/O weights need cgroup v2", BOOT_WITH_V2)
             return
         own, rival = self._rivals(cgroup)
         folder = self._settings.root_dir

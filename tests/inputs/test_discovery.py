@@ -35,7 +35,7 @@ def found(tmp_path):
 
 
 def test_no_input_gives_the_defaults_and_may_change_no_limit(found):
-    assert (found().written, found().scope) == (Settings(), ApplyMode.CREATE_ONLY)
+    assert (found().written, found().mode) == (Settings(), ApplyMode.CREATE_ONLY)
     assert found(protect=True, capacity={"cpu": "1"}).mode is ApplyMode.CREATE_ONLY
     assert found(preset="eks").mode is ApplyMode.ALL_LIMITS
 

@@ -225,7 +225,11 @@ def test_k0s_and_microk8s_are_said_to_run_on_cgroupfs(root, name, files):
     root.put_all(files)
     with pytest.raises(InputError, match=f"{name}'s defaults: cgroupDriver: a kubelet on 'cgroupfs'"):
         load(root)
-    assert cli("check", "--root", root.path).exit_code == 3
+    # Such a node runs well, so this is no error.
+    findings = cli_json("check", "--root", root.path)["findings"]
+    assert [(found["severity"], found["code"]) for found in findings if found["severity"] != "info"] == [
+        ("warning", "cgroupfs-driver")
+    ]
 
 
 def test_cgroupfs_in_the_config_is_overruled_by_containerd_2(root):
