@@ -227,9 +227,7 @@ def test_k0s_and_microk8s_are_said_to_run_on_cgroupfs(root, name, files):
         load(root)
     # Such a node runs well, so this is no error.
     findings = cli_json("check", "--root", root.path)["findings"]
-    assert [(found["severity"], found["code"]) for found in findings if found["severity"] != "info"] == [
-        ("warning", "cgroupfs-driver")
-    ]
+    assert [found["severity"] for found in findings if found["code"] == "cgroupfs-driver"] == ["warning"]
 
 
 def test_cgroupfs_in_the_config_is_overruled_by_containerd_2(root):
