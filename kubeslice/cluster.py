@@ -26,6 +26,8 @@ from kubeslice.usage.pod_requests import requests_of
 
 
 class ClusterPlan(NamedTuple):
+    """What new settings would cost a cluster, and on which nodes the pods would not fit."""
+
     nodes: int
     findings: list[Finding]
     """An error for a node whose pods would not fit, and a warning if they may not. It is the subject."""

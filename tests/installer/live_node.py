@@ -100,7 +100,7 @@ class LiveNode(Root):
         """As far as the kubelet can tell: /run is emptied, the slices are gone, and it starts again."""
         self.systemctl("stop", "kubelet.service")
         self.execute("sh", "-c", "rm -rf /run/systemd/system/* /run/kubeslice $XDG_RUNTIME_DIR/kubeslice")
-        self.systemctl("stop", "kube*.slice", "podruntime.slice")
+        self.systemctl("stop", "kubepods.slice", "kube.slice", "podruntime.slice")
         self.start()
 
     def flags(self):

@@ -33,8 +33,7 @@ def test_it_installs_and_does_its_job(kind, tmp_path):
 
     (tmp_path / "image").mkdir()
     run("venv/bin/python", "-m", "kubeslice", "install", "--root=image", flag, cwd=tmp_path)
-    assert (
-        f"ExecStart={tmp_path}/venv/bin/"
-        in (tmp_path / "image/etc/systemd/system/kubeslice.service").read_text()
-    )
+    # Any user may make a path in /tmp, so an image's units must not name this environment.
+    unit = (tmp_path / "image/etc/systemd/system/kubeslice.service").read_text()
+    assert "\nExecStart=/usr/local/bin/kubeslice apply" in unit
     assert list(tmp_path.glob("venv/lib/*/site-packages/kubeslice/py.typed"))

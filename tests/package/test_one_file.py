@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,9 +51,7 @@ def test_every_command_works(dist, systemd, tmp_path, version, library):
     assert "kubepods.slice" in run(*program, "apply", "--sandbox", *INPUT).stdout
     assert "kubepods.slice" not in systemd.slices()
     applied = run(*program, "apply", *INPUT, env={**os.environ, "PYTHONVERBOSE": "1"})
-    assert {name for name in ("dbus_next", "dbus_fast") if f"import '{name}.aio'" in applied.stderr} == {
-        library
-    }
+    assert set(re.findall(r"(?m)^import '?(dbus_\w+)\.aio\b", applied.stderr)) == {library}
     assert systemd.limits("kubepods.slice")["MemoryMax"] == (16 * 1024 - 768) * 2**20
     assert run(*program, "check", *INPUT).stdout == cli("check", *INPUT).stdout
     assert "kubepods.slice" in run(*program, "status", "--interval=0", *INPUT).stdout
@@ -61,9 +60,8 @@ def test_every_command_works(dist, systemd, tmp_path, version, library):
 
     image = tmp_path / "image"
     run(*program, "install", "--root", image, "--timer")
-    assert (
-        f"\nExecStart={dist.one_file} apply" in (image / "etc/systemd/system/kubeslice.service").read_text()
-    )
+    unit = (image / "etc/systemd/system/kubeslice.service").read_text()
+    assert "\nExecStart=/usr/local/bin/kubeslice apply" in unit
     run(*program, "uninstall", "--root", image)
     assert not (image / "etc/kubeslice").exists()
 
@@ -74,10 +72,11 @@ def test_an_old_python_is_told_so(dist):
 
 
 def test_the_units_name_the_python_if_the_file_cannot_run_by_itself(dist, tmp_path):
-    shutil.copyfile(dist.one_file, tmp_path / "k.pyz")
-    run(*BARE, "k.pyz", "install", "--root=image", cwd=tmp_path)
+    (tmp_path / "image/opt").mkdir(parents=True)
+    shutil.copyfile(dist.one_file, tmp_path / "image/opt/k.pyz")
+    run(*BARE, "image/opt/k.pyz", "install", "--root=image", cwd=tmp_path)
     unit = (tmp_path / "image/etc/systemd/system/kubeslice.service").read_text()
-    assert f"\nExecStart={sys.executable} {tmp_path}/k.pyz apply" in unit
+    assert f"\nExecStart={sys.executable} /opt/k.pyz apply" in unit
 
 
 def test_the_plugin_config_runs_the_one_file(dist, systemd):

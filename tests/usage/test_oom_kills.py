@@ -66,8 +66,8 @@ def kernel(recorded, meter):
     kernel.kills.close()
 
 
-def test_a_full_record_tells_whose_limit_was_met(kernel):
-    scope = "kubeslice-a-web.scope"
+@pytest.mark.parametrize("scope", ["kubeslice-a-web.scope", "kubeslice-a-web.service"])
+def test_a_full_record_tells_whose_limit_was_met(kernel, scope):
     limited = [f"{kernel.pod}/{scope}/inner", kernel.pod, KUBEPODS, None]
     for pid, cgroup in enumerate(limited, 10):
         kernel.says(kernel.summary(cgroup, scope, pid), killed(pid))

@@ -26,8 +26,8 @@ def open_files():
 
 
 async def test_oom_kills_name_their_pod_even_after_kubepods_is_made_anew():
+    before, events = open_files(), []
     async with kubeslice.connect(kubeslice.NodeConfig()) as node:
-        before, events = open_files(), []
 
         async def collect():
             async for event in node.watch_pressure():
@@ -51,7 +51,7 @@ async def test_oom_kills_name_their_pod_even_after_kubepods_is_made_anew():
         assert [(event.kind, event.pod_uid, event.kills) for event in events] == [
             ("oom-kill", "greedy", 1)
         ] * 2
-        assert open_files() == before
+    assert open_files() == before
 
 
 async def test_the_kernel_wakes_a_waiter_on_a_cgroup_that_was_made_anew():
