@@ -17,6 +17,8 @@ _LONGEST_PAUSE = timedelta(hours=1)
 
 @attrs.frozen(kw_only=True)
 class Incident:
+    """Something that went wrong on a node, together with its repeats."""
+
     time: datetime
     cause: Cause
     culprit: str | None
