@@ -63,13 +63,18 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
 def _advice(context: CheckContext, reservation: Reservation, resource: str, use: int) -> str:
     """What `recommend --measured` would give. It is never less than what clears the finding."""
     # These are imported here, because a healthy node needs no advice, and they take time to load.
-    from kubeslice.usage.history import read_own_history
+    from kubeslice.usage.evidence import read_history_of_this_machine, weigh
     from kubeslice.usage.sampling import Sampler
 
-    samples = []
+    pod_limit = allocatable(context.tree).pods
     if context.host.is_system and "memory" in context.host.cgroups.controllers:
-        samples = [*read_own_history(context.desired.machine)[0], Sampler(context.desired).take()]
-    found = estimate(samples, reservation.kind, resource, allocatable(context.tree).pods)
+        history, _ = read_history_of_this_machine(context.desired)
+        history.samples.append(Sampler(context.desired).take())
+        history.times.append(None)
+        evidence = weigh(history)
+        found = evidence.estimate(reservation.kind, resource, evidence.pods_to_size_for(pod_limit))
+    else:
+        found = estimate([], reservation.kind, resource, pod_limit)
     return as_quantity(resource, max(found.amount, with_margin(resource, use, found.margin)))
 
 

@@ -26,7 +26,7 @@ from kubeslice.model.headroom import RESOURCES, Estimate, confidence_after
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.samples import DAY_SECONDS, KINDS, observed_seconds
-from kubeslice.sizing.evidence import capacity_of, read_history_of_this_machine, weigh
+from kubeslice.usage.evidence import capacity_of, read_history_of_this_machine, weigh
 from kubeslice.usage.history import HISTORY, NodeHistory, append_sample, read_history
 from kubeslice.usage.sampling import Sampler
 

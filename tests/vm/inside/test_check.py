@@ -95,11 +95,13 @@ def test_the_advice_is_what_the_history_recommends_and_page_cache_needs_none():
     wait_until(lambda: Path("/cached-and-read").exists())
     assert not found("reservation-too-small", config)
 
-    history = save(Path(HISTORY), [sample(seconds, kube=500 * MI, pods=110) for seconds in (0, STEP)])
+    # The history is of a machine of this size, and needs more than the present use does.
+    samples = [sample(seconds, kube=1000 * MI, pods=110) for seconds in (0, STEP)]
+    history = save(Path(HISTORY), [each._replace(memory_bytes=3072 * MI) for each in samples])
     holder = hold_memory("holder", "advice.slice", "/advice.slice", 42)
     (finding,) = found("reservation-too-small", config)
     recommended = asyncio.run(recommend_measured(config, max_pods=110))
-    assert advised_memory(finding) == recommended.config.kube_reserved["memory"]
+    assert advised_memory(finding) == recommended.config.kube_reserved["memory"] == "1398Mi"
     history.write_bytes(b"\xff" * 2 * MI)
     assert found("reservation-too-small", config)
     sh(f"systemctl stop {cacher} {holder} && rm /cached* {history}")
