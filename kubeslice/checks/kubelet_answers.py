@@ -48,9 +48,9 @@ def ask_kubelet(context: KubeletContext, other: str | None = None) -> Answers:
         why = getattr(failure, "strerror", None) or f"it gave no answer in {program.timeout:g} s"
         if os.path.exists(program.path) and os.stat(program.path).st_mode & 0o111:
             cause = f"{_NOT_CHECKED}: {getattr(failure, 'filename', None) or program.path}: {why}"
-            return Answers(
-                None, (warning("checks-left-out", cause, "run it as root, or pass --kubelet-version"),)
-            )
+            is_slow = isinstance(failure, subprocess.TimeoutExpired)
+            fix = "give a longer --timeout" if is_slow else "run it as root, or pass --kubelet-version"
+            return Answers(None, (warning("checks-left-out", cause, fix),))
         cause = f"{context.unit} runs {program.path}, which cannot be run: {why}"
         fault = error("executable-missing", cause, "install the kubelet again", context.unit)
         return Answers(
@@ -67,7 +67,7 @@ def _other_program(path: str, context: KubeletContext) -> KubeletProgram:
     if not (command and command.kind == "kubelet"):
         cause = "--kubelet: this node has no unit that starts a plain kubelet, so its flags are unknown"
         raise bad_argument(cause, "pass --kubelet-version instead")
-    return KubeletProgram(os.path.abspath(path))
+    return KubeletProgram(os.path.abspath(path), context.target.timeout)
 
 
 def _ask(program: KubeletProgram, kubelet: NodeKubelet) -> Answers:

@@ -48,7 +48,7 @@ class KubeletProgram(NamedTuple):
             return None
         is_known = command.kind == "kubelet" or command.distribution.takes_kubelet_arg
         is_known = is_known and posixpath.basename(command.program) == command.kind
-        return cls(command.program, min(timeout, DEADLINE_SECONDS)) if is_known else None
+        return cls(command.program, timeout) if is_known else None
 
     def version(self) -> KubeletVersion | None:
         return find_version(self._run(["--version"]).output)

@@ -32,7 +32,8 @@ def wait_for(guest: Guest, command: str) -> str:
 
 
 def check(guest: Guest, user: str = "root") -> tuple[int, list[dict[str, str]]]:
-    result = guest.run("kubeslice check --output json", user=user, check=False)
+    # Soon after a boot, an emulated kubelet can take a minute to answer.
+    result = guest.run("kubeslice check --timeout 180 --output json", user=user, check=False, timeout=500)
     assert result.returncode in (0, 3), result.stderr
     return result.returncode, json.loads(result.stdout)["findings"]
 
