@@ -50,12 +50,8 @@ def test_after_install_and_a_reboot_the_kubelet_runs_a_pod(guest: Guest) -> None
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     status, findings = check(guest, user="alice")
     assert status == 0, findings
-    assert {finding["code"] for finding in findings} <= {
-        "daemons-demoted",
-        "little-left",
-        "cgroup-v1",
-        "no-pid-reservation",
-    }
+    expected = {"daemons-demoted", "little-left", "cgroup-v1", "no-pid-reservation"}
+    assert [finding["message"] for finding in findings if finding["code"] not in expected] == []
 
 
 def test_apply_beside_the_kubelet_changes_nothing(guest: Guest) -> None:
