@@ -35,13 +35,12 @@ def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: 
 
     guest.run("rm -r kubeslice units && mv /root/kubeslice /root/units .")
     print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)
-    assert (memory_cap(guest, "/kubepods.slice"), check(guest)[0], guest.run(SLEEPER).stdout) == (
-        sized,
-        0,
-        pod,
-    )
+    assert (memory_cap(guest, "/kubepods.slice"), guest.run(SLEEPER).stdout) == (sized, pod)
+    errors = [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"]
+    print(errors)
     assert guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.swap.max").stdout == "0\n"
 
     guest.run("kubeslice uninstall --restart", timeout=900)
     assert (memory_cap(guest, "/kubepods.slice"), guest.run(SLEEPER).stdout) == (stock, pod)
     assert set(guest.run(FILES).stdout.split()) <= {"/var/lib/kubeslice/history.jsonl"}
+    assert errors == []
