@@ -37,7 +37,6 @@ def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: 
     print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)
     assert (memory_cap(guest, "/kubepods.slice"), guest.run(SLEEPER).stdout) == (sized, pod)
     errors = [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"]
-    print(errors)
     assert guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.swap.max").stdout == "0\n"
 
     guest.run("kubeslice uninstall --restart", timeout=900)
