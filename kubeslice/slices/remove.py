@@ -55,9 +55,8 @@ async def _remove(
             if kubelet_pid and SliceName.of_unit(name).in_pod_tree:
                 cause = f"the pods' slices are left to the running kubelet (pid {kubelet_pid})"
                 findings.append(info("kubelet-owns", cause))
-                if (
-                    lift_occupied
-                ):  # The restarted kubelet has set its own limits, so the record is out of date.
+                if lift_occupied:
+                    # The restarted kubelet has set its own limits, so the record is out of date.
                     state.put(name, {})
             elif name in needed:
                 findings.append(
