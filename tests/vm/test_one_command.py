@@ -56,6 +56,7 @@ def assert_ready(guest: Guest, pods: str | None = None) -> None:
 
 
 def test_the_node_starts_with_two_small_pods(guest: Guest) -> None:
+    guest.run("mkdir -p /var/log/journal && journalctl --flush")
     start_stock_node(guest)
     start_pods(guest, range(2))
     assert_ready(guest, sleepers(guest, 2))
@@ -94,6 +95,7 @@ def test_a_setting_that_stops_the_kubelet_unforeseen_is_taken_back(guest: Guest)
     assert "align-by-socket" in failed.stderr
     assert_ready(guest, pods)
     assert (allocatable(guest), guest.run(FILES).stdout) == (first, "")
+    guest.run("journalctl --rotate --vacuum-time=1s")  # The last test wants a healthy node's log.
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -139,3 +141,8 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
     assert_ready(guest, pods)
     assert (guest.run(FILES).stdout, cgroup_of(guest, "kubelet")) == ("", "/system.slice/kubelet.service")
     assert guest.run("cat /sys/fs/cgroup/{system,podruntime}.slice/memory.min").stdout == "0\n0\n"
+
+
+def test_all_those_restarts_and_reboots_are_no_incident(guest: Guest) -> None:
+    print(guest.run("date; journalctl --list-boots; journalctl --unit kubelet | wc -l").stdout)
+    assert guest.run("kubeslice incidents", timeout=400).stdout.startswith("No incident.")

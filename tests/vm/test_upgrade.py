@@ -15,6 +15,11 @@ pytestmark = [pytest.mark.guests("257"), pytest.mark.long]
 SLEEPER = "pgrep -f 'sleep 9876[5]'"
 
 
+def assert_still_runs(guest: Guest, pod: str) -> None:
+    log = "journalctl --lines 200 --unit kubelet --unit containerd --unit kubeslice"
+    assert guest.run(SLEEPER, check=False).stdout == pod, guest.run(log).stdout
+
+
 def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: Guest, tmp_path) -> None:
     archive = tmp_path / "release.tar"
     subprocess.run(
@@ -28,18 +33,22 @@ def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: 
     start_kubelet(guest)
     pod, stock = wait_for(guest, SLEEPER), memory_cap(guest, "/kubepods.slice")
     old = "kubeslice install --preset gke --kube-reserved pid=1000 --protect --configure-kubelet --timer"
-    guest.run(listed_restarts(guest.run(old, timeout=400).stdout), timeout=400)
+    restarts = listed_restarts(guest.run(old, timeout=400).stdout)
+    assert_still_runs(guest, pod)
+    guest.run(restarts, timeout=400)
     wait_for_kubelet(guest)
+    assert_still_runs(guest, pod)
     sized = memory_cap(guest, "/kubepods.slice")
     assert sized < stock
 
     guest.run("rm -r kubeslice units && mv /root/kubeslice /root/units .")
     print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)
-    assert (memory_cap(guest, "/kubepods.slice"), guest.run(SLEEPER).stdout) == (sized, pod)
-    errors = [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"]
+    assert_still_runs(guest, pod)
+    assert memory_cap(guest, "/kubepods.slice") == sized
+    assert [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"] == []
     assert guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.swap.max").stdout == "0\n"
 
     guest.run("kubeslice uninstall --restart", timeout=900)
-    assert (memory_cap(guest, "/kubepods.slice"), guest.run(SLEEPER).stdout) == (stock, pod)
+    assert_still_runs(guest, pod)
+    assert memory_cap(guest, "/kubepods.slice") == stock
     assert set(guest.run(FILES).stdout.split()) <= {"/var/lib/kubeslice/history.jsonl"}
-    assert errors == []
