@@ -15,7 +15,8 @@ from kubeslice.findings import Finding, info, warning
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.files import read
-from kubeslice.model.daemons import DAEMONS, DOCKER, RUNTIMES
+from kubeslice.kernel.processes import has_shims
+from kubeslice.model.daemons import CONTAINERD, DAEMONS, DOCKER, RUNTIMES
 from kubeslice.model.names import RUNTIME_SLICE, SliceName
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
             continue
         harm = await _harm_of_restart(manager, name, node)
         is_held = is_misplaced and not harm and await manager.outlives_restart(name)
+        if name == CONTAINERD and not is_held and has_shims(node.machine):
+            harm = harm or "a restart of containerd ends each container whose shim is slow to answer"
         if not harm and (is_outdated or not is_held):
             restarts.due.append(name)
         if harm and is_outdated:

@@ -48,6 +48,11 @@ def find_daemons(machine: Machine) -> tuple[Process | None, list[Process]]:
     return kubelet, [process for name, process in found if name in _RUNTIME_PROCESSES]
 
 
+def has_shims(machine: Machine) -> bool:
+    """Whether containerd runs any container, wherever the shims' cgroup is."""
+    return any(_processes(machine, ["containerd-shim"]))  # The kernel keeps 15 letters of a name.
+
+
 def _processes(machine: Machine, names: Collection[str]) -> Iterator[tuple[str, Process]]:
     """This process does not count, nor do those of nested nodes such as kind's."""
     proc = f"{machine.root}/proc"

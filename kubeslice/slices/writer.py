@@ -226,13 +226,18 @@ class Writer:
             await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
         await self.host.manager.update(unit, properties)
         if FLOOR_OF_MEMBERS in properties:
-            # systemd 257 gives a running service the new default only when that service is changed too.
-            for member in await units_below(self.host, unit):
-                if member.is_live and member.name.endswith(".service"):
-                    with contextlib.suppress(ApplyError):  # It may have ended meanwhile.
-                        # A daemon has its own floor, and a change would make systemd call it outdated.
-                        if not await self.host.manager.unit_property(member.name, "MemoryMin", "Service"):
-                            await self.host.manager.update(member.name, {"MemoryAccounting": True})
+            await self._hand_floor_to_members(unit)
+
+    async def _hand_floor_to_members(self, unit: str) -> None:
+        """systemd 257 gives a running service a new floor only when that service is changed too."""
+        manager = self.host.manager
+        without_floor = self.host.cgroups.services_without_floor(SliceName.of_unit(unit).path)
+        members = (member.name for member in await units_below(self.host, unit) if member.is_live)
+        for name in sorted({*without_floor, *(name for name in members if name.endswith(".service"))}):
+            with contextlib.suppress(ApplyError):  # It may have ended meanwhile.
+                # A change can make systemd call a unit outdated, so one whose own floor is in force gets none.
+                if name in without_floor or not await manager.unit_property(name, "MemoryMin", "Service"):
+                    await manager.update(name, {"MemoryAccounting": True})
 
     def _write_cgroupfs(self, wanted: Slice, observed: Observed) -> None:
         changes = self._pending(wanted)

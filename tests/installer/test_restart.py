@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -199,3 +200,14 @@ def test_a_runtime_whose_shims_hold_its_cgroup_is_named_last_and_not_restarted(n
     done = node.install(*PROTECT, "--restart")
     assert "restarted kubelet.service." in done.stdout
     assert "containerd.service stays in" in done.stderr.splitlines()[-1]
+
+
+def test_containerd_is_not_restarted_beside_shims_in_another_cgroup_either(node):
+    shutil.copy("/bin/sleep", node.path / "usr/local/bin/containerd-shim-runc-v2")
+    node.put(f"{ETC}/shims.service", service("ExecStart=/usr/local/bin/containerd-shim-runc-v2 600"))
+    node.put(f"{ETC}/containerd.service", service("ExecStart=/bin/sleep 600", "KillMode=process"))
+    for unit in ("shims.service", "containerd.service"):
+        node.start(unit)
+    pid = node.show("containerd.service", "MainPID")
+    assert "whose shim is slow to answer" in node.install(*PROTECT, "--restart").stderr
+    assert node.show("containerd.service", "MainPID") == pid

@@ -35,7 +35,8 @@ def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: 
     old = "kubeslice install --preset gke --kube-reserved pid=1000 --protect --configure-kubelet --timer"
     restarts = listed_restarts(guest.run(old, timeout=400).stdout)
     assert_still_runs(guest, pod)
-    guest.run(restarts, timeout=400)
+    # That release also lists containerd, whose restart ends a container whose shim takes 5 s to answer.
+    guest.run(restarts.replace(" containerd.service", ""), timeout=400)
     wait_for_kubelet(guest)
     assert_still_runs(guest, pod)
     sized = memory_cap(guest, "/kubepods.slice")
@@ -46,6 +47,8 @@ def test_it_keeps_its_settings_and_its_pod_and_is_then_uninstalled_whole(guest: 
     assert_still_runs(guest, pod)
     assert memory_cap(guest, "/kubepods.slice") == sized
     assert [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"] == []
+    for daemon in ("podruntime.slice/kubelet.service", "system.slice/containerd.service"):
+        assert guest.run(f"cat /sys/fs/cgroup/{daemon}/memory.min").stdout == "max\n"
     assert guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.swap.max").stdout == "0\n"
 
     guest.run("kubeslice uninstall --restart", timeout=900)
