@@ -1,4 +1,4 @@
-"""A cluster of one node in a guest: etcd, an API server, and a kubelet whose files kubeadm writes.
+"""A cluster of one node: a guest whose kubelet's files kubeadm writes, and a control plane on the host.
 
 It has no scheduler and no network plug-in, so a pod needs `nodeName` and `hostNetwork`.
 """
@@ -12,14 +12,15 @@ import pytest
 from kubeslice.model.quantity import parse_amount
 
 from .booting import wait_for, wait_for_kubelet
-from .guest import Guest
+from .control_plane import KEYS, TOKEN, control_plane
+from .guest import API_SERVER, Guest
 
 ADDRESS = "192.0.2.1"
 PKI = "/etc/kubernetes/pki"
 KUBEADM_CONFIG = f"""\
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {{advertiseAddress: {ADDRESS}}}
+localAPIEndpoint: {{advertiseAddress: {API_SERVER.partition(":")[0]}}}
 nodeRegistration:
   name: guest
   criSocket: unix:///run/containerd/containerd.sock
@@ -64,17 +65,19 @@ ExecStart=
 ExecStart=/usr/bin/kubelet $KUBELET_FILES $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 """,
 }
-CONTROL_PLANE = {
-    "etcd": "/mnt/etcd --data-dir /var/lib/etcd --heartbeat-interval 500 --election-timeout 2500",
-    "apiserver": f"/mnt/kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {ADDRESS}"
-    f" --client-ca-file {PKI}/ca.crt --tls-cert-file {PKI}/apiserver.crt"
-    f" --tls-private-key-file {PKI}/apiserver.key --service-account-key-file {PKI}/sa.pub"
-    f" --service-account-signing-key-file {PKI}/sa.key --service-account-issuer https://guest"
-    " --service-cluster-ip-range 10.96.0.0/12 --token-auth-file /root/tokens.csv"
-    " --authorization-mode AlwaysAllow --disable-admission-plugins ServiceAccount"
-    " --enable-priority-and-fairness=false --watch-cache=false --profiling=false",
-}
-CURL = f"curl -fsS -m 30 --cacert {PKI}/ca.crt -H 'Authorization: Bearer test' https://{ADDRESS}:6443"
+NETWORK_UNIT = f"""\
+[Unit]
+Before=kubelet.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=modprobe virtio_net
+ExecStart=busybox ip address add {ADDRESS}/24 dev eth0
+ExecStart=busybox ip link set eth0 up
+[Install]
+WantedBy=multi-user.target
+"""
+CURL = f"curl -fsS -m 30 --cacert {PKI}/ca.crt -H 'Authorization: Bearer {TOKEN}' https://{API_SERVER}"
 PODS = f"{CURL}/api/v1/namespaces/default/pods"
 FILES = "find /etc /var/lib/kubeslice /run/kubeslice/*.json -ipath '*kubeslice*' ! -type d 2>/dev/null; true"
 
@@ -84,18 +87,20 @@ def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> N
     for path, text in KUBELET_UNITS.items():
         guest.write(path, text)
     guest.write("/root/kubeadm.yaml", kubeadm_config)
-    guest.write("/root/tokens.csv", "test,admin,1,system:masters\n")
+    guest.write("/etc/systemd/system/node-network.service", NETWORK_UNIT)
+    guest.run("systemctl enable --now node-network")
     for phase in ("certs ca", "certs apiserver", "certs sa", "kubeconfig kubelet"):
         kubeadm(guest, phase)
-    resume_control_plane(guest)
-
-
-def resume_control_plane(guest: Guest) -> None:
-    """It does not start by itself after a reboot."""
-    guest.run(f"mountpoint -q /mnt || mount -o ro /dev/vdb /mnt; busybox ip address add {ADDRESS}/32 dev lo")
-    for name, command in CONTROL_PLANE.items():
-        guest.run(f"systemd-run --unit={name} --slice=harness.slice --property=Restart=always {command}")
+    keys = {name: guest.run(f"cat {PKI}/{name}").stdout for name in KEYS}
+    guest.cleanup.enter_context(control_plane(guest.api_port, keys))
     wait_for(guest, f"{CURL}/readyz")
+
+
+def reboot_node(guest: Guest) -> None:
+    """Returns once the Node's status comes from the new boot."""
+    guest.reboot()
+    guest.run("mount -o ro /dev/vdb /mnt")
+    wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
 
 
 def kubeadm(guest: Guest, phase: str) -> None:
@@ -115,7 +120,7 @@ def start_stock_node(guest: Guest) -> None:
     network = {"cniVersion": "0.4.0", "name": "unused", "plugins": [{"type": "loopback"}]}
     guest.write("/etc/cni/net.d/unused.conflist", json.dumps(network))
     start_control_plane(guest, STOCK_CONFIG)
-    guest.run("systemctl daemon-reload && systemctl enable kubelet")
+    guest.run("systemctl enable kubelet")
     kubeadm(guest, "kubelet-start")
     wait_for_kubelet(guest)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from . import cache, images
 from .client import Client, GuestError
+from .control_plane import free_port
 
 
 class Kind(NamedTuple):
@@ -24,6 +25,7 @@ KINDS = {
     "252-hybrid": Kind("bookworm", "systemd.unified_cgroup_hierarchy=0"),
     "247": Kind("bullseye"),
 }
+API_SERVER = "192.0.2.100:6443"
 # With more than two guests at once, a small machine starves them into time-outs.
 SLOTS = ["guest-slot-1", "guest-slot-2"]
 
@@ -39,8 +41,12 @@ class Guest(Client):
         tools: Path | None = None,
         mebibytes: int = 3072,
         is_parallel: bool = False,
+        disk_options: str = "",
     ) -> None:
-        """`tools` is a disk, which is mounted read-only at /mnt. `is_parallel` lets both CPUs run at once."""
+        """`tools` is a disk, which is mounted read-only at /mnt. `is_parallel` lets both CPUs run at once.
+
+        A guest with tools has a network, on which `API_SERVER` alone answers: it leads to the host's `api_port`.
+        """
         if kind not in KINDS:
             raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(KINDS)}")
         super().__init__()
@@ -49,6 +55,8 @@ class Guest(Client):
         self._tools = tools
         self._mebibytes = mebibytes
         self._threads = "multi" if is_parallel else "single"
+        self._disk_options = disk_options
+        self.api_port = free_port()
 
     def __enter__(self) -> Guest:
         with ExitStack() as stack:
@@ -80,11 +88,11 @@ class Guest(Client):
             self.sync()
             if self._tools:
                 self.run("mount -o ro /dev/vdb /mnt")
-            self._cleanup = stack.pop_all()
+            self.cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._cleanup.close()
+        self.cleanup.close()
 
     def _qemu_command(self, image: Path, agent_fd: int) -> list[str]:
         # KVM is opt-in because a nested /dev/kvm can open and then hang the guest.
@@ -95,14 +103,20 @@ class Guest(Client):
             "mitigations=off cryptomgr.notests no_timer_check "
             f"kubeslice_guest={self.kind} {KINDS[self.kind].kernel_arguments}"
         )
+        forward = f"guestfwd=tcp:{API_SERVER}-cmd:socat STDIO TCP:127.0.0.1:{self.api_port}"
+        for_cluster = (
+            *("-drive", f"file={self._tools},format=raw,if=virtio,readonly=on"),
+            *("-netdev", f"user,id=network,restrict=on,ipv6=off,net=192.0.2.0/24,{forward}"),
+            *("-device", "virtio-net-pci,netdev=network,romfile="),
+        )
         return [
             *("setpriv", "--pdeathsig", "KILL"),  # QEMU dies with this process, however that ends
-            *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-serial", "stdio"),
+            *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio"),
             *(("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", f"tcg,thread={self._threads}")),
             *("-smp", "2", "-m", str(self._mebibytes)),
             *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", kernel_arguments),
-            *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on"),
-            *(("-drive", f"file={self._tools},format=raw,if=virtio,readonly=on") if self._tools else ()),
+            *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on,{self._disk_options}"),
+            *(for_cluster if self._tools else ()),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
             *("-chardev", f"socket,id=agent,fd={agent_fd},server=on,wait=off"),
             *("-device", "virtserialport,chardev=agent"),

@@ -79,5 +79,5 @@ def test_they_are_named_with_their_culprits_also_after_a_reboot(guest: Guest, cu
         if is_rebooted:
             guest.reboot()
         named = {(found["cause"], found["culprit"]) for found in incidents(guest)}
-        # The emulated API server can be too slow for a lease.
+        # A starved kubelet can miss a lease, for which nobody is named.
         assert named - {("stall", None)} == set(culprits.items())

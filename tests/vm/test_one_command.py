@@ -15,7 +15,7 @@ from .cluster import (
     allocatable,
     assert_alike,
     container,
-    resume_control_plane,
+    reboot_node,
     run_json,
     sleepers,
     start_pod,
@@ -105,9 +105,7 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
         guest.write(f"{DROP_INS}/20-shape.conf", f"[Service]\nExecStart=\nExecStart={UNITS[unit]}\n")
         # A kubelet cannot read the state that a newer one saved, so this change of kubelets needs a reboot.
         guest.run("systemctl stop kubelet && rm -f /var/lib/kubelet/*_state")
-        guest.reboot()
-        resume_control_plane(guest)
-        wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
+        reboot_node(guest)
     pods, first = sleepers(guest, 2), allocatable(guest)
 
     said = guest.run(f"{INSTALL} 2>&1", timeout=900).stdout
@@ -127,9 +125,7 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
     ]
     assert "0\n" not in floors
 
-    guest.reboot()
-    resume_control_plane(guest)
-    wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
+    reboot_node(guest)
     pods = sleepers(guest, 2)
     assert_ready(guest, pods)
     assert_alike(allocatable(guest), protected)

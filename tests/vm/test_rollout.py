@@ -7,14 +7,13 @@ import pytest
 
 from kubeslice.model.quantity import parse_amount
 
-from .booting import cgroup_of, check, wait_for, wait_for_kubelet
+from .booting import cgroup_of, check, wait_for_kubelet
 from .cluster import (
-    CURL,
     FILES,
     allocatable,
     assert_alike,
     kubeadm,
-    resume_control_plane,
+    reboot_node,
     run_json,
     sleepers,
     start_pods,
@@ -72,10 +71,7 @@ def test_it_survives_kubeadm_and_a_reboot(guest: Guest, seen: dict) -> None:
     guest.run("rm /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env")
     kubeadm(guest, "kubelet-start")
     guest.run("systemctl start kubeslice-check", timeout=400)
-    guest.reboot()
-    resume_control_plane(guest)
-    # Only a kubelet of this boot can give the Node this boot's ID.
-    wait_for(guest, f"{CURL}/api/v1/nodes/guest | grep $(cat /proc/sys/kernel/random/boot_id)")
+    reboot_node(guest)
     earlier, seen["sized"] = seen["sized"], allocatable(guest)
     assert_alike(seen["sized"], earlier)
     assert seen["sized"].items() <= run_json(guest, "plan")["allocatable"].items()
