@@ -1,4 +1,4 @@
-"""etcd and an API server for one guest. They run on the host, as a real control plane runs on other machines."""
+"""etcd and an API server for one guest. They run on the host, which stands for the other machines."""
 
 from __future__ import annotations
 

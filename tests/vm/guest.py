@@ -45,7 +45,7 @@ class Guest(Client):
     ) -> None:
         """`tools` is a disk, which is mounted read-only at /mnt. `is_parallel` lets both CPUs run at once.
 
-        A guest with tools has a network, on which `API_SERVER` alone answers: it leads to the host's `api_port`.
+        A guest with tools has a network, on which it reaches only `API_SERVER`: the host's `api_port`.
         """
         if kind not in KINDS:
             raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(KINDS)}")

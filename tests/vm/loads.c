@@ -109,6 +109,20 @@ static void thrash(size_t mebibytes) {
         touch(file + offset, MIB);
 }
 
+// It takes this much at once, and then 8 MiB a second: on the heap, or as a file in memory.
+// Like a real program it keeps reading its code, and so slows down with the node instead of being killed at once.
+static void leak(size_t mebibytes, int in_file) {
+    size_t size;
+    char *program = map_file(DATA "program", PROT_READ, &size);
+    int file = in_file ? creat("/scratch/leak", 0600) : -1;
+    for (size_t taken = 0, step = mebibytes * MIB;; taken += step, step = MIB, usleep(125000)) {
+        if (in_file) fallocate(file, 0, taken, step);
+        else mmap(NULL, step, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        touch(program, 8 * MIB);
+        if (!taken) announce(RUN "loaded");
+    }
+}
+
 static void fork_bomb(void) {
     for (;;) {
         pid_t child = fork();
@@ -140,6 +154,7 @@ int main(int count, char **words) {
     else if (!strcmp(load, "runaway")) spin(amount, 0);
     else if (!strcmp(load, "hold")) allocate((size_t)amount * MIB), announce(RUN "held"), pause();
     else if (!strcmp(load, "thrash")) thrash(amount);
+    else if (!strcmp(load, "leak") || !strcmp(load, "fill")) leak(amount, load[0] == 'f');
     else if (!strcmp(load, "fork")) fork_bomb();
     else if (!strcmp(load, "write")) write_disk();
     else return 2;

@@ -1,0 +1,127 @@
+"""A real kubelet and containerd under hostile loads, on a disk as slow as a small cloud volume.
+
+python -m benchmarks.starved               four kinds of node under every load, in over an hour
+python -m benchmarks.starved limits        the writers, with --disk-limits that are wrong
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+
+from benchmarks.common import CHECKOUT
+from benchmarks.starved.observer import DATA, LOADS
+from tests.vm.booting import CONFIG, wait_for_kubelet
+from tests.vm.cluster import start_stock_node
+from tests.vm.guest import Guest
+from tests.vm.tools import give_loads, tools_disk
+
+ROUNDS = 3
+BANDWIDTH, IOPS, PIDS = 12_000_000, 300, 4000
+THROTTLE = f"throttling.bps-total={BANDWIDTH},throttling.iops-total={IOPS}"
+# The observer stands for other machines, so it is kept out of the fight.
+SHELTER = "systemctl set-property --runtime harness.slice MemoryMin=100M CPUWeight=10000 IOWeight=1000"
+STOCK = f"cp /root/stock.yaml {CONFIG}; rm -rf /run/systemd/system/{{kubelet,containerd,podruntime}}.*"
+# These are the amounts that kubeslice's formula gives for this guest.
+RESERVE = f"""{STOCK}; echo 'kubeReserved: {{memory: 421Mi, pid: "1000"}}' >> {CONFIG}"""
+TALOS_UNITS = {
+    "podruntime.slice": "[Slice] MemoryMin=340M MemoryLow=936M CPUWeight=157",
+    "kubelet.service": "[Service] Slice=podruntime.slice MemoryMin=96M MemoryLow=192M MemorySwapMax=0",
+    "containerd.service": "[Service] Slice=podruntime.slice MemoryMin=196M MemoryLow=392M MemorySwapMax=0",
+}
+TALOS = "; ".join(
+    f"printf '%s\\n' {lines} | install -D -m 644 /dev/stdin /run/systemd/system/{unit}.d/talos.conf"
+    for unit, lines in TALOS_UNITS.items()
+)
+# This gives what a reboot would, in less time: no shim is left, and the daemons read their programs anew.
+START_AFRESH = """set -e; systemctl stop kubelet containerd; pkill -KILL containerd-shim || true
+    echo 1 > /sys/fs/cgroup/kubepods.slice/cgroup.kill; systemctl stop podruntime.slice
+    systemctl daemon-reload; sync; echo 1 > /proc/sys/vm/drop_caches; systemctl start kubelet"""
+
+
+def protect(factor: float = 1) -> str:
+    limits = f"bandwidth={BANDWIDTH * factor:.0f},iops={IOPS * factor:.0f}"
+    return f"{STOCK}; kubeslice install --protection full --configure-kubelet --disk-limits {limits}"
+
+
+PARTS = {
+    "nodes": (
+        {"stock": STOCK, "reserved": RESERVE, "Talos": f"{RESERVE}; {TALOS}", "kubeslice": protect()},
+        list(LOADS),
+    ),
+    "limits": (
+        {"half": protect(0.5), "right": protect(), "twice": protect(2), "ten times": protect(10)},
+        ["writers"],
+    ),
+}
+MEASURES = {
+    "lease": "Longest gap between leases (s)",
+    "pod": "A new pod's start (s)",
+    "login": "The slowest login (s)",
+}
+# The unit of the pods' work, for each load that does any.
+WORK = {"writers": "MB/s", "spinners": "CPUs"}
+Runs = dict[tuple[str, str], list[dict[str, float]]]
+
+
+def prepare(guest: Guest) -> None:
+    guest.copy_in(CHECKOUT / "benchmarks", "/src/benchmarks")
+    give_loads(guest)
+    guest.run(
+        f"mkdir {DATA} && head -c 8M /dev/urandom > {DATA}/program; sysctl kernel.pid_max={PIDS}; {SHELTER}"
+    )
+    start_stock_node(guest)
+    guest.run(f"cp {CONFIG} /root/stock.yaml")
+
+
+def measure(guest: Guest, nodes: dict[str, str], loads: list[str]) -> Runs:
+    runs: Runs = defaultdict(list)
+    for node, script in nodes.items():
+        guest.run(f"set -e; {script}; {START_AFRESH}", timeout=900)
+        wait_for_kubelet(guest)
+        for _ in range(ROUNDS):
+            lines = guest.run(
+                f"python -m benchmarks.starved.observer {shlex.join(loads)}", timeout=3600
+            ).stdout
+            for load, line in zip(loads, lines.splitlines()):
+                print(node, load, line, sep="\t", file=sys.stderr, flush=True)
+                runs[node, load].append(json.loads(line))
+    return runs
+
+
+def spread(values: list[float], digits: int) -> str:
+    least, middle, most = (
+        "failed" if value == math.inf else f"{value:.{digits}f}"
+        for value in (min(values), statistics.median(values), max(values))
+    )
+    return middle if least == most else f"{middle} ({least} to {most})"
+
+
+def table(runs: Runs, nodes: list[str], loads: list[str]) -> Iterator[str]:
+    def row(title: str, load: str, measure: str, digits: int, scale: int = 1) -> str:
+        cells = (spread([run[measure] / scale for run in runs[node, load]], digits) for node in nodes)
+        return f"| {title} | {load} | {' | '.join(cells)} |"
+
+    yield from (f"| Measure | Load | {' | '.join(nodes)} |", "|---" * (len(nodes) + 2) + "|")
+    for measure, title in MEASURES.items():
+        digits = 1 if measure == "login" else 0
+        yield from (row("" if number else title, load, measure, digits) for number, load in enumerate(loads))
+    yield from (
+        row(f"The pods' work ({WORK[load]})", load, "work", 1, 10**6) for load in loads if load in WORK
+    )
+
+
+def main(part: str = "nodes") -> None:
+    nodes, loads = PARTS[part]
+    with Guest("257", tools=tools_disk(), mebibytes=2048, is_parallel=True, disk_options=THROTTLE) as guest:
+        prepare(guest)
+        print("\n".join(table(measure(guest, nodes, loads), list(nodes), loads)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
