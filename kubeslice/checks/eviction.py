@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from kubeslice.findings import Finding, warning
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.kernel.node_usage import NodeGauges
+from kubeslice.kernel.usage import NodeGauges
 from kubeslice.model.parsed_settings import MEMORY, PIDS
 
 

@@ -24,8 +24,8 @@ from kubeslice.checks.slices import check_kubelets_slices, check_slices
 from kubeslice.checks.unasked import check_unasked
 from kubeslice.errors import UnavailableError, bad_argument
 from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, info, warning
-from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
+from kubeslice.host.observe import find_cgroupfs_pods
 from kubeslice.inputs.advice import protect_command
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode, Desired

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -15,16 +15,17 @@ from kubeslice.cli.output import (
     print_lines,
     progress_bar,
     say,
+    show_duration,
     table,
 )
-from kubeslice.cli.sizing_text import headline, sizing_lines
 from kubeslice.config.export import KubeletConfiguration
 from kubeslice.findings import printable, warning
 from kubeslice.model.capacity import Capacity
+from kubeslice.model.headroom import Estimate
 from kubeslice.model.plan import Allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.quantity import show_bytes, show_millis
-from kubeslice.sizing.measured import recommend_measured, record_sample
+from kubeslice.sizing.measured import Sizing, recommend_measured, record_sample
 from kubeslice.sizing.presets import Recommendation, pod_limit_of_node, size_presets
 
 _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU", "Allocatable memory"]
@@ -161,3 +162,50 @@ def _fields(choice: Recommendation) -> dict[str, object]:
         "allocatable": _amounts(choice.allocatable),
         "findings": findings_json(choice.findings),
     }
+
+
+def headline(sizing: Sizing) -> str:
+    nodes = f"{sizing.nodes} nodes" if sizing.nodes > 1 else "this node"
+    return (
+        f"Measured {nodes} for {show_duration(sizing.seconds)}, in {sizing.samples} samples with up to "
+        f"{sizing.most_pods_seen} pods. Confidence: {sizing.confidence}."
+    )
+
+
+def sizing_lines(sizing: Sizing) -> Iterator[str]:
+    heading = ["", "Measured", "Each pod", f"With {sizing.max_pods} pods", "Margin", "Reserve"]
+    yield from (headline(sizing), "", *table([heading, *map(_estimate_row, sizing.estimates)]))
+    if not all(found.is_per_pod_measured for found in sizing.estimates):
+        yield "* A usual figure, since the samples do not show this node's own."
+
+    own = sizing.allocatable
+    rows = [["Allocatable", "CPU", "Memory", "CPU gained", "Memory gained"]]
+    rows.append(["as recommended", f"{own.cpu_millis}m", _mebibytes(own.memory_bytes), "", ""])
+    for name, other in sizing.alternatives.items():
+        gains = (
+            f"{own.cpu_millis - other.cpu_millis:+}m",
+            _mebibytes(own.memory_bytes - other.memory_bytes, "+"),
+        )
+        title = name if name == "now" else f"preset {name}"
+        rows.append([title, f"{other.cpu_millis}m", _mebibytes(other.memory_bytes), *gains])
+    yield from ("", *table(rows), "")
+
+
+def _estimate_row(found: Estimate) -> list[str]:
+    def show(amount: float) -> str:
+        if found.resource == "memory":
+            return f"{round(amount / 2**20, 1):g}Mi" if amount < 10 * 2**20 else _mebibytes(amount)
+        return f"{round(amount, 1):g}" + ("m" if found.resource == "cpu" else "")
+
+    return [
+        f"{found.reservation}.{found.resource}",
+        show(found.measured),
+        show(found.per_pod) + (" " if found.is_per_pod_measured else "*"),
+        show(found.projected),
+        f"{found.margin:.0%}",
+        found.quantity,
+    ]
+
+
+def _mebibytes(amount: float, sign: str = "") -> str:
+    return f"{amount / 2**20:{sign}.0f}Mi"

@@ -18,14 +18,12 @@ import yaml
 
 from kubeslice.errors import InputError
 from kubeslice.findings import quoted
-from kubeslice.formats.pure_yaml import PureLoader
 from kubeslice.formats.text import not_understood, past_limit
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 TEMPLATE = re.compile(r"\{[{%]|\$[{(A-Za-z_]|<%")
 
-_LOADER = getattr(yaml, "CSafeLoader", PureLoader)
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_WORD = re.compile(r"[A-Za-z][\w./-]+", re.ASCII)
 _BLANKS = re.compile(r"\s*")
@@ -39,6 +37,26 @@ _WORDS: Mapping[str, bool | None] = {
 }
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _TEXT_TAGS = {"!", "tag:yaml.org,2002:str"}
+_UNESCAPED_TAB = re.compile(r"(?<!\\)\t")
+
+
+class PureLoader(yaml.SafeLoader):
+    """The parser for a PyYAML that has no libyaml, as in kubeslice.pyz.
+
+    libyaml and the kubelet take a tab for a space except in indentation. PyYAML's own scanner does not.
+    """
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        # The scanner only looks at this copy. It cuts values from the original, so they keep their tabs.
+        self._spaced = re.sub(r"\S.*", lambda rest: _UNESCAPED_TAB.sub(" ", rest[0]), text) + "\0"
+
+    def peek(self, index: int = 0) -> str:
+        char: str = self._spaced[self.pointer + index]
+        return " " if char == "\t" and self.flow_level else char
+
+
+_LOADER = getattr(yaml, "CSafeLoader", PureLoader)
 
 
 class Number(str):

@@ -1,14 +1,18 @@
-"""What systemd and the kernel hold for a slice right now. Nothing here writes."""
+"""What systemd and the kernel hold for the slices right now. Nothing here writes."""
 
 from __future__ import annotations
 
+import os
+
 from kubeslice.errors import RefusedError
-from kubeslice.findings import error
+from kubeslice.findings import Finding, error
 from kubeslice.host.host import Host
+from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_current_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import CurrentUse, Observed, Unit
+from kubeslice.model.parsed_settings import ParsedSettings
 
 
 async def observe(
@@ -50,3 +54,17 @@ async def units_below(host: Host, unit: str) -> list[Unit]:
 
 def listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def find_cgroupfs_pods(cgroups: Cgroups, settings: ParsedSettings) -> list[Finding]:
+    """On that driver the kubelet makes a plain `kubepods` directory, in which no slice has any effect."""
+    root = settings.root.stem.replace("-", "/").replace("_", "-")
+    folder = cgroups.directory("memory", f"/{root}/kubepods".replace("//", "/"))
+    if not os.path.isdir(folder):
+        return []
+    cause = f"{folder} exists, so the kubelet runs on the cgroupfs driver and its pods are in no slice"
+    fix = (
+        "give the runtime the systemd driver, which the kubelet follows from 1.31, "
+        "and set cgroupDriver: systemd; then drain the node and reboot"
+    )
+    return [error("runtime-cgroupfs", cause, fix)]

@@ -28,8 +28,7 @@ from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.inputs.k3s import read_k3s
 from kubeslice.inputs.known_files import find_distribution
-from kubeslice.inputs.kubelet_units import kubelet_units
-from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.inputs.unit_files import UnitFiles, kubelet_units
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import Process, find_kubelet
 from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, KUBELET, RUNTIMES

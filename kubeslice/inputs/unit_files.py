@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from kubeslice.config.services import kubelet_of
 from kubeslice.errors import InputError
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.formats.unit_file import read_directives
 from kubeslice.inputs.record import SERVICE_DROP_IN
 from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.processes import Process
+from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
 SYSTEM_UNIT_PATH = (
@@ -32,6 +36,7 @@ SYSTEM_UNIT_PATH = (
     "/run/systemd/generator.late",
 )
 """The folders that systemd searches. An earlier one wins."""
+_USUAL_UNITS = dict.fromkeys(unit for known in DISTRIBUTIONS for unit in known.units)
 
 
 class ServiceFiles(NamedTuple):
@@ -133,3 +138,24 @@ class UnitFiles:
     def _matching(self, folder: str, pattern: str) -> list[str]:
         """The matches in the folder, by the paths that the machine itself knows."""
         return self._machine.glob(f"{glob.escape(folder)}/{pattern}")
+
+
+def kubelet_units(units: UnitFiles, process: Process | None) -> list[str]:
+    """The services that hold a kubelet. The one that it runs in comes first, then those that start at boot."""
+    running = process.unit if process else None
+    others = [*units.names("*kubelet*.service"), *units.names("k3s-*.service"), *filter(None, [running])]
+    names = [name for name in _USUAL_UNITS if units.fragment(name)]
+    names += [name for name in dict.fromkeys(others) if name not in names and _starts_kubelet(units, name)]
+    return sorted(names, key=lambda name: (name != running, not units.is_enabled(name)))
+
+
+def _starts_kubelet(units: UnitFiles, name: str) -> bool:
+    """This is strict, because helpers such as kubelet-cleanup.service mention the kubelet too."""
+    try:
+        command = None if "@." in name else kubelet_of(units.read_service(name).service)
+    except InputError:
+        return False
+    words = (
+        [posixpath.basename(command.program), *(word.text for word in command.arguments)] if command else []
+    )
+    return bool(re.match(r"kubelet --|k3s (server|agent)\b", " ".join(words)))

@@ -6,7 +6,7 @@ import re
 
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.descriptions import read_pod_slice
-from kubeslice.usage.pod_names import names_in_logs
+from kubeslice.usage.names import names_in_logs
 
 # containerd logs this for each new pod. Version 2 writes the fields in another form.
 SANDBOX = (

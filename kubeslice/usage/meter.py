@@ -10,8 +10,14 @@ from typing import TYPE_CHECKING, Optional
 
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
-from kubeslice.kernel.node_usage import NodeGauges
-from kubeslice.kernel.usage import children, read_memory_limit, read_processes, read_usage, read_working_set
+from kubeslice.kernel.usage import (
+    NodeGauges,
+    children,
+    read_memory_limit,
+    read_processes,
+    read_usage,
+    read_working_set,
+)
 from kubeslice.manifests.lists import parse_pods, require_manifests
 from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.daemons import KUBELET, RUNTIMES, literal_path
@@ -22,8 +28,7 @@ from kubeslice.model.parsed_settings import ALLOCATABLE_MEMORY, MEMORY, PIDS
 from kubeslice.model.pods import PodSlice
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
-from kubeslice.usage.container_names import ContainerNames
-from kubeslice.usage.pod_names import PodNames
+from kubeslice.usage.names import ContainerNames, PodNames
 
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager

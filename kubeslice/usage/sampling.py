@@ -14,9 +14,15 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.kernel.footprint import footprint_of_cgroups, footprint_of_machine, mapped_by_processes
-from kubeslice.kernel.node_usage import NodeGauges
 from kubeslice.kernel.processes import find_kubelet, memory_cgroup_of
-from kubeslice.kernel.usage import children, read_memory_limit, read_oom_kills, read_processes, read_usage
+from kubeslice.kernel.usage import (
+    NodeGauges,
+    children,
+    read_memory_limit,
+    read_oom_kills,
+    read_processes,
+    read_usage,
+)
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.plan import allocatable
 from kubeslice.model.samples import Sample, Use

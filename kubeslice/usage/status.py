@@ -12,8 +12,8 @@ import attrs
 
 from kubeslice.errors import DeadlineError, UnavailableError, bad_argument
 from kubeslice.findings import Finding, info, quoted, warning
-from kubeslice.host.driver import find_cgroupfs_pods
 from kubeslice.host.host import Host
+from kubeslice.host.observe import find_cgroupfs_pods
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_config import NodeConfig

@@ -12,9 +12,8 @@ from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.disks import Disk, disks_under
-from kubeslice.kernel.node_usage import NodeGauges
 from kubeslice.kernel.processes import find_daemons, memory_cgroup_of
-from kubeslice.kernel.usage import read_current_use
+from kubeslice.kernel.usage import NodeGauges, read_current_use
 from kubeslice.model.daemons import RUNTIMES, WHY_NOT_MOVED
 from kubeslice.model.distributions import may_be_moved
 from kubeslice.model.limits import CPU_SHARE, LIMITS, show_value

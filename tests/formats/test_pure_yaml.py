@@ -7,7 +7,7 @@ import yaml
 
 from kubeslice.errors import InputError
 from kubeslice.formats import yaml_json
-from kubeslice.formats.pure_yaml import PureLoader
+from kubeslice.formats.yaml_json import PureLoader
 
 CHECKOUT = Path(__file__).parents[2]
 TEXTS = [

@@ -7,7 +7,7 @@ import pytest
 
 import kubeslice
 from kubeslice.formats import yaml_json
-from kubeslice.formats.pure_yaml import PureLoader
+from kubeslice.formats.yaml_json import PureLoader
 from kubeslice.manifests.lists import read_pods
 
 from ..helpers import CAPACITY, CAPACITY_FLAG, cli
