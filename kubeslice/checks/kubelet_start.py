@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -14,8 +15,10 @@ from kubeslice.findings import Finding, error, quoted, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.inputs.node_kubelet import NodeKubelet, is_true
 from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.kernel import inotify
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.processes import memory_cgroup_of
 from kubeslice.model.kubelet_versions import (
     CONFIG_DIR_ENABLED,
     CONFIG_DIR_VARIABLE,
@@ -50,6 +53,8 @@ def check_kubelet_start(context: KubeletContext) -> Iterator[Finding]:
     yield from check_saved_state(context)
     for settings in (context.settings, context.checked.settings):
         yield from _check_numa_nodes(context, settings)
+    if context.found:
+        yield from _check_inotify(context.found.machine)
     if context.found and context.own:
         yield from _check_sysctls(context.found)
         yield from _check_files(context.found)
@@ -63,7 +68,8 @@ def _check_swap(context: KubeletContext) -> Iterator[Finding]:
         return
     devices = [line.split()[0] for line in (read(f"{machine.root}/proc/swaps") or "").splitlines()[1:]]
     at_boot = list(_swap_at_boot(machine))
-    fix = ", and ".join(["run `swapoff -a`"] * bool(devices) + [fix for _, fix in at_boot])
+    now = ["run `swapoff -a`"] if devices else []
+    fix = ", and ".join(now + [fix for _, fix in at_boot])
     if devices:
         cause = f"swap is on ({', '.join(devices)}) and failSwapOn is true, so the kubelet will exit"
         yield error("swap-on", cause, f"{fix}; or set failSwapOn: false")
@@ -98,8 +104,24 @@ def _check_sysctls(kubelet: NodeKubelet) -> Iterator[Finding]:
     ]
     if given and wrong:
         cause = f"{given.place}: with protectKernelDefaults, the kubelet exits unless {' and '.join(wrong)}"
-        write = f"printf '%s\\n' {' '.join(wrong)} >> /etc/sysctl.d/90-kubelet.conf"
-        yield error("sysctl-differs", cause, f"run `{write} && sysctl -w {' '.join(wrong)}`")
+        yield error("sysctl-differs", cause, _set_sysctls(wrong))
+
+
+def _check_inotify(machine: Machine) -> Iterator[Finding]:
+    if machine.root or os.geteuid() != 0 or not inotify.is_used_up():
+        return
+    cause = "root has used up its inotify instances, so the kubelet could not start again"
+    if holder := inotify.largest_holder():
+        pid, count = holder
+        cause += f"; process {pid}, in {memory_cgroup_of(machine, pid, machine.cgroup_version)}, has {count}"
+    more = max(8192, 2 * int(read("/proc/sys/fs/inotify/max_user_instances") or 0))
+    fix = f"end what leaks them, or {_set_sysctls([f'fs.inotify.max_user_instances={more}'])}"
+    yield error("inotify-used-up", cause, fix)
+
+
+def _set_sysctls(assignments: list[str]) -> str:
+    words = " ".join(assignments)
+    return f"run `printf '%s\\n' {words} >> /etc/sysctl.d/90-kubelet.conf && sysctl -w {words}`"
 
 
 def _check_files(kubelet: NodeKubelet) -> Iterator[Finding]:

@@ -10,14 +10,16 @@ from kubeslice.config.settings import BY_KEY, Settings, changed
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.plan import pod_limit
 from kubeslice.model.presets import PRESETS
-from kubeslice.model.protection import FORMULA, amounts_to_protect
+from kubeslice.model.protection import FORMULA, amounts_to_protect, pod_pids_limit
 
 _KUBE, _SYSTEM = "kubeReserved", "systemReserved"
+_POD_PIDS = "podPidsLimit"
 
 
 def filled_in(settings: Settings, capacity: Capacity) -> Settings:
     """`settings`, with their preset's amounts, and then with what protection still lacks."""
-    settings, provenance = as_given(settings), settings.provenance
+    settings = as_given(settings)
+    provenance = settings.provenance
     pods = pod_limit(settings.max_pods or -1, settings.pods_per_core, capacity)
     if provenance.preset:
         preset = PRESETS[provenance.preset]
@@ -30,6 +32,8 @@ def filled_in(settings: Settings, capacity: Capacity) -> Settings:
         # Where only the system has memory reserved, as on OpenShift, that reservation is the daemons' too.
         is_system = "memory" in settings.system_reserved and "memory" not in settings.kube_reserved
         settings = _add(settings, _SYSTEM if is_system else _KUBE, missing, FORMULA)
+        if "pid" in missing and _POD_PIDS not in provenance.origins:
+            settings = _limit_pids_of_each_pod(settings, pod_pids_limit(capacity.pids - int(missing["pid"])))
     return settings
 
 
@@ -38,7 +42,7 @@ def as_given(settings: Settings) -> Settings:
     filled = settings.provenance.filled_in
     if not filled:
         return settings
-    given = {
+    given: dict[str, object] = {
         BY_KEY[key].attribute: {
             name: text
             for name, text in getattr(settings, BY_KEY[key].attribute).items()
@@ -46,7 +50,21 @@ def as_given(settings: Settings) -> Settings:
         }
         for key in (_KUBE, _SYSTEM)
     }
-    return changed(settings, **given, provenance=attrs.evolve(settings.provenance, filled_in={}))
+    origins = dict(settings.provenance.origins)
+    if filled.get(_POD_PIDS) == str(settings.pod_pids_limit):
+        given["pod_pids_limit"] = BY_KEY[_POD_PIDS].default
+        del origins[_POD_PIDS]
+    provenance = attrs.evolve(settings.provenance, filled_in={}, origins=origins)
+    return changed(settings, **given, provenance=provenance)
+
+
+def _limit_pids_of_each_pod(settings: Settings, limit: int) -> Settings:
+    provenance = attrs.evolve(
+        settings.provenance,
+        origins={**settings.provenance.origins, _POD_PIDS: FORMULA},
+        filled_in={**settings.provenance.filled_in, _POD_PIDS: str(limit)},
+    )
+    return changed(settings, pod_pids_limit=limit, provenance=provenance)
 
 
 def _add(settings: Settings, key: str, amounts: Mapping[str, str], origin: str) -> Settings:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Literal
 
 from kubeslice.errors import BadValueError, located
@@ -40,6 +41,11 @@ def parse_protection(value: object) -> Protection:
     return "full" if value else False
 
 
+def floors_are_inherited(mount_options: Collection[str] | None) -> bool:
+    """Whether a slice's floor covers the services in it. Unknown options count as systemd's own, from 247."""
+    return mount_options is None or "memory_recursiveprot" in mount_options
+
+
 def pods_that_fit(capacity: Capacity, pod_limit: int) -> int:
     """A small node runs out of memory long before it reaches its pod limit."""
     return min(pod_limit, capacity.memory_bytes // _SMALL_POD_BYTES)
@@ -53,6 +59,12 @@ def amounts_to_protect(capacity: Capacity, pod_limit: int) -> dict[str, str]:
         "memory": f"{min(mebibytes, capacity.memory_bytes // 4 >> 20)}Mi",
         "pid": str(min(pids, capacity.pids // 4)),
     }
+
+
+def pod_pids_limit(pids_of_all_pods: int) -> int:
+    """Nine tenths, so that no sound pod meets it, and other pods can still start beside a fork bomb."""
+    # The kernel's limit differs by a few from boot to boot, so the amount is rounded.
+    return pids_of_all_pods // 100 * 90
 
 
 def daemons_cpu_share(pods_share: int, reserved_millis: int, version: CgroupVersion) -> int:

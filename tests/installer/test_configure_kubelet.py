@@ -163,6 +163,15 @@ def test_protection_fills_in_only_what_the_node_does_not_reserve(node, memory_gi
     assert node.kubelets_settings().kube_reserved == reserved
 
 
+@pytest.mark.parametrize(("own", "limits"), [("", [15120, 33120]), ("podPidsLimit: -1", [-1, -1])])
+def test_one_pod_cannot_take_all_the_pods_pids_unless_the_node_says_so(node, own, limits):
+    node.put_all({CONFIG: f"{HEADER}{own}\n", "/etc/default/kubelet": ""})
+    for pids, limit in zip((20000, 40000), limits):
+        node.put_all({f"/proc/sys/kernel/{name}": f"{pids}\n" for name in ("pid_max", "threads-max")})
+        node.configure_and_start("--protection=full")
+        assert node.kubelets_settings().pod_pids_limit == limit
+
+
 def test_under_full_protection_the_kubelet_stops_enforcing_the_reservation(node):
     enforced = "kubeReservedCgroup: /podruntime.slice\nenforceNodeAllocatable: [pods, kube-reserved]\n"
     node.put(CONFIG, node.read(CONFIG) + enforced)

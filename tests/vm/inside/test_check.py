@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from kubeslice import NodeConfig, apply_sync, check, recommend_measured
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.kernel.machine import Machine
+from kubeslice.kernel.usage import read_current_use
 from kubeslice.usage.history import HISTORY
 
 from ...helpers import MI, cli, cli_json, wait_until
@@ -86,13 +89,17 @@ def test_use_against_the_reservation(code, memory, enforce):
 def test_the_advice_is_what_the_history_recommends_and_page_cache_needs_none():
     config = reserving("/advice.slice", "20Mi", ["pods"])
     apply_sync(config)
-    # On most kernels, pages that are read again become active, and so count in the working set.
+    # Pages that were mapped stay active for a while, and so count in the working set.
+    touch = (
+        "import mmap; file = open('/cached', 'r+b'); [mmap.mmap(file.fileno(), 0)[::4096] for _ in range(3)]"
+    )
     cacher = start(
         "cacher",
         "advice.slice",
-        "head -c 40M /dev/zero >/cached; cat /cached /cached >/dev/null; touch /cached-and-read; sleep 600",
+        f'head -c 40M /dev/zero >/cached; python3 -ISc "{touch}"; touch /cached-and-read; sleep 600',
     )
     wait_until(lambda: Path("/cached-and-read").exists())
+    assert read_current_use(Cgroups.of(Machine()), "/advice.slice").working_set_bytes > 30 * MI
     assert not found("reservation-too-small", config)
 
     # The history is of a machine of this size, and needs more than the present use does.
@@ -172,3 +179,13 @@ def test_with_no_bus_install_writes_its_files_and_says_what_is_left(monkeypatch,
         report = cli_json(command)
         faults = [finding["code"] for finding in report["findings"] if finding["severity"] != "info"]
         assert (report["changed"], faults) == (True, ["not-reloaded"])
+
+
+def test_used_up_inotify_instances_are_named_with_their_holder_and_the_fix_works():
+    take = "import ctypes, time; [ctypes.CDLL(None).inotify_init() for _ in range(200)]; time.sleep(600)"
+    holder = start("watcher", "watching.slice", f'exec python3 -ISc "{take}"')
+    (finding,) = wait_until(lambda: found("inotify-used-up", None))
+    assert f"/watching.slice/{holder}" in finding.message
+    sh(finding.fix.split("`")[1])
+    assert not found("inotify-used-up", None)
+    sh(f"systemctl stop {holder}")
