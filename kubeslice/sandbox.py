@@ -20,9 +20,8 @@ from pathlib import Path
 from kubeslice.errors import UnavailableError
 from kubeslice.findings import error
 from kubeslice.kernel.files import read
-from kubeslice.model.target import Target
+from kubeslice.model.target import SEARCH_PATH, Target
 
-_SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _START_SECONDS = 60
 
 # There is no <limit>, so dbus-daemon uses the system bus's. A session bus's higher limits would hide faults.
@@ -84,7 +83,7 @@ class Sandbox:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env={**os.environ, "PATH": _SEARCH_PATH},
+            env={**os.environ, "PATH": SEARCH_PATH},
             start_new_session=True,  # Ctrl-C must reach only the owner, which then stops the sandbox.
         )
         try:
@@ -122,7 +121,7 @@ class Sandbox:
             body = text.format(dbus_daemon=dbus_daemon)
             (self.unit_dir / unit).write_text(f"[Unit]\nDefaultDependencies=no\n{body}\n")
         return [
-            f"PATH={_SEARCH_PATH}",
+            f"PATH={SEARCH_PATH}",
             f"HOME={home}",
             f"XDG_RUNTIME_DIR={home}",
             f"SYSTEMD_UNIT_PATH={home}/systemd/user.control:{home}/systemd/transient:{self.unit_dir}",
@@ -197,7 +196,7 @@ def _cgroup2_mount() -> str:
     return str(mounts[0])
 
 
-def _program(name: str, path: str = _SEARCH_PATH) -> str:
+def _program(name: str, path: str = SEARCH_PATH) -> str:
     found = shutil.which(name, path=path)
     if not found:
         raise _unavailable(f"{name} is not installed", "install the packages systemd, dbus and util-linux")

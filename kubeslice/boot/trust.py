@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from kubeslice.errors import InputError
 from kubeslice.formats.text import is_absent
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.target import SEARCH_PATH
 
-PATH_AT_BOOT = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+PATH_AT_BOOT = SEARCH_PATH.split(":")
 # uvx and `pipx run` keep their environments in a user's cache.
 _TEMPORARY_FOLDER = re.compile(r"/tmp|/var/tmp|/run|/dev/shm|/var/cache|.*/\.cache")
 _FIRST_LINE = re.compile(r"#![ \t]*(?P<interpreter>/\S+)([ \t]+-\S+)*[ \t]*(?P<argument>\S*)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import signal
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -15,9 +15,10 @@ from kubeslice.cli.output import findings_json, print_json, print_lines, say, ta
 from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
 from kubeslice.findings import printable
-from kubeslice.inputs.arguments import Inputs
-from kubeslice.installer import run as library
+from kubeslice.inputs.arguments import Inputs, StrPath
+from kubeslice.installer.proposal import Request
 from kubeslice.installer.report import InstallReport
+from kubeslice.installer.run import How, change
 from kubeslice.model.target import Target
 
 _restart_option = click.option(
@@ -64,18 +65,8 @@ def install(inputs: Inputs, output: str, **options: Any) -> None:
 
     It adds to the node's own settings and to what is installed. If a pod might be lost, it changes nothing.
     """
-    call = library.install(
-        *inputs.files,
-        config_dir=inputs.config_dir,
-        flags=[f"--{name}={value}" for name, value in inputs.flags],
-        preset=inputs.preset,
-        protect=inputs.protect,
-        disk_limits=inputs.disk_limits,
-        capacity=inputs.capacity,
-        progress=_show_progress,
-        **options,
-    )
-    _run(call, output, options)
+    own = {name: options.pop(name) for name in Request._fields if name != "typed"}
+    _run(Request(inputs, **own), How(progress=_show_progress, **options), output)
 
 
 @click.command()
@@ -84,18 +75,19 @@ def install(inputs: Inputs, output: str, **options: Any) -> None:
 @_shared_options
 def uninstall(output: str, **options: Any) -> None:
     """Delete the files that install wrote. With --restart, the node is as it was before."""
-    _run(library.uninstall(progress=_show_progress, **options), output, options)
+    _run(None, How(progress=_show_progress, **options), output)
 
 
-def _run(call: Coroutine[Any, Any, InstallReport], output: str, options: dict[str, Any]) -> None:
-    if options["restart"]:
+def _run(request: Request | None, how: How, output: str) -> None:
+    call = change(request, how)
+    if how.restart:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A dropped SSH connection must not end it halfway.
-    report = asyncio.run(call) if options["restart"] else run_with_progress(call)
+    report = asyncio.run(call) if how.restart else run_with_progress(call)
     if output == "json":
-        _print_json(report, dry_run=options["dry_run"])
+        _print_json(report, dry_run=how.dry_run)
         say(report.findings)
     else:
-        print_lines(_result_lines(report, options["root"], dry_run=options["dry_run"]))
+        print_lines(_result_lines(report, how.root, dry_run=how.dry_run))
         # What waits for a reboot comes last, where it is seen.
         say(sorted(report.findings, key=lambda finding: finding.code == "restart-not-enough"))
         if report.restarts_due:
@@ -109,7 +101,7 @@ def _show_progress(step: str) -> None:
         click.echo(printable(step), err=True)
 
 
-def _result_lines(report: InstallReport, root: str | None, *, dry_run: bool) -> Iterator[str]:
+def _result_lines(report: InstallReport, root: StrPath | None, *, dry_run: bool) -> Iterator[str]:
     count = len(report.changes)
     files = f"{count} file{'s' * (count != 1)}" + (f" in {root}" if root else "")
     restarted = f", and restarted {', '.join(report.restarted)}" if report.restarted else ""

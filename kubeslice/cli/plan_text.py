@@ -78,14 +78,15 @@ def _budget(plan: Plan, tree: SliceTree) -> list[str]:
         title: str, cpu_millis: int, memory_bytes: int, pids: int, storage_bytes: int | None
     ) -> list[str]:
         cells = [(cpu_millis, show_millis), (memory_bytes, show_bytes), (pids, str)]
-        cells += [(storage_bytes or 0, show_bytes)] * tree.has_storage
+        if tree.has_storage:
+            cells.append((storage_bytes or 0, show_bytes))
         return [title, *(show(amount) if amount or title[0] != "-" else "" for amount, show in cells)]
 
     def total(title: str, of: Capacity | Allocatable) -> list[str]:
         return row(title, of.cpu_millis, of.memory_bytes, of.pids, of.ephemeral_storage_bytes)
 
     rows = [
-        ["", "CPU", "Memory", "PIDs", *["Storage"] * tree.has_storage],
+        ["", "CPU", "Memory", "PIDs", *(["Storage"] if tree.has_storage else [])],
         total("  capacity", plan.capacity),
     ]
     for reservation in tree.settings.reservations:

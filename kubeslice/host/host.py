@@ -31,6 +31,7 @@ from kubeslice.model.limits import (
     PERIOD,
 )
 from kubeslice.model.observed import Abilities
+from kubeslice.model.protection import floors_are_inherited
 from kubeslice.model.report import Change
 from kubeslice.model.target import Target
 from kubeslice.model.tree import Slice
@@ -140,8 +141,7 @@ class Host:
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
         optional = names & {name for wanted in slices for name in wanted.optional}
         # The newest systemds lack DefaultMemoryMin. That needs no warning while services inherit the floor.
-        floors_are_inherited = "memory_recursiveprot" in (self.machine.cgroup_options or ())
-        not_needed = {FLOOR_OF_MEMBERS} if floors_are_inherited else set()
+        not_needed = {FLOOR_OF_MEMBERS} if floors_are_inherited(self.machine.cgroup_options) else set()
         lacking = (name for name in sorted(optional - not_needed) if not self.abilities.has(name))
         notes = [f"{name} is not enforced here: this systemd or kernel lacks it" for name in lacking]
         names -= optional

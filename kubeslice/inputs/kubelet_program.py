@@ -23,10 +23,11 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import INVALID_FLAGS
 from kubeslice.model.kubelet_versions import CONFIG_DIR_VARIABLE, find_version
 from kubeslice.model.parsed_settings import KubeletVersion
+from kubeslice.model.target import SEARCH_PATH
 
 DEADLINE_SECONDS = 15.0
 _NOBODY = 65534
-_PATH = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+_PATH = {"PATH": SEARCH_PATH}
 
 
 class Answer(NamedTuple):

@@ -141,7 +141,7 @@ class UnitFiles:
 
 
 def kubelet_units(units: UnitFiles, process: Process | None) -> list[str]:
-    """The services that hold a kubelet. The one that it runs in comes first, then those that start at boot."""
+    """The services that hold a kubelet: first the one that it runs in, then those that start at boot."""
     running = process.unit if process else None
     others = [*units.names("*kubelet*.service"), *units.names("k3s-*.service"), *filter(None, [running])]
     names = [name for name in _USUAL_UNITS if units.fragment(name)]

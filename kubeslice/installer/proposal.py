@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import Route, find_route
 from kubeslice.checks.boot import FLEETING_ETC
 from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
-from kubeslice.errors import KubesliceError, RefusedError
-from kubeslice.findings import Finding, info
+from kubeslice.errors import KubesliceError, RefusedError, bad_argument
+from kubeslice.findings import Finding, info, quoted
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_drop_in, slices_drop_in_path
@@ -30,6 +31,7 @@ from kubeslice.installer.recording import (
     with_kubelet_drop_in,
 )
 from kubeslice.installer.survey import Survey
+from kubeslice.model.arguments import check_flags
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.protection import FORMULA
 from kubeslice.sizing.measured import memory_from_history
@@ -43,10 +45,20 @@ class Request(NamedTuple):
     typed: Inputs
     services: Sequence[str]
     timer: bool
-    textfile: str | None
+    textfile: StrPath | None
     configure_kubelet: bool
     executable: StrPath | None
     replace: bool
+
+    def checked(self) -> Request:
+        """The same, with its names in full. Raises `InputError` for an argument that is wrong in itself."""
+        check_flags(timer=self.timer, configure_kubelet=self.configure_kubelet, replace=self.replace)
+        if isinstance(self.services, str):
+            raise bad_argument("services is a string", f"pass a list: [{quoted(self.services)}]")
+        return self._replace(
+            services=[units.parse_service(name) for name in self.services],
+            textfile=None if self.textfile is None else units.parse_textfile(os.fspath(self.textfile)),
+        )
 
 
 class KubeletState(NamedTuple):
@@ -193,6 +205,6 @@ def _program_of_image(node: Survey, request: Request) -> str | None:
 
 def _choose_timer(request: Request, node: Survey) -> units.Timer | None:
     if request.textfile is not None:
-        return units.Timer(on_node(request.textfile, node.installed.root))
+        return units.Timer(on_node(os.fspath(request.textfile), node.installed.root))
     earlier = None if request.replace else node.installed.timer
     return earlier or (units.Timer() if request.timer else None)

@@ -7,10 +7,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
 from kubeslice.errors import InputError, RefusedError, bad_argument
-from kubeslice.findings import Finding, errors_in, quoted
+from kubeslice.findings import Finding, errors_in
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.installer.activate import Progress, write_and_restart, write_without_restarts
@@ -31,7 +30,7 @@ from kubeslice.tasks import running_loop
 from kubeslice.usage.verdict import judge_protection
 
 
-class _How(NamedTuple):
+class How(NamedTuple):
     """The arguments that `install` and `uninstall` share."""
 
     root: StrPath | None
@@ -75,27 +74,11 @@ async def install(
     waits for a healthy kubelet; if none comes, it goes back and raises `ApplyError`. `progress` is called
     with a line for each of those steps.
     """
-    check_flags(timer=timer, configure_kubelet=configure_kubelet, replace=replace)
-    if isinstance(services, str):
-        raise bad_argument("services is a string", f"pass a list: [{quoted(services)}]")
-    request = Request(
-        typed=Inputs.from_python(
-            paths,
-            config_dir,
-            flags,
-            capacity=capacity,
-            protect=protect,
-            preset=preset,
-            disk_limits=disk_limits,
-        ),
-        services=[units.parse_service(name) for name in services],
-        timer=timer,
-        textfile=None if textfile is None else units.parse_textfile(os.fspath(textfile)),
-        configure_kubelet=configure_kubelet,
-        executable=executable,
-        replace=replace,
+    typed = Inputs.from_python(
+        paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset, disk_limits=disk_limits
     )
-    return await _change(request, _How(root, dry_run, restart, pods, force, progress))
+    request = Request(typed, services, timer, textfile, configure_kubelet, executable, replace)
+    return await change(request, How(root, dry_run, restart, pods, force, progress))
 
 
 async def uninstall(
@@ -112,12 +95,13 @@ async def uninstall(
     With `restart`, the daemons go back to their first slices, and the limits are lifted. Without it, the
     slices stay until `Node.remove` or a reboot.
     """
-    return await _change(None, _How(root, dry_run, restart, pods, force, progress))
+    return await change(None, How(root, dry_run, restart, pods, force, progress))
 
 
-async def _change(request: Request | None, how: _How) -> InstallReport:
+async def change(request: Request | None, how: How) -> InstallReport:
     """With no `request`, this uninstalls."""
     running_loop()
+    request = request and request.checked()
     check_flags(dry_run=how.dry_run, restart=how.restart, force=how.force)
     if how.root == "":  # An unset variable in a build script must not mean the build machine.
         raise bad_argument("--root is empty", "name the image's folder, or leave it out")
@@ -154,7 +138,7 @@ async def _change(request: Request | None, how: _How) -> InstallReport:
 
 
 def _prepare(
-    machine: Machine, request: Request | None, how: _How
+    machine: Machine, request: Request | None, how: How
 ) -> tuple[Survey, Proposal, list[FileChange], list[Finding]]:
     """All that comes before the first write. Raises `RefusedError` if the change would do harm."""
     pods = _read_pods(how.pods)

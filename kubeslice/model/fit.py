@@ -53,7 +53,7 @@ def _show(resource: str, amount: Quantity) -> str:
 
 def _check_fit(tree: SliceTree) -> Iterator[Finding]:
     settings, place = tree.settings, tree.settings.provenance.place
-    for resource in ("cpu", "memory", "pid", *[STORAGE] * tree.has_storage):
+    for resource in ("cpu", "memory", "pid", *([STORAGE] if tree.has_storage else [])):
         parts = {
             place(reserved.key, resource): reserved.amount(resource) for reserved in settings.reservations
         }

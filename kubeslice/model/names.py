@@ -20,7 +20,7 @@ MAX_UID_LENGTH = 128
 _STEM = re.compile(r"[A-Za-z0-9][\w:.\\]*(-[\w:.\\]+)*", re.ASCII)
 _UID = re.compile(rf"[A-Za-z0-9:.-]{{1,{MAX_UID_LENGTH}}}")
 _CONTAINER = re.compile(r"[\w.-]{1,63}", re.ASCII)
-_SCOPE = re.compile(r"kubeslice-([^-]+)-(.+)\.(?:scope|service)")
+_CONTAINER_UNIT = re.compile(r"kubeslice-([^-]+)-(.+)\.(?:scope|service)")
 SCOPE_PATTERN = "kubeslice-*.scope"
 # systemd puts "_" before the directory of such a name, and the kubelet would not find it there.
 _ESCAPED_BY_SYSTEMD = re.compile(
@@ -146,8 +146,8 @@ def scope_pattern(uid: str) -> str:
     return scope_unit(uid, "*")
 
 
-def container_of_scope(unit: str) -> str | None:
-    named = _SCOPE.fullmatch(unit)
+def container_in_unit(unit: str) -> str | None:
+    named = _CONTAINER_UNIT.fullmatch(unit)
     return named[2] if named else None
 
 

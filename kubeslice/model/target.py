@@ -6,6 +6,8 @@ import shlex
 from typing import NamedTuple
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
+SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+"""Where systemd looks for a program, whatever the caller's own PATH is."""
 
 
 class Target(NamedTuple):
@@ -15,12 +17,16 @@ class Target(NamedTuple):
     timeout: float = DEFAULT_TIMEOUT_SECONDS
 
     def systemctl(self, *words: str) -> str:
-        return shlex.join(["systemctl", *["--user"] * self.user, *words])
+        return shlex.join(["systemctl", *self._manager_flags, *words])
 
     def kubeslice(self, command: str, *words: str) -> str:
-        return shlex.join(["kubeslice", command, *["--user"] * self.user, *words])
+        return shlex.join(["kubeslice", command, *self._manager_flags, *words])
 
     def journalctl(self, unit: str | None = None) -> str:
         """The command that shows this boot's log of the unit, or of systemd itself."""
         own_log = ["-t", "systemd"] if self.user else ["_PID=1"]
-        return shlex.join(["journalctl", *["--user"] * self.user, "-b", *(["-u", unit] if unit else own_log)])
+        return shlex.join(["journalctl", *self._manager_flags, "-b", *(["-u", unit] if unit else own_log)])
+
+    @property
+    def _manager_flags(self) -> list[str]:
+        return ["--user"] if self.user else []

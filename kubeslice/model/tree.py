@@ -103,11 +103,6 @@ class SliceTree:
         return "memory_hugetlb_accounting" in (self.mount_options or ())
 
     @property
-    def floors_are_inherited(self) -> bool:
-        """Whether a slice's floor covers the services in it, as it does from systemd 247."""
-        return self.mount_options is None or "memory_recursiveprot" in self.mount_options
-
-    @property
     def has_storage(self) -> bool:
         return self.settings.local_storage_capacity_isolation and bool(self.capacity.ephemeral_storage_bytes)
 

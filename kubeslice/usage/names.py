@@ -18,7 +18,7 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.usage import children
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.distributions import DISTRIBUTIONS
-from kubeslice.model.names import container_of_scope
+from kubeslice.model.names import container_in_unit
 from kubeslice.model.pods import PodSlice
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class ContainerNames:
         scope = None if unit in self._known else _RUNTIME_SCOPE.fullmatch(unit)
         if scope and (name := self._from_bundle(scope[1]) or self._from_log_link(scope[1])):
             self._known[unit] = name
-        return self._known.get(unit) or container_of_scope(unit) or unit
+        return self._known.get(unit) or container_in_unit(unit) or unit
 
     def keep_only(self, units: Collection[str]) -> None:
         self._known = {unit: name for unit, name in self._known.items() if unit in units}

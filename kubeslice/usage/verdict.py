@@ -19,7 +19,7 @@ from kubeslice.model.distributions import may_be_moved
 from kubeslice.model.limits import CPU_SHARE, LIMITS, show_value
 from kubeslice.model.names import SYSTEM_SLICE
 from kubeslice.model.plan import allocatable
-from kubeslice.model.protection import IO_WEIGHT, daemons_cpu_share, pods_that_fit
+from kubeslice.model.protection import IO_WEIGHT, daemons_cpu_share, floors_are_inherited, pods_that_fit
 from kubeslice.model.quantity import ceil_div, show_bytes
 
 Resource = Literal["memory", "PIDs", "CPU", "disk", "swap"]
@@ -97,7 +97,7 @@ class _Judge:
         reason = f"{home} has a floor of {show_value('MemoryMin', floor)}"
         if floor < _LEAST_FLOOR_BYTES:
             return _Answer(f"{reason}, less than its programs take", self._fix(cgroup))
-        if not self._tree.floors_are_inherited:
+        if not floors_are_inherited(self._tree.mount_options):
             bare = self._cgroups.services_without_floor(home)
             if cgroup != home:
                 has_own = (self._limit(cgroup, "MemoryMin") or 0) >= _LEAST_FLOOR_BYTES
