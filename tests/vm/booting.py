@@ -71,6 +71,6 @@ def assert_kubelet_exits_as_check_says(guest: Guest, path: str) -> None:
 
 
 def wait_for_kubelet(guest: Guest) -> None:
-    """Until this run of the kubelet watches for evictions, which it does once it has enforced its limits."""
+    """Until this run of the kubelet starts its plug-ins, which it does once it has enforced its limits."""
     run = "_SYSTEMD_INVOCATION_ID=$(systemctl show --value --property InvocationID kubelet)"
-    wait_for(guest, f"journalctl {run} | grep 'Eviction manager: starting'")
+    wait_for(guest, f"journalctl {run} | grep 'Starting Kubelet Plugin Manager'")
