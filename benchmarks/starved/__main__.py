@@ -1,7 +1,7 @@
 """A real kubelet and containerd under hostile loads, on a disk as slow as a small cloud volume.
 
-python -m benchmarks.starved               four kinds of node under every load, in over an hour
-python -m benchmarks.starved limits        the writers, with --disk-limits that are wrong
+python -m benchmarks.starved                          four kinds of node under every load, in about 90 minutes
+python -m benchmarks.starved stock kubeslice leak     only the nodes and the loads that are named
 """
 
 from __future__ import annotations
@@ -49,16 +49,9 @@ def protect(factor: float = 1) -> str:
     return f"{STOCK}; kubeslice install --protection full --configure-kubelet --disk-limits {limits}"
 
 
-PARTS = {
-    "nodes": (
-        {"stock": STOCK, "reserved": RESERVE, "Talos": f"{RESERVE}; {TALOS}", "kubeslice": protect()},
-        list(LOADS),
-    ),
-    "limits": (
-        {"half": protect(0.5), "right": protect(), "twice": protect(2), "ten times": protect(10)},
-        ["writers"],
-    ),
-}
+NODES = {"stock": STOCK, "reserved": RESERVE, "Talos": f"{RESERVE}; {TALOS}", "kubeslice": protect()}
+# These run only if they are named.
+WRONG_LIMITS = {"half": protect(0.5), "twice": protect(2), "tenfold": protect(10)}
 MEASURES = {
     "lease": "Longest gap between leases (s)",
     "pod": "A new pod's start (s)",
@@ -84,13 +77,10 @@ def measure(guest: Guest, nodes: dict[str, str], loads: list[str]) -> Runs:
     for node, script in nodes.items():
         guest.run(f"set -e; {script}; {START_AFRESH}", timeout=900)
         wait_for_kubelet(guest)
-        for _ in range(ROUNDS):
-            lines = guest.run(
-                f"python -m benchmarks.starved.observer {shlex.join(loads)}", timeout=3600
-            ).stdout
-            for load, line in zip(loads, lines.splitlines()):
-                print(node, load, line, sep="\t", file=sys.stderr, flush=True)
-                runs[node, load].append(json.loads(line))
+        observe = f"python -m benchmarks.starved.observer {shlex.join(loads * ROUNDS)}"
+        for load, line in zip(loads * ROUNDS, guest.run(observe, timeout=7200).stdout.splitlines()):
+            print(node, load, line, sep="\t", file=sys.stderr, flush=True)
+            runs[node, load].append(json.loads(line))
     return runs
 
 
@@ -116,12 +106,16 @@ def table(runs: Runs, nodes: list[str], loads: list[str]) -> Iterator[str]:
     )
 
 
-def main(part: str = "nodes") -> None:
-    nodes, loads = PARTS[part]
+def main(names: list[str]) -> None:
+    known = {**NODES, **WRONG_LIMITS}
+    if unknown := set(names) - {*known, *LOADS}:
+        sys.exit(f"{', '.join(unknown)}: choose from {', '.join([*known, *LOADS])}")
+    nodes = {name: script for name, script in known.items() if name in names} or NODES
+    loads = [name for name in LOADS if name in names] or list(LOADS)
     with Guest("257", tools=tools_disk(), mebibytes=2048, is_parallel=True, disk_options=THROTTLE) as guest:
         prepare(guest)
         print("\n".join(table(measure(guest, nodes, loads), list(nodes), loads)))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])

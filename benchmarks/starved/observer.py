@@ -23,7 +23,7 @@ PODS = "/api/v1/namespaces/default/pods"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/guest"
 SIGNALS, DATA = Path("/run/attack"), Path("/var/lib/attack")
 KUBEPODS = Path("/sys/fs/cgroup/kubepods.slice")
-LOGIN = ["systemd-run", "--quiet", "--wait", "--collect", "--slice=user.slice", "bash", "-lc", "ps ax"]
+LOGIN = ["systemd-run", "--quiet", "--wait", "--collect", "--slice=user.slice", "bash", "-lc", "uptime"]
 # A leak starts with this much left, so that memory runs out after about 10 s.
 SPARE_MIB = 80
 LEAST_SECONDS, MOST_SECONDS = 20, 60
@@ -160,7 +160,7 @@ def watch_lease(renewals: list[float]) -> None:
 def slowest_login(is_over: threading.Event) -> float:
     """Like a login, this needs the bus, PID 1, and a new shell in user.slice."""
     slowest = 0.0
-    while not is_over.wait(2):
+    while not is_over.wait(5):
         began = clock()
         try:
             subprocess.run(LOGIN, check=True, stderr=subprocess.DEVNULL)
