@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
-from kubeslice.findings import Finding, error, warning
+from kubeslice.findings import Finding, warning
 from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
@@ -15,7 +15,6 @@ from kubeslice.kernel.footprint import mapped_by_processes
 from kubeslice.model.plan import allocatable
 from kubeslice.model.protection import amounts_to_protect, pods_that_fit
 from kubeslice.model.quantity import parse_amount, show_bytes
-from kubeslice.slices.disk_cost import DiskCost
 
 _MEBIBYTE = 2**20
 # The least that the kubelet and the runtime are known to need. Providers reserve about twice as much.
@@ -48,7 +47,7 @@ def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding
 
 async def check_protection(context: CheckContext) -> list[Finding]:
     host, tree, home = context.host, context.tree, context.daemons_slice
-    findings = list(_check_disks(context))
+    findings = []
     units = await host.manager.units_matching([*context.daemons, _OOMD])
     has_oomd = _OOMD in units and units.pop(_OOMD).active
     for name in sorted(name for name, unit in units.items() if unit.sub_state == "running"):
@@ -64,15 +63,6 @@ async def check_protection(context: CheckContext) -> list[Finding]:
                 context, name, await host.manager.unit_property(name, "MainPID", "Service")
             )
     return findings
-
-
-def _check_disks(context: CheckContext) -> Iterator[Finding]:
-    if context.host.is_system and context.compares_limits and context.desired.settings.provenance.disk_limits:
-        changes, findings = DiskCost(context.host).pending(context.desired)
-        yield from findings
-        for number, file, old, new in changes:
-            cause = f"disk {number}: {file} should have {new}, and has {old or 'nothing'}"
-            yield error("kernel-drift", cause, f"run `{context.apply_command}`")
 
 
 def _is_omitted_by_oomd(directory: str) -> bool:

@@ -13,6 +13,7 @@ from kubeslice.checks.causes import with_one_recommendation, without_repeats
 from kubeslice.checks.cgroupfs import check_cgroup_version, check_controllers, check_huge_pages
 from kubeslice.checks.context import CheckContext
 from kubeslice.checks.daemons import check_daemons
+from kubeslice.checks.disks import check_disks
 from kubeslice.checks.kubelet import KubeletContext, check_kubelet_input
 from kubeslice.checks.kubelet_answers import Answers, ask_kubelet
 from kubeslice.checks.kubelet_start import check_kubelet_start
@@ -152,7 +153,7 @@ async def _check_node(context: CheckContext) -> list[Finding]:
     findings = await check_kubelet_unit(kubelet, host)
     findings += _check_files(kubelet, host.cgroups, is_node=context.host.is_node or bool(kubelet.found))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
-    findings += await check_protection(context)
+    findings += [*await check_protection(context), *await check_disks(context)]
     if kubelet.own and (kubelet.differences or not context.compares_limits):
         findings += await check_kubelets_slices(context, kubelet.own, findings)
 

@@ -46,6 +46,22 @@ def read_cost(machine: Machine, file: str, number: str) -> dict[str, str]:
     return dict(re.findall(r"(\w+)=(\S+)", "".join(lines)))
 
 
+class DiskTimes(NamedTuple):
+    """Both are in seconds, and only ever grow."""
+
+    charged: float
+    """How long its requests should have taken, by the limits that io.cost was given."""
+    busy: float
+    """How long it really had a request to work on."""
+
+
+def read_times(machine: Machine, number: str) -> DiskTimes | None:
+    stat = read(f"{machine.cgroupfs}/io.stat") or ""
+    charged = re.search(rf"(?m)^{re.escape(number)} .*\bcost\.usage=(\d+)", stat)
+    busy = (read(f"{machine.root}/sys/dev/block/{number}/stat") or "").split()[9:10]
+    return DiskTimes(int(charged[1]) / 10**6, int(busy[0]) / 1000) if charged and busy else None
+
+
 def schedulers(machine: Machine) -> set[str]:
     """The I/O schedulers that any disk may use. One that is in use is in brackets, as in `[bfq]`."""
     files = glob.glob(f"{glob.escape(machine.root)}/sys/block/*/queue/scheduler")

@@ -32,6 +32,11 @@ class DiskCost:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             self._earlier = dict(json.loads(read(str(self._file)) or "")["disks"])
 
+    @property
+    def disks(self) -> list[str]:
+        """The numbers of those for which kubeslice has turned io.cost on."""
+        return sorted(self._earlier)
+
     def pending(self, desired: Desired | None) -> tuple[list[Change], list[Finding]]:
         """The writes that bring the disks to `desired`. With None, they bring back what was there."""
         text = desired.settings.provenance.disk_limits if desired and desired.settings.protect else None

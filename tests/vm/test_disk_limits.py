@@ -35,6 +35,18 @@ def test_check_finds_their_drift_and_apply_mends_it(guest: Guest) -> None:
     assert_in_force(guest)
 
 
+def test_check_notices_limits_that_are_too_low_while_the_load_meets_them(guest: Guest) -> None:
+    def warns() -> bool:
+        return "disk-limits-too-low" in [found["code"] for found in check(guest)[1]]
+
+    guest.run("kubeslice install --restart --disk-limits bandwidth=10M,iops=300", timeout=900)
+    assert not warns()
+    read = "while dd if=/dev/vda of=/dev/null bs=1M iflag=direct; do true; done"
+    guest.run(f"systemd-run --unit=reader sh -c '{read}'")
+    assert warns()
+    guest.run("systemctl stop reader")
+
+
 def test_uninstall_turns_them_off_and_an_administrators_own_are_left_alone(guest: Guest) -> None:
     guest.run("kubeslice uninstall --restart", timeout=900)
     assert "enable=0 ctrl=auto" in guest.run(f"cat {QOS}").stdout

@@ -139,6 +139,8 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
     assert guest.run("cat /sys/fs/cgroup/{system,podruntime}.slice/memory.min").stdout == "0\n0\n"
 
 
-def test_all_those_restarts_and_reboots_are_no_incident(guest: Guest) -> None:
-    print(guest.run("date; journalctl --list-boots; journalctl --unit kubelet | wc -l").stdout)
+def test_an_hour_with_all_those_restarts_and_reboots_has_no_incident(guest: Guest) -> None:
+    while not guest.run("journalctl --quiet --until=-1h --lines=1 --unit=kubelet").stdout:
+        guest.run("systemctl restart kubelet && sleep 180", timeout=400)
+    print(guest.run("journalctl --list-boots; journalctl --unit kubelet | wc -l").stdout)
     assert guest.run("kubeslice incidents", timeout=400).stdout.startswith("No incident.")
