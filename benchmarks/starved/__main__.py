@@ -1,6 +1,6 @@
 """A real kubelet and containerd under hostile loads, on a disk as slow as a small cloud volume.
 
-python -m benchmarks.starved                          four kinds of node under every load, in about 90 minutes
+python -m benchmarks.starved                          four kinds of node under every load, then wrong disk limits
 python -m benchmarks.starved stock kubeslice leak     only the nodes and the loads that are named
 """
 
@@ -50,8 +50,13 @@ def protect(factor: float = 1) -> str:
 
 
 NODES = {"stock": STOCK, "reserved": RESERVE, "Talos": f"{RESERVE}; {TALOS}", "kubeslice": protect()}
-# These run only if they are named.
-WRONG_LIMITS = {"half": protect(0.5), "twice": protect(2), "tenfold": protect(10)}
+NO_LIMITS = f"{STOCK}; kubeslice install --replace --protection full --configure-kubelet"
+# These ask how wrong the disk's figures may be, and whether the kernel can find them by itself.
+WRONG_LIMITS = {
+    "half": protect(0.5),
+    "twice": protect(2),
+    "automatic": f"{NO_LIMITS}; echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos",
+}
 MEASURES = {
     "lease": "Longest gap between leases (s)",
     "pod": "A new pod's start (s)",
@@ -114,7 +119,11 @@ def main(names: list[str]) -> None:
     loads = [name for name in LOADS if name in names] or list(LOADS)
     with Guest("257", tools=tools_disk(), mebibytes=2048, is_parallel=True, disk_options=THROTTLE) as guest:
         prepare(guest)
-        print("\n".join(table(measure(guest, nodes, loads), list(nodes), loads)))
+        print(*table(measure(guest, nodes, loads), list(nodes), loads), sep="\n", flush=True)
+        if not names:
+            print(
+                "", *table(measure(guest, WRONG_LIMITS, ["writers"]), [*WRONG_LIMITS], ["writers"]), sep="\n"
+            )
 
 
 if __name__ == "__main__":
