@@ -1,8 +1,10 @@
-"""What the benchmarks of the bus share."""
+"""What the benchmarks share."""
 
 from __future__ import annotations
 
+import math
 import os
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -25,3 +27,12 @@ def manifest(number: int) -> dict[str, Any]:
         "metadata": {"name": f"web-{number}", "namespace": "default", "uid": str(number)},
         "spec": {"containers": [{"name": "web", "image": "web", "resources": resources}]},
     }
+
+
+def spread(values: list[float], form: str) -> str:
+    """The median, with the lowest and the highest value. Infinity stands for a run that failed."""
+    least, middle, most = (
+        "failed" if value == math.inf else form.format(value)
+        for value in (min(values), statistics.median(values), max(values))
+    )
+    return middle if least == most else f"{middle} ({least} to {most})"

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.common import spread
 from tests.postmortem.journals import daemon, kernel, write_journal
 
 LINES, ROUNDS = 1_000_000, 5
@@ -39,8 +40,8 @@ def main() -> None:
             (seconds_of(ours), seconds_of([*theirs, "_SYSTEMD_UNIT=kubelet.service"])) for _ in range(ROUNDS)
         ]
     ratios = [one / other for one, other in pairs]
-    spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    print(f"incidents: {statistics.median(one for one, _ in pairs):.1f} s = {spread} x journalctl")
+    seconds = statistics.median(one for one, _ in pairs)
+    print(f"incidents: {seconds:.1f} s = {spread(ratios, '{:.2f}')} x journalctl")
 
 
 if __name__ == "__main__":

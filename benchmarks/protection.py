@@ -1,6 +1,6 @@
-"""A stand-in daemon under hostile pods, with six kinds of settings in turn in one guest.
+"""What a real kubelet cannot show: a stand-in daemon's delays in milliseconds, with swap, caps and weights.
 
-scripts/benchmark protection                  everything, in about half an hour
+scripts/benchmark protection                  everything
 python -m benchmarks.protection weights       only the choice of the CPU weight
 """
 
@@ -13,8 +13,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.common import spread
 from tests.vm.inside import attack
-from tests.vm.inside.attack import LOADS, SETTINGS, Outcome
+from tests.vm.inside.attack import MEMORY_LOADS, SETTINGS, Outcome
 
 ROUNDS, SECONDS = 3, 6
 WEIGHTS = {
@@ -23,7 +24,7 @@ WEIGHTS = {
     "1000": SETTINGS["full"]._replace(of_slice=("CPUWeight=1000",)),
 }
 PARTS = {
-    "settings": (SETTINGS, LOADS, "reserved"),
+    "settings": (SETTINGS, ["CPU", *MEMORY_LOADS], "reserved"),
     "weights": (WEIGHTS, ["CPU", "runaway daemon"], "100 (default)"),
 }
 Cells = dict[tuple[str, str], list[Outcome]]
@@ -44,13 +45,6 @@ def p95(outcome: Outcome) -> float:
     return outcome.delays[len(outcome.delays) * 95 // 100] if outcome.delays else float("inf")
 
 
-def spread(values: list[float], form: str) -> str:
-    least, middle, most = (
-        form.format(value) for value in (min(values), statistics.median(values), max(values))
-    )
-    return middle if least == most else f"{middle} ({least} to {most})"
-
-
 def tables(part: str, cells: Cells) -> Iterator[str]:
     settings, loads, baseline = PARTS[part]
     idle = [p95(outcome) for outcome in cells["idle", None]]
@@ -63,15 +57,9 @@ def tables(part: str, cells: Cells) -> Iterator[str]:
         return outcome.pods_work_per_second / usual if usual else 0
 
     measures: dict[str, tuple[str, Callable[[Outcome, str], float]]] = {
-        "Beats kept": (
-            "{:.0%}",
-            lambda run, _: min(1, len(run.delays) / (SECONDS * attack.BEATS_PER_SECOND)),
-        ),
         "Delay, as a ratio to idle": ("{:.1f}", lambda run, _: p95(run) / statistics.median(idle)),
         "Megabytes read again": ("{:.0f}", lambda run, _: run.bytes_read_again / 10**6),
-        "Failed forks": ("{:.0f}", lambda run, _: run.failed_forks),
         f"The pods' work, as a share of that with {baseline}": ("{:.0%}", work),
-        "Pods killed": ("{:.0f}", lambda run, _: run.pods_killed),
     }
     for title, (form, value_of) in measures.items():
         yield from ("", f"| {title} | {' | '.join(loads)} |", "|---" * (len(loads) + 1) + "|")

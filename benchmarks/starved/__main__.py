@@ -1,20 +1,18 @@
 """A real kubelet and containerd under hostile loads, on a disk as slow as a small cloud volume.
 
-python -m benchmarks.starved                          four kinds of node under every load, then wrong disk limits
-python -m benchmarks.starved stock kubeslice leak     only the nodes and the loads that are named
+python -m benchmarks.starved                        four kinds of node under every load, then wrong limits
+python -m benchmarks.starved stock kubeslice leak   only the nodes and the loads that are named
 """
 
 from __future__ import annotations
 
 import json
-import math
 import shlex
-import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
-from benchmarks.common import CHECKOUT
+from benchmarks.common import CHECKOUT, spread
 from benchmarks.starved.observer import DATA, LOADS
 from tests.vm.booting import CONFIG, wait_for_kubelet
 from tests.vm.cluster import start_stock_node
@@ -50,13 +48,10 @@ def protect(factor: float = 1) -> str:
 
 
 NODES = {"stock": STOCK, "reserved": RESERVE, "Talos": f"{RESERVE}; {TALOS}", "kubeslice": protect()}
-NO_LIMITS = f"{STOCK}; kubeslice install --replace --protection full --configure-kubelet"
+AUTOMATIC = f"""{STOCK}; kubeslice install --replace --protection full --configure-kubelet
+    echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"""
 # These ask how wrong the disk's figures may be, and whether the kernel can find them by itself.
-WRONG_LIMITS = {
-    "half": protect(0.5),
-    "twice": protect(2),
-    "automatic": f"{NO_LIMITS}; echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos",
-}
+WRONG_LIMITS = {"half": protect(0.5), "twice": protect(2), "automatic": AUTOMATIC}
 MEASURES = {
     "lease": "Longest gap between leases (s)",
     "pod": "A new pod's start (s)",
@@ -89,25 +84,17 @@ def measure(guest: Guest, nodes: dict[str, str], loads: list[str]) -> Runs:
     return runs
 
 
-def spread(values: list[float], digits: int) -> str:
-    least, middle, most = (
-        "failed" if value == math.inf else f"{value:.{digits}f}"
-        for value in (min(values), statistics.median(values), max(values))
-    )
-    return middle if least == most else f"{middle} ({least} to {most})"
-
-
 def table(runs: Runs, nodes: list[str], loads: list[str]) -> Iterator[str]:
-    def row(title: str, load: str, measure: str, digits: int, scale: int = 1) -> str:
-        cells = (spread([run[measure] / scale for run in runs[node, load]], digits) for node in nodes)
+    def row(title: str, load: str, measure: str, form: str, scale: int = 1) -> str:
+        cells = (spread([run[measure] / scale for run in runs[node, load]], form) for node in nodes)
         return f"| {title} | {load} | {' | '.join(cells)} |"
 
     yield from (f"| Measure | Load | {' | '.join(nodes)} |", "|---" * (len(nodes) + 2) + "|")
     for measure, title in MEASURES.items():
-        digits = 1 if measure == "login" else 0
-        yield from (row("" if number else title, load, measure, digits) for number, load in enumerate(loads))
+        form = "{:.1f}" if measure == "login" else "{:.0f}"
+        yield from (row("" if number else title, load, measure, form) for number, load in enumerate(loads))
     yield from (
-        row(f"The pods' work ({WORK[load]})", load, "work", 1, 10**6) for load in loads if load in WORK
+        row(f"The pods' work ({WORK[load]})", load, "work", "{:.1f}", 10**6) for load in loads if load in WORK
     )
 
 

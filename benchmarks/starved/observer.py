@@ -144,6 +144,9 @@ def end_load() -> None:
     ):
         if cgroup.exists():
             (cgroup / "cgroup.kill").write_text("1")
+    # A file in memory outlives its pod, and would keep a stock node starved for good.
+    for file in Path("/var/lib/kubelet/pods").glob("*/volumes/*empty-dir/*/leak"):
+        file.unlink(missing_ok=True)
     for name in ("load", "new"):
         api("DELETE", f"{PODS}/{name}")
 

@@ -1,4 +1,4 @@
-"""Full protection on a real kernel, and its effect on a daemon under attack."""
+"""Full protection on a real kernel."""
 
 from .guest import Guest
 

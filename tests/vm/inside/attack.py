@@ -14,7 +14,6 @@ from kubeslice import NodeConfig
 
 RUN, DATA, CGROUPS = Path("/run/attack"), Path("/var/lib/attack"), Path("/sys/fs/cgroup")
 PROGRAM_MIB, LARGE_MIB, SYSTEM_SERVICE_MIB = 60, 400, 300
-BEATS_PER_SECOND = 10
 POD = "kubepods-burstable-podhostile.slice"
 
 RESERVED = NodeConfig(
@@ -30,22 +29,15 @@ class Settings(NamedTuple):
     home: str = "podruntime.slice"
     of_slice: tuple = ()
     """Properties that are set by hand on the daemon's slice."""
-    of_daemon: tuple = ()
 
 
 SETTINGS = {
     "stock": Settings(NodeConfig(), "system.slice"),
     "reserved": Settings(RESERVED),
     "enforced": Settings(attrs.evolve(RESERVED, enforce_node_allocatable=["pods", "kube-reserved"])),
-    # Talos's floors for the kubelet and its parent, and the highest weight that it gives.
-    "Talos": Settings(
-        RESERVED,
-        of_slice=("MemoryMin=340M", "MemoryLow=936M", "CPUWeight=157"),
-        of_daemon=("MemoryMin=96M", "MemoryLow=192M", "MemorySwapMax=0"),
-    ),
     "full": Settings(attrs.evolve(RESERVED, protect="full")),
 }
-LOADS = ["CPU", "memory", "memory and system", "the same with swap", "fork bomb", "disk"]
+MEMORY_LOADS = ["memory", "memory and system", "the same with swap"]
 
 
 class Outcome(NamedTuple):
@@ -54,7 +46,6 @@ class Outcome(NamedTuple):
     bytes_read_again: int
     delays: list
     pods_work_per_second: float
-    pods_killed: int
 
 
 def sh(command):
@@ -115,9 +106,7 @@ def start_load(load, home):
         assert appears("held")
     if load == "runaway daemon":
         start("runaway", home, "runaway 8", "CPUWeight=1")
-    arguments = {"CPU": "spin 16", "runaway daemon": "spin 16", "fork bomb": "fork", "disk": "write"}.get(
-        load
-    )
+    arguments = {"CPU": "spin 16", "runaway daemon": "spin 16", "fork bomb": "fork"}.get(load)
     start("pod", POD, arguments or f"thrash {room_for_pods(PROGRAM_MIB)}", "OOMScoreAdjust=900")
     assert appears("loaded")
     time.sleep(1)
@@ -129,9 +118,6 @@ def attack(settings, load, seconds):
     def work():
         return int.from_bytes((RUN / "work").read_bytes(), "little")
 
-    def kills():
-        return int((CGROUPS / "kubepods.slice/memory.events").read_text().split("oom_kill ")[1].split()[0])
-
     clear_signals()
     # The daemon has to be the first to read its program, or those pages would be charged elsewhere.
     for name in ("program", "large"):
@@ -139,19 +125,18 @@ def attack(settings, load, seconds):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if load == "the same with swap":
         sh(f"swapon {DATA}/swap")
-    start("daemon", settings.home, f"daemon {seconds}", "OOMScoreAdjust=-999", *settings.of_daemon)
+    start("daemon", settings.home, f"daemon {seconds}", "OOMScoreAdjust=-999")
     assert appears("ready")
-    killed_before = kills()
     if load:
         start_load(load, settings.home)
     began, work_before = time.monotonic(), work()
     (RUN / "go").touch()
     is_alive = appears("result", seconds + 60)
-    rate, killed = (work() - work_before) / (time.monotonic() - began), kills() - killed_before
+    rate = (work() - work_before) / (time.monotonic() - began)
 
     (CGROUPS / "kubepods.slice/cgroup.kill").write_text("1")
     while int((CGROUPS / "kubepods.slice/pids.current").read_text()):  # Zombies still hold PIDs.
         time.sleep(0.02)
     sh("systemctl stop 'attack-*' && swapoff --all")
     failed_forks, read_again, *delays = (RUN / "result").read_text().split() if is_alive else (0, 0)
-    return Outcome(is_alive, int(failed_forks), int(read_again), sorted(map(float, delays)), rate, killed)
+    return Outcome(is_alive, int(failed_forks), int(read_again), sorted(map(float, delays)), rate)

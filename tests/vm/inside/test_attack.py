@@ -1,7 +1,7 @@
 import pytest
 
 from . import attack
-from .attack import LOADS, SETTINGS
+from .attack import MEMORY_LOADS, SETTINGS
 from .machine import without_recursive_protection
 
 # A service with a floor of its own still loses up to about 1 MB in a run. One with no floor loses 40 or more.
@@ -19,7 +19,7 @@ def test_the_loads_do_harm_on_a_stock_node():
     assert attack.attack(SETTINGS["stock"], "memory and system", 4).bytes_read_again > MOST_READ_AGAIN
 
 
-@pytest.mark.parametrize("load", [load for load in LOADS if load not in ("CPU", "disk")])
+@pytest.mark.parametrize("load", [*MEMORY_LOADS, "fork bomb"])
 def test_a_fully_protected_daemon_keeps_its_program_and_can_always_fork(load):
     attack.use(SETTINGS["full"])
     outcome = attack.attack(SETTINGS["full"], load, 4)
