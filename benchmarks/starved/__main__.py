@@ -68,6 +68,8 @@ def prepare(guest: Guest) -> None:
     guest.run(
         f"mkdir {DATA} && head -c 8M /dev/urandom > {DATA}/program; sysctl kernel.pid_max={PIDS}; {SHELTER}"
     )
+    # By default systemd holds each container to 15% of the PIDs, so a fork bomb would need seven of them.
+    guest.write("/etc/systemd/system.conf.d/tasks.conf", "[Manager]\nDefaultTasksMax=infinity\n")
     start_stock_node(guest)
     guest.run(f"cp {CONFIG} /root/stock.yaml")
 

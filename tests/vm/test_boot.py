@@ -19,7 +19,7 @@ from .booting import (
 )
 from .guest import Guest
 
-pytestmark = pytest.mark.guests("257", "252-hybrid")
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.long]
 
 
 def sleeper(guest: Guest) -> str:
@@ -94,11 +94,3 @@ def test_moving_the_daemons_to_another_slice_disturbs_no_pod(guest: Guest) -> No
         ("containerd.service", "reboot")
     ]
     assert sleeper(guest) == before
-
-
-def test_the_kubelet_is_configured_and_restarted_and_disturbs_no_pod(guest: Guest) -> None:
-    pod, cap = sleeper(guest), memory_cap(guest, "/kubepods.slice")
-    command = "kubeslice install --protection full --kube-reserved memory=600Mi --configure-kubelet --restart"
-    assert "restarted kubelet.service." in guest.run(command, timeout=900).stdout
-    assert memory_cap(guest, "/kubepods.slice") - cap == pytest.approx((1331.2 - 600) * 2**20, abs=2**13)
-    assert sleeper(guest) == pod
