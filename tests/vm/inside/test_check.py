@@ -89,14 +89,14 @@ def test_use_against_the_reservation(code, memory, enforce):
 def test_the_advice_is_what_the_history_recommends_and_page_cache_needs_none():
     config = reserving("/advice.slice", "20Mi", ["pods"])
     apply_sync(config)
-    # Pages that were mapped stay active for a while, and so count in the working set.
+    # Pages that came in through a mapping stay active for a while, and so count in the working set.
     touch = (
         "import mmap; file = open('/cached', 'r+b'); [mmap.mmap(file.fileno(), 0)[::4096] for _ in range(3)]"
     )
     cacher = start(
         "cacher",
         "advice.slice",
-        f'head -c 40M /dev/zero >/cached; python3 -ISc "{touch}"; touch /cached-and-read; sleep 600',
+        f'truncate --size=40M /cached; python3 -ISc "{touch}"; touch /cached-and-read; sleep 600',
     )
     wait_until(lambda: Path("/cached-and-read").exists())
     assert read_current_use(Cgroups.of(Machine()), "/advice.slice").working_set_bytes > 30 * MI
