@@ -12,7 +12,7 @@ from kubeslice.config.settings import OWN_COMMAND, OWN_FOLDER
 from kubeslice.errors import bad_argument
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
-from kubeslice.formats.unit_file import last_value, split_value
+from kubeslice.formats.unit_file import UnitSyntaxError, last_value, split_value
 from kubeslice.inputs.record import BOOT_UNIT, MARK, SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.names import SliceName
@@ -129,9 +129,12 @@ def drop_in_path(service: str, name: str = DROP_IN) -> str:
 
 
 def command_of(unit_text: str) -> list[str]:
-    """The command line in a unit that `render` made."""
+    """The command line in a unit that `render` made. A damaged unit has none, so that it can be replaced."""
     start = (last_value(unit_text, "ExecStart") or "").replace("%%", "%")
-    return [word.text for word in split_value(Word(start), "ExecStart")]
+    try:
+        return [word.text for word in split_value(Word(start), "ExecStart")]
+    except UnitSyntaxError:
+        return []
 
 
 def timer_of(files: Mapping[str, Content]) -> Timer | None:

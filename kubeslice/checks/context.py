@@ -12,7 +12,8 @@ from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.unit_files import UnitFiles
-from kubeslice.model.daemons import DAEMONS, KUBELET
+from kubeslice.kernel.processes import has_shims
+from kubeslice.model.daemons import DAEMONS, KUBELET, RUNTIMES
 from kubeslice.model.names import SliceName
 from kubeslice.model.tree import SliceTree
 
@@ -61,3 +62,9 @@ class CheckContext:
 
     def systemctl(self, *words: str) -> str:
         return self.host.target.systemctl(*words)
+
+    def restart_after(self, command: str, service: str) -> str:
+        """The fix that runs `command`, and then starts the service anew without ending a container."""
+        if service in RUNTIMES and self.host.is_node and has_shims(self.host.machine):
+            return f"run `{command}`, and reboot when it suits, since a restart can end containers"
+        return f"run `{command} && {self.systemctl('restart', service)}`"

@@ -55,11 +55,11 @@ async def _cgroup_of(context: CheckContext, service: str) -> str:
 def _fix(context: CheckContext, service: str, **wanted: str) -> str:
     """The steps that are still missing between the drop-ins on disk and the running process."""
     winners = context.drop_ins.winners(service)
-    restart = f"{context.systemctl('daemon-reload')} && {context.systemctl('restart', service)}"
+    restart = context.restart_after(context.systemctl("daemon-reload"), service)
     wrong = [key for key, value in wanted.items() if key not in winners or winners[key].value != value]
     if not wrong:
         moved = service == KUBELET and context.tree.settings.kubelet_cgroups
-        return f"{'remove kubeletCgroups, then ' if moved else ''}run `{restart}`"
+        return f"{'remove kubeletCgroups, then ' if moved else ''}{restart}"
     if not context.host.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)
         return f"set {lines} with `{context.systemctl('edit', service)}`, then restart it"

@@ -27,8 +27,8 @@ async def check_disks(context: CheckContext) -> list[Finding]:
         findings.append(error("kernel-drift", cause, f"run `{context.apply_command}`"))
     for number in cost.disks:
         if await _is_held_back(desired.machine, number):
-            cause = f"disk {number} is mostly idle while --disk-limits makes requests wait, so it can do more"
-            fix = "install again with the figures that the volume's provider states"
+            cause = f"disk {number} is mostly idle while its load meets --disk-limits, so it may do more"
+            fix = "if the volume's provider states higher figures, install again with those"
             findings.append(warning("disk-limits-too-low", cause, fix))
     return findings
 

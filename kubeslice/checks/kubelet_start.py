@@ -110,7 +110,7 @@ def _check_sysctls(kubelet: NodeKubelet) -> Iterator[Finding]:
 def _check_inotify(machine: Machine) -> Iterator[Finding]:
     if machine.root or os.geteuid() != 0 or not inotify.is_used_up():
         return
-    cause = "root has used up its inotify instances, so the kubelet could not start again"
+    cause = "root has used up its inotify instances, so the kubelet may not start again"
     if holder := inotify.largest_holder():
         pid, count = holder
         cause += f"; process {pid}, in {memory_cgroup_of(machine, pid, machine.cgroup_version)}, has {count}"

@@ -55,7 +55,7 @@ async def check_protection(context: CheckContext) -> list[Finding]:
         if tree.protects and has_oomd and not _is_omitted_by_oomd(host.cgroups.mount + cgroup):
             # systemd 257 marks a cgroup for systemd-oomd when it makes it, and not at a reload.
             install = context.desired.install_command("--protection=full")
-            fix = f"run `{install} && {context.systemctl('restart', name)}`"
+            fix = context.restart_after(install, name)
             cause = f"systemd-oomd runs, and may kill {name}"
             findings.append(warning("protect-ineffective", cause, fix, name))
         if host.is_system and cgroup.startswith(f"{home.path}/"):

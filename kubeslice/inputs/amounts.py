@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from kubeslice.config.settings import BY_KEY, Settings, changed
+from kubeslice.config.validation import parse_settings
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.plan import pod_limit
 from kubeslice.model.presets import PRESETS
@@ -32,8 +33,9 @@ def filled_in(settings: Settings, capacity: Capacity) -> Settings:
         # Where only the system has memory reserved, as on OpenShift, that reservation is the daemons' too.
         is_system = "memory" in settings.system_reserved and "memory" not in settings.kube_reserved
         settings = _add(settings, _SYSTEM if is_system else _KUBE, missing, FORMULA)
-        if "pid" in missing and _POD_PIDS not in provenance.origins:
-            settings = _limit_pids_of_each_pod(settings, pod_pids_limit(capacity.pids - int(missing["pid"])))
+        if _POD_PIDS not in provenance.origins and settings.pod_pids_limit <= 0:
+            left = max(0, capacity.pids - parse_settings(settings).reserved("pid").value)
+            settings = _limit_pids_of_each_pod(settings, pod_pids_limit(left))
     return settings
 
 

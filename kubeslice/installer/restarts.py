@@ -56,16 +56,14 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
         if not (is_misplaced or is_outdated):
             continue
         harm = await _harm_of_restart(manager, name, node)
-        is_held = is_misplaced and not harm and await manager.outlives_restart(name)
-        if name == CONTAINERD and not is_held and has_shims(node.machine):
-            harm = harm or "a restart of containerd ends each container whose shim is slow to answer"
+        is_held = is_misplaced and await manager.outlives_restart(name)
         if not harm and (is_outdated or not is_held):
             restarts.due.append(name)
         if harm and is_outdated:
             cause = f"{name} gets its settings only at the next reboot, since {harm}"
             restarts.findings.append(warning("restart-not-enough", cause, "drain the node, and reboot", name))
         elif harm or is_held:
-            why = harm or "its containers' shims hold its cgroup"
+            why = "its containers' shims hold its cgroup" if is_held else harm
             cause = f"{name} stays in {cgroup.rpartition('/')[0] or '/'} until the next reboot, since {why}"
             restarts.findings.append(info("restart-not-enough", cause, "", name))
     return restarts
@@ -97,6 +95,8 @@ async def _harm_of_restart(manager: Manager, service: str, node: Survey) -> str 
         is_killed = await manager.unit_property(name, "KillMode", "Service") not in ("process", "none")
         if is_killed and any(map(_CONTAINER_MONITOR.search, (await manager.processes(name)).values())):
             return f"a restart of {name} ends the containers in its cgroup"
+        if name == CONTAINERD and has_shims(node.machine):
+            return "a restart of containerd ends each container whose shim is slow to answer"
         for relation in ("RequiredBy", "BoundBy", "ConsistsOf"):
             others = {
                 unit for unit in await manager.unit_property(name, relation) if unit.endswith(".service")

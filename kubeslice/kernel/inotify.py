@@ -23,10 +23,10 @@ def is_used_up() -> bool:
 
 
 def largest_holder() -> tuple[int, int] | None:
-    """The process that has the most instances, and their number."""
+    """This user's process that has the most instances, and their number."""
     held: Counter[int] = Counter()
     for link in glob.iglob("/proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):  # It may have been closed meanwhile.
-            if os.readlink(link) == "anon_inode:inotify":
+            if os.readlink(link) == "anon_inode:inotify" and os.lstat(link).st_uid == os.geteuid():
                 held[int(link.split("/")[2])] += 1
     return next(iter(held.most_common(1)), None)

@@ -63,7 +63,7 @@ def amounts_to_protect(capacity: Capacity, pod_limit: int) -> dict[str, str]:
 
 def pod_pids_limit(pids_of_all_pods: int) -> int:
     """Nine tenths, so that no sound pod meets it, and other pods can still start beside a fork bomb."""
-    # The kernel's limit differs by a few from boot to boot, so the amount is rounded.
+    # The kernel's limit differs by a few from boot to boot. Rounding keeps most boots from changing this.
     return pids_of_all_pods // 100 * 90
 
 

@@ -235,7 +235,8 @@ class Writer:
         members = (member.name for member in await units_below(self.host, unit) if member.is_live)
         for name in sorted({*without_floor, *(name for name in members if name.endswith(".service"))}):
             with contextlib.suppress(ApplyError):  # It may have ended meanwhile.
-                # A change can make systemd call a unit outdated, so skip one whose own floor is in force.
+                # A change can make systemd call a unit outdated, so only those that need it are changed:
+                # one that has no floor in the kernel, or one that sets none of its own.
                 if name in without_floor or not await manager.unit_property(name, "MemoryMin", "Service"):
                     await manager.update(name, {"MemoryAccounting": True})
 

@@ -163,7 +163,10 @@ def test_protection_fills_in_only_what_the_node_does_not_reserve(node, memory_gi
     assert node.kubelets_settings().kube_reserved == reserved
 
 
-@pytest.mark.parametrize(("own", "limits"), [("", [15120, 33120]), ("podPidsLimit: -1", [-1, -1])])
+@pytest.mark.parametrize(
+    ("own", "limits"),
+    [("", [15120, 33120]), ("kubeReserved: {pid: '2000'}", [16200, 34200]), ("podPidsLimit: -1", [-1, -1])],
+)
 def test_one_pod_cannot_take_all_the_pods_pids_unless_the_node_says_so(node, own, limits):
     node.put_all({CONFIG: f"{HEADER}{own}\n", "/etc/default/kubelet": ""})
     for pids, limit in zip((20000, 40000), limits):

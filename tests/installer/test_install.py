@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import kubeslice
+from kubeslice.boot.trust import danger_of
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import discover
 from kubeslice.kernel.machine import Machine
@@ -198,8 +199,21 @@ def test_the_default_executable_is_this_kubeslice(root):
         line for line in (root / UNITS / "kubeslice.service").read_text().split("\n") if "Exec" in line
     )
     command = start.removeprefix("ExecStart=").replace("apply --keep-going", "--version")
-    assert subprocess.check_output(command, shell=True, text=True).startswith("kubeslice")
+    if danger_of(sys.prefix, Machine()):  # The clone is in a temporary folder, or in a user's home.
+        assert command == "/usr/local/bin/kubeslice --version"
+    else:
+        assert subprocess.check_output(command, shell=True, text=True).startswith("kubeslice")
     assert codes(report) == ["executable-missing"]
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+def test_a_unit_with_an_unclosed_quote_is_replaced_or_deleted(root, command):
+    cli_json("install", "--root", root, "--timer")
+    units = [root / UNITS / name for name in ("kubeslice.service", "kubeslice-check.service")]
+    for unit in units:
+        unit.write_text(unit.read_text().replace("ExecStart=", 'ExecStart="'))
+    cli_json(command, "--root", root)
+    assert [unit for unit in units if unit.exists() and 'ExecStart="' in unit.read_text()] == []
 
 
 @pytest.mark.parametrize(

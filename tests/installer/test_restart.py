@@ -211,3 +211,4 @@ def test_containerd_is_not_restarted_beside_shims_in_another_cgroup_either(node)
     pid = node.show("containerd.service", "MainPID")
     assert "whose shim is slow to answer" in node.install(*PROTECT, "--restart").stderr
     assert node.show("containerd.service", "MainPID") == pid
+    assert node.findings()["daemon-outside-slice"]["fix"].endswith("since a restart can end containers")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -74,9 +75,10 @@ def test_an_old_python_is_told_so(dist):
 def test_the_units_name_the_python_if_the_file_cannot_run_by_itself(dist, tmp_path):
     (tmp_path / "image/opt").mkdir(parents=True)
     shutil.copyfile(dist.one_file, tmp_path / "image/opt/k.pyz")
-    run(*BARE, "image/opt/k.pyz", "install", "--root=image", cwd=tmp_path)
+    python = Path(sys.executable).resolve()  # The clone may lie where other users can write.
+    run(python, "-S", "image/opt/k.pyz", "install", "--root=image", cwd=tmp_path)
     unit = (tmp_path / "image/etc/systemd/system/kubeslice.service").read_text()
-    assert f"\nExecStart={sys.executable} /opt/k.pyz apply" in unit
+    assert f"\nExecStart={python} /opt/k.pyz apply" in unit
 
 
 def test_the_plugin_config_runs_the_one_file(dist, systemd):
