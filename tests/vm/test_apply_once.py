@@ -5,7 +5,7 @@ import pytest
 from .booting import CONFIG, KOPS, cgroup_of, memory_cap, show, wait_for_kubelet
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.long]
+pytestmark = pytest.mark.guests("257", "252-hybrid")
 
 
 def test_a_kubelet_that_enforces_both_reservations_starts_after_a_reboot(guest: Guest) -> None:

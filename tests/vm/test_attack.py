@@ -5,7 +5,7 @@ import pytest
 from .guest import Guest
 from .tools import give_loads
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.long, pytest.mark.mebibytes(1024)]
+pytestmark = [pytest.mark.guests("257"), pytest.mark.mebibytes(1024)]
 
 
 def test_a_protected_daemon_survives_what_harms_a_stock_one(guest: Guest) -> None:

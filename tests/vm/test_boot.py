@@ -19,7 +19,7 @@ from .booting import (
 )
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.long]
+pytestmark = pytest.mark.guests("257", "252-hybrid")
 
 
 def sleeper(guest: Guest) -> str:

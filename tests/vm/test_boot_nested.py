@@ -17,7 +17,7 @@ from .booting import (
 )
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.long]
+pytestmark = pytest.mark.guests("257", "252-hybrid")
 
 NESTED = KOPS.replace("/podruntime.slice", "/kube-reserved").replace("1.3Gi", "1Gi")
 PATH = "/kube.slice/kube-reserved.slice"

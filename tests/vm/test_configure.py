@@ -6,7 +6,7 @@ from .booting import POD, cgroup_of, memory_cap, wait_for
 from .guest import Guest
 from .shipping import start_kubelet
 
-pytestmark = pytest.mark.guests("257")
+pytestmark = [pytest.mark.guests("257"), pytest.mark.ci]
 SLEEPER = "pgrep -f 'sleep 9876[5]'"
 
 

@@ -8,6 +8,5 @@ def test_scopes_and_oom_kills(guest):
 
 
 @pytest.mark.guests("257")
-@pytest.mark.long
 def test_a_runtime_through_cri_and_then_under_a_kubelet(guest):
     guest.pytest("-s", "tests/vm/inside/test_cri.py", "tests/vm/inside/test_kubelet_containers.py")

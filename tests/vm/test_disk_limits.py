@@ -5,7 +5,7 @@ import pytest
 from .booting import CONFIG, check, wait_for_kubelet
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.long]
+pytestmark = pytest.mark.guests("257")
 INSTALL = "kubeslice install --protect --configure-kubelet --restart --disk-limits bandwidth=125M,iops=3000"
 QOS = "/sys/fs/cgroup/io.cost.qos"
 

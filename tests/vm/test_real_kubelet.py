@@ -14,6 +14,8 @@ from ..config.support import HEADER
 from ..inputs.distributions import CONFIG, ETC, SECRET, Root, service
 from .images import kubelet_program
 
+pytestmark = pytest.mark.ci
+
 # Each setting's valid value and a wrong one. kubeslice computes with none of them.
 SETTINGS = {
     "port": ("10251", "70000"),

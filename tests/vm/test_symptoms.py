@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from . import images
 
+pytestmark = pytest.mark.ci
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -11,7 +11,7 @@ from .cluster import FILES
 from .guest import Guest
 from .shipping import listed_restarts, start_kubelet, use_kubeadms_variable
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.long]
+pytestmark = pytest.mark.guests("257")
 SLEEPER = "pgrep -f 'sleep 9876[5]'"
 
 

@@ -97,7 +97,7 @@ if V2:
         with without_recursive_protection():
             assert ("memory" in protected(), len(findings("not-enforced"))) == (False, 1)
 
-    def test_services_that_cannot_take_the_floor_do_not_stop_apply():
+    def test_a_stopped_service_gets_the_floor_and_one_that_wants_none_does_not():
         apply_sync(NodeConfig())
         run("systemd-run", "--unit=test-opted-out", "--property=MemoryMin=0", "sleep", "600")
         # Like containerd, this service leaves a process behind when it stops.
@@ -108,7 +108,8 @@ if V2:
             assert not apply_sync(FULL).failures
             assert kernel(HOME, "memory.min") == 400 * MI
             assert kernel("/system.slice/test-opted-out.service", "memory.min") == 0
-            assert [finding.subject for finding in findings("kernel-drift")] == ["podruntime.slice"]
+            assert kernel(f"{HOME}/test-runtime.service", "memory.min") == 400 * MI
+            assert findings("kernel-drift") == []
         finally:
             run("systemctl", "kill", "test-runtime")
 
