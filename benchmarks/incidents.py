@@ -11,11 +11,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import spread
+from kubeslice.model.daemons import DAEMONS
+from kubeslice.postmortem.journal import filters
+from kubeslice.postmortem.run import PATTERN
 from tests.postmortem.journals import daemon, kernel, write_journal
 
 LINES, ROUNDS = 1_000_000, 5
 FORK = "cgroup: fork rejected by pids controller in /system.slice/busy.service"
 CHATTER = 'I0301 04:00:00.000001 700 kubelet.go:2449] "SyncLoop (PLEG): event for pod" pod="shop/web-%d"'
+PEERS = {
+    "that looks for the same lines": filters(DAEMONS, PATTERN),
+    "that looks only for the one kind in this journal": [
+        "--grep=fork rejected",
+        "_TRANSPORT=kernel",
+        "+",
+        "_SYSTEMD_UNIT=kubelet.service",
+    ],
+}
 
 
 def entries() -> Iterator[dict[str, object]]:
@@ -35,13 +47,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         write_journal(Path(root), entries())
         ours = [sys.executable, "-m", "kubeslice", "incidents", f"--root={root}"]
-        theirs = ["journalctl", f"--root={root}", "--grep=fork rejected", "_TRANSPORT=kernel", "+"]
-        pairs = [
-            (seconds_of(ours), seconds_of([*theirs, "_SYSTEMD_UNIT=kubelet.service"])) for _ in range(ROUNDS)
-        ]
-    ratios = [one / other for one, other in pairs]
-    seconds = statistics.median(one for one, _ in pairs)
-    print(f"incidents: {seconds:.1f} s = {spread(ratios, '{:.2f}')} x journalctl")
+        commands = [ours, *(["journalctl", f"--root={root}", *arguments] for arguments in PEERS.values())]
+        rounds = [[seconds_of(command) for command in commands] for _ in range(ROUNDS)]
+    print(f"incidents: {statistics.median(seconds[0] for seconds in rounds):.1f} s")
+    for number, peer in enumerate(PEERS, 1):
+        print(spread([seconds[0] / seconds[number] for seconds in rounds], "{:.2f}"), "x a journalctl", peer)
 
 
 if __name__ == "__main__":

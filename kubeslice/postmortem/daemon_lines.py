@@ -28,9 +28,11 @@ _NO_THREAD = re.compile(r"^runtime(?:/cgo: pthread_create failed|: failed to cre
 _OF_SYSTEMD = re.compile(
     r"^Stopping |^Start(?:ed|ing) |^\S+: (Main process exited.*|Failed with result.*|Scheduled restart job)"
 )
-PATTERNS = [
-    each.pattern for each in (_RECLAIM, _EVICTED, _NO_LEASE, _NO_RUNTIME, _GAVE_UP, _NO_THREAD, _OF_SYSTEMD)
+# journalctl tries these on each of the kubelet's lines, so the start that they share stands only once.
+_MESSAGES = [
+    each.pattern.removeprefix(_START) for each in (_RECLAIM, _EVICTED, _NO_LEASE, _NO_RUNTIME, _GAVE_UP)
 ]
+PATTERNS = [f"{_START}(?:{'|'.join(_MESSAGES)})", _NO_THREAD.pattern, _OF_SYSTEMD.pattern]
 _LONGEST_EVIDENCE = 400
 
 

@@ -34,9 +34,13 @@ class Entry(NamedTuple):
 
 def read_entries(machine: Machine, units: Sequence[str], pattern: str, since: str | None) -> Iterator[Entry]:
     """The entries of the kernel, of these units and of systemd about them, whose text has the pattern."""
+    return _entries(machine, [*([f"--since={since}"] if since else []), *filters(units, pattern)])
+
+
+def filters(units: Sequence[str], pattern: str) -> list[str]:
+    """The arguments with which journalctl finds those entries."""
     own, about = ([f"{field}={unit}" for unit in units] for field in ("_SYSTEMD_UNIT", "UNIT"))
-    options = [f"--grep={pattern}", "--case-sensitive=true", *([f"--since={since}"] if since else [])]
-    return _entries(machine, [*options, *_FROM_KERNEL, "+", *own, "+", "_PID=1", *about])
+    return [f"--grep={pattern}", "--case-sensitive=true", *_FROM_KERNEL, "+", *own, "+", "_PID=1", *about]
 
 
 def first_time(machine: Machine) -> datetime:

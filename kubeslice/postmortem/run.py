@@ -18,6 +18,8 @@ from kubeslice.postmortem.journal import KERNEL, first_time, read_entries, since
 from kubeslice.postmortem.owners import SANDBOX, Owners
 from kubeslice.tasks import running_loop
 
+PATTERN = "|".join([SANDBOX, *kernel_lines.PATTERNS, *daemon_lines.PATTERNS])
+
 
 class Postmortem(NamedTuple):
     incidents: list[Incident]
@@ -47,9 +49,8 @@ def examine(since: str | datetime | None, root: str | os.PathLike[str]) -> Postm
 def _find(machine: Machine, since: str | None) -> Iterator[Incident]:
     kubelet, owners = find_node_kubelet(machine) or NodeKubelet(machine, None), Owners(machine)
     units = list(dict.fromkeys(filter(None, [*DAEMONS, kubelet.unit])))
-    pattern = "|".join([SANDBOX, *kernel_lines.PATTERNS, *daemon_lines.PATTERNS])
     for _, entries in itertools.groupby(
-        read_entries(machine, units, pattern, since), lambda entry: entry.boot
+        read_entries(machine, units, PATTERN, since), lambda entry: entry.boot
     ):
         kernel = kernel_lines.KernelLines(owners, machine.page_size)
         daemons = daemon_lines.DaemonLines(owners, kubelet)
