@@ -12,7 +12,7 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.slices.disk_cost import DiskCost
 
 _SAMPLES, _SECONDS_PER_SAMPLE = 3, 1
-# As shares of a sample. A disk whose limits are right is busy for about as long as io.cost charges.
+# These are shares of a sample's time. With the right limits, a disk is busy about as long as io.cost charges.
 _LEAST_CHARGED, _MOST_BUSY = 0.7, 0.25
 
 
@@ -34,7 +34,7 @@ async def check_disks(context: CheckContext) -> list[Finding]:
 
 
 async def _is_held_back(machine: Machine, number: str) -> bool:
-    """It shows only while something wants more of the disk than the limits allow."""
+    """Whether the load meets the limits while the disk is mostly idle. Without a load, the answer is no."""
     for _ in range(_SAMPLES):
         began, before = time.monotonic(), read_times(machine, number)
         await asyncio.sleep(_SECONDS_PER_SAMPLE)

@@ -58,6 +58,7 @@ class DiskTimes(NamedTuple):
 def read_times(machine: Machine, number: str) -> DiskTimes | None:
     stat = read(f"{machine.cgroupfs}/io.stat") or ""
     charged = re.search(rf"(?m)^{re.escape(number)} .*\bcost\.usage=(\d+)", stat)
+    # The tenth field counts the milliseconds in which the disk had a request.
     busy = (read(f"{machine.root}/sys/dev/block/{number}/stat") or "").split()[9:10]
     return DiskTimes(int(charged[1]) / 10**6, int(busy[0]) / 1000) if charged and busy else None
 
