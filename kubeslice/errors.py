@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from kubeslice.findings import Finding
+from kubeslice.findings import Finding, Place
 
 
 class KubesliceError(Exception):
@@ -53,9 +53,9 @@ class BadValueError(InputError):
         (finding,) = self.findings
         return type(self), (finding.message, finding.fix)
 
-    def at(self, place: str, subject: str = "") -> Finding:
+    def at(self, place: Place) -> Finding:
         (finding,) = self.findings
-        return Finding(finding.code, "error", f"{place}: {finding.message}", finding.fix, subject)
+        return finding.at(place)
 
 
 @contextlib.contextmanager
@@ -64,7 +64,7 @@ def located(place: str) -> Iterator[None]:
     try:
         yield
     except BadValueError as fault:
-        raise InputError(fault.at(place)) from None
+        raise InputError(fault.at(Place(place))) from None
 
 
 def bad_argument(cause: str, fix: str) -> InputError:

@@ -35,6 +35,31 @@ def quoted(value: object, most: int = 80) -> str:
 
 
 @attrs.frozen
+class Place:
+    """Where in the input a finding lies."""
+
+    origin: str = ""
+    """A file, often with a line, as in `config.yaml:7`. For a typed flag, it is that flag."""
+    name: str = ""
+    """A setting or one of its entries, as in `kubeReserved.cpu`."""
+
+    @property
+    def file(self) -> str:
+        return re.sub(r":\d+$", "", self.origin)
+
+    @property
+    def setting(self) -> Place:
+        """The place of the whole setting, if this is one of its entries."""
+        return Place(self.origin, self.name.partition(".")[0])
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.origin, self.name)))
+
+
+_NOWHERE = Place()
+
+
+@attrs.frozen
 class Finding:
     """An error, warning or note. `message` says what was found, and `fix` says what to do."""
 
@@ -44,6 +69,12 @@ class Finding:
     fix: str = attrs.field(converter=printable)
     subject: str = ""
     """The unit name or pod UID that the finding concerns, or an empty string."""
+    place: Place = attrs.field(default=_NOWHERE, eq=False, repr=False)
+    """Code that needs to know where a finding lies reads this, and never searches `message`."""
+
+    def at(self, place: Place) -> Finding:
+        """The same finding, with its place recorded and put before its message."""
+        return attrs.evolve(self, message=f"{place}: {self.message}", place=place)
 
     def with_severity(self, severity: Severity) -> Finding:
         return attrs.evolve(self, severity=severity)
@@ -52,12 +83,12 @@ class Finding:
         return f"{self.message}. Fix: {self.fix}" if self.fix else self.message
 
 
-def error(code: str, message: str, fix: str, subject: str = "") -> Finding:
-    return Finding(code, "error", message, fix, subject)
+def error(code: str, message: str, fix: str, subject: str = "", place: Place = _NOWHERE) -> Finding:
+    return Finding(code, "error", message, fix, subject, place)
 
 
-def warning(code: str, message: str, fix: str, subject: str = "") -> Finding:
-    return Finding(code, "warning", message, fix, subject)
+def warning(code: str, message: str, fix: str, subject: str = "", place: Place = _NOWHERE) -> Finding:
+    return Finding(code, "warning", message, fix, subject, place)
 
 
 def info(code: str, message: str, fix: str = "", subject: str = "") -> Finding:

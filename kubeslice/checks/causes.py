@@ -25,9 +25,9 @@ _NOT_PROVISIONED = (
 
 
 def without_repeats(ours: Sequence[Finding], kubelets: Sequence[Finding]) -> list[Finding]:
-    """Where kubeslice and the kubelet object to the same line, kubeslice's finding has the better fix."""
-    places = {finding.message.partition(": ")[0] for finding in errors_in(ours)}
-    return [*(found for found in kubelets if found.message.partition(": ")[0] not in places), *ours]
+    """Where kubeslice and the kubelet object to the same setting, kubeslice's finding has the better fix."""
+    places = {finding.place.setting for finding in errors_in(ours) if finding.place.origin}
+    return [*(found for found in kubelets if found.place.setting not in places), *ours]
 
 
 def with_one_recommendation(findings: Sequence[Finding], protect: str) -> list[Finding]:
@@ -45,8 +45,4 @@ def with_one_recommendation(findings: Sequence[Finding], protect: str) -> list[F
     first = min(symptoms, key=lambda found: _NOT_PROVISIONED.index(found.code))
     if first.code == "boot-not-installed" and any(found.code == "no-pid-reservation" for found in symptoms):
         first = attrs.evolve(first, fix=f"run `{protect}`")
-    elif first.code == "reservation-too-small":
-        first = attrs.evolve(
-            first, fix=first.fix.replace("--configure-kubelet", "--protection=full --configure-kubelet")
-        )
     return [*(found for found in findings if found not in symptoms), first]

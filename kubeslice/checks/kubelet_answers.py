@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kubeslice.checks.kubelet import KubeletContext
+from kubeslice.config.flags import Flag
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import bad_argument
-from kubeslice.findings import Finding, error, info, warning
+from kubeslice.findings import Finding, Place, error, info, warning
 from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.inputs.kubelet_program import KubeletProgram, last_error
 from kubeslice.inputs.node_kubelet import NodeKubelet
@@ -88,22 +90,14 @@ def _ask(program: KubeletProgram, kubelet: NodeKubelet) -> Answers:
             version, (info("checks-left-out", f"{_NOT_CHECKED}, as {program.path} gave no verdict"),)
         )
     name, unit = f"kubelet {version[0]}.{version[1]}", kubelet.unit or ""
-    findings = [
-        error(
-            "kubelet-refuses",
-            f"{_place_of(fault, kubelet)}: {name} refuses it: {kubelet.hide_secrets(fault)}",
-            "correct or remove that",
-            unit,
-        )
-        for fault in faults
-    ]
-    ignored = re.findall(r'unknown field "([^"]+)"', said) if "lenient decoding" in said else []
-    findings += (
-        warning(
-            "key-unknown", f"{_place_of(key, kubelet)}: {name} ignores {key}", "correct or remove that", unit
-        )
-        for key in ignored
-    )
+    findings, fix = [], "correct or remove that"
+    for fault in faults:
+        place = _place_of(fault, kubelet)
+        cause = f"{place.origin}: {name} refuses it: {kubelet.hide_secrets(fault)}"
+        findings.append(error("kubelet-refuses", cause, fix, unit, place))
+    for key in re.findall(r'unknown field "([^"]+)"', said) if "lenient decoding" in said else ():
+        place = _place_of(key, kubelet)
+        findings.append(warning("key-unknown", f"{place.origin}: {name} ignores {key}", fix, unit, place))
     return Answers(version, tuple(findings), has_judged=True)
 
 
@@ -120,10 +114,10 @@ def _faults_in(said: str) -> list[str]:
     return list(filter(None, faults))
 
 
-def _place_of(fault: str, kubelet: NodeKubelet) -> str:
+def _place_of(fault: str, kubelet: NodeKubelet) -> Place:
     """The first flag or key that the kubelet's words name. A flag wins over a file, and a later file too."""
     layers = kubelet.layers
-    flags = {f"--{flag.name}": flag.origin for flag in layers.flags}
+    flags = {f"--{flag.name}": _place_of_flag(flag) for flag in layers.flags}
     entries = [
         entry
         for document in (*layers.documents, *layers.drop_ins)
@@ -139,19 +133,23 @@ def _place_of(fault: str, kubelet: NodeKubelet) -> str:
     line = re.search(r"yaml: line (\d+)", fault)
     places = [
         *(flags[word] for word in words if word in flags),
-        *([f"{file}:{line[1]}"] if line and file else []),
+        *([Place(f"{file}:{line[1]}")] if line and file else []),
         *(keys[name] for name in names if name in keys and name not in ("kind", "apiversion")),
         *values,
         *(place for key, place in keys.items() for name in names if len(name) > 4 and name in key),
-        *(flag.origin for flag in layers.flags if {*re.findall(r"(\w+)=", flag.value)} & {*words}),
+        *(_place_of_flag(flag) for flag in layers.flags if {*re.findall(r"(\w+)=", flag.value)} & {*words}),
     ]
-    return next(iter(places), file or kubelet.unit or "the kubelet")
+    return next(iter(places), Place(file or kubelet.unit or "the kubelet"))
 
 
-def _entries_in(block: object, file: str) -> Iterator[tuple[str, str, str]]:
-    """Every key, with its value as text and its place."""
+def _place_of_flag(flag: Flag) -> Place:
+    return Place(flag.origin, BY_FLAG[flag.name].key if flag.name in BY_FLAG else flag.name)
+
+
+def _entries_in(block: object, file: str, setting: str = "") -> Iterator[tuple[str, str, Place]]:
+    """Every key, with its value as text and its place. `setting` is the top-level key above `block`."""
     for item in block if isinstance(block, list) else [block]:
         if isinstance(item, LocatedMap):
             for key, value in item.items():
-                yield from _entries_in(value, file)
-                yield key, str(value), item.place(file, key)
+                yield from _entries_in(value, file, setting or key)
+                yield key, str(value), Place(item.place(file, key), setting or key)

@@ -141,8 +141,8 @@ def _check_numa_nodes(context: KubeletContext, settings: ParsedSettings) -> Iter
     if online and settings.memory_manager_policy == "Static":
         for node in settings.numa_reserved_memory.keys() - parse_cpu_list(online):
             place = settings.provenance.place("reservedMemory")
-            cause = f"{place}: this machine has no NUMA node {quoted(node)}, so the kubelet will exit"
-            yield error("kubelet-refuses", cause, f"choose among {online}")
+            cause = f"this machine has no NUMA node {quoted(node)}, so the kubelet will exit"
+            yield error("kubelet-refuses", cause, f"choose among {online}").at(place)
 
 
 def _check_old_kubelet(context: KubeletContext) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from kubeslice.findings import Finding, error, quoted
+from kubeslice.findings import Finding, Place, error, quoted
 from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.model.kubelet_versions import is_before, name_of_kubelet
 from kubeslice.model.parsed_settings import ParsedSettings
@@ -51,7 +51,7 @@ _ALLOWED_LABEL = re.compile(
 def check_unasked(kubelet: NodeKubelet, settings: ParsedSettings) -> Iterator[Finding]:
     name, provenance = name_of_kubelet(settings), settings.provenance
 
-    def refused(place: str, what: str, fix: str) -> Finding:
+    def refused(place: Place | str, what: str, fix: str) -> Finding:
         return error("kubelet-refuses", f"{place}: {name} exits on {what}", fix, kubelet.unit or "")
 
     def gone(table: dict[tuple[int, int], str]) -> list[str]:

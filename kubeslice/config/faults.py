@@ -32,10 +32,10 @@ class Faults:
         self.settings = changed(settings, **defaults)
 
     def reject(self, code: str, key: str, cause: str, fix: str, entry: str | None = None) -> None:
-        self.findings.append(error(code, f"{self.place(key, entry)}: {cause}", fix))
+        self.findings.append(error(code, cause, fix).at(self.place(key, entry)))
 
     def warn(self, code: str, key: str, cause: str, fix: str, entry: str | None = None) -> None:
-        self.findings.append(warning(code, f"{self.place(key, entry)}: {cause}", fix))
+        self.findings.append(warning(code, cause, fix).at(self.place(key, entry)))
 
     def read(self, key: str, parse: Callable[..., T], *arguments: Any, entry: str | None = None) -> T | None:
         """The result of `parse(*arguments)`. If that fails, the fault is noted and the result is None."""

@@ -13,7 +13,7 @@ from kubeslice.config.flags import Flag
 from kubeslice.config.settings import API_VERSION, KIND, OUR_KEYS
 from kubeslice.config.typos import meant_key
 from kubeslice.config.wrappers import USE_RENDERED, describe_wrapper, has_expressions
-from kubeslice.findings import Finding, error, info, warning
+from kubeslice.findings import Finding, Place, error, info, warning
 from kubeslice.formats.text import name_of, not_text, not_understood, past_limit, read_text
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents, shown, text_at
 
@@ -136,11 +136,11 @@ def _kops_faults(spec: LocatedMap, file: str) -> Iterator[Finding]:
 
 def _header_faults(block: LocatedMap, file: str) -> Iterator[Finding]:
     for key, right in (("apiVersion", API_VERSION), ("kind", KIND)):
-        place = f"{block.place(file, key)}: {key}"
+        place = Place(block.place(file, key), key)
         if block.get(key) != right:
             written = shown(block[key]) if key in block else "missing"
             cause = f"{place} is {written}, so the kubelet will refuse this file"
-            yield warning("kubelet-refuses", cause, f"write {key}: {right}")
+            yield warning("kubelet-refuses", cause, f"write {key}: {right}", place=place)
         if key in block.repeated:
             fix = "remove it, or put a line of --- between two documents"
-            yield error("key-repeated", f"{place} is repeated", fix)
+            yield error("key-repeated", f"{place} is repeated", fix, place=place)

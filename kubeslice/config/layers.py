@@ -19,7 +19,7 @@ from kubeslice.config.services import find_dropped_flags, find_service_faults, k
 from kubeslice.config.settings import API_VERSION, KIND
 from kubeslice.config.typos import find_wrong_suffix
 from kubeslice.errors import InputError
-from kubeslice.findings import Finding, quoted, warning
+from kubeslice.findings import Finding, Place, quoted, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import files_below, not_understood
 from kubeslice.formats.yaml_json import LocatedMap
@@ -69,16 +69,16 @@ class Layers:
         }
         return Document(LocatedMap(block), self.distribution.defaults_label, "fragment") if values else None
 
-    def without(self, place: str) -> Layers:
-        """A copy that lacks the drop-ins, flags and findings from each file with `place` in its path."""
+    def without(self, is_left_out: Callable[[str], bool]) -> Layers:
+        """A copy that lacks the drop-ins, flags and findings of each file for which `is_left_out` holds."""
         return attrs.evolve(
             self,
-            drop_ins=[document for document in self.drop_ins if place not in document.file],
-            drop_in_files=[file for file in self.drop_in_files if place not in file],
-            flags=[flag for flag in self.flags if place not in flag.origin],
-            files=[file for file in self.files if place not in file],
-            findings=[finding for finding in self.findings if place not in finding.message],
-            unreadable=[finding for finding in self.unreadable if place not in finding.message],
+            drop_ins=[document for document in self.drop_ins if not is_left_out(document.file)],
+            drop_in_files=[file for file in self.drop_in_files if not is_left_out(file)],
+            flags=[flag for flag in self.flags if not is_left_out(Place(flag.origin).file)],
+            files=[file for file in self.files if not is_left_out(file)],
+            findings=[finding for finding in self.findings if not is_left_out(finding.place.file)],
+            unreadable=[finding for finding in self.unreadable if not is_left_out(finding.place.file)],
         )
 
     def for_kubelet(self, version: KubeletVersion | None) -> Layers:
@@ -94,7 +94,7 @@ class Layers:
         )
         own = (as_flag(key, value, label) for key, value in self.distribution.defaults.items())
         flags[:0] = (flag for flag in own if flag.name not in replaced)
-        return attrs.evolve(self.without(f"{K3S_FOLDER}/"), flags=flags)
+        return attrs.evolve(self.without(lambda file: f"{K3S_FOLDER}/" in file), flags=flags)
 
     @contextlib.contextmanager
     def noting_faults(self) -> Iterator[None]:

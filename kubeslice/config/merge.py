@@ -23,7 +23,7 @@ from kubeslice.config.settings import (
 from kubeslice.config.typos import buried_keys, stray_flags, stray_gates, stray_keys
 from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text, parse_value
 from kubeslice.errors import BadValueError
-from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, error, info, quoted, warning
+from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, Place, error, info, quoted, warning
 from kubeslice.formats.yaml_json import LocatedMap, Number, shown
 from kubeslice.model.parsed_settings import KubeletVersion, Provenance
 
@@ -110,7 +110,7 @@ class _Merged:
             self.values = {_HARD: {}, "enforceNodeAllocatable": [], **self.values}
             return
         wanted = block.get(MERGE_DEFAULTS)
-        place = f"{block.place(document.file, MERGE_DEFAULTS)}: {MERGE_DEFAULTS}"
+        place = Place(block.place(document.file, MERGE_DEFAULTS), MERGE_DEFAULTS)
         if (wanted is not None and self._read("bool", wanted, place, document)) or _HARD not in self.values:
             self.values[_HARD] = {**DEFAULT_EVICTION_HARD, **self.values.get(_HARD, {})}
 
@@ -120,7 +120,7 @@ class _Merged:
         self.findings += stray_keys(block, file, self._ignored)
         for key in filter(BY_KEY.__contains__, block):
             setting, written, origin = BY_KEY[key], block[key], block.place(file, key)
-            self._check_key(block, key, f"{origin}: {key}")
+            self._check_key(block, key, Place(origin, key))
             if key in FLAG_ONLY and document.dialect == "kubelet":
                 cause = f"{origin}: {key} is only a flag, so the kubelet ignores it here"
                 self.findings.append(warning("flag-only", cause, f"pass --{setting.flag}"))
@@ -129,7 +129,7 @@ class _Merged:
             elif setting.kind in MAP_KINDS and isinstance(written, LocatedMap):
                 self._set(key, self.values.get(key, {}), origin)
                 self._patch_map(setting, written, document, is_main)
-            elif (value := self._read(setting.kind, written, f"{origin}: {key}", document)) is not None:
+            elif (value := self._read(setting.kind, written, Place(origin, key), document)) is not None:
                 self.forget(key)
                 is_default = value == "" or value in _MEANS_DEFAULT.get(key, ())
                 self._set(key, setting.default if is_default else value, origin, with_entries=True)
@@ -151,7 +151,7 @@ class _Merged:
             try:
                 value = parse_text(setting.kind, flag.value)
             except BadValueError as fault:
-                self.findings.append(fault.at(f"{flag.origin}: {setting.key}"))
+                self.findings.append(fault.at(Place(flag.origin, setting.key)))
                 continue
             if setting.key not in seen and not flag.adds:
                 self.forget(setting.key)
@@ -173,7 +173,7 @@ class _Merged:
         entries, places = self.values[setting.key], self._places[setting.key]
         for name, written in block.items():
             entry, origin = f"{setting.key}.{name}", block.place(document.file, name)
-            place = f"{origin}: {entry}"
+            place = Place(origin, entry)
             if name in OUR_KEYS:
                 continue
             if written is not None or not is_main:
@@ -191,36 +191,36 @@ class _Merged:
             else:
                 value = None
                 self.findings.append(
-                    error("bad-value", f"{place}: {shown(written)} is no amount", "give one")
+                    error("bad-value", f"{shown(written)} is no amount", "give one").at(place)
                 )
             if value is not None:
                 entries[name], places[entry] = value, origin
         self.findings += buried_keys(block, setting.key, document.file)
 
-    def _check_key(self, block: LocatedMap, key: str, place: str) -> None:
+    def _check_key(self, block: LocatedMap, key: str, place: Place) -> None:
         if key in block.repeated:
-            cause = f"{place}: the key is repeated, and the kubelet reads only this last one"
-            self.findings.append(error("key-repeated", cause, "merge the two, or remove one"))
+            cause = "the key is repeated, and the kubelet reads only this last one"
+            self.findings.append(error("key-repeated", cause, "merge the two, or remove one").at(place))
         if key in block.blank:
-            cause = f"{place}: the value is empty, which unsets it"
+            cause = "the value is empty, which unsets it"
             self.findings.append(
-                warning("value-empty", cause, "give a value, or write null if that is meant")
+                warning("value-empty", cause, "give a value, or write null if that is meant").at(place)
             )
 
-    def _read(self, kind: Kind, written: object, place: str, document: Document) -> Any:
+    def _read(self, kind: Kind, written: object, place: Place, document: Document) -> Any:
         try:
             value = parse_value(kind, written)
         except BadValueError as fault:
             self.findings.append(fault.at(place))
             return None
         if document.dialect != "kops" and not has_kubelet_type(kind, written):
-            self.findings.append(_refused_type(kind, written, value, place))
+            self.findings.append(_refused_type(kind, written, value).at(place))
         return value
 
 
-def _refused_type(kind: Kind, written: object, value: object, place: str) -> Finding:
+def _refused_type(kind: Kind, written: object, value: object) -> Finding:
     if kind == "text":
-        cause = f"{place}: {written} is an unquoted number, so the kubelet will refuse this file"
+        cause = f"{written} is an unquoted number, so the kubelet will refuse this file"
         return warning("unquoted-number", cause, f'write it quoted: "{written}"')
-    cause = f"{place}: {shown(written)} has the wrong type, so the kubelet will refuse this file"
+    cause = f"{shown(written)} has the wrong type, so the kubelet will refuse this file"
     return warning("kubelet-refuses", cause, f"write {json.dumps(value)}")

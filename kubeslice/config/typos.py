@@ -10,7 +10,7 @@ from itertools import islice
 
 from kubeslice.config.flags import IGNORE_KEY, Flag
 from kubeslice.config.settings import BY_FLAG, BY_KEY, OUR_KEYS
-from kubeslice.findings import Finding, error, quoted, warning
+from kubeslice.findings import Finding, Place, error, quoted, warning
 from kubeslice.formats.yaml_json import LocatedMap
 from kubeslice.model.parsed_settings import RESOURCES, SIGNALS, Provenance
 from kubeslice.model.syntax import closest
@@ -60,14 +60,14 @@ def meant_key(key: str) -> str | None:
 def stray_keys(block: LocatedMap, file: str, ignored: Collection[str]) -> Iterator[Finding]:
     """Keys that were meant for kubeslice's settings, and that the kubelet would pass over."""
     for key in islice((key for key in block if key not in OUR_KEYS and key not in ignored), MOST_COMPARED):
-        place = block.place(file, key)
+        place = Place(block.place(file, key), key)
         if key in _PARENTS:
-            cause = f"{place}: {key} is at the wrong indentation, where the kubelet ignores it"
-            yield error("key-misplaced", cause, f"indent it under {_PARENTS[key]}")
+            cause = f"{place} is at the wrong indentation, where the kubelet ignores it"
+            yield error("key-misplaced", cause, f"indent it under {_PARENTS[key]}", place=place)
         elif meant := meant_key(key):
             typo = "has the wrong case" if key.lower() == meant.lower() else "is not a setting"
-            cause = f"{place}: {quoted(key)} {typo}, so the kubelet ignores it"
-            yield error("key-misspelt", cause, _fix(meant, key))
+            cause = f"{place.origin}: {quoted(key)} {typo}, so the kubelet ignores it"
+            yield error("key-misspelt", cause, _fix(meant, key), place=place)
         else:
             yield from buried_keys(block[key], key, file)
 
@@ -85,33 +85,32 @@ def buried_keys(value: object, parent: str, file: str) -> Iterator[Finding]:
         elif isinstance(inner, LocatedMap):
             pending += inner.values()
             for key in sorted(OUR_KEYS.intersection(inner)):
-                cause = (
-                    f"{inner.place(file, key)}: {key} is indented under {quoted(parent)}, so it has no effect"
-                )
-                yield error("key-misplaced", cause, f"give it the same indentation as {quoted(parent)}")
+                origin = inner.place(file, key)
+                cause = f"{origin}: {key} is indented under {quoted(parent)}, so it has no effect"
+                fix = f"give it the same indentation as {quoted(parent)}"
+                yield error("key-misplaced", cause, fix, place=Place(origin, parent))
 
 
 def stray_gates(gates: Iterable[str], provenance: Provenance) -> Iterator[Finding]:
     for gate in islice(gates, MOST_COMPARED):
         if gate not in _GATES and (meant := closest(gate, _GATES, 0.88)):
-            cause = (
-                f"{provenance.place('featureGates', gate)}: the kubelet refuses a gate that it does not know"
-            )
-            yield error("key-misspelt", cause, _fix(meant, gate))
+            cause = "the kubelet refuses a gate that it does not know"
+            yield error("key-misspelt", cause, _fix(meant, gate)).at(provenance.place("featureGates", gate))
 
 
 def stray_flags(flags: Iterable[Flag], ignored: Collection[str]) -> Iterator[Finding]:
     known = {*BY_FLAG, *_LOOKALIKE_FLAGS, *ignored}
     others = (flag for flag in flags if flag.name not in known)
     for flag in islice(others, MOST_COMPARED):
-        name = flag.name.split(" ")[0]
+        name, place = flag.name.split(" ")[0], Place(flag.origin, flag.name)
         meant = BY_KEY[name].flag if name in BY_KEY else closest(name, BY_FLAG, _LIKENESS)
         if name in OWN_OPTIONS:
             cause = f"{flag.origin}: --{name} is an option of kubeslice, and the kubelet would refuse it"
-            yield error("key-misplaced", cause, "give it to kubeslice itself, as an option or an argument")
+            fix = "give it to kubeslice itself, as an option or an argument"
+            yield error("key-misplaced", cause, fix, place=place)
         elif meant:
             cause = f"{flag.origin}: the kubelet has no flag {quoted(flag.name)}"
-            yield error("key-misspelt", cause, _fix(f"--{meant}=VALUE", name))
+            yield error("key-misspelt", cause, _fix(f"--{meant}=VALUE", name), place=place)
 
 
 def find_wrong_suffix(path: str, reader: str, suffix: str) -> Iterator[Finding]:

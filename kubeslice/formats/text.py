@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from kubeslice.errors import ApplyError, InputError, KubesliceError, UnavailableError
-from kubeslice.findings import error
+from kubeslice.findings import Place, error
 
 STDIN = "-"
 MAX_CONFIG_BYTES = 2**20
@@ -32,11 +32,11 @@ def name_of(path: str) -> str:
 
 
 def not_understood(place: str, cause: str, fix: str) -> InputError:
-    return InputError(error("not-understood", f"{place}: {cause}", fix))
+    return InputError(error("not-understood", cause, fix).at(Place(place)))
 
 
 def past_limit(place: str, cause: str, fix: str = "check that this is the right file") -> InputError:
-    return InputError(error("past-limit", f"{place}: {cause}", fix))
+    return InputError(error("past-limit", cause, fix).at(Place(place)))
 
 
 def unwritable(place: str | os.PathLike[str], failure: OSError) -> KubesliceError:
@@ -53,8 +53,9 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as fault:
-        cause = f"{name_of(path)}: cannot be read: {getattr(fault, 'strerror', None) or fault}"
-        raise InputError(error("unreadable", cause, _FIXES.get(type(fault), "check the path"))) from fault
+        cause = f"cannot be read: {getattr(fault, 'strerror', None) or fault}"
+        fix = _FIXES.get(type(fault), "check the path")
+        raise InputError(error("unreadable", cause, fix).at(Place(str(name_of(path))))) from fault
 
 
 def refuse_special_file(path: str, status: os.stat_result) -> None:
@@ -62,8 +63,8 @@ def refuse_special_file(path: str, status: os.stat_result) -> None:
     is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == _NULL_DEVICE
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or is_null):
         kind = {stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}.get(stat.S_IFMT(status.st_mode))
-        cause = f"{path}: cannot be read: it is {kind or 'a device'}"
-        raise InputError(error("unreadable", cause, "put a regular file there"))
+        cause = f"cannot be read: it is {kind or 'a device'}"
+        raise InputError(error("unreadable", cause, "put a regular file there").at(Place(str(path))))
 
 
 def is_absent(path: str | os.PathLike[str]) -> bool:

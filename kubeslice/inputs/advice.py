@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.record import has_boot_unit
 from kubeslice.model.headroom import as_quantity
 from kubeslice.model.parsed_settings import Reservation
 from kubeslice.model.plan import allocatable
@@ -30,4 +31,7 @@ def reserve_command(desired: Desired, resource: str, total: int) -> str:
 
 
 def set_command(desired: Desired, reservation: Reservation, resource: str, amount: str) -> str:
-    return desired.install_command(f"--{reservation.title}={resource}={amount}", *_TAKE_EFFECT)
+    """On a node with nothing installed, the command protects the daemons too."""
+    is_stock = desired.kubelet and desired.is_nodes_own and not has_boot_unit(desired.machine)
+    protection = ["--protection=full"] if is_stock else []
+    return desired.install_command(f"--{reservation.title}={resource}={amount}", *protection, *_TAKE_EFFECT)

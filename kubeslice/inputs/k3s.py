@@ -14,7 +14,7 @@ from kubeslice.config.flags import FILE_FLAGS, K3S_FLAG, Flag, flag_name
 from kubeslice.config.layers import K3S_FOLDER, Layers
 from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.config.typos import find_wrong_suffix
-from kubeslice.findings import Finding, warning
+from kubeslice.findings import Finding, Place, warning
 from kubeslice.formats.text import files_below, is_absent, not_understood, read_text, reading
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents, text_at
 from kubeslice.kernel.machine import Machine
@@ -71,8 +71,10 @@ def _read_entry(copy: str, original: str | None, machine: Machine, layers: Layer
             continue
         layers.add_drop_in(path, machine.follow)
         if os.path.basename(copy) in _COPIES.values() and path == copy + name and path.endswith(".conf"):
-            cause = f"{path}: the original of this copy is gone, but the kubelet still reads it"
-            layers.findings.append(warning("stale-copy", cause, f"run `rm {shlex.quote(path)}`"))
+            cause = "the original of this copy is gone, but the kubelet still reads it"
+            layers.findings.append(
+                warning("stale-copy", cause, f"run `rm {shlex.quote(path)}`").at(Place(path))
+            )
     layers.has_config_dir |= any(files)
 
 

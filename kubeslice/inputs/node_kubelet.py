@@ -115,7 +115,7 @@ class NodeKubelet:
 
         What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts.
         """
-        layers = self.layers.without(f"/{OWN_DROP_IN}").without(f"/{OWN_COMMAND}")
+        layers = self.layers.without(lambda file: posixpath.basename(file) in (OWN_DROP_IN, OWN_COMMAND))
         if self.drop_in_folder == OWN_FOLDER and not layers.drop_ins:
             layers.has_config_dir = False
         command = self.command and self.command._replace(

@@ -127,9 +127,9 @@ def _layers_of(found: Found, follow: Callable[[str], str]) -> Layers:
     inputs, kubelet = found.inputs, found.kubelet_input
     layers = kubelet.layers if kubelet else read_files([follow(path) for path in inputs.files])
     if inputs.config_dir:
-        # The named folder takes the place of the kubelet's.
-        folder = kubelet and kubelet.drop_in_folder
-        layers = layers.without(f"{folder or inputs.config_dir}/")
+        # The named folder takes the place of the kubelet's drop-ins, and of nothing else.
+        replaced = set(layers.drop_in_files if kubelet else ()) - {layers.config_file}
+        layers = layers.without(lambda file: file in replaced)
         layers.add_config_dir(follow(inputs.config_dir), follow)
     elif (
         not inputs.files and not (kubelet and kubelet.has_config) and (inputs.preset or not inputs.has_config)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from kubeslice.errors import BadValueError, InputError
-from kubeslice.findings import Finding, quoted
+from kubeslice.findings import Finding, Place, quoted
 from kubeslice.model.parsed_settings import RESOURCES, STORAGE
 from kubeslice.model.quantity import Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice
@@ -43,7 +43,7 @@ class Capacity:
             try:
                 capacity = capacity._with(str(resource), str(text))
             except BadValueError as fault:
-                faults.append(fault.at(f"capacity {resource}"))
+                faults.append(fault.at(Place(f"capacity {resource}")))
         if faults:
             raise InputError(*faults)
         return capacity

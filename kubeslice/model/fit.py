@@ -55,9 +55,10 @@ def _check_fit(tree: SliceTree) -> Iterator[Finding]:
     settings, place = tree.settings, tree.settings.provenance.place
     for resource in ("cpu", "memory", "pid", *([STORAGE] if tree.has_storage else [])):
         parts = {
-            place(reserved.key, resource): reserved.amount(resource) for reserved in settings.reservations
+            str(place(reserved.key, resource)): reserved.amount(resource)
+            for reserved in settings.reservations
         }
-        parts[place("evictionHard", EVICTION_SIGNAL.get(resource))] = tree.hard_eviction(resource)
+        parts[str(place("evictionHard", EVICTION_SIGNAL.get(resource)))] = tree.hard_eviction(resource)
         capacity = tree.capacity.amount(resource)
         is_too_much = sum(parts.values(), ZERO) > capacity
         if resource == "memory" and not is_too_much:
@@ -84,8 +85,8 @@ def _check_reserved_cpus(tree: SliceTree) -> Iterator[Finding]:
     online = capacity.online_cpus or frozenset(range(min(capacity.amount("cpu").value, 2**16)))
     if absent := tree.settings.reserved_cpus - online:
         place = tree.settings.provenance.place("reservedSystemCPUs")
-        cause = f"{place}: CPU {show_cpu_list(absent)} is not online"
-        yield error("reserved-cpus-offline", cause, f"choose among {show_cpu_list(online)}")
+        cause = f"CPU {show_cpu_list(absent)} is not online"
+        yield error("reserved-cpus-offline", cause, f"choose among {show_cpu_list(online)}").at(place)
 
 
 def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
@@ -102,7 +103,7 @@ def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
     elif settings.memory_manager_policy == "Static" and not total:
         place = settings.provenance.place("memoryManagerPolicy")
         fix = 'set kubeReserved: {memory: "1Gi"} and reservedMemory: [{numaNode: 0, limits: {memory: "1Gi"}}]'
-        yield warning("kubelet-refuses", f"{place}: 'Static' needs some memory in reservedMemory", fix)
+        yield warning("kubelet-refuses", "'Static' needs some memory in reservedMemory", fix).at(place)
 
 
 def _check_protection(tree: SliceTree) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from kubeslice.errors import bad_argument
-from kubeslice.findings import Finding, quoted, warning
+from kubeslice.findings import Finding, Place, quoted, warning
 from kubeslice.model.limits import DEFAULT_PERIOD_USEC
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 
@@ -67,8 +67,8 @@ def find_version_faults(settings: ParsedSettings) -> Iterator[Finding]:
     """There are none unless the kubelet's version is known."""
     kubelet, provenance = name_of_kubelet(settings), settings.provenance
 
-    def refused(place: str, what: str, fix: str) -> Finding:
-        return warning("kubelet-refuses", f"{place}: {kubelet} refuses {what}", fix)
+    def refused(place: Place, what: str, fix: str) -> Finding:
+        return warning("kubelet-refuses", f"{kubelet} refuses {what}", fix).at(place)
 
     for reservation in settings.reservations:
         if reservation.enforcement == "compressible" and is_before(settings, COMPRESSIBLE):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from kubeslice.findings import Finding
+from kubeslice.findings import Finding, Place
 from kubeslice.model.frozen import freeze
 from kubeslice.model.names import SliceName
 from kubeslice.model.quantity import ZERO, Quantity
@@ -65,11 +65,9 @@ class Provenance:
     is_capacity_assumed: bool = False
     """Whether this machine's size stands in for that of an image, which has none."""
 
-    def place(self, key: str, entry: str | None = None) -> str:
-        """The key, after its origin if that is known."""
+    def place(self, key: str, entry: str | None = None) -> Place:
         name = key if entry is None else f"{key}.{entry}"
-        origin = self.origins.get(name) or self.origins.get(key)
-        return f"{origin}: {name}" if origin else name
+        return Place(self.origins.get(name) or self.origins.get(key, ""), name)
 
 
 @attrs.frozen

@@ -4,6 +4,8 @@ import pytest
 
 from kubeslice import InputError, load_config
 
+from ..helpers import cli, cli_json
+from ..inputs.distributions import ETC, Root, service
 from .support import HEADER, findings, read, write
 
 START = "[Service]\nExecStart=/usr/bin/kubelet --max-pods=40"
@@ -126,3 +128,34 @@ def test_a_tiny_amount_was_probably_meant_in_mebibytes(tmp_path, amount):
 
 def test_nothing_is_nested_under_a_limit_while_nothing_is_enforced(tmp_path):
     assert findings(tmp_path, "kubeReservedCgroup: system.slice\nkubeReserved: {memory: 1Gi}") == []
+
+
+@pytest.mark.parametrize("text", [f"{HEADER}kubeReserved: {{memory: 4Gi\n", None], ids=["broken", "absent"])
+@pytest.mark.parametrize("folder", ["conf", "conf/", "."])
+def test_a_faulty_config_in_the_folder_of_drop_ins_is_refused(tmp_path, monkeypatch, text, folder):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "conf").mkdir()
+    if text:
+        (tmp_path / "conf/kubelet.yaml").write_text(text)
+    result = cli("plan", "--config=./conf/kubelet.yaml", f"--config-dir={folder}")
+    assert (result.exit_code, "conf/kubelet.yaml" in result.stderr) == (2, True)
+
+
+def test_flags_in_the_folder_of_drop_ins_count(tmp_path):
+    flags = write(tmp_path / "flags.env", "KUBELET_EXTRA_ARGS=--max-pods=58\n")
+    assert load_config(flags, config_dir=tmp_path).max_pods == 58
+
+
+def test_a_named_folder_replaces_only_the_kubelets_drop_ins(tmp_path):
+    node, other = Root(tmp_path / "node"), tmp_path / "other"
+    other.mkdir()
+    node.boot()
+    start = "ExecStart=/usr/bin/kubelet --config=/etc/k/config.yaml --config-dir=/etc/k"
+    node.put(f"{ETC}/kubelet.service", service(start))
+    node.put("/etc/k/10.conf", f"{HEADER}maxPods: [\n")
+    plan = ("plan", "--root", tmp_path / "node", "--config-dir", other)
+    node.put("/etc/k/config.yaml", f"{HEADER}maxPods: 58\n")
+    assert cli_json(*plan)["allocatable"]["pods"] == 58
+    node.put("/etc/k/config.yaml", f"{HEADER}maxPods: [\n")
+    result = cli(*plan)
+    assert (result.exit_code, "config.yaml" in result.stderr, "10.conf" in result.stderr) == (2, True, False)

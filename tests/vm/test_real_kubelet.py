@@ -150,3 +150,11 @@ def test_no_program_inside_the_root_is_run(tmp_path):
     program.chmod(0o755)
     with pytest.raises(kubeslice.InputError, match="no program inside"):
         findings(tmp_path, program, CONFIG_TEXT)
+
+
+def test_a_fault_in_one_flag_hides_the_kubelets_refusal_of_that_flag_only(tmp_path, kubelet):
+    found = findings(tmp_path, kubelet, CONFIG_TEXT, "--kube-reserved=memory=1GB --network-plugin=cni")
+    assert sorted(finding.code for finding in found) == ["bad-value", "kubelet-refuses"]
+    assert [finding.code for finding in findings(tmp_path, kubelet, CONFIG_TEXT, "--max-pod=5")] == [
+        "key-misspelt"
+    ]
