@@ -82,12 +82,12 @@ def make_command(
         cause = f"{pod.title}: container {name} would run as root, which its securityContext forbids"
         raise RefusedError(error("root-forbidden", cause, "set runAsUser, or pass another user", pod.uid))
     if gid is None and uid is not None:
-        account = account_of(uid)
+        account = _account_of(uid)
         gid = account.pw_gid if account else uid
     return Command(_locate(words[0], folder, variables["PATH"]), words, variables, folder, uid, gid)
 
 
-def account_of(uid: int) -> pwd.struct_passwd | None:
+def _account_of(uid: int) -> pwd.struct_passwd | None:
     try:
         return pwd.getpwuid(uid)
     except KeyError:

@@ -6,11 +6,12 @@ own user can read, and which is deleted once the program runs.
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-import grp
 import json
 import os
 import re
+import subprocess
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,7 +22,7 @@ from kubeslice.host.host import Host
 from kubeslice.kernel.usage import read_processes
 from kubeslice.model.descriptions import describe_service, is_container_in, read_command_digest
 from kubeslice.model.observed import Unit
-from kubeslice.pods.command import PLAIN_NAME, Command, account_of, cannot_start, tool
+from kubeslice.pods.command import PLAIN_NAME, Command, cannot_start, tool
 from kubeslice.pods.container_limits import Wanted
 from kubeslice.pods.manager import PodManager
 from kubeslice.pods.runs import CLEARING_SECONDS, StillEndingError, in_the_way
@@ -36,8 +37,6 @@ _ADDED_BY_SYSTEMD = (
 _FAILED_STEPS = {
     200: "it cannot enter its folder",
     203: "the kernel refused to run it",
-    216: "its group cannot be set",
-    217: "its user cannot be set",
 }
 _FIRST_STATUS_OF_SYSTEMD = 200
 # systemd takes only UTF-8, and in that none of Unicode's noncharacters.
@@ -82,6 +81,7 @@ class Services:
         # A call whose answer was lost is sent again. The token then tells that this start made the unit.
         description = describe_service(wanted.pod_slice.unit, digest, os.urandom(8).hex())
         await self._check_control_characters(command)
+        await _check_permission(command)
         to_run = _as_systemd_can_run(command)
         with _environment_file(host, scope.unit, to_run.env) as file:
             properties = await self._properties(wanted, to_run, file)
@@ -175,10 +175,8 @@ class Services:
             self._inherited = sorted({*_ADDED_BY_SYSTEMD.split(), *filter(PLAIN_NAME.fullmatch, own)})
         # OOMPolicy came with 243. Type=exec, whose job fails if the program cannot be run, came with 240.
         is_recent = await self._manager.services_have("OOMPolicy")
-        ids = {"User": command.uid, "Group": command.gid}
         return {
             **wanted.properties(has_oom_policy=is_recent),
-            **{name: str(number) for name, number in ids.items() if number is not None},
             "Type": "exec" if is_recent else "simple",
             "ExecStart": [[command.program, [word.replace("$", "$$") for word in command.argv], False]],
             "EnvironmentFiles": [[file, False]],
@@ -195,29 +193,35 @@ class Services:
 
 
 def _as_systemd_can_run(command: Command) -> Command:
-    """systemd drops a variable such as `log.level`, and refuses a user or a group that has no name."""
-    if command.uid == os.geteuid() and command.gid == os.getegid() != 0:
-        command = command._replace(uid=None, gid=None)  # A user's own systemd may not set these at all.
-    if not _have_names(command.uid, command.gid):
+    """systemd drops a variable such as `log.level`, and refuses some characters in a program's path."""
+    if setpriv := _change_of_user(command):
         # `setpriv` runs as root, so the container's variables are unpacked only after it.
         inner = command.through_env()
-        ids = [
-            f"--re{kind}={number}"
-            for kind, number in (("uid", command.uid), ("gid", command.gid))
-            if number is not None
-        ]
-        argv = [tool("setpriv"), *ids, "--clear-groups", "--", *inner.argv]
-        return inner._replace(program=argv[0], argv=argv, uid=None, gid=None)
+        return inner._replace(program=setpriv[0], argv=[*setpriv, *inner.argv])
     if _UNFIT_FOR_A_PROGRAM.search(command.program) or not all(map(PLAIN_NAME.fullmatch, command.env)):
         return command.through_env()
     return command
 
 
-def _have_names(uid: int | None, gid: int | None) -> bool:
-    try:
-        return (uid is None or bool(account_of(uid))) and (gid is None or bool(grp.getgrgid(gid)))
-    except KeyError:
-        return False
+def _change_of_user(command: Command) -> list[str]:
+    """The words that run a program with the container's IDs and no other group. Empty if none are needed.
+
+    systemd's own User= would add the groups of the host's account with that number, such as sudo or docker.
+    """
+    is_unprivileged_agent = command.uid == os.geteuid() and command.gid == os.getegid() != 0
+    ids = {"--reuid": command.uid, "--regid": command.gid}
+    options = [f"{option}={number}" for option, number in ids.items() if number is not None]
+    return (
+        [tool("setpriv"), *options, "--clear-groups", "--"] if options and not is_unprivileged_agent else []
+    )
+
+
+async def _check_permission(command: Command) -> None:
+    """systemd sees only `setpriv` start, so it cannot tell whether the user may run the program."""
+    if setpriv := _change_of_user(command):
+        test = [*setpriv, tool("test"), "-x", command.program]
+        if (await asyncio.to_thread(subprocess.run, test, capture_output=True, env={})).returncode == 1:
+            raise cannot_start(command.argv[0], "its user may not run it")
 
 
 @contextlib.contextmanager

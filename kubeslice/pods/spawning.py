@@ -141,7 +141,8 @@ def _fork(
     script = _WAIT_THEN_RUN if streams.stdin == PIPE else f"{_WAIT_THEN_RUN} </dev/null"
     # The shell finds the same program again, unless it would take the name for an option.
     program = command.program if command.argv[0].startswith("-") else command.argv[0]
-    is_another_user = command.uid not in (None, os.geteuid())
+    # Only root may drop its groups, and an agent that is not root cannot start another user's process.
+    drops_groups = os.geteuid() == 0 and bool(os.getgroups())
     return _Transport(
         asyncio.get_running_loop(),
         protocol,
@@ -154,7 +155,7 @@ def _fork(
         cwd=command.cwd,
         user=command.uid,
         group=command.gid,
-        extra_groups=[] if is_another_user else None,
+        extra_groups=[] if drops_groups else None,
         start_new_session=True,  # A Ctrl-C for the agent must not reach its containers.
     )
 

@@ -123,8 +123,18 @@ async def test_it_runs_as_the_user_that_is_named(node, start, pod, how, ids):
     process = await sleeper(node)
     status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
     assert [set(status[name].split()) for name in ("Uid", "Gid")] == [{str(number)} for number in ids]
-    assert ids == (0, 0) or "0" not in status["Groups"].split()
+    assert ids == (0, 0) or status["Groups"].split() == []
     assert environment_of(process) == {"PATH": os.environ["PATH"]}
+
+
+async def test_it_gets_no_group_of_the_agents(node):
+    earlier = os.getgroups()
+    os.setgroups([4242])
+    try:
+        process = await node.spawn(burstable("p"), "main", ["id", "-G"], stdout=asyncio.subprocess.PIPE)
+    finally:
+        os.setgroups(earlier)
+    assert (await process.communicate())[0] == b"0\n"
 
 
 async def test_what_must_not_run_as_root_is_refused(start, traffic):
