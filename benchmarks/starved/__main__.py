@@ -13,10 +13,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from benchmarks.common import CHECKOUT, spread
-from benchmarks.starved.observer import DATA, LOADS
+from benchmarks.starved.observer import LOADS
 from tests.vm.booting import CONFIG, wait_for_kubelet
 from tests.vm.cluster import start_stock_node
 from tests.vm.guest import Guest
+from tests.vm.inside.pod_api import DATA
 from tests.vm.tools import give_loads, tools_disk
 
 ROUNDS = 3

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import ctypes
-import http.client
 import json
 import math
-import ssl
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.vm.control_plane import TOKEN
-from tests.vm.guest import API_SERVER
+from tests.vm.inside.pod_api import (
+    KUBEPODS,
+    LOAD,
+    PODS,
+    SIGNALS,
+    api,
+    clock,
+    counter,
+    create_pod,
+    phase,
+    prepare_node,
+    wait,
+)
 
-PODS = "/api/v1/namespaces/default/pods"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/guest"
-SIGNALS, DATA = Path("/run/attack"), Path("/var/lib/attack")
-KUBEPODS = Path("/sys/fs/cgroup/kubepods.slice")
 LOGIN = ["systemd-run", "--quiet", "--wait", "--collect", "--slice=user.slice", "bash", "-lc", "uptime"]
 # A leak starts with this much left, so that memory runs out after about 10 s.
 SPARE_MIB = 80
 LEAST_SECONDS, MOST_SECONDS = 20, 60
-clock = time.monotonic
 
 
 class Load(NamedTuple):
@@ -47,65 +51,6 @@ LOADS = {
     "fork bomb": Load("fork"),
     "spinners": Load("spin 16"),
 }
-_local = threading.local()
-
-
-def api(method: str, path: str, body: object = None) -> dict:
-    """Each thread keeps its connection, since a handshake is slow under emulation."""
-    if not hasattr(_local, "connection"):
-        trust = ssl.create_default_context(cafile="/etc/kubernetes/pki/ca.crt")
-        _local.connection = http.client.HTTPSConnection(API_SERVER, context=trust)
-    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
-    _local.connection.request(method, path, body and json.dumps(body), headers)
-    return json.load(_local.connection.getresponse())
-
-
-def wait(condition: Callable[[], object], deadline: float) -> bool:
-    while not condition():
-        if clock() > deadline:
-            return False
-        time.sleep(0.5)
-    return True
-
-
-def create_pod(name: str, command: list[str], spec: dict | None = None, **container: object) -> None:
-    """Unless told otherwise, it requests a little and has no limit."""
-    volumes = {
-        "/usr/local/bin/load": {"hostPath": {"path": "/usr/local/bin/load"}},
-        str(SIGNALS): {"hostPath": {"path": str(SIGNALS)}},
-        str(DATA): {"hostPath": {"path": str(DATA)}},
-        "/scratch": {"emptyDir": {"medium": "Memory"}},
-    }
-    mounts = {f"v{number}": path for number, path in enumerate(volumes) if command[0] in volumes}
-    main = {
-        "name": "main",
-        "image": "localhost/busybox:test",
-        "imagePullPolicy": "Never",
-        "command": command,
-        "resources": {"requests": {"cpu": "100m", "memory": "32Mi"}},
-        "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in mounts.items()],
-    }
-    usual = {
-        "nodeName": "guest",
-        "hostNetwork": True,
-        "enableServiceLinks": False,
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 1,
-        "containers": [{**main, **container}],
-        "volumes": [{"name": volume, **volumes[path]} for volume, path in mounts.items()],
-    }
-    created = api("POST", PODS, {"metadata": {"name": name}, "spec": {**usual, **(spec or {})}})
-    assert created["kind"] == "Pod" or created["reason"] == "AlreadyExists", created
-
-
-def phase(name: str) -> str | None:
-    found = api("GET", f"{PODS}/{name}")
-    return found["status"]["phase"] if found["kind"] == "Pod" else None
-
-
-def counter(file: Path, name: str) -> int:
-    words = file.read_text().replace("=", " ").split()
-    return int(words[words.index(name) + 1]) if name in words else 0
 
 
 def pods_work(load: str) -> int:
@@ -122,7 +67,7 @@ def start(load: Load) -> None:
         # A pod that passes the pods' cap at once is killed at once, which would show nothing.
         cap, used = (int((KUBEPODS / f"memory.{name}").read_text()) for name in ("max", "current"))
         room = min(room, (cap - used) >> 20)
-    command = ["/usr/local/bin/load", *load.arguments.format(room - SPARE_MIB).split()]
+    command = [LOAD, *load.arguments.format(room - SPARE_MIB).split()]
     if load.is_service:
         subprocess.run(["systemd-run", "--quiet", "--collect", "--unit=leak", *command], check=True)
     else:
@@ -198,21 +143,7 @@ def measure(name: str, renewals: list[float], logins: ThreadPoolExecutor) -> dic
 
 
 def main(loads: list[str]) -> None:
-    assert "kubeslice_guest=" in Path("/proc/cmdline").read_text()
-    SIGNALS.mkdir(exist_ok=True)
-    (SIGNALS / "work").write_bytes(bytes(8))
-    # Like kube-proxy, this pod makes containerd clear cgroupfs's option memory_recursiveprot.
-    critical = {"priorityClassName": "system-node-critical", "restartPolicy": "Always"}
-    create_pod(
-        "privileged",
-        ["/bin/busybox", "sleep", "99999"],
-        critical,
-        resources={},
-        securityContext={"privileged": True},
-    )
-    assert wait(
-        lambda: subprocess.run(["pgrep", "-f", "sleep 9999[9]"], capture_output=True).stdout, clock() + 300
-    )
+    prepare_node()
 
     # The threads start now, since none could during a fork bomb. Then the observer is locked in memory.
     renewals: list[float] = []

@@ -1,7 +1,8 @@
-// A stand-in daemon, and the hostile loads that it has to survive. It runs only in a guest.
+// A stand-in daemon, the hostile loads that it has to survive, and honest loads. It runs only in a guest.
 // Each load adds the work that it has done to a shared counter, and creates /run/attack/loaded at full force.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -140,6 +141,32 @@ static void write_disk(void) {
         if (number % 100 == 0) fsync(file);
 }
 
+// An honest program. It takes this much heap, 32 MiB at a time, and keeps reading its code and its file, if it has one.
+static void use(size_t mebibytes, const char *path) {
+    size_t size, file_size = 0;
+    char *program = map_file(DATA "program", PROT_READ, &size), *file = path ? map_file(path, PROT_READ, &file_size) : NULL;
+    for (alarm(0);; usleep(50000)) {
+        size_t step = mebibytes < 32 ? mebibytes : 32;
+        if (step) mmap(NULL, step * MIB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        else touch(file, file_size), announce(RUN "loaded");
+        mebibytes -= step;
+        touch(program, size);
+    }
+}
+
+static void *rest(void *unused) { return pause(), unused; }
+
+static void start_threads(int count) {
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 16 * PAGE);
+    while (count--)
+        if (pthread_create(&thread, &small, rest, NULL)) exit(1);
+    announce(RUN "loaded");
+    pause();
+}
+
 int main(int count, char **words) {
     char kernel_arguments[1024] = "";
     if (read(open("/proc/cmdline", O_RDONLY), kernel_arguments, 1023) < 0 || !strstr(kernel_arguments, "kubeslice_guest="))
@@ -157,5 +184,7 @@ int main(int count, char **words) {
     else if (!strcmp(load, "leak") || !strcmp(load, "fill")) leak(amount, load[0] == 'f');
     else if (!strcmp(load, "fork")) fork_bomb();
     else if (!strcmp(load, "write")) write_disk();
+    else if (!strcmp(load, "use")) use(amount, count > 3 ? words[3] : NULL);
+    else if (!strcmp(load, "threads")) start_threads(amount);
     else return 2;
 }

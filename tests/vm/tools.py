@@ -1,4 +1,4 @@
-"""Programs that only some guests need: those of a cluster, an older kubelet, and the hostile loads."""
+"""Programs that only some guests need: those of a cluster, an older kubelet, and the loads."""
 
 import shutil
 import subprocess
@@ -48,6 +48,6 @@ def give_loads(guest) -> None:
     source = Path(__file__).with_name("loads.c")
 
     def build(result: Path) -> None:
-        subprocess.run(["gcc", "-O1", "-static", "-s", "-o", result / "load", source], check=True)
+        subprocess.run(["gcc", "-O1", "-static", "-pthread", "-s", "-o", result / "load", source], check=True)
 
     guest.copy_in(cache.cached("loads", source.read_bytes(), build) / "load", "/usr/local/bin/load")
