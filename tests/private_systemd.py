@@ -16,6 +16,7 @@ UNSET = {
     "MemoryMin": 0,
     "MemoryLow": 0,
     "DefaultMemoryMin": 0,
+    "DefaultMemoryLow": 0,
     "MemorySwapMax": INFINITY,
     "IOWeight": INFINITY,
     "MemoryHigh": INFINITY,

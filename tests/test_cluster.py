@@ -56,7 +56,7 @@ def test_a_node_that_reserves_something_already_has_two_ends(listing):
     assert [(found["severity"], found["subject"]) for found in report["findings"]] == [("warning", "a")]
 
 
-@pytest.mark.parametrize(("option", "base_mib"), [("--preset=eks", 255), ("--protection=full", 256)])
+@pytest.mark.parametrize(("option", "base_mib"), [("--preset=eks", 255), ("--protection=full", 256 + 224)])
 def test_amounts_follow_each_nodes_own_pod_limit(listing, option, base_mib):
     path = listing(node("a", pods=29), pod("a", 1)).partition("=")[2]
     lost = kubeslice.plan_cluster(path, flags=[option]).most_lost

@@ -15,8 +15,9 @@ from kubeslice.formats.shell_words import Word
 from kubeslice.formats.unit_file import UnitSyntaxError, last_value, split_value
 from kubeslice.inputs.record import BOOT_UNIT, MARK, SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.daemons import DAEMONS
+from kubeslice.model.floors import Floors, daemons_in
 from kubeslice.model.names import SliceName
-from kubeslice.model.protection import OOMD_SETTING, OOMD_SETTING_SINCE, Protection
+from kubeslice.model.protection import MEBIBYTE, OOMD_SETTING, OOMD_SETTING_SINCE, Protection
 
 RUNTIME_UNIT_DIR = "/run/systemd/system"
 CHECK_UNIT = "kubeslice-check.service"
@@ -55,8 +56,9 @@ class NodeTraits(NamedTuple):
 
     kubelet_units: Sequence[str]
     systemd_version: int | None
-    cgroup_version: int
     protection: Protection
+    floors: Floors | None
+    """None where the kernel has none, as on cgroup v1."""
 
 
 class Timer(NamedTuple):
@@ -98,8 +100,11 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
     if node.protection:
         is_known = (node.systemd_version or OOMD_SETTING_SINCE) >= OOMD_SETTING_SINCE
         text += f"{OOMD_SETTING}\n" if is_known else f"# A newer systemd would get {OOMD_SETTING} here.\n"
-    if node.protection and node.cgroup_version == 2:
-        text += "# The floor of the slice bounds this.\nMemoryMin=infinity\n"
+    if node.protection and node.floors:
+        daemons = daemons_in(service, holds_kubelet=service in node.kubelet_units)
+        hard, soft = (amount // MEBIBYTE for amount in node.floors.of(daemons))
+        text += f"# The floors of the slice bound these two.\nMemoryMin={hard}M\nMemoryLow={soft}M\n"
+        text += "MemorySwapMax=0\n"
     return text
 
 

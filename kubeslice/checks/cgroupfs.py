@@ -9,8 +9,6 @@ from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.kubelet_versions import FAILS_ON_CGROUP_V1, is_before, name_of_kubelet
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import ParsedSettings
-from kubeslice.model.protection import PROTECT
-from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import SliceTree
 
 
@@ -40,14 +38,6 @@ def check_controllers(cgroups: Cgroups) -> Iterator[Finding]:
 
 
 def check_huge_pages(tree: SliceTree) -> Iterator[Finding]:
-    settings, pages = tree.settings, sum(tree.capacity.hugepages.values())
-    if pages > settings.reserved("memory").value > 0 and not (tree.charges_hugepages or settings.protect):
-        cause = (
-            f"the pods' cap includes {show_bytes(pages)} of huge pages, and so lies above all ordinary memory"
-        )
-        yield warning(
-            "hugepages-uncapped", f"{cause}: the reservation does not keep pods from the daemons", PROTECT
-        )
     if tree.charges_hugepages and any(tree.capacity.hugepages.values()):
         cause = (
             "cgroup2 is mounted with memory_hugetlb_accounting, so huge pages count against memory limits: "

@@ -13,14 +13,13 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
 from kubeslice.kernel.footprint import mapped_by_processes
 from kubeslice.model.plan import allocatable
-from kubeslice.model.protection import amounts_to_protect, pods_that_fit
-from kubeslice.model.quantity import parse_amount, show_bytes
+from kubeslice.model.protection import MEBIBYTE, memory_to_reserve, pods_that_fit
+from kubeslice.model.quantity import show_bytes
 
-_MEBIBYTE = 2**20
 # The least that the kubelet and the runtime are known to need. Providers reserve about twice as much.
-_BASE_BYTES, _BYTES_PER_POD = 128 * _MEBIBYTE, 5 * _MEBIBYTE
+_BASE_BYTES, _BYTES_PER_POD = 128 * MEBIBYTE, 5 * MEBIBYTE
 # Shared libraries are always charged to whoever started first, so a small amount outside is normal.
-_USUAL_BYTES_OUTSIDE = 16 * _MEBIBYTE
+_USUAL_BYTES_OUTSIDE = 16 * MEBIBYTE
 _OOMD = "systemd-oomd.service"
 
 
@@ -28,7 +27,8 @@ def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding
     """`reserving` is the kubelet's own input where that is known. The fixes are for the `checked` one."""
     settings, max_pods = reserving.settings, allocatable(reserving.tree()).pods
     pods = pods_that_fit(reserving.capacity, max_pods)
-    memory, needed = settings.reserved("memory").value, _BASE_BYTES + _BYTES_PER_POD * pods
+    memory, enough = settings.reserved("memory").value, memory_to_reserve(reserving.capacity, max_pods)
+    needed = min(_BASE_BYTES + _BYTES_PER_POD * pods, enough)
     protect = f"run `{protect_command(checked)}`"
     if not memory:
         what = "no memory is" if settings.reserved("cpu") or settings.reserved("pid") else "nothing is"
@@ -37,8 +37,7 @@ def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding
         )
     elif memory < needed:
         cause = f"only {show_bytes(memory)} is reserved, and {pods} pods need over {show_bytes(needed)}"
-        enough = parse_amount("memory", amounts_to_protect(reserving.capacity, max_pods)["memory"]).value
-        fix = f"run `{reserve_command(checked, 'memory', max(enough, needed))}`"
+        fix = f"run `{reserve_command(checked, 'memory', enough)}`"
         yield warning("reservation-too-small", cause, fix)
     if not settings.reserved("pid") and settings.pod_pids_limit <= 0:
         cause = "no PIDs are reserved, so a fork bomb in a pod stops every daemon from starting a process"

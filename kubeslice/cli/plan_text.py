@@ -12,7 +12,6 @@ from kubeslice.findings import printable
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, Capacity
 from kubeslice.model.limits import (
     CPU_SHARE,
-    FLOOR_OF_MEMBERS,
     LIMITS,
     MEMORY_CAP,
     QUOTA,
@@ -110,7 +109,7 @@ def _tree(plan: Plan, in_force: Mapping[str, int | None] | None) -> list[str]:
     top = {**neighbours, **planned, **found}
     weights = {name: weight or LIMITS[share].default or 0 for name, weight in top.items()}
     names = [*slices, *(name for name in top if name not in slices)]
-    columns = [QUOTA, MEMORY_CAP[version], "MemoryHigh", "MemoryMin", FLOOR_OF_MEMBERS, "MemoryLow"]
+    columns = [QUOTA, MEMORY_CAP[version], "MemoryHigh", "MemoryMin", "MemoryLow"]
     columns += ["MemorySwapMax", "IOWeight", "TasksMax"]
     rows: list[Sequence[str]] = [
         [f"-.slice (cgroup v{version})", share, "Busy CPU", "CPUQuota", *columns[1:], ""],

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from kubeslice.config.commands import Command, find_command
-from kubeslice.config.flags import flags_named_in
+from kubeslice.config.flags import K3S_FLAG, flag_name, flags_named_in
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.service import Dropped, Service
 from kubeslice.formats.shell_words import Word, split_words
@@ -74,6 +75,19 @@ def find_service_faults(service: Service, command: Command) -> Iterator[Finding]
         if lost := flags_named_in("".join(rest)):
             cause = f"{word.place}: the kubelet gets {', '.join(lost)} inside another argument, not as a flag"
             yield warning("flags-dropped", cause, "balance the quotes, and write $NAME, not ${NAME}")
+    if command.distribution.takes_kubelet_arg:
+        yield from _find_refused_options(command)
     if len(service.commands) > 1 and service.settings.get("Type", [""])[-1] != "oneshot":
         cause = f"{service.commands[1][0].place}: this is a second ExecStart, so systemd refuses the unit"
         yield warning("kubelet-refuses", cause, "put an empty ExecStart= line before it")
+
+
+def _find_refused_options(command: Command) -> Iterator[Finding]:
+    words = command.arguments
+    for before, word in zip(words, words[1:]):
+        name = flag_name(word.text.partition("=")[0])
+        is_option = word.text.startswith("--") and not before.text.endswith("-arg")
+        is_typo = name != K3S_FLAG and (name == "kubelet-extra-args" or closest(name, [K3S_FLAG], 0.85))
+        if is_option and (name in BY_FLAG or is_typo):
+            cause = f"{word.place}: {command.kind} has no option --{name}, and exits on it"
+            yield warning("kubelet-refuses", cause, f"write --{K3S_FLAG}={'FLAG' if is_typo else name}=VALUE")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +16,6 @@ from kubeslice.findings import Finding, error, info, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.host.write_lock import WriteLock
 from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.disks import schedulers
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import find_kubelet
@@ -25,7 +23,7 @@ from kubeslice.model.daemons import KUBELET
 from kubeslice.model.limits import (
     CPU_SHARE,
     DEFAULT_PERIOD_USEC,
-    FLOOR_OF_MEMBERS,
+    FLOORS_OF_MEMBERS,
     LIMITS,
     MEMORY_NODES,
     PERIOD,
@@ -40,9 +38,6 @@ from kubeslice.systemd.journal import Journal
 if TYPE_CHECKING:
     from kubeslice.systemd.bus import Bus
     from kubeslice.systemd.manager import Manager
-
-# An older systemd may write BFQ's weight on another scale, or not at all.
-_BFQ_SCALE_SINCE = 252
 
 
 @attrs.frozen
@@ -76,11 +71,6 @@ class Host:
             is_system = any(folder.endswith("/system.control") for folder in unit_path)
             view = _view_of(bus.listener_pid, machine)
             cgroups = _cgroups_of(view, own_cgroup.rstrip("/"), bus.listener_pid, is_system=is_system)
-            if _depends_on_bfq(cgroups, machine):
-                version = re.search(r"\d+", await manager.own_property("Version"))
-                cgroups = attrs.evolve(
-                    cgroups, reads_bfq=bool(version and int(version[0]) >= _BFQ_SCALE_SINCE)
-                )
         except BaseException:
             bus.close()
             raise
@@ -140,8 +130,8 @@ class Host:
         }
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
         optional = names & {name for wanted in slices for name in wanted.optional}
-        # The newest systemds lack DefaultMemoryMin. That needs no warning while services inherit the floor.
-        not_needed = {FLOOR_OF_MEMBERS} if floors_are_inherited(self.machine.cgroup_options) else set()
+        # The newest systemds lack the members' floors. That needs no warning while services inherit theirs.
+        not_needed = set(FLOORS_OF_MEMBERS) if floors_are_inherited(self.machine.cgroup_options) else set()
         lacking = (name for name in sorted(optional - not_needed) if not self.abilities.has(name))
         notes = [f"{name} is not enforced here: this systemd or kernel lacks it" for name in lacking]
         names -= optional
@@ -172,26 +162,17 @@ def _on_machine(target: Target, machine: Machine) -> Target:
     return target._replace(bus_address=f"unix:path={quote(machine.locate('/run/dbus/system_bus_socket'))}")
 
 
-def _depends_on_bfq(cgroups: Cgroups, machine: Machine) -> bool:
-    """Whether a disk uses BFQ, or BFQ is all that this kernel has for I/O weights."""
-    if cgroups.own or "io" not in cgroups.controllers:
-        return False
-    offered = schedulers(machine)
-    return "[bfq]" in offered or ("bfq" in offered and not os.path.exists(f"{cgroups.mount}/io.cost.qos"))
-
-
 def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
     """systemd takes these limits on any kernel, but a kernel can be built or booted without their files."""
     if cgroups.version == 1 or cgroups.own:
         return set()
-    absent = {
+    return {
         name
         for name, limit in LIMITS.items()
         if limit.kernel_sign
         and limit.controller in cgroups.controllers
         and is_absent(cgroups.mount + limit.kernel_sign)
     }
-    return absent - {"IOWeight"} if cgroups.reads_bfq else absent
 
 
 def _view_of(pid: int, machine: Machine) -> Machine:

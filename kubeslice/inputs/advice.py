@@ -6,20 +6,13 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.record import has_boot_unit
 from kubeslice.model.headroom import as_quantity
 from kubeslice.model.parsed_settings import Reservation
-from kubeslice.model.plan import allocatable
-from kubeslice.model.protection import amounts_to_protect
 
 _TAKE_EFFECT = ("--configure-kubelet", "--restart")
 
 
 def protect_command(desired: Desired) -> str:
     """The one recommendation for a stock node. It reserves memory and PIDs where the input has none."""
-    kubelet, amounts = desired.kubelet, []
-    if kubelet and not kubelet.layers.distribution.may_be_moved and not desired.settings.reserved("memory"):
-        # Daemons that stay in system.slice get their floor from the system's reservation.
-        memory = amounts_to_protect(desired.capacity, allocatable(desired.tree()).pods)["memory"]
-        amounts = [f"--system-reserved=memory={memory}"]
-    return desired.install_command(*amounts, "--protection=full", *_TAKE_EFFECT)
+    return desired.install_command("--protection=full", *_TAKE_EFFECT)
 
 
 def reserve_command(desired: Desired, resource: str, total: int) -> str:

@@ -9,9 +9,19 @@ import attrs
 from kubeslice.config.settings import BY_KEY, Settings, changed
 from kubeslice.config.validation import parse_settings
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.plan import pod_limit
 from kubeslice.model.presets import PRESETS
-from kubeslice.model.protection import FORMULA, amounts_to_protect, pod_pids_limit
+from kubeslice.model.protection import (
+    DAEMONS_ONLY,
+    FORMULA,
+    MEASURED,
+    MEBIBYTE,
+    memory_for_daemons,
+    memory_to_reserve,
+    most_to_fill_in,
+    pids_to_reserve,
+    pod_pids_limit,
+)
+from kubeslice.model.quantity import parse_amount
 
 _KUBE, _SYSTEM = "kubeReserved", "systemReserved"
 _POD_PIDS = "podPidsLimit"
@@ -21,22 +31,37 @@ def filled_in(settings: Settings, capacity: Capacity) -> Settings:
     """`settings`, with their preset's amounts, and then with what protection still lacks."""
     settings = as_given(settings)
     provenance = settings.provenance
-    pods = pod_limit(settings.max_pods or -1, settings.pods_per_core, capacity)
+    pods = capacity.pod_limit(settings.max_pods or -1, settings.pods_per_core)
     if provenance.preset:
         preset = PRESETS[provenance.preset]
         settings = _add(settings, preset.key, preset.amounts(capacity, pods), f"preset {provenance.preset}")
     if provenance.fills_in and settings.protect:
-        reserved = {**settings.system_reserved, **settings.kube_reserved}
-        missing = {
-            name: text for name, text in amounts_to_protect(capacity, pods).items() if name not in reserved
-        }
-        # Where only the system has memory reserved, as on OpenShift, that reservation is the daemons' too.
-        is_system = "memory" in settings.system_reserved and "memory" not in settings.kube_reserved
-        settings = _add(settings, _SYSTEM if is_system else _KUBE, missing, FORMULA)
-        if _POD_PIDS not in provenance.origins and settings.pod_pids_limit <= 0:
-            left = max(0, capacity.pids - parse_settings(settings).reserved("pid").value)
-            settings = _limit_pids_of_each_pod(settings, pod_pids_limit(left))
+        settings = _with_amounts_to_protect(settings, capacity, pods)
     return settings
+
+
+def _with_amounts_to_protect(settings: Settings, capacity: Capacity, pods: int) -> Settings:
+    parsed = parse_settings(settings)
+    key = parsed.daemons.key
+    if not parsed.kube.amount("memory"):
+        memory, origin = _memory_to_fill_in(settings.provenance.filled_memory, capacity, pods)
+        settings = _add(settings, key, {"memory": f"{memory // MEBIBYTE}Mi"}, origin)
+    if "pid" not in {**settings.system_reserved, **settings.kube_reserved}:
+        settings = _add(settings, key, {"pid": str(pids_to_reserve(capacity, pods))}, FORMULA)
+    if _POD_PIDS not in settings.provenance.origins and settings.pod_pids_limit <= 0:
+        left = max(0, capacity.pids - parse_settings(settings).reserved("pid").value)
+        settings = _limit_pids_of_each_pod(settings, pod_pids_limit(left))
+    return settings
+
+
+def _memory_to_fill_in(recorded: str | None, capacity: Capacity, pods: int) -> tuple[int, str]:
+    """The amount, and its origin."""
+    if recorded is None:
+        return memory_to_reserve(capacity, pods), FORMULA
+    if recorded == DAEMONS_ONLY:
+        return memory_for_daemons(capacity, pods), FORMULA
+    # The disk may have moved to a smaller machine since the amount was measured.
+    return min(parse_amount("memory", recorded).value, most_to_fill_in(capacity)), MEASURED
 
 
 def as_given(settings: Settings) -> Settings:

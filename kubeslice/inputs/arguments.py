@@ -16,6 +16,7 @@ from kubeslice.errors import bad_argument, located
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.model.disk_limits import parse_disk_limits
+from kubeslice.model.parsed_settings import ReservationKind
 from kubeslice.model.presets import parse_preset
 from kubeslice.model.protection import Protection, parse_protection
 
@@ -45,6 +46,10 @@ class Inputs:
     """Whether the files and maps here add to the kubelet's own input, key by key, and do not replace it."""
     fills_in: bool = False
     """Whether protection reserves memory and PIDs where the input has none."""
+    filled_memory: str | None = None
+    """The memory to fill in: an amount that was measured, `DAEMONS_ONLY`, or None for the formula's."""
+    daemons_kind: ReservationKind | None = None
+    """The reservation in whose slice `install` has put the protected daemons."""
 
     @disk_limits.validator
     def _check_disk_limits(self, _: object, text: str | None) -> None:

@@ -19,6 +19,7 @@ from kubeslice.model.capacity import Capacity
 from kubeslice.model.daemons import RUNTIMES
 from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
+from kubeslice.model.floors import Daemon, daemons_in
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 from kubeslice.model.tree import SliceTree
@@ -81,9 +82,10 @@ class Desired:
         if cgroup_version not in (None, 1, 2):
             raise bad_argument(f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2")
         version = cgroup_version or self.machine.cgroup_version
-        machine, is_left = self.machine, bool(self.settings.protect) and has_daemon_left_behind(self.machine)
+        machine = self.machine
+        left_behind = daemons_left_behind(machine) if self.settings.protect else frozenset()
         return SliceTree(
-            self.settings, self.capacity, version, machine.page_size, machine.cgroup_options, is_left
+            self.settings, self.capacity, version, machine.page_size, machine.cgroup_options, left_behind
         )
 
     def for_kubelet(self, version: KubeletVersion | None) -> Desired:
@@ -102,11 +104,13 @@ class Desired:
             raise InputError(*self.settings.provenance.unreadable)
 
 
-def has_daemon_left_behind(machine: Machine) -> bool:
-    """Whether a daemon that `install` has moved still has its cgroup in system.slice."""
-    holders = {*RUNTIMES, *(unit for known in DISTRIBUTIONS if known.has_own_runtime for unit in known.units)}
-    return any(
-        os.path.isdir(f"{machine.cgroupfs}/system.slice/{unit}")
+def daemons_left_behind(machine: Machine) -> frozenset[Daemon]:
+    """The daemons that `install` serves, and that still have their cgroup in system.slice."""
+    units = {*RUNTIMES, *(unit for known in DISTRIBUTIONS for unit in known.units)}
+    return frozenset(
+        daemon
+        for unit in units
+        if os.path.isdir(f"{machine.cgroupfs}/system.slice/{unit}")
         and os.path.exists(machine.locate(f"{UNIT_DIR}/{unit}.d/{SERVICE_DROP_IN}"))
-        for unit in holders
+        for daemon in daemons_in(unit)
     )

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from kubeslice.config.commands import Command
 from kubeslice.config.extra_args import K3S_KEYS, find_argument_typos, k3s_flags
 from kubeslice.config.file_kinds import Document
-from kubeslice.config.flags import FILE_FLAGS, K3S_FLAG, Flag, flag_name
+from kubeslice.config.flags import FILE_FLAGS, Flag
 from kubeslice.config.layers import K3S_FOLDER, Layers
 from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.config.typos import find_wrong_suffix
@@ -18,7 +18,6 @@ from kubeslice.findings import Finding, Place, warning
 from kubeslice.formats.text import files_below, is_absent, not_understood, read_text, reading
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents, text_at
 from kubeslice.kernel.machine import Machine
-from kubeslice.model.syntax import closest
 
 # At each start, k3s copies what `config=` and `config-dir=` name into its own folder, under these names.
 _COPIES = {"config": "10-cli-config.conf", "config-dir": "20-cli-config-dir"}
@@ -43,7 +42,6 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
             layers.files.append(path)
     layers.flags += flags
     layers.add_command(command)
-    layers.findings += _find_refused_options(command)
 
     data_dir = command.option("data-dir", "d") or data_dir
     folder = data_dir + K3S_FOLDER
@@ -97,17 +95,6 @@ def _find_skipped_keys(block: LocatedMap, file: str, name: str) -> Iterator[Find
             if isinstance(item, str) and re.fullmatch(r"[\w-]+", item):
                 cause = f"{place}: {item} has no =, so {name} takes the next item for its value"
                 yield warning("flags-dropped", cause, f"write {item}=true")
-
-
-def _find_refused_options(command: Command) -> Iterator[Finding]:
-    words = command.arguments
-    for before, word in zip(words, words[1:]):
-        name = flag_name(word.text.partition("=")[0])
-        is_option = word.text.startswith("--") and not before.text.endswith("-arg")
-        is_typo = name != K3S_FLAG and (name == "kubelet-extra-args" or closest(name, [K3S_FLAG], 0.85))
-        if is_option and (name in BY_FLAG or is_typo):
-            cause = f"{word.place}: {command.kind} has no option --{name}, and exits on it"
-            yield warning("kubelet-refuses", cause, f"write --{K3S_FLAG}={'FLAG' if is_typo else name}=VALUE")
 
 
 def _config_files(main: str, name: str, machine: Machine, layers: Layers) -> list[str]:

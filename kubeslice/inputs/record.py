@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.disk_limits import parse_disk_limits
 from kubeslice.model.presets import PRESETS
-from kubeslice.model.protection import parse_protection
+from kubeslice.model.protection import DAEMONS_ONLY, parse_protection
 
 RECORDED_INPUT = "/etc/kubeslice/input.json"
 UNIT_DIR = "/etc/systemd/system"
@@ -28,8 +29,7 @@ BOOT_UNIT = "kubeslice.service"
 SERVICE_DROP_IN = "50-kubeslice.conf"
 MARK = "# Written by `kubeslice install`."
 """A file that starts with this is kubeslice's to replace or delete."""
-RECORD_VERSIONS = (1, 2, 3)
-"""Version 2 added `kubelet_drop_in`, and version 3 `adds_to_kubelet`, `fills_in` and `disk_limits`."""
+RECORD_VERSIONS = (1, 2, 3, 4)
 
 
 def has_boot_unit(machine: Machine) -> bool:
@@ -65,6 +65,8 @@ def format_record(inputs: Inputs) -> str:
         "adds_to_kubelet": inputs.adds_to_kubelet,
         "fills_in": inputs.fills_in,
         "disk_limits": inputs.disk_limits,
+        "filled_memory": inputs.filled_memory,
+        "daemons_kind": inputs.daemons_kind,
     }
     return json.dumps(record, indent=2) + "\n"
 
@@ -85,6 +87,9 @@ def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
         record.update(
             kubelet_drop_in=drop_in, adds_to_kubelet=bool(drop_in), fills_in=False, disk_limits=None
         )
+    if version < 4:
+        # A larger reservation at the next boot could end pods, so the node keeps the amount that it has.
+        record.update(filled_memory=DAEMONS_ONLY if record.get("fills_in") else None, daemons_kind=None)
     for key, fits in _RECORD_FIELDS.items():
         if key not in record or not fits(record[key]):
             raise _damaged(file, f"{key} is missing or has a wrong value")
@@ -101,6 +106,10 @@ def _are_disk_limits(value: Any) -> bool:
     with contextlib.suppress(InputError):
         return bool(parse_disk_limits(value))
     return False
+
+
+def _is_mebibytes(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[1-9][0-9]{0,8}Mi", value))
 
 
 def _is_drop_in(path: Any) -> bool:
@@ -120,6 +129,8 @@ _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
     "adds_to_kubelet": lambda value: isinstance(value, bool),
     "disk_limits": lambda value: value is None or _are_disk_limits(value),
     "fills_in": lambda value: isinstance(value, bool),
+    "filled_memory": lambda value: value in (None, DAEMONS_ONLY) or _is_mebibytes(value),
+    "daemons_kind": lambda value: value in (None, "kube", "system"),
 }
 
 

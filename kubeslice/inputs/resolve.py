@@ -113,6 +113,8 @@ def read_settings(
         capacity=inputs.capacity,
         preset=inputs.preset,
         fills_in=inputs.fills_in,
+        filled_memory=inputs.filled_memory,
+        daemons_kind=inputs.daemons_kind if layers.distribution.may_be_moved else "system",
         disk_limits=inputs.disk_limits,
         kubelet_version=version,
         kubelet_drop_in=inputs.kubelet_drop_in,

@@ -26,8 +26,9 @@ def place(services: Iterable[str], desired: Desired, node: Survey) -> tuple[Plac
         own, line = node.unit_files.own_slice(name)
         if not may_be_moved(name):
             placed[name] = None
-            cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
-            findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
+            if home != SYSTEM_SLICE:
+                cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
+                findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
         elif own == SYSTEM_SLICE or (desired.settings.protect and moved.get(name) and not home.contains(own)):
             continue  # In the second case it was moved earlier, and going back would end its protection.
         elif home.contains(own):

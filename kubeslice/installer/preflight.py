@@ -56,7 +56,7 @@ def check_input(typed: Inputs, proposal: Proposal, node: Survey) -> Iterator[Fin
         cause = f"the kubelet would overwrite these settings with its own, in which {'; '.join(differences)}"
         yield error("kubelet-input-differs", cause, fix)
     elif record.protect and not earlier.protect and desired.tree().protects:
-        if not settings.daemons.amount("memory"):
+        if not settings.reserved("memory"):
             cause = "no memory is reserved, so there is nothing to protect the daemons with"
             yield error("protect-ineffective", cause, f"{fix}, which reserves some")
         elif is_known and any(found.enforcement != "none" for found in settings.reservations):

@@ -30,13 +30,16 @@ from kubeslice.installer.recording import (
     resolve_record,
     with_kubelet_drop_in,
 )
+from kubeslice.installer.reserving import (
+    check_reserved_memory,
+    floors_of_services,
+    with_daemons_kind,
+    with_filling_in,
+    with_measured_memory,
+)
 from kubeslice.installer.survey import Survey
 from kubeslice.model.arguments import check_flags
 from kubeslice.model.daemons import DAEMONS
-from kubeslice.model.protection import FORMULA
-from kubeslice.sizing.measured import memory_from_history
-
-HISTORY = "this node's history"
 
 
 class Request(NamedTuple):
@@ -78,8 +81,6 @@ class Proposal:
     before: KubeletState | None = None
     after: KubeletState | None = None
     """Both are None if the node has no kubelet."""
-    origins: Mapping[str, str] = attrs.field(factory=dict)
-    """Where settings came from, if the record does not show it."""
     findings: Sequence[Finding] = ()
 
 
@@ -87,18 +88,17 @@ def propose_install(request: Request, node: Survey) -> Proposal:
     installed, keeps = node.installed, not request.replace
     earlier, findings = earlier_record(installed) if keeps else (None, [])
     record = add_to_record(request.typed, earlier, installed.root)
-    route, origins = None, {}
+    route = None
+    # Renewing an installation changes no amount. Asking for protection does.
+    is_asked = bool(record.protect and (request.configure_kubelet or request.typed.protect))
     if request.configure_kubelet or record.kubelet_drop_in:
-        # Renewing an installation changes no amount. Asking for protection does.
-        is_asked = bool(request.configure_kubelet or request.typed.protect)
-        record = attrs.evolve(record, fills_in=record.fills_in or (is_asked and bool(record.protect)))
+        record = with_filling_in(record) if is_asked else record
         route = _find_route(node, record)
         record = with_kubelet_drop_in(record, route.drop_in)
+    record = with_daemons_kind(record, node, keeps=keeps)
+    if is_asked and not node.is_image:
+        record = with_measured_memory(record, node)
     desired, about_input = resolve_record(record, node.machine, is_image=node.is_image)
-    if memory := _measured_memory(desired, node):
-        record = Inputs(flags=(("kube-reserved", f"memory={memory}"),)).on_top_of(record)
-        desired, about_input = resolve_record(record, node.machine, is_image=False)
-        origins["kubeReserved.memory"] = HISTORY
 
     before = after = _state_of(node.kubelet, desired)
     for_kubelet: dict[str, units.Content] = {}
@@ -120,7 +120,7 @@ def propose_install(request: Request, node: Survey) -> Proposal:
     placed, about_services = place(services, desired, node)
     program = choose_program(request.executable or _program_of_image(node, request), installed.root)
     traits = units.NodeTraits(
-        node.kubelet_units, node.unit_files.systemd_version(), node.machine.cgroup_version, record.protect
+        node.kubelet_units, node.unit_files.systemd_version(), record.protect, floors_of_services(desired)
     )
     files: dict[str, units.Content] = {
         **_for_needed_slices(after, node),
@@ -129,7 +129,7 @@ def propose_install(request: Request, node: Survey) -> Proposal:
         **units.render(program.command, placed, traits, _choose_timer(request, node)),
         **for_kubelet,
     }
-    findings += [*about_input, *program.findings, *about_services]
+    findings += [*about_input, *program.findings, *about_services, *check_reserved_memory(desired, node)]
     if not node.is_image and node.machine.keeps_etc_in_memory:
         findings.append(FLEETING_ETC)
     return Proposal(
@@ -139,7 +139,6 @@ def propose_install(request: Request, node: Survey) -> Proposal:
         desired=desired,
         before=before,
         after=after,
-        origins=origins,
         findings=findings,
     )
 
@@ -180,12 +179,6 @@ def _find_route(node: Survey, record: Inputs) -> Route:
         record = with_kubelet_drop_in(record, f"{OWN_FOLDER}/{OWN_DROP_IN}")
         desired, _ = resolve_record(record, node.machine, is_image=node.is_image)
         raise RefusedError(attrs.evolve(finding, fix=by_hand(node.kubelet, desired))) from None
-
-
-def _measured_memory(desired: Desired, node: Survey) -> str | None:
-    """The node's history is better than the formula. Its amount is recorded, so that it stays as it is."""
-    by_formula = desired.settings.provenance.origins.get("kubeReserved.memory") == FORMULA
-    return memory_from_history(desired) if by_formula and not node.is_image else None
 
 
 def _for_needed_slices(state: KubeletState | None, node: Survey) -> dict[str, units.Content]:

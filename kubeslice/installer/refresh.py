@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import Route, find_route
@@ -22,6 +23,8 @@ from kubeslice.installer.proposal import KubeletState
 from kubeslice.installer.reload import has_stale_command, reload_systemd
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.machine import Machine
+
+_POD_PIDS_LINE = re.compile(r"^podPidsLimit: .*\n", re.MULTILINE)
 
 
 async def refresh_kubelet(host: Host, *, dry_run: bool) -> list[Finding]:
@@ -87,7 +90,12 @@ def _next_drop_in(route: Route, text: str, machine: Machine) -> tuple[DropIn, li
         return present, conflicts
     before, after = (KubeletState(each.delivery.kubelet, each.result) for each in (present, proposed))
     harms = errors_in([*check_kubelet(before, after, None, only_new_faults=True), *check_caps(after.own, {})])
-    return (present, [*conflicts, *_kept(RefusedError(*harms))]) if harms else (proposed, conflicts)
+    if not harms:
+        return proposed, conflicts
+    # A limit that was only filled in gives way to the node's own at once, since it ends no running pod.
+    if not _POD_PIDS_LINE.search(proposed.text):
+        present = with_text(route, desired, _POD_PIDS_LINE.sub("", text))
+    return present, [*conflicts, *_kept(RefusedError(*harms))]
 
 
 def _kept(failure: KubesliceError) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,9 +11,11 @@ import attrs
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
 from kubeslice.config.export import explain
-from kubeslice.findings import Finding, errors_in
+from kubeslice.errors import KubesliceError
+from kubeslice.findings import Finding, errors_in, info
 from kubeslice.inputs.arguments import Inputs
 from kubeslice.installer.proposal import Proposal
+from kubeslice.installer.reload import connect, manager_on
 from kubeslice.installer.survey import Survey
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.plan import Allocatable
@@ -72,7 +75,7 @@ def changed_settings(proposal: Proposal, node: Survey) -> Iterator[SettingChange
         origins = (proposal.desired or proposal.after.own).settings.provenance.origins
         for name in {**new, **old}:
             if old.get(name) != new.get(name) or (proposal.desired and "Reserved." in name):
-                origin = proposal.origins.get(name) or origins.get(name, "")
+                origin = origins.get(name, "")
                 yield SettingChange(name, old.get(name), new.get(name), origin if name in new else "")
     had = _options(node.installed.record, node.installed.files, node)
     gets = _options(proposal.record, proposal.files, node)
@@ -81,6 +84,16 @@ def changed_settings(proposal: Proposal, node: Survey) -> Iterator[SettingChange
         for name in {**gets, **had}
         if had.get(name) != gets.get(name)
     )
+
+
+async def find_lower_task_limit(pod_pids_limit: int) -> list[Finding]:
+    """The table shows podPidsLimit, but systemd's default for each unit may be the limit that binds."""
+    with contextlib.suppress(KubesliceError), connect() as bus:
+        limit = await manager_on(bus).own_property("DefaultTasksMax")
+        if limit < pod_pids_limit:
+            cause = f"systemd's DefaultTasksMax stops a container at {limit} PIDs, before podPidsLimit does"
+            return [info("pid-limit-lower", f"{cause}, unless the runtime lifts that default")]
+    return []
 
 
 def _options(record: Inputs | None, files: Mapping[str, units.Content], node: Survey) -> dict[str, str]:

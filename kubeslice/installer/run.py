@@ -17,7 +17,7 @@ from kubeslice.installer.lock import locked
 from kubeslice.installer.preflight import FORCEABLE, check_harms, check_input
 from kubeslice.installer.proposal import Proposal, Request, propose_install, propose_uninstall
 from kubeslice.installer.reload import concern_systemd
-from kubeslice.installer.report import InstallReport, changed_settings
+from kubeslice.installer.report import InstallReport, changed_settings, find_lower_task_limit
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
@@ -124,9 +124,12 @@ async def change(request: Request | None, how: How) -> InstallReport:
     if node.is_image or not is_configured:
         before = after = None
     is_protected = restarts_now and desired and desired.settings.protect
+    settings = tuple(changed_settings(proposal, node))
+    if desired and not node.is_image and any(setting.name == "podPidsLimit" for setting in settings):
+        findings += await find_lower_task_limit(desired.settings.pod_pids_limit)
     return InstallReport(
         changes=tuple(changes),
-        settings=tuple(changed_settings(proposal, node)),
+        settings=settings,
         restarts_due=() if restarts_now else tuple(restarts.due),
         restarted=tuple(restarts.due) if restarts_now else (),
         files=desired.files if desired else (),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Iterable
 
 import attrs
@@ -13,7 +12,6 @@ from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, PERIOD, QUOTA, CgroupVersion
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
-from kubeslice.model.quantity import ceil_div
 
 KUBELET_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "hugetlb")
 V1_UNLIMITED = 2**62  # cgroup v1 shows "no limit" as a number just under 2^63.
@@ -28,8 +26,6 @@ class Cgroups:
     own: str = ""
     """systemd's own cgroup: empty for PID 1."""
     controllers: frozenset[str] = frozenset()
-    reads_bfq: bool = False
-    """Whether IOWeight is read back from BFQ's own file too."""
 
     @classmethod
     def of(cls, machine: Machine, own: str = "") -> Cgroups:
@@ -74,22 +70,7 @@ class Cgroups:
                 text = read(f"{self.directory(limit.controller, path)}/{file}")
                 if text:
                     found[name] = self._parse_limit(path, name, text.removeprefix("default ").split())
-                if name == "IOWeight" and self.reads_bfq:
-                    found.update(self._weight_in_bfq(path, has_other=bool(text)))
         return found
-
-    def read_weight(self, path: str, file: str) -> int | None:
-        """The I/O weight for all disks, in `io.weight` or `io.bfq.weight`."""
-        weight = re.match(r"(?:default )?(\d+)", read(f"{self.directory('io', path)}/{file}") or "")
-        return int(weight[1]) if weight else None
-
-    def _weight_in_bfq(self, path: str, *, has_other: bool) -> dict[str, int]:
-        """BFQ's weight on systemd's scale, where `io.weight` is absent or BFQ has not been given a weight."""
-        weight = self.read_weight(path, "io.bfq.weight")
-        if weight is None or (has_other and weight != 100):
-            return {}
-        # Above 100, systemd gives BFQ an eleventh of the excess, so 181 stands for 991 to 1001.
-        return {"IOWeight": weight if weight <= 100 else ceil_div(100 + (weight - 100) * 11, 10) * 10}
 
     def pod_slices(self, kubepods: SliceName) -> list[str]:
         top = self.directory("pids", kubepods.path)

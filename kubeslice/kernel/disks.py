@@ -10,6 +10,8 @@ from typing import NamedTuple
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 
+COST_FILES = ("io.cost.model", "io.cost.qos")
+
 
 class Disk(NamedTuple):
     name: str
@@ -17,7 +19,7 @@ class Disk(NamedTuple):
     """Its major and minor number, as in `254:0`."""
     has_bfq: bool
     has_cost: bool
-    """Only the BFQ scheduler and the io.cost controller honour weights."""
+    """Whether the io.cost controller is on."""
 
 
 def disks_under(machine: Machine, folder: str) -> list[Disk]:
@@ -61,12 +63,6 @@ def read_times(machine: Machine, number: str) -> DiskTimes | None:
     # The tenth field counts the milliseconds in which the disk had a request.
     busy = (read(f"{machine.root}/sys/dev/block/{number}/stat") or "").split()[9:10]
     return DiskTimes(int(charged[1]) / 10**6, int(busy[0]) / 1000) if charged and busy else None
-
-
-def schedulers(machine: Machine) -> set[str]:
-    """The I/O schedulers that any disk may use. One that is in use is in brackets, as in `[bfq]`."""
-    files = glob.glob(f"{glob.escape(machine.root)}/sys/block/*/queue/scheduler")
-    return {name for file in files for name in (read(file) or "").split()}
 
 
 def _is_multipath(place: str) -> bool:

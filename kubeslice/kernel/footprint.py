@@ -47,6 +47,12 @@ def footprint_of_machine(machine: Machine) -> Footprint:
     return Footprint(max(0, total - spare - in_stock * machine.page_size), sizes.get("Mapped", 0))
 
 
+def swapped_outside(machine: Machine, cgroups: Cgroups, path: str) -> int:
+    """The swap that is in use, less that of this cgroup."""
+    used = (machine.meminfo("SwapTotal") or 0) - (machine.meminfo("SwapFree") or 0)
+    return max(0, used - (read_number(f"{cgroups.directory('memory', path)}/memory.swap.current") or 0))
+
+
 def mapped_by_processes(machine: Machine, pids: Iterable[int]) -> int:
     """Their mapped files, wherever those are charged. Processes of one program share theirs."""
     by_program: dict[str, int] = {}

@@ -8,7 +8,7 @@ import attrs
 
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, Place, quoted
-from kubeslice.model.parsed_settings import RESOURCES, STORAGE
+from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, RESOURCES, STORAGE
 from kubeslice.model.quantity import Quantity, parse_amount
 from kubeslice.model.syntax import parse_choice
 
@@ -34,6 +34,10 @@ class Capacity:
             return Quantity.of(millis=self.cpu_millis)
         amounts = {"memory": self.memory_bytes, "pid": self.pids, STORAGE: self.ephemeral_storage_bytes or 0}
         return Quantity.of(amounts[resource])
+
+    def pod_limit(self, max_pods: int, pods_per_core: int) -> int:
+        limit = max_pods if max_pods >= 0 else DEFAULT_MAX_PODS
+        return min(limit, pods_per_core * self.amount("cpu").value) if pods_per_core > 0 else limit
 
     def overridden(self, amounts: Mapping[str, object]) -> Capacity:
         """This capacity with `amounts`, such as `{"cpu": "6", "memory": "8Gi"}`, in place of its own."""

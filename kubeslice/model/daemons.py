@@ -13,10 +13,7 @@ KUBELET = "kubelet.service"
 CONTAINERD, CRIO, DOCKER = "containerd.service", "crio.service", "docker.service"
 RUNTIMES = (CONTAINERD, CRIO, DOCKER)
 DAEMONS = (*RUNTIMES, KUBELET)
-WHY_NOT_MOVED = (
-    "leave it there, since RKE2's stop hook needs it in system.slice; reserve its memory in systemReserved "
-    "and not in kubeReserved, and system.slice is protected instead"
-)
+WHY_NOT_MOVED = "leave it there, since RKE2's stop hook needs it in system.slice; protection covers it there"
 
 
 def find_daemon_cgroup_faults(settings: ParsedSettings, *, are_moved: bool) -> Iterator[Finding]:

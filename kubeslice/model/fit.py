@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from kubeslice.errors import InputError
-from kubeslice.findings import BOOT_WITH_V2, Finding, error, warning
+from kubeslice.findings import BOOT_WITH_V2, Finding, error, info, warning
+from kubeslice.model.floors import BOTH
 from kubeslice.model.kubelet_versions import find_version_faults
 from kubeslice.model.limits import CPU_SHARE, LIMITS
 from kubeslice.model.parsed_settings import STORAGE
@@ -26,7 +27,12 @@ def require_pod_tree(tree: SliceTree) -> None:
 def find_faults(tree: SliceTree) -> tuple[Finding, ...]:
     """Every fault and warning of the config, with those that depend on the machine."""
     settings = tree.settings
-    by_size = (*_check_fit(tree), *_check_reserved_cpus(tree), *_check_numa_total(tree))
+    by_size = (
+        *_check_fit(tree),
+        *_check_reserved_cpus(tree),
+        *_check_numa_total(tree),
+        *_check_huge_pages(tree),
+    )
     return (
         *settings.findings,
         *(() if settings.provenance.is_capacity_assumed else by_size),
@@ -106,6 +112,17 @@ def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
         yield warning("kubelet-refuses", "'Static' needs some memory in reservedMemory", fix).at(place)
 
 
+def _check_huge_pages(tree: SliceTree) -> Iterator[Finding]:
+    settings, pages = tree.settings, sum(tree.capacity.hugepages.values())
+    if pages <= settings.reserved("memory").value or tree.charges_hugepages:
+        return
+    cause = f"the pods' cap includes {show_bytes(pages)} of huge pages, and so lies above all ordinary memory"
+    if tree.floors.of(BOTH).hard:
+        yield info("hugepages-uncapped", f"{cause}: only the floors keep a leaking pod from the daemons")
+    else:
+        yield warning("hugepages-uncapped", f"{cause}: nothing keeps a leaking pod from the daemons", PROTECT)
+
+
 def _check_protection(tree: SliceTree) -> Iterator[Finding]:
     settings = tree.settings
     if not settings.protect:
@@ -113,10 +130,9 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
     if not tree.protects:
         cause = "on cgroup v1, only the daemons' CPU is protected: memory, swap and disk need v2"
         yield warning("protect-needs-v2", cause, BOOT_WITH_V2)
-    elif not settings.daemons.amount("memory"):
-        cause = "kubeReserved has no memory, so the daemons get no floor"
-        fix = "run `kubeslice install --protection full --configure-kubelet --restart`, which reserves some"
-        yield warning("protect-ineffective", cause, fix)
+    elif not settings.reserved("memory"):
+        cause = "no memory is reserved, so the daemons get no floor"
+        yield warning("protect-ineffective", cause, f"{PROTECT}, which reserves some")
     for reservation in (found for found in settings.reservations if found.enforcement != "none"):
         title, unit = reservation.title, reservation.slice.unit
         cause = f"a kubelet that enforces {title} overwrites the protection of {unit} when it starts"

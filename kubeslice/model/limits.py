@@ -22,7 +22,8 @@ QUOTA = "CPUQuotaPerSecUSec"
 PERIOD = "CPUQuotaPeriodUSec"
 DEFAULT_PERIOD_USEC = 100_000
 FLOOR_OF_MEMBERS = "DefaultMemoryMin"
-"""The floor of each unit in a slice. The slice has no file for it: the kernel shows it in theirs."""
+FLOORS_OF_MEMBERS = (FLOOR_OF_MEMBERS, "DefaultMemoryLow")
+"""The floors of each unit in a slice. The slice has no file for them: the kernel shows them in the units'."""
 
 
 class Limit(NamedTuple):
@@ -55,6 +56,7 @@ LIMITS: Mapping[str, Limit] = {
     "MemoryMin": Limit("memory", "memory.min", None, unset=0, default=0),
     FLOOR_OF_MEMBERS: Limit("memory", None, None, unset=0, default=0),
     "MemoryLow": Limit("memory", "memory.low", None, unset=0, default=0),
+    "DefaultMemoryLow": Limit("memory", None, None, unset=0, default=0),
     "MemoryHigh": Limit("memory", "memory.high", None),
     "MemoryMax": Limit("memory", "memory.max", None),
     "MemorySwapMax": Limit("memory", "memory.swap.max", None, kernel_sign="/init.scope/memory.swap.max"),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.model.descriptions import OWNER_MARK, read_claims
-from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, Limits, Value, in_force
+from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, Limits, Value, in_force
 
 
 class Unit(NamedTuple):
@@ -77,7 +77,7 @@ class Abilities:
         def holds(name: str, value: int | None) -> bool:
             if name in kernel:
                 return in_force(name, value, kernel[name], self.page_size)
-            return value is None or name == FLOOR_OF_MEMBERS
+            return value is None or name in FLOORS_OF_MEMBERS
 
         return [
             name

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import attrs
 
 from kubeslice.findings import Finding, Place
 from kubeslice.model.frozen import freeze
 from kubeslice.model.names import SliceName
+from kubeslice.model.protection import FORMULA, MEASURED, Protection
 from kubeslice.model.quantity import ZERO, Quantity
-
-if TYPE_CHECKING:
-    from kubeslice.model.protection import Protection
 
 DEFAULT_MAX_PODS = 110
 Enforcement = Literal["none", "compressible", "full"]
+ReservationKind = Literal["kube", "system"]
 STORAGE = "ephemeral-storage"
 RESOURCES = ("cpu", "memory", STORAGE, "pid")
 KubeletVersion = tuple[int, int]
@@ -53,6 +52,9 @@ class Provenance:
     preset: str | None = None
     fills_in: bool = False
     """Whether protection reserves memory and PIDs where the input has none."""
+    filled_memory: str | None = None
+    daemons_kind: ReservationKind | None = None
+    """These two are what `install` has settled. `Inputs` describes them."""
     filled_in: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """The amounts that a preset or protection filled in, by names such as `kubeReserved.memory`."""
     disk_limits: str | None = None
@@ -72,7 +74,7 @@ class Provenance:
 
 @attrs.frozen
 class Reservation:
-    kind: Literal["kube", "system"]
+    kind: ReservationKind
     amounts: Mapping[str, Quantity]
     cgroup: str
     """The name as it was written. It is empty if the config names none."""
@@ -177,8 +179,15 @@ class ParsedSettings:
 
         Where only the system has memory reserved, as on OpenShift, they would lose their floor by a move.
         """
+        if self.protect and self.provenance.daemons_kind:
+            return self.system if self.provenance.daemons_kind == "system" else self.kube
         only_system = self.system.amount("memory") and not (self.kube.amount("memory") or self.kube.cgroup)
         return self.system if self.protect and only_system else self.kube
+
+    @property
+    def fills_in_memory(self) -> bool:
+        """Whether the daemons' reserved memory is one that protection has filled in."""
+        return self.provenance.place(self.daemons.key, "memory").origin in (FORMULA, MEASURED)
 
     def reserved(self, resource: str) -> Quantity:
         return self.kube.amount(resource) + self.system.amount(resource)

@@ -10,7 +10,7 @@ from kubeslice.findings import Finding
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults, find_pod_faults, require_pod_tree
 from kubeslice.model.limits import CgroupVersion
-from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, STORAGE
+from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pods import Pod
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
 
@@ -52,11 +52,6 @@ def make_plan(tree: SliceTree, pods: Sequence[Pod] = (), pod_findings: Iterable[
     )
 
 
-def pod_limit(max_pods: int, pods_per_core: int, capacity: Capacity) -> int:
-    limit = max_pods if max_pods >= 0 else DEFAULT_MAX_PODS
-    return min(limit, pods_per_core * capacity.amount("cpu").value) if pods_per_core > 0 else limit
-
-
 def allocatable(tree: SliceTree) -> Allocatable:
     capacity, settings = tree.capacity, tree.settings
     memory = tree.left_for_pods("memory") - tree.hard_eviction("memory")
@@ -65,7 +60,7 @@ def allocatable(tree: SliceTree) -> Allocatable:
         cpu_millis=tree.left_for_pods("cpu").millis,
         memory_bytes=max(0, memory.value - sum(capacity.hugepages.values())),
         pids=tree.left_for_pods("pid").value,
-        pods=pod_limit(settings.max_pods, settings.pods_per_core, capacity),
+        pods=capacity.pod_limit(settings.max_pods, settings.pods_per_core),
         hugepages={size: amount for size, amount in capacity.hugepages.items() if amount},
         ephemeral_storage_bytes=max(0, storage.value) if tree.has_storage else None,
     )

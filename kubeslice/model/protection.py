@@ -7,13 +7,18 @@ from typing import TYPE_CHECKING, Literal
 
 from kubeslice.errors import BadValueError, located
 from kubeslice.model.limits import CPU_SHARE, CgroupVersion, cpu_share
+from kubeslice.model.quantity import ceil_div
 from kubeslice.model.syntax import parse_choice
 
 if TYPE_CHECKING:
     from kubeslice.model.capacity import Capacity
 
 Protection = Literal[False, "full"]
-FORMULA = "kubeslice's formula"
+MEBIBYTE = 2**20
+FORMULA, MEASURED = "kubeslice's formula", "this node's use"
+"""The origins of an amount that was filled in."""
+DAEMONS_ONLY = "daemons"
+"""In place of a measured amount, this asks for the formula without the system's share."""
 PROTECT = "run `kubeslice install --protection=full --configure-kubelet --restart`"
 
 IO_WEIGHT = 1000
@@ -26,8 +31,10 @@ _CPU_SHARE_RANGE = {1: (1024, 26_000), 2: (100, 1000)}
 
 # What the kubelet and the runtime need with no pod, and what each pod's shim and bookkeeping add.
 _BASE_MEBIBYTES, _MEBIBYTES_PER_POD = 256, 11
+# What the kernel and the usual services take. The kernel's tables grow with the machine's memory.
+_SYSTEM_MEBIBYTES, _SYSTEM_MEBIBYTES_PER_GIBIBYTE = 160, 8
 _BASE_PIDS, _PIDS_PER_POD = 1000, 20
-_SMALL_POD_BYTES = 128 * 2**20
+_SMALL_POD_BYTES = 128 * MEBIBYTE
 
 
 def parse_protection(value: object) -> Protection:
@@ -51,14 +58,30 @@ def pods_that_fit(capacity: Capacity, pod_limit: int) -> int:
     return min(pod_limit, capacity.memory_bytes // _SMALL_POD_BYTES)
 
 
-def amounts_to_protect(capacity: Capacity, pod_limit: int) -> dict[str, str]:
-    """The memory and PIDs to reserve. Neither takes more than a quarter of the node."""
+def memory_for_daemons(capacity: Capacity, pod_limit: int) -> int:
     mebibytes = _BASE_MEBIBYTES + _MEBIBYTES_PER_POD * pods_that_fit(capacity, pod_limit)
-    pids = _BASE_PIDS + _PIDS_PER_POD * pod_limit
-    return {
-        "memory": f"{min(mebibytes, capacity.memory_bytes // 4 >> 20)}Mi",
-        "pid": str(min(pids, capacity.pids // 4)),
-    }
+    return min(mebibytes, capacity.memory_bytes // 4 // MEBIBYTE) * MEBIBYTE
+
+
+def memory_for_system(capacity: Capacity) -> int:
+    # A machine's memory differs by a few pages from boot to boot, so it is counted in whole gibibytes.
+    gibibytes = ceil_div(capacity.memory_bytes, 2**30)
+    return (_SYSTEM_MEBIBYTES + _SYSTEM_MEBIBYTES_PER_GIBIBYTE * gibibytes) * MEBIBYTE
+
+
+def memory_to_reserve(capacity: Capacity, pod_limit: int) -> int:
+    """The formula for all that runs outside the pods. A small node keeps two thirds for them."""
+    needed = memory_for_daemons(capacity, pod_limit) + memory_for_system(capacity)
+    return min(needed, capacity.memory_bytes // 3 // MEBIBYTE * MEBIBYTE)
+
+
+def most_to_fill_in(capacity: Capacity) -> int:
+    """No measured amount takes more than half of the node."""
+    return capacity.memory_bytes // 2 // MEBIBYTE * MEBIBYTE
+
+
+def pids_to_reserve(capacity: Capacity, pod_limit: int) -> int:
+    return min(_BASE_PIDS + _PIDS_PER_POD * pod_limit, capacity.pids // 4)
 
 
 def pod_pids_limit(pids_of_all_pods: int) -> int:

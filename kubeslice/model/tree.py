@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 import attrs
 
 from kubeslice.model.capacity import Capacity
+from kubeslice.model.floors import BOTH, Daemon, Floor, Floors, floors_within
 from kubeslice.model.limits import (
     ACCOUNTING,
     CPU_SHARE,
-    FLOOR_OF_MEMBERS,
+    FLOORS_OF_MEMBERS,
     LIMITS,
     MEMORY_CAP,
     PERIOD,
@@ -94,8 +95,8 @@ class SliceTree:
     page_size: int = 4096
     mount_options: tuple[str, ...] | None = None
     """Those of cgroup2, if they are known."""
-    has_daemon_left_behind: bool = False
-    """Whether a protected daemon still runs in system.slice, as containerd does while any shim is there."""
+    left_behind: frozenset[Daemon] = frozenset()
+    """The protected daemons that still run in system.slice, as containerd does while any shim is there."""
 
     @property
     def charges_hugepages(self) -> bool:
@@ -161,6 +162,15 @@ class SliceTree:
         return bool(self.settings.protect) and self.version == 2
 
     @property
+    def floors(self) -> Floors:
+        settings, capacity = self.settings, self.capacity
+        if not self.protects:
+            return Floors()
+        for_system = settings.system.amount("memory").value if settings.kube.amount("memory") else 0
+        pod_limit = capacity.pod_limit(settings.max_pods, settings.pods_per_core)
+        return floors_within(settings.reserved("memory").value, for_system, capacity, pod_limit)
+
+    @property
     def daemons_cpu_share(self) -> int:
         """The CPU weight or shares that protection gives to the daemons."""
         name = CPU_SHARE[self.version]
@@ -217,9 +227,9 @@ class SliceTree:
     def _unlimited(self) -> dict[str, int | None]:
         """No limits. A parent gets these too, in case it was a reserved slice under an earlier config."""
         names = [CPU_SHARE[self.version], MEMORY_CAP[self.version], "TasksMax"]
-        return dict.fromkeys(
-            [*names, "MemorySwapMax", "IOWeight", FLOOR_OF_MEMBERS] if self.version == 2 else names
-        )
+        if self.version == 2:
+            names += ["MemoryMin", "MemoryLow", *FLOORS_OF_MEMBERS, "MemorySwapMax", "IOWeight"]
+        return dict.fromkeys(names)
 
     def _reserved(self, reservation: Reservation) -> Slice:
         limits = self._unlimited()
@@ -238,42 +248,49 @@ class SliceTree:
         )
 
     def _with_floor(self, wanted: Slice) -> Slice:
-        """The kernel honours a floor only as far as every ancestor has one, so parents get the sum."""
         if self.version == 1 or wanted.in_pod_tree:
             return wanted
+        floor = self._floor_of(wanted.name) if self.protects else self._floor_by_memory_qos(wanted.name)
+        limits = {**wanted.limits, "MemoryMin": floor.hard or None, "MemoryLow": floor.soft or None}
+        return attrs.evolve(wanted, limits=limits)
 
-        def has_floor_here(reservation: Reservation) -> bool:
-            if self.protects:
-                return wanted.name.contains(reservation.slice)
-            # MemoryQoS gives an enforced reservation a floor too, but on its own slice alone.
-            is_enforced = reservation.enforcement == "full"
-            return self.settings.memory_qos and is_enforced and reservation.slice == wanted.name
+    def _floor_of(self, name: SliceName) -> Floor:
+        """The kernel honours a floor only as far as every ancestor has one, so parents get the sum."""
+        floors, settings = self.floors, self.settings
+        parts = (
+            (settings.daemons.slice, floors.of(BOTH - self.left_behind)),
+            (SYSTEM_SLICE, floors.of(self.left_behind)),
+            (settings.system.slice, floors.system),
+        )
+        return Floor.total(floor for holder, floor in parts if name.contains(holder))
 
-        reservations = filter(has_floor_here, self.settings.reservations)
-        floor = sum(reservation.amount("memory").value for reservation in reservations)
-        if (
-            self.protects
-            and self.has_daemon_left_behind
-            and wanted.name == SYSTEM_SLICE != self.settings.kube.slice
-        ):
-            # The rest stands for the kubelet, which has moved. Together they stay within the reservation.
-            floor += self.settings.kube.amount("memory").value * 3 // 4
-        return attrs.evolve(wanted, limits={**wanted.limits, "MemoryMin": floor or None})
+    def _floor_by_memory_qos(self, name: SliceName) -> Floor:
+        """With that gate, the kubelet gives an enforced reservation a floor on its own slice alone."""
+        reservations = self.settings.reservations if self.settings.memory_qos else ()
+        enforced = (found for found in reservations if found.enforcement == "full" and found.slice == name)
+        return Floor(hard=sum(reservation.amount("memory").value for reservation in enforced))
 
     def _with_protection(self, wanted: Slice) -> Slice:
-        settings = self.settings
+        settings, home = self.settings, self.settings.daemons.slice
         if not settings.protect or wanted.in_pod_tree:
             return wanted
         added: dict[str, int | None] = {}
         # A weight counts only among siblings, so each level down to the daemons' slice gets it.
-        if wanted.name.contains(settings.daemons.slice) and not wanted.name.contains(settings.kubepods):
+        if wanted.name.contains(home) and not wanted.name.contains(settings.kubepods):
             added[CPU_SHARE[self.version]] = self.daemons_cpu_share
             added.update({"IOWeight": IO_WEIGHT} if self.version == 2 else {})
-        if self.version == 2 and wanted.role != "parent" and not wanted.name.contains(settings.kubepods):
-            added["MemorySwapMax"] = 0
-            # This is set even where floors are inherited, since one privileged pod can end that: its
-            # runtime mounts cgroup2 anew, which clears memory_recursiveprot for the whole node.
-            added[FLOOR_OF_MEMBERS] = wanted.limits["MemoryMin"]
-        return attrs.evolve(
-            wanted, limits={**wanted.limits, **added}, optional=frozenset({*added, "MemoryMin"})
-        )
+        if self.version == 2 and wanted.name == home and not home.contains(settings.kubepods):
+            added.update(self._limits_of_members(wanted))
+        optional = frozenset({*added, "MemoryMin", "MemoryLow"})
+        return attrs.evolve(wanted, limits={**wanted.limits, **added}, optional=optional)
+
+    def _limits_of_members(self, home: Slice) -> dict[str, int | None]:
+        """What the daemons' slice sets for every service in it."""
+        # These are set even where floors are inherited, since one privileged pod can end that: its
+        # runtime mounts cgroup2 anew, which clears memory_recursiveprot for the whole node.
+        floors = dict(zip(FLOORS_OF_MEMBERS, (home.limits["MemoryMin"], home.limits["MemoryLow"])))
+        if home.name not in (SYSTEM_SLICE, self.settings.system.slice):
+            return {**floors, "MemorySwapMax": 0}
+        # The system's services may count on swap, and would each claim a share of the daemons' floors.
+        # So once `install` has given the daemons their own limits, the other services get none.
+        return {} if self.settings.provenance.daemons_kind else floors

@@ -180,17 +180,16 @@ def record_sample(config: NodeConfig | None = None, *, root: str | os.PathLike[s
     return append_sample(desired.machine, Sampler(desired).take())
 
 
-def memory_from_history(desired: Desired) -> str | None:
-    """The kube-reserved memory that the node's history gives. None unless it shows a day of usual load."""
+def memory_from_history(desired: Desired) -> int | None:
+    """The memory for all that runs outside the pods. None unless the history shows a day of usual load."""
     history, _ = read_history_of_this_machine(desired)
     if not history.samples:
         return None
     evidence = weigh(history)
-    if confidence_after(evidence.seconds) == "low" or "kube" in evidence.rare_peaks:
+    if confidence_after(evidence.seconds) == "low" or evidence.rare_peaks:
         return None
-    found = evidence.estimate("kube", "memory", evidence.pods_to_size_for(allocatable(desired.tree()).pods))
-    # Daemons that take half of the node are at fault, and a person should look before the pods pay for it.
-    return found.quantity if found.amount <= desired.capacity.memory_bytes // 2 else None
+    pods = evidence.pods_to_size_for(allocatable(desired.tree()).pods)
+    return sum(evidence.estimate(kind, "memory", pods).amount for kind in KINDS)
 
 
 def _rank(need: _Need) -> tuple[int, float]:

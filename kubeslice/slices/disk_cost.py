@@ -73,15 +73,18 @@ class DiskCost:
         machine, disks, findings = self._machine, [], []
         if is_absent(f"{self._cgroups.mount}/io.cost.qos"):
             cause = "--disk-limits has no effect, since this kernel has no io.cost, or runs cgroup v1"
-            return [], [warning("not-enforced", cause, "use the BFQ scheduler, as `kubeslice check` says")]
+            return [], [warning("not-enforced", cause, "boot cgroup v2, on a kernel that has io.cost")]
         folders = [
             desired.settings.root_dir,
             *(path for path in _RUNTIMES_FOLDERS if not is_absent(machine.locate(path))),
         ]
         for disk in sorted({disk for folder in folders for disk in disks_under(machine, folder)}):
-            if disk.has_bfq or (disk.has_cost and disk.number not in self._earlier):
-                has = "BFQ" if disk.has_bfq else "an io.cost of its own"
-                findings.append(info("disk-left-alone", f"{disk.name} has {has}, and is left as it is"))
+            if disk.has_bfq:
+                cause = f"--disk-limits has no effect on {disk.name}, since BFQ works against io.cost"
+                findings.append(warning("not-enforced", cause, "give it the scheduler mq-deadline or none"))
+            elif disk.has_cost and disk.number not in self._earlier:
+                cause = f"{disk.name} has an io.cost of its own, and is left as it is"
+                findings.append(info("disk-left-alone", cause))
             else:
                 disks.append(disk)
         if not (disks or findings):

@@ -14,10 +14,10 @@ from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
-from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, show_value
+from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 
-_FLOORS = ("MemoryMin", "MemoryLow", FLOOR_OF_MEMBERS)
+_FLOORS = ("MemoryMin", "MemoryLow", *FLOORS_OF_MEMBERS)
 
 
 def with_installed_limits(

@@ -17,7 +17,7 @@ from kubeslice.kernel import direct_writes
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.diff import Step, is_adopted, step_to
-from kubeslice.model.limits import FLOOR_OF_MEMBERS, LIMITS, Value, show_value
+from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Observed, Unit
 from kubeslice.model.report import ACTIVE_STATE, Change
@@ -225,7 +225,7 @@ class Writer:
         if lifted:
             await self.host.manager.update(unit, {name: LIMITS[name].default for name in lifted})
         await self.host.manager.update(unit, properties)
-        if FLOOR_OF_MEMBERS in properties:
+        if not properties.keys().isdisjoint(FLOORS_OF_MEMBERS):
             await self._hand_floor_to_members(unit)
 
     async def _hand_floor_to_members(self, unit: str) -> None:
@@ -256,7 +256,7 @@ class Writer:
             return None
         # The services' floors are not read back, because a stopped service takes one only when it starts.
         # A stopped containerd keeps its cgroup while its shims run, and would otherwise make apply fail.
-        kernel = self.host.cgroups.read_limits(path, target.keys() - {FLOOR_OF_MEMBERS})
+        kernel = self.host.cgroups.read_limits(path, target.keys() - set(FLOORS_OF_MEMBERS))
         for limit in self.host.abilities.not_in_force(target, kernel):
             found = (
                 show_value(limit, kernel[limit])

@@ -11,16 +11,16 @@ from kubeslice.findings import BOOT_WITH_V2
 from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.disks import Disk, disks_under
+from kubeslice.kernel.disks import COST_FILES, Disk, disks_under, read_cost
 from kubeslice.kernel.processes import find_daemons, memory_cgroup_of
-from kubeslice.kernel.usage import NodeGauges, read_current_use
-from kubeslice.model.daemons import RUNTIMES, WHY_NOT_MOVED
-from kubeslice.model.distributions import may_be_moved
+from kubeslice.kernel.usage import NodeGauges, children, read_current_use
+from kubeslice.model.daemons import RUNTIMES
 from kubeslice.model.limits import CPU_SHARE, LIMITS, show_value
 from kubeslice.model.names import SYSTEM_SLICE
 from kubeslice.model.plan import allocatable
-from kubeslice.model.protection import IO_WEIGHT, daemons_cpu_share, floors_are_inherited, pods_that_fit
+from kubeslice.model.protection import daemons_cpu_share, floors_are_inherited, pods_that_fit
 from kubeslice.model.quantity import ceil_div, show_bytes
+from kubeslice.usage.outside_pods import find_shortage
 
 Resource = Literal["memory", "PIDs", "CPU", "disk", "swap"]
 
@@ -28,6 +28,8 @@ Resource = Literal["memory", "PIDs", "CPU", "disk", "swap"]
 _LEAST_FLOOR_BYTES = 64 * 2**20
 # Each thread takes a PID, and a pod's shim, which runs outside the pod, has ten or more.
 _TASKS_PER_POD = 15
+# Wrong figures slow the node or protect nothing, so none are offered for pasting.
+_DISK_LIMITS = "--disk-limits=bandwidth=BYTES,iops=COUNT"
 
 
 class Verdict(NamedTuple):
@@ -51,7 +53,7 @@ def judge_protection(desired: Desired, cgroups: Cgroups) -> tuple[Verdict, ...]:
         return ()
     judge = _Judge(desired, cgroups)
     return (
-        _verdict("memory", [judge.memory(cgroup) for cgroup in judge.daemons]),
+        _verdict("memory", judge.memory()),
         _verdict("PIDs", [judge.pids()]),
         _verdict("CPU", [judge.cpu(cgroup) for cgroup in judge.daemons]),
         _verdict("disk", [answer for cgroup in judge.daemons for answer in judge.disk(cgroup)]),
@@ -87,9 +89,21 @@ class _Judge:
         self.daemons = list(dict.fromkeys(places))
         """The kubelet's cgroup, and then the runtime's."""
 
-    def memory(self, cgroup: str) -> _Answer:
+    def memory(self) -> list[_Answer]:
         if self._cgroups.version == 1:
-            return _Answer("cgroup v1 has no memory floors", BOOT_WITH_V2)
+            return [_Answer("cgroup v1 has no memory floors", BOOT_WITH_V2)]
+        answers = [self._floor(cgroup) for cgroup in self.daemons]
+        if any(answer.fix for answer in answers) or self._cgroups.own:
+            return answers
+        # The cap in force counts, since the kubelet may not have been given the reservation yet.
+        cap = self._limit(self._pods, "MemoryMax") if self._settings.pods_enforced else None
+        reserved = (
+            self._desired.capacity.memory_bytes - cap if cap else self._settings.reserved("memory").value
+        )
+        shortage = find_shortage(self._desired, reserved)
+        return [_Answer(*shortage)] if shortage else answers
+
+    def _floor(self, cgroup: str) -> _Answer:
         home = _slice_of(cgroup)
         floor = min(self._limit(path, "MemoryMin") or 0 for path in _lineage(home))
         if not floor:
@@ -97,7 +111,8 @@ class _Judge:
         reason = f"{home} has a floor of {show_value('MemoryMin', floor)}"
         if floor < _LEAST_FLOOR_BYTES:
             return _Answer(f"{reason}, less than its programs take", self._fix(cgroup))
-        if not floors_are_inherited(self._tree.mount_options):
+        # An inherited floor is shared by use, so in system.slice a leaking service would take most of it.
+        if home == SYSTEM_SLICE.path or not floors_are_inherited(self._tree.mount_options):
             bare = self._cgroups.services_without_floor(home)
             if cgroup != home:
                 has_own = (self._limit(cgroup, "MemoryMin") or 0) >= _LEAST_FLOOR_BYTES
@@ -120,13 +135,23 @@ class _Judge:
         to_come = max(0, pods_that_fit(desired.capacity, pod_limit) - len(pods))
         needed = max(outside, 0) + _TASKS_PER_POD * to_come
         if left > needed:
-            return _Answer(f"pods cannot take the last {left}")
+            return _Answer(f"pods cannot take the last {left}{self._limit_of_containers(pods, most - left)}")
         fix = f"run `{protect_command(desired)}`"
         if 0 < self._settings.reserved("pid").value <= needed:
             fix = f"run `{reserve_command(desired, 'pid', ceil_div(needed * 5 // 4, 500) * 500)}`"
         if left <= 0:
             return _Answer("a fork bomb in a pod can take them all", fix)
         return _Answer(f"pods leave {left}, and the rest of a full node needs {needed}", fix)
+
+    def _limit_of_containers(self, pods: list[str], of_all_pods: int) -> str:
+        """systemd's DefaultTasksMax can stop a container long before any limit of the kubelet's does."""
+        for pod in pods:
+            of_pod = min(self._limit(pod, "TasksMax") or of_all_pods, of_all_pods)
+            scopes = (f"{pod}/{name}" for name in children(self._cgroups.directory("pids", pod)))
+            limit = min(filter(None, (self._limit(scope, "TasksMax") for scope in scopes)), default=of_pod)
+            if limit < of_pod:
+                return f", and a container stops at {limit}"
+        return ""
 
     def cpu(self, cgroup: str) -> _Answer:
         version = self._cgroups.version
@@ -145,42 +170,39 @@ class _Judge:
             return
         own, rival = self._rivals(cgroup)
         folder = self._settings.root_dir
-        if not any(self._outweighs(own, rival, file) for file in ("io.weight", "io.bfq.weight")):
+        weight, of_pods = (self._limit(path, "IOWeight") for path in (own, rival))
+        if not os.path.exists(f"{self._cgroups.mount}/io.cost.qos") and self._settings.protect:
+            yield _Answer("this kernel has no io.cost", "boot a kernel with CONFIG_BLK_CGROUP_IOCOST")
+        elif (weight or 0) <= (of_pods or LIMITS["IOWeight"].default or 0):
             yield _Answer(f"{own} has no I/O weight above the pods'", self._fix(cgroup))
         elif disks := disks_under(self._desired.machine, folder):
-            yield from (self._weight_on(disk, own, rival) for disk in disks)
+            obeyed = f"{own} has an io.weight of {weight}"
+            yield from (self._gap_on(disk) or _Answer(f"{obeyed}, which {disk.name} obeys") for disk in disks)
         else:
-            yield _Answer(f"the disk under {folder} is not known", "see that it uses BFQ or io.cost")
+            yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
 
-    def _weight_on(self, disk: Disk, own: str, rival: str) -> _Answer:
-        # systemd writes BFQ's file only while it applies a setting, so a module loaded later has no weight.
-        send = f"systemctl set-property --runtime {posixpath.basename(own)} IOWeight={IO_WEIGHT}"
-        if disk.has_bfq and disk.has_cost:
-            cost = f"echo {disk.number} enable=0 > /sys/fs/cgroup/io.cost.qos"
-            return _Answer(f"BFQ and io.cost work against each other on {disk.name}", f"run `{cost}`")
-        if not (disk.has_bfq or disk.has_cost):
-            bfq = f"modprobe bfq && echo bfq > /sys/block/{disk.name}/queue/scheduler && {send}"
-            return _Answer(
-                f"{disk.name} ignores I/O weights", f"{self._advise_limits()}at each boot run `{bfq}`"
+    def _gap_on(self, disk: Disk) -> _Answer | None:
+        """A pod starts beside writers only under io.cost with given figures, as the benchmark shows."""
+        machine = self._desired.machine
+        limits = f"run `{self._desired.install_command('--restart', _DISK_LIMITS)}` with the volume's figures"
+        if disk.has_bfq:
+            fix = f"give {disk.name} the scheduler mq-deadline or none" + (
+                "" if disk.has_cost else f", then {limits}"
             )
-        file = "io.bfq.weight" if disk.has_bfq else "io.weight"
-        reason = f"{own} has an {file} of {self._cgroups.read_weight(own, file)}, which {disk.name} obeys"
-        return _Answer(reason, "" if self._outweighs(own, rival, file) else f"run `{send}`")
-
-    def _advise_limits(self) -> str:
-        has_cost = os.path.exists(f"{self._cgroups.mount}/io.cost.qos")
-        return (
-            "install with its limits, as in --disk-limits=bandwidth=125M,iops=3000; or " if has_cost else ""
-        )
-
-    def _outweighs(self, own: str, rival: str, file: str) -> bool:
-        weight, of_pods = (self._cgroups.read_weight(path, file) for path in (own, rival))
-        return (weight or 0) > (of_pods or LIMITS["IOWeight"].default or 0)
+            return _Answer(f"{disk.name} has BFQ, under which writers hold up a pod's start", fix)
+        if not disk.has_cost:
+            return _Answer(f"{disk.name} ignores I/O weights", limits)
+        if any(read_cost(machine, file, disk.number).get("ctrl") != "user" for file in COST_FILES):
+            turn_off = f"echo {disk.number} enable=0 > /sys/fs/cgroup/io.cost.qos"
+            return _Answer(
+                f"io.cost only guesses what {disk.name} can do", f"run `{turn_off}`, then {limits}"
+            )
+        return None
 
     def swap(self, cgroup: str) -> _Answer:
         size, home = self._desired.machine.meminfo("SwapTotal"), _slice_of(cgroup)
         if any(self._limit(path, "MemorySwapMax") == 0 for path in _lineage(cgroup)):
-            return _Answer(f"{home} may not swap")
+            return _Answer(f"{home if self._limit(home, 'MemorySwapMax') == 0 else cgroup} may not swap")
         if not size:
             return _Answer("the node has none")
         fix = self._fix(cgroup) if self._cgroups.version == 2 else "run `swapoff -a`"
@@ -195,11 +217,7 @@ class _Judge:
         """The next step for a daemon that lacks protection in this cgroup."""
         settings, unit, home = self._settings, posixpath.basename(cgroup), _slice_of(cgroup)
         protect = f"run `{protect_command(self._desired)}`"
-        if home == self._home:
-            return protect
-        if not may_be_moved(unit) and (settings.protect or settings.kube.amount("memory")):
-            return WHY_NOT_MOVED
-        if not settings.protect:
+        if home == self._home or not settings.protect:
             return protect
         if home != SYSTEM_SLICE.path:
             return f"remove the Slice= or kubeletCgroups that puts {unit} in {home}, then {protect}"

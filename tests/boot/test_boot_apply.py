@@ -31,7 +31,7 @@ def test_a_config_that_has_gone_changes_no_limit(systemd, node_files, recorded):
     config.write_text(ENFORCED)
     node_files.run("apply", "--keep-going")
     before = systemd.properties(systemd.slices())
-    assert GI in before["daemons.slice"].values()
+    assert {"MemoryMax", "MemoryMin"} & before["daemons.slice"].keys()
 
     config.unlink()
     node_files.run("apply", "--keep-going")

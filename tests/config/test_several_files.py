@@ -141,6 +141,12 @@ def test_a_faulty_config_in_the_folder_of_drop_ins_is_refused(tmp_path, monkeypa
     assert (result.exit_code, "conf/kubelet.yaml" in result.stderr) == (2, True)
 
 
+def test_a_kubelet_flag_on_the_command_line_of_a_named_k3s_unit_is_reported(tmp_path):
+    unit = "[Service]\nExecStart=/usr/local/bin/k3s server --kube-reserved=memory=1Gi\n"
+    (finding,) = findings(tmp_path, unit)
+    assert (finding.code, finding.fix) == ("kubelet-refuses", "write --kubelet-arg=kube-reserved=VALUE")
+
+
 def test_flags_in_the_folder_of_drop_ins_count(tmp_path):
     flags = write(tmp_path / "flags.env", "KUBELET_EXTRA_ARGS=--max-pods=58\n")
     assert load_config(flags, config_dir=tmp_path).max_pods == 58

@@ -86,7 +86,8 @@ def node(systemd, tmp_path):
 def assert_kubelet_reserves_the_floor(node, systemd):
     drop_in = next(node.path.glob("etc/kubeslice/kubelet.conf.d/*.conf")).read_text()
     reserved = yaml.safe_load(drop_in)["kubeReserved"]["memory"]
-    assert systemd.limits("podruntime.slice")["MemoryMin"] == parse_quantity(reserved) > 0
+    floors = systemd.limits("podruntime.slice")
+    assert 200 * 2**20 <= floors["MemoryMin"] <= floors["MemoryLow"] < parse_quantity(reserved)
 
 
 def test_the_bootstrap_script(systemd, tmp_path):
@@ -104,7 +105,8 @@ def test_the_bootstrap_script(systemd, tmp_path):
 
     result = run()
     assert result.returncode == 0, result.stderr
-    assert systemd.limits("podruntime.slice")["MemoryMin"] == 1465 * 2**20
+    floors = systemd.limits("podruntime.slice")
+    assert 200 * 2**20 <= floors["MemoryMin"] <= floors["MemoryLow"] < 1465 * 2**20
     assert systemd.get("podruntime.slice", "MemorySwapMax") == 0
     assert kubeslice.load_node_config(tmp_path / "image") == kubeslice.load_config(config, protect="full")
 

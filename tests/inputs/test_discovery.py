@@ -77,9 +77,10 @@ def test_recorded_paths_may_not_exist_yet_and_the_callers_input_goes_on_top(tmp_
     assert found(**named).mode is ApplyMode.CREATE_ONLY
 
 
-def test_the_first_version_of_the_record_is_written_back_whole_as_the_third():
+def test_the_first_version_of_the_record_is_written_back_whole_as_the_newest():
     added = {"kubelet_drop_in": None, "adds_to_kubelet": False, "fills_in": False, "disk_limits": None}
-    migrated = {**json.loads(VERSION_1), **added, "version": 3, "protect": "full"}
+    added.update(filled_memory=None, daemons_kind=None)
+    migrated = {**json.loads(VERSION_1), **added, "version": 4, "protect": "full"}
     assert json.loads(format_record(parse_record(VERSION_1))) == migrated
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import kubeslice
 
-from ..helpers import CAPACITY, GI, burstable, codes
+from ..helpers import CAPACITY, GI, MI, burstable, codes
 
 CONFIG = "/var/lib/kubelet/config.yaml"
 
@@ -42,6 +42,6 @@ async def test_other_input_loosens_no_installed_limit_without_force(systemd, nod
         await node.ensure_pod(burstable("a"))
         assert systemd.limits("kubepods.slice")["MemoryMax"] == 15 * GI
         assert "installed-lifted" in codes((await node.apply()).findings)
-        assert held() == (GI, 15 * GI)
+        assert held() == (368 * MI, 15 * GI)
         await node.apply(force=True)
         assert held() == (None, 16 * GI)

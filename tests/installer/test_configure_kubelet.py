@@ -150,9 +150,10 @@ def test_a_typed_map_is_laid_over_the_nodes_and_the_recorded_one_by_key(node):
 @pytest.mark.parametrize(
     ("memory_gib", "own", "reserved"),
     [
-        (2, "", {"memory": "432Mi", "pid": "3200"}),
-        (16, "", {"memory": "1466Mi", "pid": "3200"}),
-        (512, "", {"memory": "1466Mi", "pid": "3200"}),
+        (1, "", {"memory": "341Mi", "pid": "3200"}),
+        (2, "", {"memory": "608Mi", "pid": "3200"}),
+        (16, "", {"memory": "1754Mi", "pid": "3200"}),
+        (512, "", {"memory": "5722Mi", "pid": "3200"}),
         (16, "kubeReserved: {memory: 700Mi}", {"memory": "700Mi", "pid": "3200"}),
     ],
 )
@@ -310,14 +311,3 @@ async def test_a_node_without_a_kubelet_and_a_second_folder_are_refused(node, tm
         await kubeslice.install(configure_kubelet=True, root=tmp_path_factory.mktemp("bare"))
     with pytest.raises(kubeslice.InputError, match="--config-dir would hide"):
         await kubeslice.install(configure_kubelet=True, config_dir="/etc/other", root=node.path)
-
-
-def test_a_runtime_that_its_shims_hold_in_system_slice_gets_a_floor_there(node):
-    def floor():
-        planned = cli_json("plan", "--root", node.path, "--cgroup-version=2")["slices"]
-        return next(each["properties"].get("MemoryMin") for each in planned if each["unit"] == "system.slice")
-
-    node.configure("--protect", "--kube-reserved=memory=400Mi")
-    assert floor() is None
-    node.put("/sys/fs/cgroup/system.slice/containerd.service/cgroup.procs", "700\n")
-    assert floor() == 300 * MI

@@ -146,6 +146,7 @@ def test_boot_reads_the_files_anew_with_the_flags_given(root):
         capacity={"cpu": "2"},
         protect="full",
         adds_to_kubelet=True,
+        daemons_kind="kube",
     )
 
 

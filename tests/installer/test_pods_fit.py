@@ -95,6 +95,17 @@ def test_the_boot_unit_keeps_the_old_settings_if_an_edit_would_end_a_pod(node):
     assert node.kubelets_settings().kube_reserved == {"memory": "600Mi"}
 
 
+def test_the_nodes_own_limit_of_pids_is_not_held_back_with_such_an_edit(node):
+    sized = node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
+    node.configure_and_start("--config=/etc/sized.yaml", "--protection=full")
+    node.add_pod("a", lasting={"memory": "15Gi"})
+    sized.write_text("kubeReserved: {memory: 2Gi}\n")
+    node.put(CONFIG, node.read(CONFIG) + "podPidsLimit: 500\n")
+    node.start_kubelet()
+    settings = node.kubelets_settings()
+    assert (settings.kube_reserved["memory"], settings.pod_pids_limit) == ("600Mi", 500)
+
+
 def test_check_reports_pods_that_the_next_restart_would_end(node):
     def found():
         return codes(check_next_restart(*find_own_input(node.desired())))

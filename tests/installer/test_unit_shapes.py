@@ -2,6 +2,9 @@
 
 import pytest
 
+from kubeslice.kernel.machine import Machine
+from kubeslice.model.protection import memory_for_system
+
 from ..config.support import HEADER
 from ..inputs.distributions import CONFIG, ETC, service
 from .live_node import KUBELET
@@ -102,4 +105,5 @@ def test_a_node_that_joins_later_gets_its_amounts_at_the_kubelets_first_start(li
     live.install("--protection=full", "--configure-kubelet", "--restart")
     live.put(CONFIG, config.read_text())
     live.start()
-    assert live.settings()["kubeReserved"] == {"memory": "894Mi", "pid": "2160"}
+    for_system = memory_for_system(Machine().capacity()) >> 20
+    assert live.settings()["kubeReserved"] == {"memory": f"{894 + for_system}Mi", "pid": "2160"}

@@ -49,14 +49,22 @@ def test_reserved_cpus_replace_both_cpu_reservations():
 
 def test_protect_puts_a_floor_on_each_ancestor_in_place_of_the_cap():
     plan = planned(enforced(protect=True, kube_reserved_cgroup="/kube-reserved"))
-    assert [limits(plan, unit)["MemoryMin"] for unit in ("kube.slice", "kube-reserved.slice")] == [GI, GI]
+    assert [limits(plan, unit)["MemoryLow"] for unit in ("kube.slice", "kube-reserved.slice")] == [GI, GI]
     assert "MemoryMax" not in limits(plan, "kube-reserved.slice")
     assert "protect-overridden" in codes(plan.findings)
 
 
 def test_with_only_a_system_reservation_the_daemons_are_protected_in_system_slice():
     plan = planned(NodeConfig(protect=True, system_reserved={"memory": "1Gi"}))
-    assert (limits(plan, "system.slice")["MemoryMin"], limits(plan, "system.slice")["IOWeight"]) == (GI, 1000)
+    home = limits(plan, "system.slice")
+    assert (home["MemoryMin"], home["IOWeight"], home.get("MemorySwapMax")) == (368 * MI, 1000, None)
+
+
+@pytest.mark.parametrize(("protect", "severity"), [(False, "warning"), (True, "info")])
+def test_a_cap_that_huge_pages_lift_above_all_ordinary_memory_is_remarked_on(protect, severity):
+    config = NodeConfig(kube_reserved={"memory": "1Gi"}, protect=protect)
+    plan = kubeslice.plan(config, capacity={"memory": "16Gi", "hugepages-2Mi": "8Gi"}, cgroup_version=2)
+    assert [(found.code, found.severity) for found in plan.findings] == [("hugepages-uncapped", severity)]
 
 
 def test_the_static_policy_lifts_the_quota_of_pods_with_whole_cpus():
@@ -154,7 +162,7 @@ def test_huge_pages_that_leave_little_memory(pages, expected):
     plan = kubeslice.plan(
         NodeConfig(system_reserved={"memory": "3Gi"}), capacity={**CAPACITY, "hugepages-1Gi": pages}
     )
-    assert codes(plan.findings) == expected
+    assert codes(plan.findings) == [*expected, "hugepages-uncapped"]
 
 
 @pytest.mark.parametrize(

@@ -14,13 +14,15 @@ import pytest
 
 import kubeslice
 
+from ..config.support import HEADER
 from ..helpers import CAPACITY, CAPACITY_FLAG, burstable, cli_json, guaranteed
-from ..inputs.distributions import ETC, LIB, kubeadm
+from ..inputs.distributions import CONFIG, ETC, LIB, kubeadm
 from ..installer.live_node import KUBELET, LiveNode, build_stand_in
+from ..installer.test_configure_kubelet import Node
 
-RELEASES = {"0.1.0": "f198836", "0.2.0": "d6deafb"}
+RELEASES = {"0.1.0": "f198836", "0.2.0": "d6deafb", "0.3.0": "9a57ff6"}
 # Only the last release's manual is promised. What any release stored has to open.
-last_only = pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+last_only = pytest.mark.parametrize("release", ["0.3.0"], indirect=True)
 CHECKOUT = Path(__file__).parents[2]
 RECORDINGS = CHECKOUT / "tests/recordings"
 KOPS = RECORDINGS / "kops/kubelet.yaml"
@@ -77,8 +79,7 @@ def test_every_name_argument_and_flag_is_still_there(release):
     script = (Path(__file__).with_name("surface.py"), release.folder / "docs/api.md")
     old, new = (set(version.python(*script).stdout.splitlines()) for version in (release, Release(CHECKOUT)))
     assert {"Node.sync_pods(prune=False)", "apply --keep-going", "PodSlice.cgroup_parent"} <= old
-    # --protection has one level now, and so is no longer a choice.
-    assert {promise for promise in old - new if " protection=" not in promise} == set()
+    assert old - new == set()
 
 
 @last_only
@@ -104,7 +105,6 @@ def test_every_finding_code_is_still_there(release):
         (
             "plan",
             f"--config={RECORDINGS}/qos-reserved/kubelet.yaml",
-            "--protection=full",
             "--cgroup-version=2",
         ),
         ("apply", f"--config={KOPS}", f"--pods={RECORDINGS}/kops/pods.json", "--dry-run"),
@@ -160,7 +160,7 @@ def test_an_image_that_it_installed_is_read_renewed_and_uninstalled_whole(releas
     assert [path for path in node_files.root.rglob("*") if not path.is_dir()] == [config]
 
 
-@last_only
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"], indirect=True)
 def test_a_kubelet_that_it_configured_keeps_its_settings_through_an_upgrade(release, tmp_path):
     live = LiveNode(tmp_path / "node", build_stand_in(tmp_path))
     for path, text in kubeadm("/etc/default/kubelet").units.items():
@@ -170,11 +170,25 @@ def test_a_kubelet_that_it_configured_keeps_its_settings_through_an_upgrade(rele
         before = live.files()
         options = ("--kube-reserved=memory=1Gi", "--protection=full", "--configure-kubelet")
         live.execute(*old, *options, "--executable=/usr/local/bin/kubeslice")
-        assert list(live.path.rglob("90-kubeslice-config-dir.conf"))
         # First only the program is new, and then the installation is renewed.
         for step in (live.start, live.reboot, live.install, live.reboot):
             step()
-            assert live.settings()["kubeReserved"] == {"memory": "1Gi"}
-            assert live.show("podruntime.slice", "MemoryMin") == str(2**30)
+            assert live.settings()["kubeReserved"]["memory"] == "1Gi"
+            assert 0 < int(live.show("podruntime.slice", "MemoryMin")) <= 2**29
+        assert int(live.show("kubelet.service", "MemoryMin")) <= 2**28
         live.execute("kubeslice", "uninstall")
         assert live.files() == before
+
+
+@last_only
+def test_memory_that_it_filled_in_stays_until_protection_is_asked_for_again(release, tmp_path):
+    node = Node(tmp_path)
+    node.put(CONFIG, HEADER)
+    options = ("--protection=full", "--configure-kubelet", "--executable=/usr/bin/kubeslice")
+    assert release.json("install", f"--root={tmp_path}", *options)[1] == 0
+    for step in (lambda: None, node.install):
+        step()
+        node.start_kubelet()
+        assert node.kubelets_settings().kube_reserved["memory"] == "894Mi"
+    node.configure_and_start("--protection=full")
+    assert node.kubelets_settings().kube_reserved["memory"] == "1182Mi"

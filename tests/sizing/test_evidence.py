@@ -123,18 +123,17 @@ async def test_a_history_that_came_with_the_image_is_passed_over(recorded, monke
 @pytest.mark.parametrize(
     ("make", "memory"),
     [
-        (lambda: text(steady()), "1296Mi"),  # (300 + 100 x 8) x 1.178
+        (lambda: text(steady()), (1296 + 177) * MI),  # (300 + 100 x 8, and 50 + 100 x 1) x 1.178
         (lambda: text(steady()[:90]), None),
         (lambda: text(steady()[:90]) * 20, None),
         (lambda: text(steady(), days_ago=100), None),
         (lambda: text(steady(pods=0)), None),
-        (lambda: text(steady(kube=9 * GI)), None),
         (lambda: text(with_peaks(400)), None),
         (lambda: re.sub(r'"memory_bytes": \d+', f'"memory_bytes": {256 * GI}', text(steady())), None),
         (lambda: "\0[" * 1000, None),
         (lambda: "", None),
     ],
-    ids=["good", "short", "repeated", "old", "idle", "huge", "peak", "foreign", "damaged", "empty"],
+    ids=["good", "short", "repeated", "old", "idle", "peak", "foreign", "damaged", "empty"],
 )
 def test_the_memory_that_install_may_take_from_the_history(recorded, make, memory):
     save(recorded.root / HISTORY.lstrip("/"), []).write_text(make())

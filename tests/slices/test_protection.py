@@ -10,7 +10,7 @@ import yaml
 import kubeslice
 from kubeslice import InputError, NodeConfig
 
-from ..helpers import CAPACITY, CAPACITY_FLAG, GI, apply, cli, cli_json, codes, enforced, remove
+from ..helpers import CAPACITY, CAPACITY_FLAG, GI, MI, apply, cli, cli_json, codes, enforced, remove
 from ..inputs.distributions import Root
 
 FULL = enforced(enforce_node_allocatable=["pods"], protect="full")
@@ -40,11 +40,11 @@ def test_a_large_cpu_reservation_keeps_its_own_weight():
 
 def test_every_ancestor_carries_the_floor_and_the_weights():
     slices = planned(attrs.evolve(FULL, kube_reserved_cgroup="/kube.slice/kube-reserved.slice"))
-    shared = {"MemoryMin": GI, "CPUWeight": 568, "IOWeight": 1000}
+    shared = {"MemoryMin": 512 * MI, "MemoryLow": GI, "CPUWeight": 568, "IOWeight": 1000}
     assert slices["kube.slice"] == shared
-    assert slices["kube-reserved.slice"] == {**shared, "DefaultMemoryMin": GI, "MemorySwapMax": 0}
-    floor = GI * 3 // 4
-    assert slices["system.slice"] == {"MemoryMin": floor, "DefaultMemoryMin": floor, "MemorySwapMax": 0}
+    of_members = {"DefaultMemoryMin": 512 * MI, "DefaultMemoryLow": GI, "MemorySwapMax": 0}
+    assert slices["kube-reserved.slice"] == {**shared, **of_members}
+    assert slices["system.slice"] == {"MemoryLow": 768 * MI}
 
 
 def test_there_is_one_level():
@@ -79,8 +79,8 @@ def test_it_is_applied_checked_lifted_and_restored(systemd):
     systemd.add_file("system.slice", "[Slice]\nMemorySwapMax=1G\n")
     systemd.systemctl("start", "system.slice")
     apply(FULL)
-    assert (held("podruntime.slice"), held("system.slice")[1]) == ([GI, 0, 568, 1000], 0)
-    assert not apply(FULL).changed
+    assert (held("podruntime.slice"), held("system.slice")[1]) == ([512 * MI, 0, 568, 1000], GI)
+    assert (systemd.get("system.slice", "MemoryLow"), apply(FULL).changed) == (768 * MI, False)
 
     systemd.systemctl("set-property", "--runtime", "podruntime.slice", "IOWeight=5", "MemorySwapMax=1M")
     findings = asyncio.run(kubeslice.check(FULL, capacity=CAPACITY))
@@ -93,7 +93,7 @@ def test_it_is_applied_checked_lifted_and_restored(systemd):
     assert (held("podruntime.slice"), held("system.slice")[1]) == ([0, unset, unset, unset], GI)
     apply(FULL)
     assert not remove().failures
-    assert held("system.slice") == [0, GI, unset, unset]
+    assert (held("system.slice"), systemd.get("system.slice", "MemoryLow")) == ([0, GI, unset, unset], 0)
 
 
 def test_the_busy_column_has_the_weights_in_force(systemd):
@@ -118,10 +118,10 @@ def test_install_records_it_and_keeps_systemd_oomd_away(tmp_path):
             "\nManagedOOMPreference=omit" in drop_in,
         )
 
-    assert install("--protect") == install("--protection=full") == install() == (3, "full", True)
+    assert install("--protect") == install("--protection=full") == install() == (4, "full", True)
     Root(tmp_path).put("/lib/systemd/libsystemd-shared-247.so", "")
-    assert install() == (3, "full", False)
-    assert install("--replace") == (3, False, False)
+    assert install() == (4, "full", False)
+    assert install("--replace") == (4, False, False)
 
 
 @pytest.mark.parametrize(
@@ -131,3 +131,12 @@ def test_install_records_it_and_keeps_systemd_oomd_away(tmp_path):
 def test_disk_limits_that_would_stall_the_node_are_refused(tmp_path, text):
     result = cli("install", "--root", tmp_path, "--protect", f"--disk-limits={text}")
     assert (result.exit_code, "--disk-limits: " in result.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("bits", "meant"), [("125Mbps", "15.625M"), ("1Gbit", "125M"), ("4.75 Gbit/s", "593.75M")]
+)
+def test_a_bandwidth_in_bits_is_converted_in_the_advice(bits, meant):
+    result = cli("plan", "--protect", f"--disk-limits=bandwidth={bits},iops=3000")
+    assert (result.exit_code, result.stderr.endswith(f"write {meant}\n")) == (2, True)
+    assert cli("plan", "--protect", f"--disk-limits=bandwidth={meant},iops=3000").exit_code == 0

@@ -4,8 +4,6 @@ import os
 
 import pytest
 
-from kubeslice.model.daemons import WHY_NOT_MOVED
-
 from ..config.support import HEADER
 from ..helpers import GI, cli, cli_json
 from ..inputs.distributions import CONFIG, DISTRIBUTIONS, Root
@@ -72,17 +70,20 @@ def test_the_disk_must_honour_the_weight(root):
     ):
         (block / link).parent.mkdir(parents=True)
         (block / link).symlink_to(block / target)
+    root.put(f"{CGROUPS}/io.cost.qos", "")
     assert verdicts(root)["disk"]["reason"] == "sda ignores I/O weights"
+    assert "bandwidth=BYTES,iops=COUNT" in verdicts(root)["disk"]["fix"]
     root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=1 ctrl=auto")
+    assert "only guesses" in verdicts(root)["disk"]["reason"]
+    root.put_all(
+        {f"{CGROUPS}/io.cost.qos": "8:0 enable=1 ctrl=user", f"{CGROUPS}/io.cost.model": "8:0 ctrl=user"}
+    )
     assert "disk" in protected(root)
-    root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=0 ctrl=auto")
     root.put("/sys/block/sda/queue/scheduler", "mq-deadline [bfq]")
-    root.put(f"{CGROUPS}/podruntime.slice/io.bfq.weight", "default 100")
-    assert "set-property --runtime podruntime.slice IOWeight=1000" in verdicts(root)["disk"]["fix"]
-    root.put(f"{CGROUPS}/podruntime.slice/io.bfq.weight", "default 181")
-    assert "disk" in protected(root)
-    root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=1 ctrl=auto")
-    assert "against each other" in verdicts(root)["disk"]["reason"]
+    root.put(f"{CGROUPS}/podruntime.slice/io.bfq.weight", "default 1000")
+    assert "disk" not in protected(root)
+    root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=0 ctrl=auto")
+    assert "has BFQ" in verdicts(root)["disk"]["reason"]
     root.put_all({"/sys/block/dm-0/dm/uuid": "mpath-36001", "/sys/block/dm-0/dev": "253:0"})
     assert verdicts(root)["disk"]["reason"] == "dm-0 ignores I/O weights"
 
@@ -136,18 +137,35 @@ def test_the_config_alone_protects_nothing(root):
     assert protected(root) == []
 
 
+def test_the_pid_limit_that_binds_a_container_is_shown(root):
+    protect(root)
+    scope = f"{CGROUPS}/kubepods.slice/kubepods-poda.slice/cri-containerd-1.scope/pids.max"
+    root.put(scope, "3551")
+    assert verdicts(root)["PIDs"]["reason"].endswith("a container stops at 3551")
+    root.put(scope, "max")
+    assert "container" not in verdicts(root)["PIDs"]["reason"]
+
+
+def test_the_formulas_own_amount_is_enough_for_a_tiny_node(root):
+    root.put("/proc/meminfo", f"MemTotal: {400 * 1024} kB\n")
+    root.put(CONFIG, HEADER + "kubeReserved: {memory: 133Mi, pid: '3000'}")
+    assert "reservation-too-small" not in cli("check", "--root", root.path).stdout
+
+
 def test_too_few_reserved_pids_are_raised_to_what_a_full_node_needs(root):
     root.put(CONFIG, f"{HEADER}systemReserved: {{pid: '1000'}}")
-    assert "install --system-reserved=pid=2500 --configure-kubelet" in verdicts(root)["PIDs"]["fix"]
+    assert "install --system-reserved=pid=2500 --protection=full" in verdicts(root)["PIDs"]["fix"]
 
 
 def test_rke2_is_protected_where_it_stands(root):
     rke2 = DISTRIBUTIONS["RKE2"]
     root.put_all(rke2.units)
     root.run("kubelet", rke2.unit)
-    assert "install --system-reserved=memory=1466Mi --protection=full" in verdicts(root)["CPU"]["fix"]
-    root.lay_out(rke2)
-    assert verdicts(root, "--protect")["CPU"]["fix"] == WHY_NOT_MOVED
+    assert verdicts(root)["CPU"]["fix"] == PROTECT
+    root.put_all({f"{CGROUPS}/system.slice/cpu.weight": "626", f"{CGROUPS}/system.slice/memory.min": str(GI)})
+    assert protected(root, "--protect") == ["CPU", "swap"]
+    root.put(f"{CGROUPS}/system.slice/{rke2.unit}/memory.min", str(GI))
+    assert protected(root, "--protect") == ["memory", "CPU", "swap"]
 
 
 @pytest.mark.parametrize(

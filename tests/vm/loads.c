@@ -145,13 +145,13 @@ static void write_disk(void) {
 static void use(size_t mebibytes, const char *path) {
     size_t size, file_size = 0;
     char *program = map_file(DATA "program", PROT_READ, &size), *file = path ? map_file(path, PROT_READ, &file_size) : NULL;
-    for (alarm(0);; usleep(50000)) {
-        size_t step = mebibytes < 32 ? mebibytes : 32;
-        if (step) mmap(NULL, step * MIB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-        else touch(file, file_size), announce(RUN "loaded");
-        mebibytes -= step;
-        touch(program, size);
+    alarm(0);
+    for (size_t step; mebibytes; mebibytes -= step, touch(program, size)) {
+        step = mebibytes < 32 ? mebibytes : 32;
+        mmap(NULL, step * MIB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     }
+    touch(file, file_size);
+    for (announce(RUN "loaded");; usleep(500000)) touch(program, size), touch(file, file_size);
 }
 
 static void *rest(void *unused) { return pause(), unused; }

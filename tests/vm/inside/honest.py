@@ -39,6 +39,12 @@ def sh(command: str) -> str:
     return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
+def fate(pod: str) -> str:
+    status = api("GET", f"{PODS}/{pod}")["status"]
+    ended = status.get("containerStatuses", [{}])[0].get("state", {}).get("terminated", {})
+    return status.get("reason") or ended.get("reason") or status["phase"]
+
+
 class Run(ExitStack):
     """What one load has started. Leaving ends all of it."""
 
@@ -90,7 +96,7 @@ class Run(ExitStack):
         """The pods and services that no longer run."""
         active = sh("systemctl list-units --state=active --plain --no-legend '*.service'").split()
         return [
-            *(name for name in self.pods if phase(name) != "Running"),
+            *(f"{name} ({fate(name)})" for name in self.pods if phase(name) != "Running"),
             *(name for name in self.services if f"{name}.service" not in active),
         ]
 
@@ -161,6 +167,7 @@ def measure(load: str) -> dict[str, object]:
         LOADS[load](run)
         refaults = counter(KUBEPODS / "memory.stat", "workingset_refault_file")
         time.sleep(HOLD_SECONDS)
+        wait(lambda: all(phase(name) != "Pending" for name in run.pods), clock() + 60)
         return {
             "lost": run.lost(),
             "oom_kills": counter(VMSTAT, "oom_kill") - kills,

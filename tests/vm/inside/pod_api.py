@@ -29,8 +29,16 @@ def api(method: str, path: str, body: object = None) -> dict:
         trust = ssl.create_default_context(cafile="/etc/kubernetes/pki/ca.crt")
         _local.connection = http.client.HTTPSConnection(API_SERVER, context=trust)
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
-    _local.connection.request(method, path, body and json.dumps(body), headers)
-    return json.load(_local.connection.getresponse())
+
+    def send() -> dict:
+        _local.connection.request(method, path, body and json.dumps(body), headers)
+        return json.load(_local.connection.getresponse())
+
+    try:
+        return send()
+    except (ConnectionError, ssl.SSLEOFError):  # The server closes a connection that has been idle.
+        _local.connection.close()
+        return send()
 
 
 def wait(condition: Callable[[], object], deadline: float) -> bool:

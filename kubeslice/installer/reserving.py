@@ -1,0 +1,87 @@
+"""What `install` settles about the reserved memory. It is recorded, so that no later start decides anew."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+
+from kubeslice.checks.protection import check_reservations
+from kubeslice.findings import Finding, warning
+from kubeslice.inputs.arguments import Inputs
+from kubeslice.inputs.desired import ApplyMode, Desired
+from kubeslice.installer.recording import resolve_record
+from kubeslice.installer.survey import Survey
+from kubeslice.model.daemons import KUBELET
+from kubeslice.model.floors import Floors, floors_within
+from kubeslice.model.headroom import as_quantity
+from kubeslice.model.plan import allocatable
+from kubeslice.model.protection import DAEMONS_ONLY, memory_to_reserve, most_to_fill_in
+from kubeslice.sizing.measured import memory_from_history
+from kubeslice.usage.outside_pods import find_shortage, measure_outside_pods
+
+
+def with_filling_in(record: Inputs) -> Inputs:
+    """The record, with amounts to be filled in for all that runs outside the pods."""
+    measured = None if record.filled_memory == DAEMONS_ONLY else record.filled_memory
+    return attrs.evolve(record, fills_in=True, filled_memory=measured)
+
+
+def with_daemons_kind(record: Inputs, node: Survey, *, keeps: bool) -> Inputs:
+    """Protected daemons stay in the kube-reserved slice, whatever the node has come to reserve since."""
+    record = attrs.evolve(record, daemons_kind=None)
+    if not record.protect:
+        return record
+    desired, installed = _resolve(record, node), node.installed
+    settings = desired.settings
+    home = installed.services.get(KUBELET) if keeps and installed.is_protected else None
+    if home == settings.kube.slice != settings.system.slice:
+        return attrs.evolve(record, daemons_kind="kube")
+    if home == settings.system.slice and desired.mode is ApplyMode.CREATE_ONLY:  # Absent input moves nothing.
+        return attrs.evolve(record, daemons_kind="system")
+    return attrs.evolve(record, daemons_kind=settings.daemons.kind)
+
+
+def with_measured_memory(record: Inputs, node: Survey) -> Inputs:
+    """The node's history replaces the formula. Its present use can only raise the amount."""
+    desired = _resolve(record, node)
+    settings = desired.settings
+    if not settings.fills_in_memory:
+        return record
+    filled = settings.daemons.amount("memory").value
+    typed = settings.reserved("memory").value - filled
+    measured = None if record.filled_memory else memory_from_history(desired)
+    use = measure_outside_pods(desired)
+    if use and use.total > (measured or filled) + typed:
+        measured = use.enough - typed
+    # What takes over half of the node is at fault, and a person should look before the pods pay for it.
+    if not measured or measured > most_to_fill_in(desired.capacity):
+        return record
+    return attrs.evolve(record, filled_memory=as_quantity("memory", measured))
+
+
+def floors_of_services(desired: Desired) -> Floors | None:
+    """The floors for the daemons' drop-ins. Until the node has a reservation, the formula stands in."""
+    tree = desired.tree()
+    if not tree.protects:
+        return None
+    if desired.settings.reserved("memory"):
+        return tree.floors
+    pod_limit = allocatable(tree).pods
+    return floors_within(memory_to_reserve(desired.capacity, pod_limit), 0, desired.capacity, pod_limit)
+
+
+def check_reserved_memory(desired: Desired, node: Survey) -> Iterator[Finding]:
+    """`install` keeps a reservation that is too small, and says what to type."""
+    if not desired.settings.protect or desired.mode is not ApplyMode.ALL_LIMITS:
+        return
+    shortage = None if node.is_image else find_shortage(desired, desired.settings.reserved("memory").value)
+    if shortage:
+        yield warning("reservation-too-small", *shortage)
+    else:
+        findings = check_reservations(desired, desired)
+        yield from (finding for finding in findings if finding.code == "reservation-too-small")
+
+
+def _resolve(record: Inputs, node: Survey) -> Desired:
+    return resolve_record(record, node.machine, is_image=node.is_image)[0]

@@ -1,0 +1,68 @@
+"""The daemons' memory floors. docs/protection.md gives the rule and its reason."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from kubeslice.model.capacity import Capacity
+from kubeslice.model.distributions import DISTRIBUTIONS
+from kubeslice.model.protection import MEBIBYTE, memory_for_system, pods_that_fit
+
+Daemon = Literal["kubelet", "runtime"]
+BOTH: frozenset[Daemon] = frozenset({"kubelet", "runtime"})
+
+# What each daemon cannot do without: its heap, and the pages of its program that it keeps using.
+# The shims count towards the runtime's.
+_BASE_MEBIBYTES: Mapping[Daemon, int] = {"kubelet": 96, "runtime": 104}
+_MEBIBYTES_PER_POD: Mapping[Daemon, int] = {"kubelet": 1, "runtime": 5}
+
+
+class Floor(NamedTuple):
+    hard: int = 0
+    """MemoryMin. The kernel kills a process before it takes a page below this, even one of cold cache."""
+    soft: int = 0
+    """MemoryLow. The kernel takes a page below this only when it finds no other."""
+
+    @classmethod
+    def total(cls, floors: Iterable[Floor]) -> Floor:
+        return cls(*map(sum, zip(*floors)))
+
+
+class Floors(NamedTuple):
+    kubelet: Floor = Floor()
+    runtime: Floor = Floor()
+    system: Floor = Floor()
+
+    def of(self, daemons: Iterable[Daemon]) -> Floor:
+        return Floor.total(self.kubelet if daemon == "kubelet" else self.runtime for daemon in daemons)
+
+
+def floors_within(reserved: int, for_system: int, capacity: Capacity, pod_limit: int) -> Floors:
+    """`reserved` is all the memory that is reserved. Of that, `for_system` is not meant for the daemons."""
+    pods = pods_that_fit(capacity, pod_limit)
+    needs = {name: base + _MEBIBYTES_PER_POD[name] * pods for name, base in _BASE_MEBIBYTES.items()}
+    # Whole mebibytes are whole pages on every machine.
+    total = reserved // MEBIBYTE
+    room = total - max(for_system, memory_for_system(capacity)) // MEBIBYTE
+
+    # The other half of the room is left for system services that take more than their share.
+    affordable = max(room // 2, sum(_BASE_MEBIBYTES.values()))
+    hard = min(sum(needs.values()), affordable, total * 3 // 4)
+    soft = max(hard, room)
+    # The kubelet is served first, since its heartbeat keeps the node in the cluster.
+    kubelet_hard = min(needs["kubelet"], hard // 2)
+    kubelet_soft = soft * kubelet_hard // hard if hard else 0
+    return Floors(
+        kubelet=Floor(kubelet_hard * MEBIBYTE, kubelet_soft * MEBIBYTE),
+        runtime=Floor((hard - kubelet_hard) * MEBIBYTE, (soft - kubelet_soft) * MEBIBYTE),
+        system=Floor(0, min(for_system // MEBIBYTE, total - soft) * MEBIBYTE),
+    )
+
+
+def daemons_in(service: str, *, holds_kubelet: bool = False) -> frozenset[Daemon]:
+    """A service such as k3s holds both daemons. One that holds no kubelet gets the floor of a runtime."""
+    distributions = [known for known in DISTRIBUTIONS if service in known.units]
+    if not distributions:
+        return BOTH if holds_kubelet else frozenset({"runtime"})
+    return BOTH if any(known.has_own_runtime for known in distributions) else frozenset({"kubelet"})
