@@ -54,6 +54,11 @@ def memory_cap(guest: Guest, path: str) -> int:
     return int(guest.run(f"cat /sys/fs/cgroup/{file}").stdout)
 
 
+def floors(guest: Guest, *paths: str) -> list[int]:
+    """The hard floor of each cgroup, in mebibytes."""
+    return [int(guest.run(f"cat /sys/fs/cgroup{path}/memory.min").stdout) >> 20 for path in paths]
+
+
 def assert_kubelet_exits_as_check_says(guest: Guest, path: str) -> None:
     status, findings = check(guest, user="alice")
     (missing,) = (

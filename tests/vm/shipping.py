@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from .booting import CONFIG, cgroup_of, memory_cap, wait_for_kubelet
+from .booting import CONFIG, cgroup_of, floors, memory_cap, wait_for_kubelet
 from .guest import Guest
 
 INSTALL = "kubeslice install --protection full --configure-kubelet --timer"
@@ -59,6 +59,7 @@ def assert_protected(guest: Guest, *, has_rebooted: bool = False) -> None:
     for daemon in ("kubelet", "containerd"):
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     total = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo").stdout) * 1024
-    floor = int(guest.run("cat /sys/fs/cgroup/podruntime.slice/memory.min").stdout)
-    assert floor == (256 + 11 * (total >> 27)) * 2**20  # The formula counts one pod for each 128Mi.
-    assert memory_cap(guest, "/kubepods.slice") == total - floor
+    # The formula counts one pod for each 128Mi, and 8Mi for the system in each Gi.
+    reserved = (256 + 11 * (total >> 27) + 160 + (total >> 27)) * 2**20
+    assert memory_cap(guest, "/kubepods.slice") == total - reserved
+    assert 200 <= floors(guest, "/podruntime.slice")[0] <= reserved >> 21

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .booting import POD, cgroup_of, memory_cap, wait_for
+from .booting import POD, cgroup_of, floors, memory_cap, wait_for
 from .guest import Guest
 from .shipping import start_kubelet
 
@@ -18,7 +18,8 @@ def test_the_kubelet_is_configured_and_protected_and_no_pod_is_disturbed(guest: 
     said = guest.run("kubeslice install --protection full --configure-kubelet --restart", timeout=900).stdout
     assert "restarted kubelet.service." in said
     assert "Protected: memory, PIDs" in said
-    assert stock - memory_cap(guest, "/kubepods.slice") == 509 * 2**20
+    assert stock - memory_cap(guest, "/kubepods.slice") == 693 * 2**20
     assert cgroup_of(guest, "kubelet") == "/podruntime.slice/kubelet.service"
-    assert guest.run("cat /sys/fs/cgroup/system.slice/containerd.service/memory.min").stdout == "max\n"
+    assert floors(guest, "/system.slice", "/system.slice/containerd.service") == [135, 135]
+    assert floors(guest, "/podruntime.slice", "/podruntime.slice/kubelet.service") == [119, 119]
     assert guest.run(SLEEPER).stdout == pod

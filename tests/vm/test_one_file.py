@@ -6,7 +6,7 @@ import re
 import pytest
 
 from ..package.building import CHECKOUT, build_one_file
-from .booting import wait_for, wait_for_kubelet
+from .booting import floors, wait_for, wait_for_kubelet
 from .guest import Guest
 from .shipping import assert_protected, make_plain_node, start_kubelet
 
@@ -110,6 +110,6 @@ def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
 
 def test_the_daemons_keep_their_floor_after_that_privileged_pod(guest: Guest) -> None:
     assert "memory_recursiveprot" not in guest.run("cat /proc/mounts").stdout
-    files = "memory.min {kubelet,containerd}.service/memory.min"
-    floors = guest.run(f"cd /sys/fs/cgroup/podruntime.slice && bash -c 'cat {files}'").stdout.split()
-    assert (int(floors[0]) > 0, floors[1:]) == (True, ["max", "max"])
+    home = "/podruntime.slice"
+    both, *each = floors(guest, home, f"{home}/kubelet.service", f"{home}/containerd.service")
+    assert (min(each) >= 96, sum(each)) == (True, both)

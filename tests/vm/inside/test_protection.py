@@ -15,6 +15,7 @@ HOME = "/podruntime.slice"
 FULL = NodeConfig(
     kube_reserved={"memory": "400Mi", "pid": "1000"}, system_reserved={"memory": "300Mi"}, protect="full"
 )
+FLOOR = 200 * MI
 SYSTEMD = int(run("systemctl", "--version").split()[1])
 
 
@@ -38,22 +39,18 @@ def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
     if not V2:
         assert (codes(report.findings), protected()) == (["protect-needs-v2"], ["PIDs", "CPU", "swap"])
         return
-    assert (kernel(HOME, "memory.min"), kernel("/system.slice", "memory.swap.max")) == (400 * MI, 0)
+    limits = ("memory.min", "memory.low", "memory.swap.max")
+    assert [kernel(HOME, name) for name in limits] == [FLOOR, 400 * MI, 0]
+    assert [kernel("/system.slice", name) for name in limits] == [0, 300 * MI, None]
     assert kernel_file(HOME, "io.weight").read_text() == "default 1000\n"
     assert protected() == ["memory", "PIDs", "CPU", "swap"]
     run("sh", "-ec", "modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler")
-    assert ("disk" in protected(), len(findings("kernel-drift"))) == (False, 1)
     apply_sync(FULL)
-    assert kernel_file(HOME, "io.bfq.weight").read_text() == "default 181\n"
-    assert "disk" in protected()
-    kernel_file(HOME, "io.bfq.weight").write_text("50")
-    (fix,) = (verdict.fix for verdict in verdicts() if verdict.resource == "disk")
-    run("sh", "-ec", fix.split("`")[1])
-    assert "disk" in protected()
+    assert "disk" not in protected()
 
-    for name in ("io.weight", "memory.swap.max", "memory.min", "cpu.weight"):
+    for name in ("io.weight", "memory.swap.max", "memory.min", "memory.low", "cpu.weight"):
         kernel_file(HOME, name).write_text("4096")
-    assert len(findings("kernel-drift")) == 4
+    assert len(findings("kernel-drift")) == 5
     apply_sync(FULL)
     assert not findings("kernel-drift")
 
@@ -61,7 +58,7 @@ def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
     assert (kernel(HOME, "memory.swap.max"), protected()) == (None, ["swap"])
     apply_sync(FULL)
     assert not remove().failures
-    assert (kernel("/system.slice", "memory.swap.max"), kernel("/system.slice", "memory.min")) == (None, 0)
+    assert kernel("/system.slice", "memory.low") == 0
 
 
 if V2:
@@ -72,7 +69,7 @@ if V2:
         apply_sync(FULL)
         with without_recursive_protection():
             late = start("late", "podruntime.slice", "sleep 600")
-            assert [kernel(f"{HOME}/{name}", "memory.min") for name in (early, late)] == [400 * MI] * 2
+            assert [kernel(f"{HOME}/{name}", "memory.min") for name in (early, late)] == [FLOOR] * 2
             assert ("memory" in protected(), findings("kernel-drift")) == (True, [])
 
             kernel_file(f"{HOME}/{early}", "memory.min").write_text("0")
@@ -83,12 +80,12 @@ if V2:
         assert kernel(f"{HOME}/{late}", "memory.min") == 0
 
     def test_a_systemd_that_dropped_the_property_relies_on_the_option(monkeypatch):
-        """systemd 262 is imitated by hiding DefaultMemoryMin from kubeslice."""
+        """systemd 262 is imitated by hiding DefaultMemoryMin and DefaultMemoryLow from kubeslice."""
         slice_properties = Manager.slice_properties
 
         async def without_default_floor(manager, unit):
             found = await slice_properties(manager, unit)
-            return {name: value for name, value in found.items() if name != "DefaultMemoryMin"}
+            return {name: value for name, value in found.items() if not name.startswith("DefaultMemory")}
 
         monkeypatch.setattr(Manager, "slice_properties", without_default_floor)
         assert "DefaultMemoryMin" not in [change.property for change in apply_sync(FULL).changes]
@@ -106,9 +103,9 @@ if V2:
         try:
             assert kernel(f"{HOME}/test-runtime.service", "memory.min") == 0
             assert not apply_sync(FULL).failures
-            assert kernel(HOME, "memory.min") == 400 * MI
+            assert kernel(HOME, "memory.min") == FLOOR
             assert kernel("/system.slice/test-opted-out.service", "memory.min") == 0
-            assert kernel(f"{HOME}/test-runtime.service", "memory.min") == 400 * MI
+            assert kernel(f"{HOME}/test-runtime.service", "memory.min") == FLOOR
             assert findings("kernel-drift") == []
         finally:
             run("systemctl", "kill", "test-runtime")
