@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from kubeslice.checks.pods_fit import PODS, amounts_of, requested_by, shortfall
+from kubeslice.cluster.listing import RESOURCES, ClusterNode, read_cluster
 from kubeslice.config.settings import Settings, changed
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, error, warning
@@ -20,7 +21,6 @@ from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import Found
 from kubeslice.inputs.resolve import on_machine, read_settings
 from kubeslice.kernel.machine import Machine
-from kubeslice.manifests.cluster_list import RESOURCES, ClusterNode, read_cluster
 from kubeslice.model.plan import allocatable
 from kubeslice.usage.pod_requests import requests_of
 
