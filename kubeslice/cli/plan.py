@@ -41,7 +41,7 @@ from kubeslice.planning import plan_for
     "--cluster",
     type=click.Path(),
     metavar="FILE",
-    help="From `kubectl get nodes,pods -A -o json`: list the nodes whose pods would not fit.",
+    help="From `kubectl get nodes,pods -A -o json`: say whether the cluster has room.",
 )
 @click.option("--cgroup-version", type=click.IntRange(1, 2), metavar="1|2", help="Default: this machine's.")
 @click.option("--explain", "explained", is_flag=True, help="Show where each setting came from.")

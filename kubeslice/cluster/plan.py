@@ -1,40 +1,72 @@
-"""`plan --cluster`: on which nodes of a cluster the pods would no longer fit with new reservations.
-
-A Node shows how much it withholds, and not under which setting. New amounts may take the place of that, or
-come on top of it. Both ends are worked out. They are the same on a node that reserves nothing yet.
-"""
+"""Puts the answer for a cluster together: the loss, the full nodes, the room elsewhere and the next step."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
 
-from kubeslice.checks.pods_fit import PODS, amounts_of, requested_by, shortfall
-from kubeslice.cluster.listing import RESOURCES, ClusterNode, read_cluster
-from kubeslice.config.settings import Settings, changed
-from kubeslice.errors import InputError, bad_argument
-from kubeslice.findings import Finding, error, warning
+from kubeslice.checks.pods_fit import PODS, shortfall
+from kubeslice.cluster.amounts import RESOURCES, Forecast, Forecaster
+from kubeslice.cluster.listing import read_cluster
+from kubeslice.cluster.placement import Placement, left_over, place, short_of
+from kubeslice.cluster.scheduling import Amounts, ClusterNode
+from kubeslice.errors import bad_argument
+from kubeslice.findings import Finding, error, errors_in, printable, warning
 from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.discovery import Found
-from kubeslice.inputs.resolve import on_machine, read_settings
-from kubeslice.kernel.machine import Machine
-from kubeslice.model.plan import allocatable
-from kubeslice.usage.pod_requests import requests_of
+
+_MOST_NAMED = 3
+
+
+class Pool(NamedTuple):
+    name: str
+    nodes: int
+    full: int
+    """The number of nodes on which the pods would not fit."""
+    maybe_full: int
+    """The number of further nodes on which they would not fit at the upper end of the loss."""
+    least_added: int
+    most_added: int
+    """About how many more nodes it needs, at each end of the loss."""
+
+
+class Move(NamedTuple):
+    pod: str
+    node: str
+    target: str | None
+    """A node that has room for the pod, or None if it takes a new node."""
+    may_not_move: bool
+    """The pod has no controller, or a volume or a rule of the scheduler that was not checked."""
 
 
 class ClusterPlan(NamedTuple):
-    """What new settings would cost a cluster, and on which nodes the pods would not fit."""
+    """What new settings would cost a cluster, and whether it has room for the pods that would not fit."""
 
     nodes: int
     findings: list[Finding]
-    """An error for a node whose pods would not fit, and a warning if they may not. It is the subject."""
+    """An error for a node whose pods would not fit, and a warning if they may not.
+
+    There is also a warning for each pod whose selector no longer matches. The subject is always the node.
+    """
     allocatable: Mapping[str, int]
     """Today's total for each resource. CPU is in thousandths."""
     least_lost: Mapping[str, int]
     most_lost: Mapping[str, int]
+    has_room: bool
+    """Whether the present nodes can hold every pod, even at the upper end of the loss."""
+    pools: list[Pool]
+    """Those that need the most come first."""
+    moves: list[Move]
+    """The pods that have to move at the upper end of the loss."""
+    stuck_nodes: list[str]
+    """The full nodes that no move and no new node relieves."""
+    skipped_nodes: list[str]
+    """Windows and virtual nodes, which count for nothing else here."""
+    next_step: str
 
 
 def plan_cluster(
@@ -57,48 +89,122 @@ def plan_for_cluster(path: str, typed: Inputs) -> ClusterPlan:
     if not (typed.has_config or typed.protect) or typed.capacity:
         cause = "--cluster needs reservations to try, and takes each node's capacity from the list"
         raise bad_argument(cause, "give --protection full, --preset or --kube-reserved, and no --capacity")
-    settings = read_settings(Found(attrs.evolve(typed, fills_in=True)), typed)
-    if settings.provenance.unreadable:
-        raise InputError(*settings.provenance.unreadable)
-    # Every kubelet has some eviction thresholds already, so those of the defaults cost nothing new.
-    stock = read_settings(Found(Inputs()), Inputs())
-    settings = changed(settings, eviction_hard={**stock.eviction_hard, **settings.eviction_hard})
-    nodes, findings = read_cluster(path), list[Finding]()
-    total, least_lost, most_lost = (dict.fromkeys(RESOURCES, 0) for _ in range(3))
-    for node in nodes:
-        planned, faults = _allocatable(settings, node)
-        findings += (
-            attrs.evolve(fault, message=f"{node.name}: {fault.message}", subject=node.name)
-            for fault in faults
-        )
-        unreserved, _ = _allocatable(stock, node)
-        best, worst = {}, {}
-        for resource, now in node.allocatable.items():
-            worst[resource] = max(0, now - max(0, unreserved[resource] - planned[resource]))
-            best[resource] = max(worst[resource], min(now, planned[resource]))
-        findings += () if faults else _check_fit(node, best, worst)
-        for resource, now in node.allocatable.items():
-            total[resource] += now
-            least_lost[resource] += now - best[resource]
-            most_lost[resource] += now - worst[resource]
-    return ClusterPlan(len(nodes), findings, total, least_lost, most_lost)
+    forecaster = Forecaster(typed)
+    nodes, skipped = read_cluster(path)
+    forecasts = {node: forecaster.forecast(node) for node in nodes}
+    best, worst = _place_at_both_ends(forecasts)
+    stuck = [node for node in nodes if node in best.stuck or forecasts[node].faults]
+    has_room = not (stuck or worst.stuck or worst.added)
+
+    install = shlex.join(["kubeslice", "install", *typed.as_arguments(), "--configure-kubelet"])
+    misfits = [
+        finding
+        for node in dict.fromkeys([*stuck, *nodes])
+        for finding in _check_fit(node, forecasts[node], best, worst, install)
+    ]
+    misfits.sort(key=lambda finding: finding.severity != "error")
+    mismatches = [finding for node in nodes for finding in _check_selectors(node)]
+
+    if stuck:
+        next_step = f"for {stuck[0].name}, {misfits[0].fix}"
+    elif best.added:
+        next_step = "add those nodes, or reserve less; then list the cluster and plan again"
+    elif mismatches:
+        next_step = f"for {mismatches[0].subject}, {mismatches[0].fix}"
+    elif has_room and errors_in(misfits):
+        next_step = f"install on the nodes that fit; then for {misfits[0].subject}, {misfits[0].fix}"
+    elif misfits:
+        next_step = f"run `{install} --dry-run` on one node of each pool, for its true loss"
+    else:
+        next_step = f"run `{install} --restart` on one node of each pool"
+
+    today = _total(node.allocatable for node in nodes)
+    return ClusterPlan(
+        nodes=len(nodes),
+        findings=[*misfits, *mismatches],
+        allocatable=today,
+        least_lost=_loss(today, _total(forecast.best for forecast in forecasts.values())),
+        most_lost=_loss(today, _total(forecast.worst for forecast in forecasts.values())),
+        has_room=has_room,
+        pools=_pools(nodes, misfits, best, worst),
+        moves=[
+            Move(pod.name, node.name, target, pod.may_not_move)
+            for node, moves in worst.moves.items()
+            for pod, target, _ in moves
+        ],
+        stuck_nodes=[node.name for node in stuck],
+        skipped_nodes=skipped,
+        next_step=printable(next_step),
+    )
 
 
-def _allocatable(settings: Settings, node: ClusterNode) -> tuple[dict[str, int], tuple[Finding, ...]]:
-    if "maxPods" not in settings.provenance.origins:
-        settings = changed(settings, max_pods=node.allocatable[PODS])
-    desired = on_machine(settings, Machine(), node.capacity)
-    return amounts_of(allocatable(desired.tree(2))), desired.errors
+def _place_at_both_ends(forecasts: Mapping[ClusterNode, Forecast]) -> tuple[Placement, Placement]:
+    valid = {node: forecast for node, forecast in forecasts.items() if not forecast.faults}
+    worst = place({node: forecast.worst for node, forecast in valid.items()})
+    # Places that were found for the larger loss serve for the smaller one too.
+    if not (worst.stuck or worst.added) or all(ends.best == ends.worst for ends in valid.values()):
+        return worst, worst
+    return place({node: forecast.best for node, forecast in valid.items()}), worst
 
 
-def _check_fit(node: ClusterNode, best: Mapping[str, int], worst: Mapping[str, int]) -> Iterator[Finding]:
-    requested = requested_by([requests_of(pod) for pod in node.pods])
-    for resource, now in node.allocatable.items():
-        needed, verb = requested[resource].least, "take" if resource == PODS else "request"
-        if now > best[resource] < needed:
-            cause = f"{node.name}: {shortfall(resource, needed, best[resource], verb)}"
-            yield error("pods-at-risk", cause, "drain it first, or reserve less", node.name)
-        elif now > worst[resource] < needed:
-            cause = f"{node.name}: if the amounts add to what it reserves, "
-            cause += shortfall(resource, needed, worst[resource], verb)
-            yield warning("pods-at-risk", cause, "run `kubeslice install --dry-run` there", node.name)
+def _total(amounts: Iterable[Amounts]) -> dict[str, int]:
+    listed = list(amounts)
+    return {resource: sum(of_node.get(resource, 0) for of_node in listed) for resource in RESOURCES}
+
+
+def _loss(before: Amounts, after: Amounts) -> dict[str, int]:
+    return {resource: before[resource] - after[resource] for resource in RESOURCES}
+
+
+def _pools(nodes: list[ClusterNode], misfits: list[Finding], best: Placement, worst: Placement) -> list[Pool]:
+    pool_of = {node.name: node.pool for node in nodes}
+    certain = {finding.subject for finding in errors_in(misfits)}
+    full = Counter(pool_of[name] for name in certain)
+    maybe_full = Counter(pool_of[name] for name in {finding.subject for finding in misfits} - certain)
+    most_added = best.added | worst.added
+    pools = [
+        Pool(name, count, full[name], maybe_full[name], best.added[name], most_added[name])
+        for name, count in Counter(pool_of.values()).items()
+    ]
+    return sorted(pools, key=lambda pool: (-pool.most_added, -pool.full, -pool.maybe_full, pool.name))
+
+
+def _check_fit(
+    node: ClusterNode, forecast: Forecast, best: Placement, worst: Placement, install: str
+) -> Iterator[Finding]:
+    if forecast.faults:
+        for fault in forecast.faults:
+            yield attrs.evolve(fault, message=f"{node.name}: {fault.message}", subject=node.name)
+        return
+    free, ask_node = left_over(forecast.worst, node.pods), f"run `{install} --dry-run` there"
+    for resource in short_of(free):
+        needed, verb = forecast.worst[resource] - free[resource], "take" if resource == PODS else "request"
+        if needed > forecast.best[resource]:
+            cause = f"{node.name}: {shortfall(resource, needed, forecast.best[resource], verb)}"
+            if node in best.stuck:
+                fix = "reserve less or use larger nodes, since no other node can take enough of its pods"
+            else:
+                fix = ask_node if node in worst.stuck else _how_to_relieve(node, worst)
+            yield error("pods-at-risk", cause, fix, node.name)
+        else:
+            cause = f"{node.name}: at worst, {shortfall(resource, needed, forecast.worst[resource], verb)}"
+            yield warning("pods-at-risk", cause, ask_node, node.name)
+
+
+def _how_to_relieve(node: ClusterNode, placement: Placement) -> str:
+    moves = placement.moves[node]
+    if not moves:
+        return "wait until its terminating pods are gone"
+    if pools := sorted({move.pool for move in moves if move.target is None}):
+        return f"add nodes to pool {' and '.join(pools)}, or reserve less"
+    names = ", ".join(move.pod.name for move in moves[:_MOST_NAMED])
+    more = f" and {len(moves) - _MOST_NAMED} more" if moves[_MOST_NAMED:] else ""
+    return f"cordon it, move {names}{more} off it, and install"
+
+
+def _check_selectors(node: ClusterNode) -> Iterator[Finding]:
+    for pod in node.pods:
+        if not pod.is_terminating and (unmet := pod.rules.unmet(node)):
+            cause = f"{node.name}: any restart of its kubelet ends pod {pod.name}, which selects {unmet}"
+            fix = f"move {pod.name} off it, or make its labels match again"
+            yield warning("selector-mismatch", cause, fix, node.name)
