@@ -56,7 +56,10 @@ def _take(free: dict[str, int], requests: Amounts, times: int = 1) -> None:
 
 
 def _covers(free: Amounts, requests: Amounts) -> bool:
-    return all(amount <= free.get(resource, 0) for resource, amount in requests.items())
+    for resource, amount in requests.items():  # noqa: SIM110 - This loop is twice as fast as `all`.
+        if amount > free.get(resource, 0):
+            return False
+    return True
 
 
 def _size(pod: ClusterPod, node: ClusterNode) -> float:
@@ -79,7 +82,8 @@ class _Hosts:
     def __init__(self, hosts: Iterable[_Host] = ()) -> None:
         self._hosts = list(hosts)
         self._last = 0
-        self._failed: dict[Rules, list[Amounts]] = {}
+        self._failed: dict[Rules | None, list[Amounts]] = {}
+        """Requests that found no place under these rules. Those under None fit nowhere, under any rules."""
 
     def add(self, host: _Host) -> None:
         self._last = len(self._hosts)
@@ -87,17 +91,20 @@ class _Hosts:
         self._failed.clear()
 
     def find(self, pod: ClusterPod) -> _Host | None:
-        failed = self._failed.setdefault(pod.rules, [])
-        if any(_covers(pod.requests, smaller) for smaller in failed):
-            return None
+        for rules in (None, pod.rules):
+            if any(_covers(pod.requests, smaller) for smaller in self._failed.get(rules, ())):
+                return None
+        refused_by = None
         # The search starts at the last hit, since the nodes before that one have filled up.
         for index in range(self._last - len(self._hosts), self._last):
             host = self._hosts[index]
-            if _covers(host.free, pod.requests) and pod.rules.allow(host.node):
-                self._last = index % len(self._hosts)
-                return host
-        others = [other for other in failed if not _covers(other, pod.requests)]
-        failed[:] = [*others[-_FAILURES_KEPT:], pod.requests]
+            if _covers(host.free, pod.requests):
+                if pod.rules.allow(host.node):
+                    self._last = index % len(self._hosts)
+                    return host
+                refused_by = pod.rules
+        others = [other for other in self._failed.get(refused_by, ()) if not _covers(other, pod.requests)]
+        self._failed[refused_by] = [*others[-_FAILURES_KEPT:], pod.requests]
         return None
 
 
