@@ -1,6 +1,6 @@
 """A real kubelet and containerd under hostile loads, on a disk as slow as a small cloud volume.
 
-python -m benchmarks.starved                        four kinds of node under every load, then wrong limits
+python -m benchmarks.starved                        four kinds of node under every load, then the variants
 python -m benchmarks.starved stock kubeslice leak   only the nodes and the loads that are named
 """
 
@@ -16,6 +16,7 @@ from benchmarks.common import CHECKOUT, spread
 from benchmarks.starved.observer import LOADS
 from tests.vm.booting import CONFIG, wait_for_kubelet
 from tests.vm.cluster import start_stock_node
+from tests.vm.full_node import INSTALL
 from tests.vm.guest import Guest
 from tests.vm.inside.pod_api import DATA
 from tests.vm.tools import give_loads, tools_disk
@@ -25,8 +26,9 @@ BANDWIDTH, IOPS, PIDS = 12_000_000, 300, 4000
 THROTTLE = f"throttling.bps-total={BANDWIDTH},throttling.iops-total={IOPS}"
 # The observer stands for other machines, so it is kept out of the fight.
 SHELTER = "systemctl set-property --runtime harness.slice MemoryMin=100M CPUWeight=10000 IOWeight=1000"
-STOCK = f"cp /root/stock.yaml {CONFIG}; rm -rf /run/systemd/system/{{kubelet,containerd,podruntime}}.*"
-# These are the amounts that kubeslice's formula gives for this guest.
+STOCK = f"""kubeslice uninstall --restart; cp /root/stock.yaml {CONFIG}
+    rm -rf /run/systemd/system/{{kubelet,containerd,podruntime}}.*"""
+# These are the amounts that kubeslice's formula gives for the daemons of this guest.
 RESERVE = f"""{STOCK}; echo 'kubeReserved: {{memory: 421Mi, pid: "1000"}}' >> {CONFIG}"""
 TALOS_UNITS = {
     "podruntime.slice": "[Slice] MemoryMin=340M MemoryLow=936M CPUWeight=157",
@@ -37,22 +39,41 @@ TALOS = "; ".join(
     f"printf '%s\\n' {lines} | install -D -m 644 /dev/stdin /run/systemd/system/{unit}.d/talos.conf"
     for unit, lines in TALOS_UNITS.items()
 )
+OWN_SLICE = r"""for unit in kubelet containerd; do printf '[Service]\nSlice=podruntime.slice\n' |
+    install -D -m 644 /dev/stdin /run/systemd/system/$unit.service.d/slice.conf; done"""
+APPLY_FROM_PYTHON = f"""python -c 'from kubeslice import apply_sync, load_config
+apply_sync(load_config("{CONFIG}", protect="full"))'"""
+AUTOMATIC = "echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"
+BFQ = """echo $(cat /sys/block/vda/dev) enable=0 > /sys/fs/cgroup/io.cost.qos
+    modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler"""
 # This gives what a reboot would, in less time: no shim is left, and the daemons read their programs anew.
-START_AFRESH = """set -e; systemctl stop kubelet containerd; pkill -KILL containerd-shim || true
+START_AFRESH = """systemctl stop kubelet containerd; pkill -KILL containerd-shim || true
     echo 1 > /sys/fs/cgroup/kubepods.slice/cgroup.kill; systemctl stop podruntime.slice
     systemctl daemon-reload; sync; echo 1 > /proc/sys/vm/drop_caches; systemctl start kubelet"""
 
 
-def protect(factor: float = 1) -> str:
-    limits = f"bandwidth={BANDWIDTH * factor:.0f},iops={IOPS * factor:.0f}"
-    return f"{STOCK}; kubeslice install --protection full --configure-kubelet --disk-limits {limits}"
+def install(factor: float = 1) -> str:
+    return f"{INSTALL} --disk-limits bandwidth={BANDWIDTH * factor:.0f},iops={IOPS * factor:.0f}"
 
 
-NODES = {"stock": STOCK, "reserved": RESERVE, "Talos": f"{RESERVE}; {TALOS}", "kubeslice": protect()}
-AUTOMATIC = f"""{STOCK}; kubeslice install --replace --protection full --configure-kubelet
-    echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"""
-# These ask how wrong the disk's figures may be, and whether the kernel can find them by itself.
-WRONG_LIMITS = {"half": protect(0.5), "twice": protect(2), "automatic": AUTOMATIC}
+NODES = {
+    "stock": [STOCK, START_AFRESH],
+    "reserved": [RESERVE, START_AFRESH],
+    "Talos": [RESERVE, TALOS, START_AFRESH],
+    "kubeslice": [STOCK, install(), START_AFRESH],
+}
+# These ask whether the floors hold while a pod keeps containerd in system.slice, and without `install`.
+OTHER_FLOORS = {
+    "before a reboot": [STOCK, START_AFRESH, "python -m tests.vm.inside.pod_api", install()],
+    "library": [RESERVE, OWN_SLICE, START_AFRESH, APPLY_FROM_PYTHON],
+}
+# These ask how wrong the disk's figures may be, and whether the kernel can do without them.
+OTHER_DISKS = {
+    "half": [STOCK, install(0.5), START_AFRESH],
+    "twice": [STOCK, install(2), START_AFRESH],
+    "automatic": [STOCK, INSTALL, START_AFRESH, AUTOMATIC],
+    "BFQ": [STOCK, BFQ, INSTALL, START_AFRESH],
+}
 MEASURES = {
     "lease": "Longest gap between leases (s)",
     "pod": "A new pod's start (s)",
@@ -75,13 +96,13 @@ def prepare(guest: Guest) -> None:
     guest.run(f"cp {CONFIG} /root/stock.yaml")
 
 
-def measure(guest: Guest, nodes: dict[str, str], loads: list[str]) -> Runs:
+def measure(guest: Guest, nodes: dict[str, list[str]], loads: list[str], rounds: int) -> Runs:
     runs: Runs = defaultdict(list)
-    for node, script in nodes.items():
-        guest.run(f"set -e; {script}; {START_AFRESH}", timeout=900)
+    for node, steps in nodes.items():
+        guest.run("\n".join(["set -e", *steps]), timeout=1200)
         wait_for_kubelet(guest)
-        observe = f"python -m benchmarks.starved.observer {shlex.join(loads * ROUNDS)}"
-        for load, line in zip(loads * ROUNDS, guest.run(observe, timeout=7200).stdout.splitlines()):
+        observe = f"python -m benchmarks.starved.observer {shlex.join(loads * rounds)}"
+        for load, line in zip(loads * rounds, guest.run(observe, timeout=7200).stdout.splitlines()):
             print(node, load, line, sep="\t", file=sys.stderr, flush=True)
             runs[node, load].append(json.loads(line))
     return runs
@@ -102,18 +123,19 @@ def table(runs: Runs, nodes: list[str], loads: list[str]) -> Iterator[str]:
 
 
 def main(names: list[str]) -> None:
-    known = {**NODES, **WRONG_LIMITS}
+    known = [*NODES, *OTHER_FLOORS, *OTHER_DISKS]
     if unknown := set(names) - {*known, *LOADS}:
         sys.exit(f"{', '.join(unknown)}: choose from {', '.join([*known, *LOADS])}")
-    nodes = {name: script for name, script in known.items() if name in names} or NODES
-    loads = [name for name in LOADS if name in names] or list(LOADS)
+    named_nodes, named_loads = (set(names) & set(every) or set(every) for every in (known, LOADS))
+    parts = ((NODES, LOADS, ROUNDS), (OTHER_FLOORS, LOADS, 1), (OTHER_DISKS, ["writers"], 1))
     with Guest("257", tools=tools_disk(), mebibytes=2048, is_parallel=True, disk_options=THROTTLE) as guest:
         prepare(guest)
-        print(*table(measure(guest, nodes, loads), list(nodes), loads), sep="\n", flush=True)
-        if not names:
-            print(
-                "", *table(measure(guest, WRONG_LIMITS, ["writers"]), [*WRONG_LIMITS], ["writers"]), sep="\n"
-            )
+        for all_nodes, all_loads, rounds in parts:
+            nodes = {name: steps for name, steps in all_nodes.items() if name in named_nodes}
+            loads = [name for name in all_loads if name in named_loads]
+            if nodes and loads:
+                runs = measure(guest, nodes, loads, rounds)
+                print(*table(runs, list(nodes), loads), "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,10 @@
 
 import json
 import shlex
+from collections.abc import Iterator
 
-from .booting import wait_for, wait_for_kubelet
-from .cluster import CURL, start_stock_node
+from .booting import CONFIG, wait_for, wait_for_kubelet
+from .cluster import CURL, reboot_node, start_stock_node
 from .guest import Guest
 from .inside.pod_api import DATA
 from .tools import give_loads
@@ -18,6 +19,23 @@ def start_node_for_loads(guest: Guest) -> None:
     guest.run(f"mkdir {DATA} && head -c 8M /dev/urandom > {DATA}/program")
     start_stock_node(guest)
     guest.run("python -m tests.vm.inside.pod_api", timeout=400)
+
+
+def set_up_each_node(guest: Guest) -> Iterator[str]:
+    """Sets the guest up as each node in turn, and gives its name."""
+    start_node_for_loads(guest)
+    settings = json.loads(guest.run(f"{INSTALL} --output json", timeout=900).stdout)["settings"]
+    yield "Protected"
+    reboot_node(guest)
+    yield "After a reboot"
+    amounts = {
+        setting["name"].removeprefix("kubeReserved."): setting["new"]
+        for setting in settings
+        if setting["name"].startswith("kubeReserved.")
+    }
+    guest.run(f"kubeslice uninstall && echo 'kubeReserved: {json.dumps(amounts)}' >> {CONFIG}", timeout=400)
+    reboot_node(guest)
+    yield "Reservations alone"
 
 
 def wait_for_allocatable(guest: Guest) -> int:
