@@ -121,6 +121,13 @@ class LiveNode(Root):
             self.execute("kubeslice", "plan", "--kubelet-config", "--output=json", *flags).stdout
         )
 
+    def play_histories(self, seeds):
+        """Prints each history that fails, and returns the exit status."""
+        python = ["env", f"PYTHONPATH={Path(__file__).parents[2]}", sys.executable]
+        return subprocess.run(
+            self.command(*python, "-m", f"{__package__}.histories.history", *seeds)
+        ).returncode
+
     def files(self):
         """Every file but the kubelet's own socket. Those in /run are listed by name."""
         in_run = self.execute("find", "/run/systemd/system", "-mindepth", "1").stdout.split()

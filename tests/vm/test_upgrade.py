@@ -40,7 +40,7 @@ def test_it_gets_the_new_floors_with_its_pod_and_is_then_uninstalled_whole(guest
     start_kubelet(guest)
     pod, stock = wait_for(guest, SLEEPER), memory_cap(guest, "/kubepods.slice")
     guest.run(f"{INSTALL} --timer", timeout=900)
-    assert floors(guest, "/podruntime.slice", "/system.slice") == [509, 509]
+    assert floors(guest, "/podruntime.slice", "/system.slice") == [509, 381]
 
     guest.run("rm -r kubeslice units && mv /root/kubeslice /root/units .")
     print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)

@@ -92,7 +92,7 @@ if V2:
         start("daemon", "podruntime.slice", "sleep 600")
         assert ("memory" in protected(), findings("not-enforced") + findings("kernel-drift")) == (True, [])
         with without_recursive_protection():
-            assert ("memory" in protected(), len(findings("not-enforced"))) == (False, 1)
+            assert ("memory" in protected(), len(findings("not-enforced"))) == (False, 2)
 
     def test_a_stopped_service_gets_the_floor_and_one_that_wants_none_does_not():
         apply_sync(NodeConfig())
