@@ -100,8 +100,8 @@ _MODULES = {
     "sizing.measured": ["Sizing", "recommend_measured", "record_sample"],
     "sizing.presets": ["recommend"],
     "usage.meter": ["eviction_order"],
-    "usage.status": ["CgroupStatus", "Status", "Trend", "status"],
-    "usage.verdict": ["Verdict"],
+    "node_status": ["CgroupStatus", "Status", "Trend", "status"],
+    "protection.verdict": ["Verdict"],
 }
 
 if TYPE_CHECKING:
@@ -133,15 +133,15 @@ if TYPE_CHECKING:
     from kubeslice.model.tree import Slice
     from kubeslice.model.usage import ContainerUsage, PodUsage, Reading, Summary, Usage
     from kubeslice.node import Node, connect
+    from kubeslice.node_status import CgroupStatus, Status, Trend, status
     from kubeslice.planning import plan
     from kubeslice.postmortem.incident import Incident
     from kubeslice.postmortem.run import incidents
+    from kubeslice.protection.verdict import Verdict
     from kubeslice.provisioning import apply_sync
     from kubeslice.sizing.measured import Sizing, recommend_measured, record_sample
     from kubeslice.sizing.presets import recommend
     from kubeslice.usage.meter import eviction_order
-    from kubeslice.usage.status import CgroupStatus, Status, Trend, status
-    from kubeslice.usage.verdict import Verdict
 else:
     # Type checkers must not see `__getattr__`, or they would accept any attribute name.
 

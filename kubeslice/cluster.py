@@ -12,17 +12,17 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from kubeslice.checks.pods_fit import PODS, amounts_of, requested_by, shortfall
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings, changed
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, error, warning
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.gate.fit import PODS, amounts_of, requested_by, shortfall
+from kubeslice.gate.requests import requests_of
 from kubeslice.inputs.discovery import Found
 from kubeslice.inputs.resolve import on_machine, read_settings
 from kubeslice.kernel.machine import Machine
 from kubeslice.manifests.cluster_list import RESOURCES, ClusterNode, read_cluster
 from kubeslice.model.plan import allocatable
-from kubeslice.usage.pod_requests import requests_of
 
 
 class ClusterPlan(NamedTuple):

@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from kubeslice.boot.record import has_boot_unit
 from kubeslice.errors import KubesliceError, bad_argument
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.record import has_boot_unit
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.arguments import check_flags
 from kubeslice.model.report import Report

@@ -9,7 +9,7 @@ import click
 
 from kubeslice import __version__
 from kubeslice.cli import main
-from kubeslice.inputs.record import RECORDED_INPUT, UNIT_DIR
+from kubeslice.model.installed_files import RECORDED_INPUT, UNIT_DIR
 
 FILES = {
     RECORDED_INPUT: "The input that install recorded. A command reads it unless it is given --config.",

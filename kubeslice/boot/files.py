@@ -10,16 +10,28 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kubeslice.boot import units
+from kubeslice.boot.record import parse_record
 from kubeslice.boot.units import Content, Link, Private
-from kubeslice.config.settings import OWN_COMMAND, OWN_DROP_IN, OWN_FOLDER
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.formats.drafts import DRAFT_ENDING, draft_for, write_draft
 from kubeslice.formats.text import read_text, unwritable
-from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.needed_slices import SLICES_DROP_IN, SLICES_MARK
-from kubeslice.inputs.record import BOOT_UNIT, MARK, RECORDED_INPUT, UNIT_DIR, parse_record
 from kubeslice.model.daemons import DAEMONS
+from kubeslice.model.installed_files import (
+    BOOT_UNIT,
+    COPIED_VARIABLE,
+    KUBELET_DROP_IN,
+    KUBELET_FOLDER,
+    MARK,
+    RECORDED_INPUT,
+    RUNTIME_UNIT_DIR,
+    SERVICE_DROP_IN,
+    SLICES_DROP_IN,
+    SLICES_MARK,
+    START_DROP_IN,
+    UNIT_DIR,
+)
 from kubeslice.model.names import SliceName
 
 _MADE_BY_KUBESLICE = "user.kubeslice"
@@ -63,13 +75,15 @@ class Installation:
     def is_protected(self) -> bool:
         """Whether the services' drop-ins say so. They are the only evidence if the record is lost."""
         return any(
-            units.is_protected(str(text)) for path, text in self.files.items() if path.endswith(units.DROP_IN)
+            units.is_protected(str(text))
+            for path, text in self.files.items()
+            if path.endswith(SERVICE_DROP_IN)
         )
 
     @property
     def kubelet_drop_in(self) -> str | None:
         """The path of the kubelet's settings, if that file exists."""
-        return next(iter(self.named(OWN_DROP_IN)), None)
+        return next(iter(self.named(KUBELET_DROP_IN)), None)
 
     def named(self, name: str) -> dict[str, Content]:
         return {path: content for path, content in self.files.items() if path.endswith(f"/{name}")}
@@ -113,7 +127,7 @@ class Installation:
     def left_alone(self) -> list[Finding]:
         """Files that have the name or the folder of one of kubeslice's, and are not its own."""
         paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
-        paths += (f"{OWN_FOLDER}/{file.name}" for file in self.locate(OWN_FOLDER).glob("*.conf"))
+        paths += (f"{KUBELET_FOLDER}/{file.name}" for file in self.locate(KUBELET_FOLDER).glob("*.conf"))
         return [
             warning("foreign-file", f"{place} was not written by kubeslice, and stays", "delete it by hand")
             for place in (self.locate(path) for path in paths if path not in self.files)
@@ -159,7 +173,7 @@ class Installation:
             folders - {self.locate(path) for path in (UNIT_DIR, keep) if path}, reverse=True
         ):
             with contextlib.suppress(OSError):  # The folder is someone else's, or is not empty.
-                if folder.parent != self.locate(units.RUNTIME_UNIT_DIR):  # A tmpfs may lack attributes.
+                if folder.parent != self.locate(RUNTIME_UNIT_DIR):  # A tmpfs may lack attributes.
                     os.getxattr(folder, _MADE_BY_KUBESLICE)
                 folder.rmdir()
 
@@ -170,17 +184,19 @@ class Installation:
             return sorted(f"{top}/{folder.name}/{name}" for folder in self.locate(top).glob("*.service.d"))
 
         recorded = self.record.kubelet_drop_in if self.record else None
-        usual = (f"{folder}/{OWN_DROP_IN}" for folder in (OWN_FOLDER, self._kubelets_folder) if folder)
+        usual = (
+            f"{folder}/{KUBELET_DROP_IN}" for folder in (KUBELET_FOLDER, self._kubelets_folder) if folder
+        )
         return [
             *drop_ins(SLICES_DROP_IN),
             units.PROGRAM_COPY,
             RECORDED_INPUT,
             *_UNITS,
-            *drop_ins(units.DROP_IN),
+            *drop_ins(SERVICE_DROP_IN),
             *units.LINKS.values(),
-            *drop_ins(units.COPIED_VARIABLE),
+            *drop_ins(COPIED_VARIABLE),
             *dict.fromkeys(filter(None, [recorded, *usual])),
-            *drop_ins(OWN_COMMAND, units.RUNTIME_UNIT_DIR),
+            *drop_ins(START_DROP_IN, RUNTIME_UNIT_DIR),
         ]
 
     def _is_inside(self, place: Path) -> bool:

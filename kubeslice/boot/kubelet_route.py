@@ -22,14 +22,15 @@ from kubeslice.config.flags import parse_arguments
 from kubeslice.config.layers import Layers
 from kubeslice.config.merge import merge
 from kubeslice.config.services import kubelet_of
-from kubeslice.config.settings import BY_KEY, OWN_COMMAND, OWN_DROP_IN, OWN_FOLDER, Setting
+from kubeslice.config.settings import BY_KEY, Setting
 from kubeslice.errors import InputError, RefusedError
 from kubeslice.findings import error
 from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.yaml_json import LocatedMap, parse_documents
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.kubelet.unit_files import UnitFiles
+from kubeslice.model.installed_files import COPIED_VARIABLE, KUBELET_DROP_IN, KUBELET_FOLDER, START_DROP_IN
 from kubeslice.model.kubelet_versions import CONFIG_DIR_ENABLED, DROP_INS_DELETE
 from kubeslice.model.parsed_settings import KubeletVersion
 
@@ -69,7 +70,7 @@ class Route(NamedTuple):
             earlier = [found for found in layers.drop_ins if found not in later]
             layers = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
             kubelet = attrs.evolve(kubelet, planned_files={self.drop_in: text})
-            words[:0] = [Word(f"--config-dir={OWN_FOLDER}", 0, copy)] if self.adds_folder else []
+            words[:0] = [Word(f"--config-dir={KUBELET_FOLDER}", 0, copy)] if self.adds_folder else []
         own = cast(Command, kubelet.command)
         kubelet = attrs.evolve(
             kubelet, layers=layers, command=own._replace(arguments=[*own.arguments, *words])
@@ -116,7 +117,7 @@ def find_route(
                 f"{folder} does not exist, and {command.kind} reads the kubelet's drop-ins only from there"
             )
             raise _refused(cause, f"start {unit} once; it makes that folder from version 1.32")
-        return Route(kubelet, unit, service, version, f"{folder}/{OWN_DROP_IN}", True, False, False)
+        return Route(kubelet, unit, service, version, f"{folder}/{KUBELET_DROP_IN}", True, False, False)
 
     if not (command and command.is_certain and command.kind == "kubelet"):
         how = f"inside {command.kind}" if command and command.kind != "kubelet" else "through a script"
@@ -129,16 +130,16 @@ def find_route(
             f"{service.last_command_line.place}: no flag can be added to this command for the kubelet"
         )
     is_new_enough = version >= CONFIG_DIR_ENABLED if version else bool(folder or kubelet.machine.root)
-    drop_in = recorded or f"{folder if folder and is_new_enough else OWN_FOLDER}/{OWN_DROP_IN}"
+    drop_in = recorded or f"{folder if folder and is_new_enough else KUBELET_FOLDER}/{KUBELET_DROP_IN}"
     # A kubelet that has no config file would get other defaults with one, for authentication among them.
     adds_folder = not folder and bool(command.option("config"))
-    reads = is_new_enough and posixpath.dirname(drop_in) == (OWN_FOLDER if adds_folder else folder)
+    reads = is_new_enough and posixpath.dirname(drop_in) == (KUBELET_FOLDER if adds_folder else folder)
     return Route(kubelet, unit, service, version, drop_in, reads, adds_folder and reads, takes_flags)
 
 
 def folder_without_kubeslice(kubelet: NodeKubelet) -> str | None:
     """The folder of drop-ins that the kubelet would read without kubeslice's addition to its unit."""
-    if not (kubelet.unit and kubelet.drop_in_folder == OWN_FOLDER):
+    if not (kubelet.unit and kubelet.drop_in_folder == KUBELET_FOLDER):
         return kubelet.drop_in_folder
     command = kubelet_of(_service_without_ours(kubelet, kubelet.unit))
     folder = command and command.option("config-dir")
@@ -166,7 +167,7 @@ def _plain(value: object) -> str:
 
 
 def _service_without_ours(kubelet: NodeKubelet, unit: str) -> Service:
-    ours = [units.COPIED_VARIABLE, OWN_COMMAND]
+    ours = [COPIED_VARIABLE, START_DROP_IN]
     return UnitFiles(kubelet.machine).read_service(unit, without=ours).service
 
 
@@ -183,7 +184,7 @@ def _ends_with_kubelet(service: Service) -> bool:
         return False
     # systemd reads drop-ins in the order of their names, and the last ExecStart counts.
     source = service.last_command_line.file
-    return bool(find_command(words)) and not (".d/" in source and posixpath.basename(source) > OWN_COMMAND)
+    return bool(find_command(words)) and not (".d/" in source and posixpath.basename(source) > START_DROP_IN)
 
 
 def _is_public(file: str) -> bool:

@@ -8,23 +8,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Union
 
-from kubeslice.config.settings import OWN_COMMAND, OWN_FOLDER
 from kubeslice.errors import bad_argument
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.unit_file import UnitSyntaxError, last_value, split_value
-from kubeslice.inputs.record import BOOT_UNIT, MARK, SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.floors import Floors, daemons_in
+from kubeslice.model.installed_files import (
+    BOOT_UNIT,
+    KUBELET_FOLDER,
+    MARK,
+    RUNTIME_UNIT_DIR,
+    SERVICE_DROP_IN,
+    START_DROP_IN,
+    UNIT_DIR,
+)
 from kubeslice.model.names import SliceName
 from kubeslice.model.protection import MEBIBYTE, OOMD_SETTING, OOMD_SETTING_SINCE, Protection
 
-RUNTIME_UNIT_DIR = "/run/systemd/system"
 CHECK_UNIT = "kubeslice-check.service"
 TIMER = "kubeslice-check.timer"
-DROP_IN = SERVICE_DROP_IN
-COPIED_VARIABLE = "90-kubeslice-config-dir.conf"
-"""The drop-in in which 0.2.0 added --config-dir. `install` and `uninstall` delete it."""
 PROGRAM_COPY = "/var/lib/kubeslice/kubeslice.pyz"
 LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
@@ -88,7 +91,9 @@ def render(
 
 
 def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
-    text = _shipped(DROP_IN).replace("Slice=podruntime.slice\n", f"Slice={home.unit}\n" if home else "")
+    text = _shipped(SERVICE_DROP_IN).replace(
+        "Slice=podruntime.slice\n", f"Slice={home.unit}\n" if home else ""
+    )
     if service in node.kubelet_units and service not in DAEMONS:
         # The boot unit's Before= names only the usual daemons.
         wants = f"Wants={BOOT_UNIT}\n"
@@ -115,21 +120,21 @@ def command_copy(command_line: str, flags: Sequence[str]) -> str:
         "ExecStart=",
         " \\\n    ".join([f"ExecStart={command_line}", *map(_flag_word, flags)]),
     ]
-    if f"--config-dir={OWN_FOLDER}" in flags:
+    if f"--config-dir={KUBELET_FOLDER}" in flags:
         lines.append("# The kubelet exits if that folder is missing, so systemd makes it.")
-        lines.append(f"ConfigurationDirectory={OWN_FOLDER.removeprefix('/etc/')}")
+        lines.append(f"ConfigurationDirectory={KUBELET_FOLDER.removeprefix('/etc/')}")
     return KUBELET_HEADER + "".join(f"{line}\n" for line in lines)
 
 
 def command_copy_path(service: str) -> str:
-    return f"{RUNTIME_UNIT_DIR}/{service}.d/{OWN_COMMAND}"
+    return f"{RUNTIME_UNIT_DIR}/{service}.d/{START_DROP_IN}"
 
 
 def _flag_word(flag: str) -> str:
     return _exec_word(flag, "give that setting a plainer value")
 
 
-def drop_in_path(service: str, name: str = DROP_IN) -> str:
+def drop_in_path(service: str, name: str = SERVICE_DROP_IN) -> str:
     return f"{UNIT_DIR}/{service}.d/{name}"
 
 
@@ -153,7 +158,9 @@ def timer_of(files: Mapping[str, Content]) -> Timer | None:
 def services_of(files: Mapping[str, Content]) -> dict[str, SliceName | None]:
     """The slice that each service's drop-in names, among files that `render` made."""
     return {
-        Path(path).parent.stem: _slice_of(str(text)) for path, text in files.items() if path.endswith(DROP_IN)
+        Path(path).parent.stem: _slice_of(str(text))
+        for path, text in files.items()
+        if path.endswith(SERVICE_DROP_IN)
     }
 
 

@@ -11,17 +11,23 @@ from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import find_route
 from kubeslice.boot.trust import danger_of_command, missing_part_of
 from kubeslice.checks.context import CheckContext
-from kubeslice.checks.pods_fit import check_next_restart
-from kubeslice.config.settings import OWN_COMMAND
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.gate.fit import check_next_restart
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_in
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.record import BOOT_UNIT, RECORDED_INPUT, UNIT_DIR
 from kubeslice.inputs.resolve import resolve
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.model.installed_files import (
+    BOOT_UNIT,
+    COPIED_VARIABLE,
+    RECORDED_INPUT,
+    SLICES_DROP_IN,
+    START_DROP_IN,
+    UNIT_DIR,
+)
 from kubeslice.model.tree import PodRequestTotals
+from kubeslice.slices.needed import lost_at_reboot, slices_in
 from kubeslice.slices.state_file import StateFile, is_made_by_kubeslice
 
 FLEETING_ETC = warning(
@@ -121,7 +127,7 @@ def _check_route(context: CheckContext) -> Iterator[Finding]:
         return
     # A copy that only root may read cannot be compared by another user.
     is_hidden = any(isinstance(copy, units.Private) for copy in wanted.values()) and os.geteuid() != 0
-    if wanted != installed.named(OWN_COMMAND) and not (is_hidden or installed.named(units.COPIED_VARIABLE)):
+    if wanted != installed.named(START_DROP_IN) and not (is_hidden or installed.named(COPIED_VARIABLE)):
         cause = f"{unit} has changed since kubeslice copied its command to add flags"
         yield warning("kubelet-not-configurable", cause, fix, unit)
 

@@ -11,8 +11,8 @@ from kubeslice.checks.drop_ins import DropIns
 from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.processes import has_shims
+from kubeslice.kubelet.unit_files import UnitFiles
 from kubeslice.model.daemons import DAEMONS, KUBELET, RUNTIMES
 from kubeslice.model.names import SliceName
 from kubeslice.model.tree import SliceTree

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kubeslice.errors import InputError
 from kubeslice.formats.text import read_verbatim
 from kubeslice.formats.unit_file import read_directives
-from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.kubelet.unit_files import UnitFiles
 from kubeslice.model.limits import LIMITS
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) ?([KMGTPE]?)B?")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from kubeslice.findings import Finding, warning
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.kernel.usage import NodeGauges
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.parsed_settings import MEMORY, PIDS
 
 

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 import attrs
 
-from kubeslice.boot.units import DROP_IN
 from kubeslice.config.commands import Command
 from kubeslice.config.flags import FILE_FLAGS
-from kubeslice.config.settings import BY_FLAG, OWN_DROP_IN
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, warning
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, on_machine
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.daemons import KUBELET
+from kubeslice.model.installed_files import KUBELET_DROP_IN, SERVICE_DROP_IN
 from kubeslice.model.parsed_settings import RESOURCES, KubeletVersion, ParsedSettings
 from kubeslice.model.plan import allocatable
 from kubeslice.model.syntax import show_cpu_list
@@ -144,7 +144,8 @@ def _changes_since_start(found: NodeKubelet) -> Iterator[str]:
         files = [
             path
             for path in found.layers.files
-            if path.endswith(OWN_DROP_IN) or ("/kubelet.conf.d/" not in path and DROP_IN not in path)
+            if path.endswith(KUBELET_DROP_IN)
+            or ("/kubelet.conf.d/" not in path and SERVICE_DROP_IN not in path)
         ]
     yield from (f"{path} has changed since it started" for path in files if process.is_older_than(path))
 

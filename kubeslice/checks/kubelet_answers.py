@@ -14,8 +14,8 @@ from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import bad_argument
 from kubeslice.findings import Finding, Place, error, info, warning
 from kubeslice.formats.yaml_json import LocatedMap
-from kubeslice.inputs.kubelet_program import KubeletProgram, last_error
-from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.kubelet.program import KubeletProgram, last_error
 from kubeslice.model.parsed_settings import KubeletVersion
 
 _NOT_CHECKED = "not checked: whether the kubelet accepts every setting and flag"

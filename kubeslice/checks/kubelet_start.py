@@ -13,12 +13,12 @@ from kubeslice.checks.runtimes import check_containerd
 from kubeslice.checks.saved_state import check_saved_state
 from kubeslice.findings import Finding, error, quoted, warning
 from kubeslice.formats.text import is_absent
-from kubeslice.inputs.node_kubelet import NodeKubelet, is_true
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel import inotify
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import memory_cgroup_of
+from kubeslice.kubelet.node_kubelet import NodeKubelet, is_true
+from kubeslice.kubelet.unit_files import UnitFiles
 from kubeslice.model.kubelet_versions import (
     CONFIG_DIR_ENABLED,
     CONFIG_DIR_VARIABLE,

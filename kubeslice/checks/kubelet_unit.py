@@ -9,8 +9,8 @@ import time
 from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.findings import Finding, Severity, error, warning
 from kubeslice.host.host import Host
-from kubeslice.inputs.kubelet_program import last_error, run_program
-from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.kubelet.program import last_error, run_program
 from kubeslice.model.daemons import KUBELET
 
 # A kubelet with a fault runs for some seconds before it exits, so a young run after a restart proves nothing.

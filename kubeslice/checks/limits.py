@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
-from kubeslice.inputs.advice import set_command
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.footprint import footprint_of_cgroups
 from kubeslice.kernel.usage import read_current_use, read_oom_kills
@@ -14,6 +13,7 @@ from kubeslice.model.headroom import as_quantity, estimate, with_margin
 from kubeslice.model.limits import MEMORY_CAP, show_value
 from kubeslice.model.parsed_settings import Reservation
 from kubeslice.model.plan import allocatable
+from kubeslice.protection.advice import set_command
 
 _NEAR_PERCENT = 90
 
@@ -63,8 +63,8 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
 def _advice(context: CheckContext, reservation: Reservation, resource: str, use: int) -> str:
     """What `recommend --measured` would give. It is never less than what clears the finding."""
     # These are imported here, because a healthy node needs no advice, and they take time to load.
-    from kubeslice.usage.evidence import read_history_of_this_machine, weigh
-    from kubeslice.usage.sampling import Sampler
+    from kubeslice.sizing.evidence import read_history_of_this_machine, weigh
+    from kubeslice.sizing.sampling import Sampler
 
     pod_limit = allocatable(context.tree).pods
     if context.host.is_system and "memory" in context.host.cgroups.controllers:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
 from kubeslice.findings import Finding, warning
-from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
 from kubeslice.kernel.footprint import mapped_by_processes
 from kubeslice.model.plan import allocatable
 from kubeslice.model.protection import MEBIBYTE, memory_to_reserve, pods_that_fit
 from kubeslice.model.quantity import show_bytes
+from kubeslice.protection.advice import protect_command, reserve_command
 
 # The least that the kubelet and the runtime are known to need. Providers reserve about twice as much.
 _BASE_BYTES, _BYTES_PER_POD = 128 * MEBIBYTE, 5 * MEBIBYTE

@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from kubeslice.boot.record import has_boot_unit
 from kubeslice.checks.boot import check_next_boot
 from kubeslice.checks.causes import with_one_recommendation, without_repeats
 from kubeslice.checks.cgroupfs import check_cgroup_version, check_controllers, check_huge_pages
@@ -23,15 +24,13 @@ from kubeslice.checks.protection import check_protection, check_reservations
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_kubelets_slices, check_slices
 from kubeslice.checks.unasked import check_unasked
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import UnavailableError, bad_argument
 from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, info, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import find_cgroupfs_pods
-from kubeslice.inputs.advice import protect_command
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.node_config import NodeConfig
-from kubeslice.inputs.record import has_boot_unit
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.model.daemons import find_daemon_cgroup_faults
@@ -40,8 +39,9 @@ from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.parsed_settings import KubeletVersion
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
+from kubeslice.protection.advice import protect_command
+from kubeslice.protection.verdict import Verdict, judge_protection
 from kubeslice.tasks import running_loop
-from kubeslice.usage.verdict import Verdict, judge_protection
 
 _ORDER = ("error", "warning", "info")
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from kubeslice.checks.context import CheckContext
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
-from kubeslice.inputs import runtimes
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.kubelet import runtimes
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.kubelet.unit_files import UnitFiles
 from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, RUNTIMES
 
 _READERS = {CONTAINERD: runtimes.containerd, CRIO: runtimes.crio, DOCKER: runtimes.docker}

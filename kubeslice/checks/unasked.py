@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from kubeslice.findings import Finding, Place, error, quoted
-from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.kubelet_versions import is_before, name_of_kubelet
 from kubeslice.model.parsed_settings import ParsedSettings
 

@@ -11,9 +11,9 @@ from kubeslice.cli.options import dry_run_option, input_options, output_option, 
 from kubeslice.cli.output import files_line, findings_json, print_json, print_lines, say
 from kubeslice.cli.plan_text import plan_lines
 from kubeslice.cli.target import TargetOptions, target_options
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError
 from kubeslice.findings import printable
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.limits import ACCOUNTING, show_value

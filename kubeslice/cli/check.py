@@ -26,9 +26,9 @@ from kubeslice.cli.output import (
 from kubeslice.cli.prometheus import check_lines, exposition, failed_check_lines
 from kubeslice.cli.target import TargetOptions, target_options
 from kubeslice.cli.textfile import status_lines, write_textfile
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import errors_in
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.parsed_settings import KubeletVersion
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kubeslice.checks.pods_fit import show_amount
 from kubeslice.cli.output import findings_json, print_json, print_lines, severity_label
 from kubeslice.cluster import ClusterPlan
 from kubeslice.findings import errors_in
+from kubeslice.gate.fit import show_amount
 
 
 def print_cluster_plan(planned: ClusterPlan, output: str) -> None:

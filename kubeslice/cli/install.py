@@ -14,8 +14,8 @@ from kubeslice.cli.options import Command, dry_run_option, input_options, output
 from kubeslice.cli.output import findings_json, print_json, print_lines, say, table
 from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
+from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.findings import printable
-from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.installer.proposal import Request
 from kubeslice.installer.report import InstallReport
 from kubeslice.installer.run import How, change

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from kubeslice.config.arguments import Inputs, parse_capacity
 from kubeslice.config.flags import IGNORE_KEY
 from kubeslice.config.settings import SETTINGS, Setting
 from kubeslice.config.value_types import VALUE_TYPES
-from kubeslice.inputs.arguments import Inputs, parse_capacity
 from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.protection import parse_protection

@@ -16,7 +16,7 @@ from kubeslice.findings import Finding, printable, warning
 
 if TYPE_CHECKING:
     from kubeslice.config.export import KubeletConfiguration
-    from kubeslice.usage.verdict import Verdict
+    from kubeslice.protection.verdict import Verdict
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

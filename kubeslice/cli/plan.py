@@ -21,11 +21,11 @@ from kubeslice.cli.output import (
     table,
 )
 from kubeslice.cli.plan_text import amounts_json, plan_lines
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import explain, kubelet_dropin
 from kubeslice.findings import errors_in
-from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.kubelet_program import node_kubelet_version
 from kubeslice.inputs.resolve import resolve
+from kubeslice.kubelet.program import node_kubelet_version
 from kubeslice.manifests.lists import read_pods
 from kubeslice.model.limits import (
     CgroupVersion,

@@ -11,7 +11,7 @@ from kubeslice.findings import printable
 
 if TYPE_CHECKING:
     from kubeslice.checks.run import CheckResult
-    from kubeslice.usage.status import CgroupStatus, Status
+    from kubeslice.node_status import CgroupStatus, Status
 
 # The metric, its attribute of `Usage`, how many of those make a base unit, and its help.
 _OF_USAGE = (

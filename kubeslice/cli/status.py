@@ -22,13 +22,13 @@ from kubeslice.cli.output import (
 )
 from kubeslice.cli.prometheus import exposition, metric_lines
 from kubeslice.cli.target import TargetOptions, target_options
+from kubeslice.config.arguments import Inputs
 from kubeslice.findings import errors_in, printable
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.eviction import show_signal
 from kubeslice.model.quantity import show_bytes, show_millis
-from kubeslice.usage.status import CgroupStatus, Status, Trend, measure_status
+from kubeslice.node_status import CgroupStatus, Status, Trend, measure_status
 
 _BAR_WIDTH = 8
 _HEADINGS = ("CPU", "of", "", "Memory", "of", "", "Swap", "Tasks", "OOM", "Throttled", "Stalled")

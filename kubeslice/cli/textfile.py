@@ -20,7 +20,7 @@ _MOST_BYTES = 64 * 2**20
 
 def status_lines(desired: Desired, target: TargetOptions) -> list[str]:
     """There are none if the node cannot be measured, and the check's own result still stands."""
-    from kubeslice.usage.status import measure_status  # Most checks do not need the code that measures.
+    from kubeslice.node_status import measure_status  # Most checks do not need the code that measures.
 
     try:
         return list(metric_lines(target.run(lambda on: measure_status(desired, on, 0))))

@@ -122,11 +122,5 @@ FLAG_ONLY = ("runtimeCgroups", "rootDir", "experimentalAllocatableIgnoreEviction
 BY_KEY = {setting.key: setting for setting in SETTINGS}
 OUR_KEYS = frozenset({*BY_KEY, MERGE_DEFAULTS})
 BY_FLAG = {setting.flag: setting for setting in SETTINGS if setting.flag}
-OWN_DROP_IN = "99-kubeslice.conf"
-"""The name of the file in which `install --configure-kubelet` gives the kubelet its settings."""
-OWN_FOLDER = "/etc/kubeslice/kubelet.conf.d"
-"""The folder of drop-ins that it gives to a kubelet which has none."""
-OWN_COMMAND = "zz-kubeslice-command.conf"
-"""The name of the drop-in for the kubelet's unit that adds flags to its command."""
 KIND = "KubeletConfiguration"
 API_VERSION = "kubelet.config.k8s.io/v1beta1"

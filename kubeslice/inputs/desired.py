@@ -13,19 +13,19 @@ import attrs
 from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, quoted
-from kubeslice.inputs.record import SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.daemons import RUNTIMES
 from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
 from kubeslice.model.floors import Daemon, daemons_in
+from kubeslice.model.installed_files import SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 from kubeslice.model.tree import SliceTree
 
 if TYPE_CHECKING:
-    from kubeslice.inputs.node_kubelet import NodeKubelet
+    from kubeslice.kubelet.node_kubelet import NodeKubelet
 
 
 class ApplyMode(enum.Enum):
@@ -52,7 +52,7 @@ class Desired:
     """Whether this is what the boot unit reads, with nothing typed or changed."""
 
     def find_kubelet(self) -> NodeKubelet | None:
-        from kubeslice.inputs.node_kubelet import (
+        from kubeslice.kubelet.node_kubelet import (
             find_node_kubelet,  # Loading this takes time.
         )
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from kubeslice.boot.record import read_record
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, error
 from kubeslice.formats.text import is_absent
-from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.record import RECORDED_INPUT, read_record
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.installed_files import RECORDED_INPUT
 
 if TYPE_CHECKING:
-    from kubeslice.inputs.node_kubelet import NodeKubelet
+    from kubeslice.kubelet.node_kubelet import NodeKubelet
 
 OWN_CONFIG = "/etc/kubeslice/config.yaml"
 
@@ -103,7 +104,7 @@ def _with_nodes_own(found: Found, machine: Machine) -> Found:
 
 
 def _with_kubelet(found: Found, machine: Machine) -> Found:
-    from kubeslice.inputs.node_kubelet import find_node_kubelet  # A run with named files need not load this.
+    from kubeslice.kubelet.node_kubelet import find_node_kubelet  # A run with named files need not load this.
 
     kubelet = find_node_kubelet(machine)
     return found.with_kubelet(kubelet) if kubelet else found

@@ -8,17 +8,17 @@ from typing import Literal
 
 import attrs
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import kubelet_dropin
 from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in
 from kubeslice.inputs.amounts import filled_in
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import Found, discover
-from kubeslice.inputs.kubelet_program import node_kubelet_version
 from kubeslice.inputs.resolve import read_settings
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.program import node_kubelet_version
 from kubeslice.model.kubelet_versions import parse_version
 
 

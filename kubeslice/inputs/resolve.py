@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from kubeslice.config.arguments import Inputs, StrPath, is_map_flag
 from kubeslice.config.flags import IGNORE_KEY, Flag
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.merge import merge
@@ -15,7 +16,6 @@ from kubeslice.config.validation import parse_settings
 from kubeslice.errors import bad_argument
 from kubeslice.findings import errors_in, info, quoted, warning
 from kubeslice.inputs.amounts import filled_in
-from kubeslice.inputs.arguments import Inputs, StrPath, is_map_flag
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import Found, discover
 from kubeslice.kernel.machine import Machine
@@ -25,7 +25,7 @@ from kubeslice.model.parsed_settings import KubeletVersion, Provenance
 from kubeslice.model.tree import SliceTree
 
 if TYPE_CHECKING:
-    from kubeslice.inputs.node_kubelet import NodeKubelet
+    from kubeslice.kubelet.node_kubelet import NodeKubelet
 
 
 def resolve(
@@ -157,7 +157,7 @@ def as_kubelet_has_it(kubelet: NodeKubelet, checked: Desired) -> Desired:
 
 
 def _runtime_sets_driver(machine: Machine) -> bool:
-    from kubeslice.inputs.runtimes import containerd_sets_driver  # Few runs need a TOML parser.
+    from kubeslice.kubelet.runtimes import containerd_sets_driver  # Few runs need a TOML parser.
 
     return containerd_sets_driver(machine)
 

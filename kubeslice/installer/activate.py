@@ -12,17 +12,16 @@ from kubeslice.boot import units
 from kubeslice.boot.files import FileChange, Installation
 from kubeslice.boot.kubelet_route import folder_without_kubeslice
 from kubeslice.checks.kubelet_unit import last_words
-from kubeslice.config.settings import OWN_FOLDER
 from kubeslice.errors import ApplyError, KubesliceError
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.host.host import Host
-from kubeslice.inputs.record import BOOT_UNIT, UNIT_DIR
 from kubeslice.inputs.resolve import resolve
 from kubeslice.installer.health import Signs
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.reload import connect, manager_on, reload_if_needed
 from kubeslice.installer.restarts import Restarts, find_restarts
 from kubeslice.installer.survey import Survey
+from kubeslice.model.installed_files import BOOT_UNIT, KUBELET_FOLDER, UNIT_DIR
 from kubeslice.model.target import Target
 from kubeslice.slices.remove import remove_slices
 
@@ -40,7 +39,7 @@ def write(
     if kubelet and kubelet.command and kubelet.command.is_certain:
         keep = folder_without_kubeslice(kubelet)
     else:  # The flags of a masked kubelet, or of one behind a script, cannot be seen.
-        keep = OWN_FOLDER
+        keep = KUBELET_FOLDER
     installed.carry_out(changes, files, keep=keep)
 
 

@@ -12,8 +12,8 @@ import os
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.kernel.processes import find_kubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager

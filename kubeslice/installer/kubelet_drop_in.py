@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import Delivery, Route, flag_text
 from kubeslice.config.export import KubeletConfiguration, flag_of
-from kubeslice.config.settings import BY_KEY, FLAG_ONLY, OWN_DROP_IN, SETTINGS, Settings
+from kubeslice.config.settings import BY_KEY, FLAG_ONLY, SETTINGS, Settings
 from kubeslice.findings import Finding, error
 from kubeslice.inputs.amounts import as_given
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.known_files import find_distribution
-from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.inputs.resolve import as_kubelet_has_it, kubelets_own_settings
+from kubeslice.kubelet.known_files import find_distribution
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.model.installed_files import KUBELET_DROP_IN
 
 EMPTY_DROP_IN = units.KUBELET_HEADER + KubeletConfiguration({}).as_yaml()
 
@@ -93,7 +94,7 @@ def _conflict(key: str, wanted: Settings, route: Route) -> Finding:
     rivals += (
         (found.block.place(found.file, key), key)
         for found in reversed(layers.drop_ins)
-        if key in found.block and route.reads_drop_in and not found.file.endswith(OWN_DROP_IN)
+        if key in found.block and route.reads_drop_in and not found.file.endswith(KUBELET_DROP_IN)
     )
     if not rivals:
         cause = f"this kubelet reads no drop-ins, and has no flag for {key}"

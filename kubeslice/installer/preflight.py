@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kubeslice.boot.units import patterns_of
 from kubeslice.checks.kubelet import KubeletContext
-from kubeslice.checks.pods_fit import check_change
-from kubeslice.checks.would_start import find_start_faults
+from kubeslice.config.arguments import Inputs
 from kubeslice.findings import Finding, error
 from kubeslice.formats.text import is_absent
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.gate.fit import check_change
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.installer.proposal import KubeletState, Proposal
 from kubeslice.installer.recording import on_node
 from kubeslice.installer.survey import Survey
+from kubeslice.installer.would_start import find_start_faults
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.usage import read_current_use
 from kubeslice.model.limits import MEMORY_CAP

@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 from kubeslice.boot.trust import PATH_AT_BOOT, danger_of, danger_of_command
 from kubeslice.boot.units import PROGRAM_COPY
+from kubeslice.config.arguments import StrPath
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.formats.text import is_absent, reading
-from kubeslice.inputs.arguments import StrPath
 from kubeslice.installer.recording import on_node
 from kubeslice.installer.zip_application import running_files, zipped
 from kubeslice.kernel.machine import Machine
@@ -34,7 +34,7 @@ _TRIAL = """
 import json, site, sys
 print(json.dumps([sys.path, site.getsitepackages()]))
 sys.path.insert(0, sys.argv[1])
-import kubeslice.cli, kubeslice.inputs.runtimes, kubeslice.provisioning, kubeslice.systemd.dbus_library
+import kubeslice.cli, kubeslice.kubelet.runtimes, kubeslice.provisioning, kubeslice.systemd.dbus_library
 """
 
 

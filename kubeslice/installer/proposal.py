@@ -10,15 +10,12 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import Route, find_route
+from kubeslice.boot.record import format_record
 from kubeslice.checks.boot import FLEETING_ETC
-from kubeslice.config.settings import OWN_DROP_IN, OWN_FOLDER
+from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.errors import KubesliceError, RefusedError, bad_argument
 from kubeslice.findings import Finding, info, quoted
-from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.needed_slices import SLICES_DROP_IN, lost_at_reboot, slices_drop_in, slices_drop_in_path
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.record import RECORDED_INPUT, format_record
 from kubeslice.inputs.resolve import as_kubelet_has_it, resolve
 from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, by_hand, make_drop_in, with_text
 from kubeslice.installer.placement import Placed, place
@@ -38,8 +35,11 @@ from kubeslice.installer.reserving import (
     with_measured_memory,
 )
 from kubeslice.installer.survey import Survey
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.arguments import check_flags
 from kubeslice.model.daemons import DAEMONS
+from kubeslice.model.installed_files import KUBELET_DROP_IN, KUBELET_FOLDER, RECORDED_INPUT, SLICES_DROP_IN
+from kubeslice.slices.needed import lost_at_reboot, slices_drop_in, slices_drop_in_path
 
 
 class Request(NamedTuple):
@@ -176,7 +176,7 @@ def _find_route(node: Survey, record: Inputs) -> Route:
         (finding,) = refusal.findings
         if finding.fix or not node.kubelet:
             raise
-        record = with_kubelet_drop_in(record, f"{OWN_FOLDER}/{OWN_DROP_IN}")
+        record = with_kubelet_drop_in(record, f"{KUBELET_FOLDER}/{KUBELET_DROP_IN}")
         desired, _ = resolve_record(record, node.machine, is_image=node.is_image)
         raise RefusedError(attrs.evolve(finding, fix=by_hand(node.kubelet, desired))) from None
 

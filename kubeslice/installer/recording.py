@@ -10,21 +10,21 @@ import attrs
 
 from kubeslice.boot.files import Installation
 from kubeslice.boot.kubelet_route import document_of, flag_text
+from kubeslice.config.arguments import Inputs, is_map_flag, map_entries
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.merge import merge
 from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
-from kubeslice.inputs.arguments import Inputs, is_map_flag, map_entries
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
-from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import read_settings, resolve
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import find_daemon_cgroup_faults
 from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
+from kubeslice.model.installed_files import RECORDED_INPUT
 from kubeslice.model.protection import parse_protection
 
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.

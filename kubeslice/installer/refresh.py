@@ -6,14 +6,12 @@ import asyncio
 import contextlib
 import re
 
-from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import Route, find_route
-from kubeslice.config.settings import OWN_COMMAND
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import DeadlineError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, errors_in, info, warning
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.host.host import Host
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.resolve import resolve
 from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, DropIn, make_drop_in, with_text
@@ -23,6 +21,7 @@ from kubeslice.installer.proposal import KubeletState
 from kubeslice.installer.reload import has_stale_command, reload_systemd
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.installed_files import COPIED_VARIABLE, START_DROP_IN
 
 _POD_PIDS_LINE = re.compile(r"^podPidsLimit: .*\n", re.MULTILINE)
 
@@ -49,7 +48,9 @@ def refresh_files(node: Survey, *, dry_run: bool) -> list[Finding]:
     installed = node.installed
     path = (installed.record and installed.record.kubelet_drop_in) or installed.kubelet_drop_in
     # The unit may have been rewritten, so no earlier copy of its command may stay.
-    wanted = {place: content for place, content in installed.files.items() if not place.endswith(OWN_COMMAND)}
+    wanted = {
+        place: content for place, content in installed.files.items() if not place.endswith(START_DROP_IN)
+    }
     findings: list[Finding] = []
     if path and node.kubelet:
         try:
@@ -57,9 +58,7 @@ def refresh_files(node: Survey, *, dry_run: bool) -> list[Finding]:
             drop_in, findings = _next_drop_in(
                 route, str(installed.files.get(path, EMPTY_DROP_IN)), node.machine
             )
-            wanted = {
-                place: text for place, text in wanted.items() if not place.endswith(units.COPIED_VARIABLE)
-            }
+            wanted = {place: text for place, text in wanted.items() if not place.endswith(COPIED_VARIABLE)}
             wanted.update({path: drop_in.text, **drop_in.delivery.unit_files})
         except KubesliceError as failure:
             cause = "the kubelet may not get kubeslice's settings"

@@ -11,9 +11,9 @@ from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
 from kubeslice.errors import InputError
 from kubeslice.host.devices import find_gpu_danger
-from kubeslice.inputs.record import UNIT_DIR
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.installer.survey import Survey
+from kubeslice.kubelet.unit_files import UnitFiles
+from kubeslice.model.installed_files import RUNTIME_UNIT_DIR, SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.target import Target
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ async def reload_systemd() -> None:
 
 
 def concern_systemd(changes: Sequence[FileChange]) -> bool:
-    return any(change.path.startswith((UNIT_DIR, units.RUNTIME_UNIT_DIR)) for change in changes)
+    return any(change.path.startswith((UNIT_DIR, RUNTIME_UNIT_DIR)) for change in changes)
 
 
 async def reload_if_needed(
@@ -64,7 +64,7 @@ async def _lacks_drop_ins(manager: Manager, placed: Collection[str]) -> bool:
     for name, unit in (await manager.units_matching(patterns) if patterns else {}).items():
         # NeedDaemonReload overlooks a drop-in whose folder is new.
         has_ours = any(
-            path.endswith(units.DROP_IN) for path in await manager.unit_property(name, "DropInPaths")
+            path.endswith(SERVICE_DROP_IN) for path in await manager.unit_property(name, "DropInPaths")
         )
         is_placed = unit.load_state == "loaded" and any(fnmatch.fnmatchcase(name, each) for each in patterns)
         if (is_placed and not has_ours) or await manager.unit_property(name, "NeedDaemonReload"):

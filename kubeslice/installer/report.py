@@ -10,10 +10,10 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import explain
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, errors_in, info
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.reload import connect, manager_on
 from kubeslice.installer.survey import Survey
@@ -21,7 +21,7 @@ from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.plan import Allocatable
 
 if TYPE_CHECKING:
-    from kubeslice.usage.verdict import Verdict
+    from kubeslice.protection.verdict import Verdict
 
 _NOT_SET = ("unset", "{}", "[]", '""')
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import attrs
 
 from kubeslice.checks.protection import check_reservations
+from kubeslice.config.arguments import Inputs
 from kubeslice.findings import Finding, warning
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.installer.recording import resolve_record
 from kubeslice.installer.survey import Survey
@@ -17,8 +17,8 @@ from kubeslice.model.floors import Floors, floors_within
 from kubeslice.model.headroom import as_quantity
 from kubeslice.model.plan import allocatable
 from kubeslice.model.protection import DAEMONS_ONLY, memory_to_reserve, most_to_fill_in
+from kubeslice.protection.outside_pods import find_shortage, measure_outside_pods
 from kubeslice.sizing.measured import memory_from_history
-from kubeslice.usage.outside_pods import find_shortage, measure_outside_pods
 
 
 def with_filling_in(record: Inputs) -> Inputs:

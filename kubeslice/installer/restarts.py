@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from kubeslice.boot import units
-from kubeslice.config.settings import OWN_DROP_IN
 from kubeslice.findings import Finding, info, warning
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.files import read
 from kubeslice.kernel.processes import has_shims
 from kubeslice.model.daemons import CONTAINERD, DAEMONS, DOCKER, RUNTIMES
+from kubeslice.model.installed_files import KUBELET_DROP_IN
 from kubeslice.model.names import RUNTIME_SLICE, SliceName
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _has_other_settings(proposal: Proposal, node: Survey) -> bool:
     if not (running and planned and running.kind == planned.kind == "kubelet" and planned.is_certain):
         return False
     has, gets = ([word.text for word in command.arguments] for command in (running, planned))
-    is_configured = any(path.endswith(OWN_DROP_IN) for path in proposal.files)
+    is_configured = any(path.endswith(KUBELET_DROP_IN) for path in proposal.files)
     return set(has) != set(gets) if is_configured else len(has) > len(gets) and has[: len(gets)] == gets
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from kubeslice.boot.files import FileChange
+from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, errors_in
 from kubeslice.host.devices import find_gpu_danger
-from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.installer.activate import Progress, write_and_restart, write_without_restarts
 from kubeslice.installer.lock import locked
 from kubeslice.installer.preflight import FORCEABLE, check_harms, check_input
@@ -26,8 +26,8 @@ from kubeslice.model.arguments import check_flags
 from kubeslice.model.plan import allocatable
 from kubeslice.model.pods import Pod
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS
+from kubeslice.protection.verdict import judge_protection
 from kubeslice.tasks import running_loop
-from kubeslice.usage.verdict import judge_protection
 
 
 class How(NamedTuple):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from kubeslice.boot import units
 from kubeslice.boot.files import Installation
-from kubeslice.inputs.kubelet_program import KubeletProgram
-from kubeslice.inputs.node_kubelet import find_node_kubelet
-from kubeslice.inputs.unit_files import UnitFiles, kubelet_units
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.node_kubelet import find_node_kubelet
+from kubeslice.kubelet.program import KubeletProgram
+from kubeslice.kubelet.unit_files import UnitFiles, kubelet_units
 from kubeslice.model.parsed_settings import KubeletVersion
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from kubeslice.inputs.kubelet_program import last_error
-from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.kubelet.program import last_error
 from kubeslice.model.daemons import CONTAINERD
 from kubeslice.model.protection import PROTECT
 from kubeslice.postmortem.incident import Cause, Incident

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.model.daemons import DAEMONS
 from kubeslice.postmortem import daemon_lines, kernel_lines
 from kubeslice.postmortem.incident import Incident, folded

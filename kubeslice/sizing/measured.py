@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 import attrs
 
+from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.formats.text import files_below, not_understood
-from kubeslice.inputs.arguments import Inputs, StrPath
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import on_machine, resolve
@@ -26,9 +26,9 @@ from kubeslice.model.headroom import RESOURCES, Estimate, confidence_after
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.samples import DAY_SECONDS, KINDS, observed_seconds
-from kubeslice.usage.evidence import capacity_of, read_history_of_this_machine, weigh
-from kubeslice.usage.history import HISTORY, NodeHistory, append_sample, read_history
-from kubeslice.usage.sampling import Sampler
+from kubeslice.sizing.evidence import capacity_of, read_history_of_this_machine, weigh
+from kubeslice.sizing.history import HISTORY, NodeHistory, append_sample, read_history
+from kubeslice.sizing.sampling import Sampler
 
 _BRIEF_SECONDS = 10
 _MOST_PODS = 2**31 - 1

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings
 from kubeslice.errors import BadValueError, InputError, located
 from kubeslice.findings import Finding
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import on_machine, resolve

@@ -12,7 +12,6 @@ from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import processes_in
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.model.descriptions import describe_role, read_pod_slice, read_role
 from kubeslice.model.diff import Step
 from kubeslice.model.fit import find_faults
@@ -25,6 +24,7 @@ from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.disk_cost import DiskCost
 from kubeslice.slices.installed_limits import installed_slices, with_installed_limits
+from kubeslice.slices.needed import find_own_input, needed_slices
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Writer, writing

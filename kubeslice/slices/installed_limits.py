@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import attrs
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.formats.text import is_absent
 from kubeslice.host.host import Host
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.record import RECORDED_INPUT
 from kubeslice.inputs.resolve import resolve
+from kubeslice.model.installed_files import RECORDED_INPUT
 from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 

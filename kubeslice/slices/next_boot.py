@@ -6,22 +6,17 @@ import contextlib
 import os
 from pathlib import Path
 
+from kubeslice.boot.record import has_boot_unit
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, error, info
 from kubeslice.formats.drafts import replace_file
 from kubeslice.formats.text import unwritable
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.needed_slices import (
-    SLICES_MARK,
-    lost_at_reboot,
-    slices_drop_in,
-    slices_drop_in_path,
-    slices_in,
-)
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.record import has_boot_unit
 from kubeslice.kernel.files import read
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.model.installed_files import SLICES_MARK
+from kubeslice.slices.needed import lost_at_reboot, slices_drop_in, slices_drop_in_path, slices_in
 from kubeslice.slices.state_file import is_made_by_kubeslice
 from kubeslice.slices.writer import Writer
 

@@ -9,7 +9,6 @@ from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import Finding, error, info
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.needed_slices import find_own_input, needed_slices
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.model.limits import LIMITS, show_value
 from kubeslice.model.names import SliceName
@@ -17,6 +16,7 @@ from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.report import Report
 from kubeslice.slices.apply import apply_disk_cost, apply_node, lift_limits
+from kubeslice.slices.needed import find_own_input, needed_slices
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer, writing

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from kubeslice import NodeConfig, load_config
-from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.record import format_record
+from kubeslice.boot.record import format_record
+from kubeslice.config.arguments import Inputs
 
 from ..config.support import HEADER
 from ..helpers import cli, cli_json, wait_until

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kubeslice.inputs.node_kubelet import find_node_kubelet
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.node_kubelet import find_node_kubelet
 
 from ..inputs.distributions import CONFIG, ETC, YAML, Root, service
 

@@ -3,11 +3,11 @@ from __future__ import annotations
 from pathlib import Path
 from textwrap import dedent
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.discovery import Found
 from kubeslice.inputs.resolve import read_settings, resolve
 

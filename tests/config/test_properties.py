@@ -7,12 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from kubeslice.boot.record import format_record, parse_record
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import explain
 from kubeslice.config.settings import BY_FLAG, OUR_KEYS
 from kubeslice.errors import KubesliceError
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.node_config import load_config
-from kubeslice.inputs.record import format_record, parse_record
 from kubeslice.manifests.lists import parse_pod, parse_pods, read_pods
 from kubeslice.model import names, syntax
 from kubeslice.model.capacity import hugepage_size

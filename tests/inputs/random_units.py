@@ -4,8 +4,8 @@ import random
 
 from kubeslice.config.services import kubelet_of
 from kubeslice.errors import InputError
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.unit_files import UnitFiles
 
 NAMES = ["KUBELET_ARGS", "KUBELET_EXTRA_ARGS", "A", "SIZE", "low_case"]
 FLAGS = [

@@ -7,13 +7,14 @@ import pytest
 
 import kubeslice
 from kubeslice import InputError
+from kubeslice.boot.record import format_record, parse_record
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import ApplyMode
 from kubeslice.inputs.discovery import OWN_CONFIG, discover
-from kubeslice.inputs.record import RECORDED_INPUT, format_record, parse_record
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.machine import Machine
+from kubeslice.model.installed_files import RECORDED_INPUT
 
 from ..config.support import write
 from ..helpers import CAPACITY, codes

@@ -2,9 +2,9 @@
 
 import pytest
 
-from kubeslice.inputs import runtimes
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet import runtimes
+from kubeslice.kubelet.unit_files import UnitFiles
 
 from .distributions import ETC, Root, service
 

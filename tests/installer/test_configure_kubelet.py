@@ -7,16 +7,16 @@ import pytest
 import yaml
 
 import kubeslice
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import RefusedError
 from kubeslice.findings import errors_in
-from kubeslice.inputs.arguments import Inputs
-from kubeslice.inputs.node_kubelet import find_node_kubelet
 from kubeslice.inputs.resolve import kubelets_own_settings, resolve
 from kubeslice.installer.preflight import check_harms
 from kubeslice.installer.proposal import Request, propose_install, propose_uninstall
 from kubeslice.installer.refresh import refresh_files
 from kubeslice.installer.survey import Survey
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.node_kubelet import find_node_kubelet
 
 from ..config.support import HEADER
 from ..helpers import GI, MI, cli, cli_json, codes

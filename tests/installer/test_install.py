@@ -12,7 +12,7 @@ import pytest
 
 import kubeslice
 from kubeslice.boot.trust import danger_of
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.config.arguments import Inputs
 from kubeslice.inputs.discovery import discover
 from kubeslice.kernel.machine import Machine
 

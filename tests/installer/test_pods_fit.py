@@ -6,10 +6,10 @@ import stat
 
 import pytest
 
-from kubeslice.checks.pods_fit import check_next_restart
+from kubeslice.gate.fit import check_next_restart
 from kubeslice.host.devices import find_gpu_danger
-from kubeslice.inputs.needed_slices import find_own_input
 from kubeslice.manifests.lists import parse_pods
+from kubeslice.slices.needed import find_own_input
 
 from ..config.support import HEADER
 from ..helpers import GI, MI, burstable, codes

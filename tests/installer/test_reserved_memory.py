@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.config.arguments import Inputs
 from kubeslice.installer.proposal import Request, propose_install
 from kubeslice.installer.survey import Survey
-from kubeslice.usage.history import HISTORY
+from kubeslice.sizing.history import HISTORY
 
 from ..config.support import HEADER
 from ..helpers import GI, MI, cli_json

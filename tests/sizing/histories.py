@@ -4,7 +4,7 @@ import math
 import random
 
 from kubeslice.model.samples import Sample, Use
-from kubeslice.usage.history import format_samples
+from kubeslice.sizing.history import format_samples
 
 from ..helpers import GI, MI
 

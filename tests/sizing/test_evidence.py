@@ -9,8 +9,8 @@ import pytest
 
 import kubeslice
 from kubeslice.inputs.resolve import resolve
+from kubeslice.sizing.history import HISTORY, format_samples
 from kubeslice.sizing.measured import memory_from_history
-from kubeslice.usage.history import HISTORY, format_samples
 
 from ..helpers import GI, MI, codes
 from .histories import DAY, STEP, history, sample, save

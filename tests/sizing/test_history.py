@@ -13,7 +13,7 @@ import pytest
 
 from kubeslice import record_sample
 from kubeslice.kernel.machine import Machine
-from kubeslice.usage.history import HISTORY, append_sample, format_samples, read_own_history
+from kubeslice.sizing.history import HISTORY, append_sample, format_samples, read_own_history
 
 from ..helpers import MI, cli, cli_json, codes
 from .histories import DAY, STEP, history, sample, save

@@ -7,8 +7,8 @@ import yaml
 
 import kubeslice
 from kubeslice.inputs.resolve import resolve
-from kubeslice.usage.history import HISTORY
-from kubeslice.usage.sampling import Sampler
+from kubeslice.sizing.history import HISTORY
+from kubeslice.sizing.sampling import Sampler
 
 from ..helpers import MI, cli, cli_json, codes
 from ..recorded import RecordedNode, set_figures

@@ -11,7 +11,7 @@ from kubeslice import NodeConfig, apply_sync, check, recommend_measured
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.usage import read_current_use
-from kubeslice.usage.history import HISTORY
+from kubeslice.sizing.history import HISTORY
 
 from ...helpers import MI, cli, cli_json, wait_until
 from ...sizing.histories import STEP, sample, save

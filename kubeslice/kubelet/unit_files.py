@@ -14,10 +14,10 @@ from kubeslice.errors import InputError
 from kubeslice.formats.service import Service
 from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.formats.unit_file import read_directives
-from kubeslice.inputs.record import SERVICE_DROP_IN
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import Process
 from kubeslice.model.distributions import DISTRIBUTIONS
+from kubeslice.model.installed_files import SERVICE_DROP_IN
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
 SYSTEM_UNIT_PATH = (

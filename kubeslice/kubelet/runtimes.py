@@ -14,8 +14,8 @@ from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import files_below, is_absent, not_understood, past_limit, read_text
 from kubeslice.formats.yaml_json import shown
-from kubeslice.inputs.unit_files import UnitFiles
 from kubeslice.kernel.machine import Machine
+from kubeslice.kubelet.unit_files import UnitFiles
 from kubeslice.model.daemons import CONTAINERD
 
 if sys.version_info >= (3, 11):

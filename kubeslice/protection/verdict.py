@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from kubeslice.findings import BOOT_WITH_V2
-from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.disks import COST_FILES, Disk, disks_under, read_cost
@@ -20,7 +19,8 @@ from kubeslice.model.names import SYSTEM_SLICE
 from kubeslice.model.plan import allocatable
 from kubeslice.model.protection import daemons_cpu_share, floors_are_inherited, pods_that_fit
 from kubeslice.model.quantity import ceil_div, show_bytes
-from kubeslice.usage.outside_pods import find_shortage
+from kubeslice.protection.advice import protect_command, reserve_command
+from kubeslice.protection.outside_pods import find_shortage
 
 Resource = Literal["memory", "PIDs", "CPU", "disk", "swap"]
 

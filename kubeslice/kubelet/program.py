@@ -18,9 +18,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kubeslice.inputs.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import INVALID_FLAGS
+from kubeslice.kubelet.node_kubelet import NodeKubelet, find_node_kubelet
 from kubeslice.model.kubelet_versions import CONFIG_DIR_VARIABLE, find_version
 from kubeslice.model.parsed_settings import KubeletVersion
 from kubeslice.model.target import SEARCH_PATH

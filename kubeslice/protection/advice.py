@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from kubeslice.boot.record import has_boot_unit
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.record import has_boot_unit
 from kubeslice.model.headroom import as_quantity
 from kubeslice.model.parsed_settings import Reservation
 

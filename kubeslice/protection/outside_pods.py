@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kubeslice.inputs.advice import protect_command, reserve_command
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.footprint import swapped_outside
 from kubeslice.model.floors import BOTH
 from kubeslice.model.protection import MEBIBYTE, most_to_fill_in
 from kubeslice.model.quantity import ceil_div, show_bytes
-from kubeslice.usage.sampling import Sampler
+from kubeslice.protection.advice import protect_command, reserve_command
+from kubeslice.sizing.sampling import Sampler
 
 _MARGIN_PERCENT, _STEP_BYTES = 20, 32 * MEBIBYTE
 

@@ -11,24 +11,18 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kubeslice.config.settings import OWN_DROP_IN
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError
 from kubeslice.findings import error, quoted
 from kubeslice.formats.text import is_absent, read_text
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.disk_limits import parse_disk_limits
+from kubeslice.model.installed_files import BOOT_UNIT, KUBELET_DROP_IN, MARK, RECORDED_INPUT, UNIT_DIR
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.protection import DAEMONS_ONLY, parse_protection
 
-RECORDED_INPUT = "/etc/kubeslice/input.json"
-UNIT_DIR = "/etc/systemd/system"
-BOOT_UNIT = "kubeslice.service"
-SERVICE_DROP_IN = "50-kubeslice.conf"
-MARK = "# Written by `kubeslice install`."
-"""A file that starts with this is kubeslice's to replace or delete."""
 RECORD_VERSIONS = (1, 2, 3, 4)
 
 
@@ -113,7 +107,7 @@ def _is_mebibytes(value: Any) -> bool:
 
 
 def _is_drop_in(path: Any) -> bool:
-    return isinstance(path, str) and path.startswith("/") and path.endswith(f"/{OWN_DROP_IN}")
+    return isinstance(path, str) and path.startswith("/") and path.endswith(f"/{KUBELET_DROP_IN}")
 
 
 _RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {

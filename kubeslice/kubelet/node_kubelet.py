@@ -19,20 +19,21 @@ from kubeslice.config.services import (
     find_service_faults,
     kubelet_of,
 )
-from kubeslice.config.settings import BY_FLAG, OWN_COMMAND, OWN_DROP_IN, OWN_FOLDER
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.config.typos import find_wrong_suffix
 from kubeslice.findings import info, warning
 from kubeslice.formats.service import Service
 from kubeslice.formats.shell_words import Word
 from kubeslice.formats.text import is_absent, read_verbatim
 from kubeslice.formats.yaml_json import LocatedMap
-from kubeslice.inputs.k3s import read_k3s
-from kubeslice.inputs.known_files import find_distribution
-from kubeslice.inputs.unit_files import UnitFiles, kubelet_units
 from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import Process, find_kubelet
+from kubeslice.kubelet.k3s import read_k3s
+from kubeslice.kubelet.known_files import find_distribution
+from kubeslice.kubelet.unit_files import UnitFiles, kubelet_units
 from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, KUBELET, RUNTIMES
 from kubeslice.model.distributions import Distribution
+from kubeslice.model.installed_files import KUBELET_DROP_IN, KUBELET_FOLDER, START_DROP_IN
 
 
 @attrs.frozen
@@ -115,18 +116,20 @@ class NodeKubelet:
 
         What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts.
         """
-        layers = self.layers.without(lambda file: posixpath.basename(file) in (OWN_DROP_IN, OWN_COMMAND))
-        if self.drop_in_folder == OWN_FOLDER and not layers.drop_ins:
+        layers = self.layers.without(
+            lambda file: posixpath.basename(file) in (KUBELET_DROP_IN, START_DROP_IN)
+        )
+        if self.drop_in_folder == KUBELET_FOLDER and not layers.drop_ins:
             layers.has_config_dir = False
         command = self.command and self.command._replace(
-            arguments=[word for word in self.command.arguments if not word.file.endswith(OWN_COMMAND)]
+            arguments=[word for word in self.command.arguments if not word.file.endswith(START_DROP_IN)]
         )
-        absent = tuple(path for path in self.absent if not path.rstrip("/").endswith(OWN_FOLDER))
+        absent = tuple(path for path in self.absent if not path.rstrip("/").endswith(KUBELET_FOLDER))
         return attrs.evolve(self, layers=layers, command=command, absent=absent)
 
     def hide_secrets(self, message: str) -> str:
         """The kubelet's message, without the values of flags and variables that kubeslice does not read."""
-        from kubeslice.inputs.secrets import hide_secrets  # A healthy node has no message to repeat.
+        from kubeslice.kubelet.secrets import hide_secrets  # A healthy node has no message to repeat.
 
         return hide_secrets(message, self._named_values(), self.machine)
 
@@ -236,8 +239,8 @@ class _Search:
 
     def _read_unit(self, units: UnitFiles, name: str) -> None:
         # kubeslice's copy of ExecStart is made anew before each start, so only the flags that it adds count.
-        self.service, files, self.absent = units.read_service(name, without=[OWN_COMMAND])
-        copies = [path for path in units.drop_ins(name) if path.endswith(f"/{OWN_COMMAND}")]
+        self.service, files, self.absent = units.read_service(name, without=[START_DROP_IN])
+        copies = [path for path in units.drop_ins(name) if path.endswith(f"/{START_DROP_IN}")]
         self.layers.files += files
         self.layers.findings += find_dropped_flags(self.service.dropped)
         for path in filter(None, (units.fragment(name), *units.drop_ins(name))):

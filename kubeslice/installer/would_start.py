@@ -10,7 +10,7 @@ from kubeslice.checks.run import check_config
 from kubeslice.checks.unasked import check_unasked
 from kubeslice.findings import Finding, errors_in
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.target import Target
 
 

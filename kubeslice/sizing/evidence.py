@@ -13,7 +13,7 @@ from kubeslice.model.headroom import Estimate, confidence_after, estimate
 from kubeslice.model.protection import pods_that_fit
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.samples import DAY_SECONDS, KINDS, Kind, Sample, observed_seconds
-from kubeslice.usage.history import HISTORY, NodeHistory, read_own_history_with_times
+from kubeslice.sizing.history import HISTORY, NodeHistory, read_own_history_with_times
 
 _OLDEST_DAYS = 90  # By then the node is likely to run another kubelet, and other pods.
 _SIZE_FACTOR = 3  # The daemons' use follows the pods, so a history outlives a resize by one step.

@@ -6,16 +6,16 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kubeslice.findings import Finding, error
+from kubeslice.gate.requests import Request, read_running_pods, read_saved_pods, requests_of, total
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
 from kubeslice.kernel.usage import read_current_use
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import show_bytes, show_millis
-from kubeslice.usage.pod_requests import Request, read_running_pods, read_saved_pods, requests_of, total
 
 PODS = "pods"
 _SHOWN: Mapping[str, tuple[Callable[[int], str], str]] = {

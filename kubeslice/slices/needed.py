@@ -10,14 +10,12 @@ from collections.abc import Iterable
 from kubeslice.formats.service import Service
 from kubeslice.formats.unit_file import last_value
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.node_kubelet import NodeKubelet
-from kubeslice.inputs.record import UNIT_DIR
 from kubeslice.inputs.resolve import as_kubelet_has_it
-from kubeslice.inputs.unit_files import UnitFiles
+from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.kubelet.unit_files import UnitFiles
+from kubeslice.model.installed_files import SLICES_DROP_IN, SLICES_MARK, UNIT_DIR
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
-SLICES_DROP_IN = "40-kubeslice-slices.conf"
-SLICES_MARK = "# Written by `kubeslice`."
 _CONTROLLERS = "cpu cpuacct cpuset hugetlb memory pids"
 
 

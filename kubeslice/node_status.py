@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import DeadlineError, UnavailableError, bad_argument
 from kubeslice.findings import Finding, info, quoted, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import find_cgroupfs_pods
-from kubeslice.inputs.arguments import Inputs
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
@@ -28,9 +28,9 @@ from kubeslice.model.samples import DAY_SECONDS, Sample, observed_seconds
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary, Usage
-from kubeslice.usage.history import read_own_history
+from kubeslice.protection.verdict import Verdict, judge_protection
+from kubeslice.sizing.history import read_own_history
 from kubeslice.usage.meter import Meter
-from kubeslice.usage.verdict import Verdict, judge_protection
 
 _TREND_SECONDS, _TREND_SPANS = 7 * DAY_SECONDS, 28
 

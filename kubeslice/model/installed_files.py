@@ -1,0 +1,21 @@
+"""The names of the files that kubeslice writes on a node. docs/install.md describes each."""
+
+MARK = "# Written by `kubeslice install`."
+"""A file that starts with this is kubeslice's to replace or delete."""
+RECORDED_INPUT = "/etc/kubeslice/input.json"
+
+UNIT_DIR = "/etc/systemd/system"
+RUNTIME_UNIT_DIR = "/run/systemd/system"
+BOOT_UNIT = "kubeslice.service"
+SERVICE_DROP_IN = "50-kubeslice.conf"
+SLICES_DROP_IN = "40-kubeslice-slices.conf"
+SLICES_MARK = "# Written by `kubeslice`."
+
+KUBELET_DROP_IN = "99-kubeslice.conf"
+"""The file in which `install --configure-kubelet` gives the kubelet its settings."""
+KUBELET_FOLDER = "/etc/kubeslice/kubelet.conf.d"
+"""The folder of drop-ins that it gives to a kubelet which has none."""
+START_DROP_IN = "zz-kubeslice-command.conf"
+"""The drop-in for the kubelet's unit that adds flags to its command."""
+COPIED_VARIABLE = "90-kubeslice-config-dir.conf"
+"""The drop-in in which 0.2.0 added --config-dir. `install` and `uninstall` delete it."""

@@ -1,0 +1,1 @@
+"""Whether the daemons are protected, and the commands that fixes recommend."""
