@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from kubeslice.checks.pods_fit import show_amount
 from kubeslice.cli.output import findings_json, print_json, print_lines, severity_label, table
 from kubeslice.cluster.plan import ClusterPlan, Pool
 from kubeslice.findings import errors_in, printable
+from kubeslice.gate.fit import show_amount
 from kubeslice.model.quantity import ceil_div
 
 _ROWS, _COLUMNS = 24, 80

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 import attrs
 
-from kubeslice.checks.pods_fit import PODS, amounts_of
 from kubeslice.cluster.scheduling import Amounts, ClusterNode
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings, changed
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, errors_in
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.gate.fit import PODS, amounts_of
 from kubeslice.inputs.discovery import Found
 from kubeslice.inputs.resolve import on_machine, read_settings
 from kubeslice.kernel.machine import Machine

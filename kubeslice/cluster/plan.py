@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from kubeslice.checks.pods_fit import PODS, shortfall
 from kubeslice.cluster.amounts import RESOURCES, Forecast, Forecaster
 from kubeslice.cluster.listing import read_cluster
 from kubeslice.cluster.placement import Placement, left_over, place, short_of
 from kubeslice.cluster.scheduling import Amounts, ClusterNode
+from kubeslice.config.arguments import Inputs
 from kubeslice.errors import bad_argument
 from kubeslice.findings import Finding, error, errors_in, printable, warning
-from kubeslice.inputs.arguments import Inputs
+from kubeslice.gate.fit import PODS, shortfall
 
 _MOST_NAMED = 3
 
