@@ -80,7 +80,7 @@ class Finding:
         return attrs.evolve(self, severity=severity)
 
     def __str__(self) -> str:
-        return f"{self.message}. Fix: {self.fix}" if self.fix else self.message
+        return f"{self.message.removesuffix('.')}. Fix: {self.fix}" if self.fix else self.message
 
 
 def error(code: str, message: str, fix: str, subject: str = "", place: Place = _NOWHERE) -> Finding:

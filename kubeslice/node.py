@@ -80,6 +80,7 @@ class Node:
         running_loop(self._loop)
         check_flags(dry_run=dry_run, force=force, keep_going=keep_going, prune=prune, allow_empty=allow_empty)
         self._desired.raise_if_invalid(keep_going=keep_going)
+        self._desired.node.forget()  # An agent runs for months, and the node's files may change meanwhile.
         if self._desired.mode is not ApplyMode.NAMES_ONLY:
             given = None if pods is None else parse_pods(pods)
             check_prune_arguments(given, prune=prune, allow_empty=allow_empty)
@@ -96,6 +97,7 @@ class Node:
         """Restore adopted slices and stop kubeslice's empty ones. `failures` lists the slices that remain."""
         running_loop(self._loop)
         check_flags(dry_run=dry_run)
+        self._desired.node.forget()
         return await remove_slices(self._host, self._desired, dry_run=dry_run)
 
     async def admit(self, manifest: object) -> list[Finding]:
@@ -303,7 +305,7 @@ class Node:
 
     @cached_property
     def _tree(self) -> SliceTree:
-        return self._desired.tree(self._host.cgroups.version)
+        return self._desired.tree_for(self._host.cgroups.version)
 
     @cached_property
     def _own_meter(self) -> Meter:

@@ -124,7 +124,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
             cause = f"{failure.findings[0].message}, so pods may be shown by UID alone"
             findings.append(info("cgroupfs-only", cause))
             cgroups, manager = Cgroups.of(machine), None
-        meter = Meter(desired.tree(cgroups.version), machine, cgroups, manager)
+        meter = Meter(desired.tree_for(cgroups.version), machine, cgroups, manager)
         if interval:
             await meter.summary()
             await asyncio.sleep(interval)

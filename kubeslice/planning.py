@@ -35,6 +35,6 @@ def plan(
 
 
 def plan_for(desired: Desired, pods: Iterable[object], cgroup_version: CgroupVersion | None) -> Plan:
-    tree, listed = desired.tree(cgroup_version), parse_pods(pods)
+    tree, listed = desired.tree_for(cgroup_version), parse_pods(pods)
     desired.raise_if_invalid()
     return make_plan(tree, listed.pods, listed.findings)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from kubeslice.boot.record import has_boot_unit
+import attrs
+
 from kubeslice.errors import KubesliceError, bad_argument
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
-from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.desired import ApplyMode, Desired
+from kubeslice.inputs.evaluate import kubelets_input
 from kubeslice.inputs.resolve import resolve
 from kubeslice.model.arguments import check_flags
 from kubeslice.model.report import Report
@@ -76,9 +78,11 @@ async def apply_once(
     async with contextlib.AsyncExitStack() as cleanup:
         host = await Host.open(target, desired.machine)
         cleanup.callback(host.bus.close)
-        report = Report(findings=tuple(await _refresh_kubelet(host, desired, dry_run=options["dry_run"])))
+        report = Report(findings=tuple(await _renew_unit_drop_in(host, desired, dry_run=options["dry_run"])))
         if pods is None and not prune:
-            report += await apply_without_pods(host, desired, **options)
+            desired, misfits, spares_pods = _within_pods(host, desired, force=options["force"])
+            report += Report(findings=misfits)
+            report += await apply_without_pods(host, desired, spares_pods=spares_pods, **options)
         else:
             from kubeslice.node import Node  # The code for pods takes time to load, and a boot needs none.
 
@@ -87,19 +91,47 @@ async def apply_once(
         weights: dict[str, int | None] = {}
         with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
             weights = await host.cpu_shares_after(report.changes)
-        return Applied(report, desired.tree(host.cgroups.version), weights)
+        return Applied(report, desired.tree_for(host.cgroups.version), weights)
 
 
-async def _refresh_kubelet(host: Host, desired: Desired, *, dry_run: bool) -> list[Finding]:
-    """Input that was typed for this one run is not meant to last, so the kubelet does not get it."""
-    provenance = desired.settings.provenance
-    # What cannot be read may be the record, and the kubelet has to keep its settings then too.
-    is_configured = provenance.kubelet_drop_in or (provenance.unreadable and has_boot_unit(host.machine))
-    if not (is_configured and host.is_system) or desired.arguments:
+async def apply_before_kubelet(command: Sequence[str]) -> Report:
+    """What systemd runs just before it starts a configured kubelet with `command`."""
+    from kubeslice.installer.kubelet_start import before_kubelet
+
+    desired, findings = await before_kubelet(command)
+    host = await Host.open(Target(), desired.machine)
+    with contextlib.closing(host.bus):
+        desired, misfits, spares_pods = _within_pods(host, desired, force=False)
+        options = {"dry_run": False, "force": False, "keep_going": True, "spares_pods": spares_pods}
+        return Report(findings=(*findings, *misfits)) + await apply_without_pods(host, desired, **options)
+
+
+async def _renew_unit_drop_in(host: Host, desired: Desired, *, dry_run: bool) -> list[Finding]:
+    # The kubelet has to keep its settings while the record is damaged too.
+    is_configured = desired.is_nodes_own and (desired.options.kubelet_drop_in or desired.node.stored.faults)
+    if not (is_configured and host.is_system):
         return []
-    from kubeslice.installer.refresh import refresh_kubelet  # Only a configured kubelet needs this code.
+    from kubeslice.installer.kubelet_start import renew_unit_drop_in  # Only a configured kubelet needs this.
 
-    return await refresh_kubelet(host, dry_run=dry_run)
+    return await renew_unit_drop_in(host, desired.node, dry_run=dry_run)
+
+
+def _within_pods(host: Host, desired: Desired, *, force: bool) -> tuple[Desired, tuple[Finding, ...], bool]:
+    """The input to apply, the errors to report, and whether the limits of a kubelet's pods have to stay."""
+    is_gated = host.is_node and desired.mode is ApplyMode.ALL_LIMITS and not force
+    if not (is_gated and (present := kubelets_input(desired))):
+        return desired, (), False
+    from kubeslice.gate.next_start import foresee  # Only a node with a kubelet needs this.
+
+    held_back, misfits, in_force = foresee(desired, present)
+    errors = (
+        attrs.evolve(
+            finding, message=f"the pods' slice keeps its limits, since with this input {finding.message}"
+        )
+        for finding, is_certain, _ in misfits
+        if is_certain
+    )
+    return in_force, tuple(errors), bool(held_back or misfits)
 
 
 async def remove_once(desired: Desired, target: Target, *, dry_run: bool) -> Report:

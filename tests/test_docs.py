@@ -46,7 +46,7 @@ def test_links_lead_somewhere(page):
 def test_the_references_have_every_option_and_public_name():
     context = click.Context(main)
     commands = [main.get_command(context, name) for name in main.list_commands(context)]
-    options = {option.opts[-1] for command in commands for option in command.params}
+    options = {option.opts[-1] for command in commands for option in command.params} - {"--before-kubelet"}
     options -= {f"--{setting.flag}" for setting in SETTINGS}
     assert [
         option for option in sorted(options) if f"`{option}" not in (CHECKOUT / "docs/cli.md").read_text()

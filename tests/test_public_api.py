@@ -11,10 +11,13 @@ import typing
 from pathlib import Path
 
 import attrs
+import click
 import pytest
 
 import kubeslice
 from kubeslice import NodeConfig
+from kubeslice.cli import main
+from kubeslice.cli.options import input_options
 
 from .helpers import CAPACITY, CAPACITY_FLAG, MI, cli
 
@@ -137,3 +140,13 @@ def test_kubeslices_own_options_among_the_flags_are_honoured_or_refused(tmp_path
     (tmp_path / "flags").write_text("--max-pods=5 --preset=eks")
     with pytest.raises(kubeslice.InputError, match="--preset is an option of kubeslice"):
         kubeslice.load_config(tmp_path / "flags")
+
+
+def test_no_option_of_a_command_passes_among_flags_in_silence():
+    context = click.Context(main)
+    commands = [main.get_command(context, name) for name in main.list_commands(context)]
+    options = {option.opts[-1] for command in commands for option in command.params}
+    inputs = {option.opts[-1] for option in input_options(lambda: None).__click_params__}
+    for option in options - inputs:
+        with pytest.raises(kubeslice.InputError, match="is an option of a kubeslice command"):
+            kubeslice.load_config(flags=["--max-pods=5", f"{option}=1"])

@@ -1,4 +1,4 @@
-"""/etc/kubeslice/input.json, in which `install` records its input for every boot.
+"""/etc/kubeslice/input.json, in which `install` records its arguments for every boot.
 
 This is a stored format: every later release must read what is written here.
 """
@@ -9,11 +9,13 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import attrs
 
 from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError
-from kubeslice.findings import error, quoted
+from kubeslice.findings import Finding, error, quoted
 from kubeslice.formats.text import is_absent, read_text
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
@@ -26,74 +28,101 @@ from kubeslice.model.protection import DAEMONS_ONLY, parse_protection
 RECORD_VERSIONS = (1, 2, 3, 4)
 
 
+@attrs.frozen
+class Record:
+    inputs: Inputs = attrs.field(factory=Inputs)
+    program: tuple[str, ...] = ()
+    """The command with which the units run kubeslice. It is empty before version 4, as are those below."""
+    services: tuple[str, ...] = ()
+    """Those of --service."""
+    timer: bool = False
+    textfile: str | None = None
+    outranked: Mapping[str, str] = {}
+    """The kubelet's own value of each setting that this input outranked when it was installed."""
+
+
+class StoredRecord(NamedTuple):
+    """Both parts are empty if nothing is installed."""
+
+    record: Record | None = None
+    faults: tuple[Finding, ...] = ()
+
+
 def has_boot_unit(machine: Machine) -> bool:
     """Whether `install` has written one. It writes the record first, and `uninstall` deletes that last."""
     return (read(machine.locate(f"{UNIT_DIR}/{BOOT_UNIT}")) or "").startswith(MARK)
 
 
-def read_record(machine: Machine) -> Inputs | None:
-    """None if nothing is installed."""
-    file = machine.locate(RECORDED_INPUT)
-    if is_absent(file):
-        if has_boot_unit(machine):
-            raise _damaged(file, "it is gone")
-        return None
-    recorded = parse_record(read_text(file, allow_nul=True), file)  # A crash can leave only zeros.
+def read_record(machine: Machine, path: str = RECORDED_INPUT) -> StoredRecord:
     try:
-        Capacity(cpu_millis=1, memory_bytes=1, pids=1).overridden(recorded.capacity)
+        file = machine.locate(path)
+        if not is_absent(file):
+            return StoredRecord(
+                parse_record(read_text(file, allow_nul=True), file)
+            )  # A crash can leave zeros.
+        return StoredRecord(faults=_damaged(file, "it is gone").findings if has_boot_unit(machine) else ())
     except InputError as failure:
-        raise _damaged(file, failure.findings[0].message) from None
-    return recorded
+        return StoredRecord(faults=failure.findings)
 
 
-def format_record(inputs: Inputs) -> str:
-    record = {
+def format_record(record: Record) -> str:
+    fields = {
         "version": RECORD_VERSIONS[-1],
-        "files": inputs.files,
-        "config_dir": inputs.config_dir,
-        "flags": inputs.used_flags,
-        "capacity": dict(inputs.capacity),
-        "protect": inputs.protect,
-        "preset": inputs.preset,
-        "kubelet_drop_in": inputs.kubelet_drop_in,
-        "adds_to_kubelet": inputs.adds_to_kubelet,
-        "fills_in": inputs.fills_in,
-        "disk_limits": inputs.disk_limits,
-        "filled_memory": inputs.filled_memory,
-        "daemons_kind": inputs.daemons_kind,
+        **{key: getattr(record.inputs, key) for key in _INPUT_FIELDS},
+        "flags": record.inputs.used_flags,
+        **{key: getattr(record, key) for key in _UNIT_FIELDS},
     }
-    return json.dumps(record, indent=2) + "\n"
+    return json.dumps(fields, indent=2) + "\n"
 
 
-def parse_record(text: str, file: str = RECORDED_INPUT) -> Inputs:
+def parse_record(text: str, file: str = RECORDED_INPUT) -> Record:
     try:
-        record = json.loads(text)
+        fields = json.loads(text)
     except (ValueError, RecursionError) as fault:
         raise _damaged(file, f"it is not JSON ({fault})") from None
-    version = record.get("version") if isinstance(record, dict) else None
+    version = fields.get("version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > RECORD_VERSIONS[-1]:
         cause = f"{file}: its version is {quoted(version)}, and this release reads 1 to {RECORD_VERSIONS[-1]}"
         raise InputError(error("record-too-new", cause, "use the release of kubeslice that wrote it"))
     if version not in RECORD_VERSIONS:
         raise _damaged(file, f"its version is {quoted(version)}")
+    _migrate(fields, version)
+    for key, fits in {**_INPUT_FIELDS, **_UNIT_FIELDS}.items():
+        if key not in fields or not fits(fields[key]):
+            raise _damaged(file, f"{key} is missing or has a wrong value")
+    fields.update(
+        {key: tuple(fields[key]) for key in ("files", "program", "services")},
+        flags=tuple(map(tuple, fields["flags"])),
+        protect=parse_protection(fields["protect"]),
+    )
+    inputs = Inputs(**{key: fields[key] for key in _INPUT_FIELDS})
+    return Record(inputs, **{key: fields[key] for key in _UNIT_FIELDS})
+
+
+def _migrate(fields: dict[str, Any], version: int) -> None:
     if version < 3:
-        drop_in = record.get("kubelet_drop_in")
-        record.update(
+        drop_in = fields.get("kubelet_drop_in")
+        fields.update(
             kubelet_drop_in=drop_in, adds_to_kubelet=bool(drop_in), fills_in=False, disk_limits=None
         )
     if version < 4:
         # A larger reservation at the next boot could end pods, so the node keeps the amount that it has.
-        record.update(filled_memory=DAEMONS_ONLY if record.get("fills_in") else None, daemons_kind=None)
-    for key, fits in _RECORD_FIELDS.items():
-        if key not in record or not fits(record[key]):
-            raise _damaged(file, f"{key} is missing or has a wrong value")
-    fields = {key: record[key] for key in _RECORD_FIELDS}
-    fields.update(files=tuple(record["files"]), flags=tuple(map(tuple, record["flags"])))
-    return Inputs(**{**fields, "protect": parse_protection(record["protect"])})
+        fields.update(filled_memory=DAEMONS_ONLY if fields.get("fills_in") else None, daemons_kind=None)
+        fields.update(program=[], services=[], timer=False, textfile=None, outranked={})
 
 
 def _are_texts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _is_map(value: Any) -> bool:
+    return isinstance(value, dict) and _are_texts(list(value.values()))
+
+
+def _is_capacity(value: Any) -> bool:
+    with contextlib.suppress(InputError):
+        return _is_map(value) and bool(Capacity(cpu_millis=1, memory_bytes=1, pids=1).overridden(value))
+    return False
 
 
 def _are_disk_limits(value: Any) -> bool:
@@ -102,32 +131,35 @@ def _are_disk_limits(value: Any) -> bool:
     return False
 
 
-def _is_mebibytes(value: Any) -> bool:
-    return isinstance(value, str) and bool(re.fullmatch("[1-9][0-9]{0,8}Mi", value))
+def _matches(pattern: str, value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(pattern, value))
 
 
-def _is_drop_in(path: Any) -> bool:
-    return isinstance(path, str) and path.startswith("/") and path.endswith(f"/{KUBELET_DROP_IN}")
-
-
-_RECORD_FIELDS: Mapping[str, Callable[[Any], bool]] = {
+_INPUT_FIELDS: Mapping[str, Callable[[Any], bool]] = {
     "files": _are_texts,
     "config_dir": lambda value: value is None or isinstance(value, str),
     "flags": lambda value: (
         isinstance(value, list) and all(_are_texts(pair) and len(pair) == 2 for pair in value)
     ),
-    "capacity": lambda value: isinstance(value, dict) and _are_texts(list(value.values())),
+    "capacity": _is_capacity,
     "protect": lambda value: isinstance(value, bool) or value == "full",
     "preset": lambda value: value in (None, *PRESETS),
-    "kubelet_drop_in": lambda value: value is None or _is_drop_in(value),
+    "kubelet_drop_in": lambda value: value is None or _matches(f"(/.*)?/{KUBELET_DROP_IN}", value),
     "adds_to_kubelet": lambda value: isinstance(value, bool),
-    "disk_limits": lambda value: value is None or _are_disk_limits(value),
     "fills_in": lambda value: isinstance(value, bool),
-    "filled_memory": lambda value: value in (None, DAEMONS_ONLY) or _is_mebibytes(value),
+    "disk_limits": lambda value: value is None or _are_disk_limits(value),
+    "filled_memory": lambda value: value in (None, DAEMONS_ONLY) or _matches("[1-9][0-9]{0,8}Mi", value),
     "daemons_kind": lambda value: value in (None, "kube", "system"),
+}
+_UNIT_FIELDS: Mapping[str, Callable[[Any], bool]] = {
+    "program": _are_texts,
+    "services": lambda value: _are_texts(value) and all(_matches(r"[^/]+\.service", name) for name in value),
+    "timer": lambda value: isinstance(value, bool),
+    "textfile": lambda value: value is None or _matches(r"/.*\.prom", value),
+    "outranked": _is_map,
 }
 
 
 def _damaged(file: str, cause: str) -> InputError:
-    fix = "run `kubeslice install`, which rebuilds it from the other installed files"
+    fix = "run `kubeslice install`, which restores it from its copy"
     return InputError(error("record-damaged", f"{file}: the recorded input cannot be used: {cause}", fix))

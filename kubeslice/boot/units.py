@@ -8,6 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Union
 
+import attrs
+
+from kubeslice.boot.record import Record
 from kubeslice.errors import bad_argument
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
@@ -16,11 +19,8 @@ from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.floors import Floors, daemons_in
 from kubeslice.model.installed_files import (
     BOOT_UNIT,
-    KUBELET_FOLDER,
     MARK,
-    RUNTIME_UNIT_DIR,
     SERVICE_DROP_IN,
-    START_DROP_IN,
     UNIT_DIR,
 )
 from kubeslice.model.names import SliceName
@@ -33,7 +33,6 @@ LINKS = {
     BOOT_UNIT: f"{UNIT_DIR}/multi-user.target.wants/{BOOT_UNIT}",
     TIMER: f"{UNIT_DIR}/timers.target.wants/{TIMER}",
 }
-KUBELET_HEADER = f"{MARK} It is written anew before each start of the kubelet.\n"
 
 _WARNS_OF_CPU_ACCOUNTING = 258  # This version of systemd dropped the setting, and logs each use of it.
 _HEADER = f"{MARK} Edits are lost: use `systemctl edit` instead.\n"
@@ -64,20 +63,13 @@ class NodeTraits(NamedTuple):
     """None where the kernel has none, as on cgroup v1."""
 
 
-class Timer(NamedTuple):
-    textfile: str | None = None
-    """The file to which its `check` writes metrics."""
-
-
-def render(
-    command: Sequence[str], services: Mapping[str, SliceName | None], node: NodeTraits, timer: Timer | None
-) -> dict[str, Content]:
+def render(record: Record, services: Mapping[str, SliceName | None], node: NodeTraits) -> dict[str, Content]:
     """Each file's content by its path on the node. A file comes after those that it refers to."""
-    start = " ".join(map(_exec_word, command))
-    units = (BOOT_UNIT, CHECK_UNIT, TIMER) if timer else (BOOT_UNIT,)
+    start = " ".join(map(exec_word, record.program))
+    units = (BOOT_UNIT, CHECK_UNIT, TIMER) if record.timer else (BOOT_UNIT,)
     texts = {unit: _shipped(unit) for unit in units}
-    if timer and timer.textfile:
-        option = f"--textfile {_exec_word(timer.textfile, 'choose a plainer path for --textfile')}"
+    if record.timer and record.textfile:
+        option = f"--textfile {exec_word(record.textfile, 'choose a plainer path for --textfile')}"
         texts[CHECK_UNIT] = texts[CHECK_UNIT].replace("=kubeslice check\n", f"=kubeslice check {option}\n")
     files: dict[str, Content] = {
         f"{UNIT_DIR}/{unit}": re.sub(
@@ -113,46 +105,29 @@ def _drop_in(service: str, home: SliceName | None, node: NodeTraits) -> str:
     return text
 
 
-def command_copy(command_line: str, flags: Sequence[str]) -> str:
-    """The added flags stand on lines of their own, by which `NodeKubelet` tells them from the unit's."""
-    lines = [
-        "[Service]",
-        "ExecStart=",
-        " \\\n    ".join([f"ExecStart={command_line}", *map(_flag_word, flags)]),
-    ]
-    if f"--config-dir={KUBELET_FOLDER}" in flags:
-        lines.append("# The kubelet exits if that folder is missing, so systemd makes it.")
-        lines.append(f"ConfigurationDirectory={KUBELET_FOLDER.removeprefix('/etc/')}")
-    return KUBELET_HEADER + "".join(f"{line}\n" for line in lines)
+def drop_in_path(service: str) -> str:
+    return f"{UNIT_DIR}/{service}.d/{SERVICE_DROP_IN}"
 
 
-def command_copy_path(service: str) -> str:
-    return f"{RUNTIME_UNIT_DIR}/{service}.d/{START_DROP_IN}"
+def completed_from_units(record: Record, files: Mapping[str, Content]) -> Record:
+    """Before version 4 of the record, these stood only in the units."""
+    boot, check = (_command_of(str(files.get(f"{UNIT_DIR}/{unit}", ""))) for unit in (BOOT_UNIT, CHECK_UNIT))
+    return attrs.evolve(
+        record,
+        program=tuple(boot[:-2]),  # The last two words are `apply --keep-going`.
+        services=tuple(name for name in services_of(files) if name not in DAEMONS),
+        timer=f"{UNIT_DIR}/{TIMER}" in files,
+        textfile=check[-1] if check[-2:-1] == ["--textfile"] else None,
+    )
 
 
-def _flag_word(flag: str) -> str:
-    return _exec_word(flag, "give that setting a plainer value")
-
-
-def drop_in_path(service: str, name: str = SERVICE_DROP_IN) -> str:
-    return f"{UNIT_DIR}/{service}.d/{name}"
-
-
-def command_of(unit_text: str) -> list[str]:
-    """The command line in a unit that `render` made. A damaged unit has none, so that it can be replaced."""
+def _command_of(unit_text: str) -> list[str]:
+    """A damaged unit has no command, so that it can be replaced."""
     start = (last_value(unit_text, "ExecStart") or "").replace("%%", "%")
     try:
         return [word.text for word in split_value(Word(start), "ExecStart")]
     except UnitSyntaxError:
         return []
-
-
-def timer_of(files: Mapping[str, Content]) -> Timer | None:
-    """The timer among files that `render` made."""
-    if f"{UNIT_DIR}/{TIMER}" not in files:
-        return None
-    check = command_of(str(files.get(f"{UNIT_DIR}/{CHECK_UNIT}", "")))
-    return Timer(check[-1] if check[-2:-1] == ["--textfile"] else None)
 
 
 def services_of(files: Mapping[str, Content]) -> dict[str, SliceName | None]:
@@ -167,10 +142,6 @@ def services_of(files: Mapping[str, Content]) -> dict[str, SliceName | None]:
 def _slice_of(drop_in_text: str) -> SliceName | None:
     unit = last_value(drop_in_text, "Slice")
     return SliceName.of_unit(unit) if unit else None
-
-
-def is_protected(drop_in_text: str) -> bool:
-    return OOMD_SETTING in drop_in_text
 
 
 def is_service(name: str) -> bool:
@@ -206,10 +177,14 @@ def _shipped(name: str) -> str:
     return _HEADER + file.read_text(encoding="utf-8")
 
 
-def _exec_word(word: str, fix: str = "link it to /usr/local/bin, and give that as --executable") -> str:
+def exec_word(word: str, fix: str = "link it to /usr/local/bin, and give that as --executable") -> str:
+    escaped = plain_word(word, fix).replace("%", "%%")
+    return f'"{escaped}"' if " " in escaped else escaped
+
+
+def plain_word(word: str, fix: str) -> str:
     # systemd has no escape for these in a program's path: it refuses the unit, or expands a variable.
     if not word.isprintable() or re.search(r"""["'\\$]""", word):
         cause = f"a unit cannot name {quoted(word)}: it has a quote, a backslash, a $ or a control character"
         raise bad_argument(cause, fix)
-    escaped = word.replace("%", "%%")
-    return f'"{escaped}"' if " " in escaped else escaped
+    return word

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
 import attrs
 
-from kubeslice.boot import units
 from kubeslice.boot.kubelet_route import find_route
+from kubeslice.boot.record import Record
 from kubeslice.boot.trust import danger_of_command, missing_part_of
-from kubeslice.checks.context import CheckContext
-from kubeslice.config.arguments import Inputs
+from kubeslice.boot.units import completed_from_units
+from kubeslice.checks.context import BusContext
 from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
-from kubeslice.gate.fit import check_next_restart
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.resolve import resolve
-from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.inputs.resolve import nodes_own
 from kubeslice.model.installed_files import (
     BOOT_UNIT,
-    COPIED_VARIABLE,
     RECORDED_INPUT,
     SLICES_DROP_IN,
-    START_DROP_IN,
     UNIT_DIR,
 )
 from kubeslice.model.tree import PodRequestTotals
@@ -36,21 +31,20 @@ FLEETING_ETC = warning(
     "install at each boot, from the startup script",
 )
 _UNIT_FILE = f"{UNIT_DIR}/{BOOT_UNIT}"
+_CANNOT_RUN = 126  # The shell and systemd exit with this status or a higher one if a program cannot be run.
 
 
-async def check_next_boot(context: CheckContext) -> list[Finding]:
-    found, own = context.kubelet.found, context.kubelet.own
-    if not (found and own) or own.errors:
-        return await _check_boot_unit(context)
-    about_boot = await _check_needed_slices(context, found, own) or await _check_boot_unit(context)
-    return [*about_boot, *check_next_restart(found, own)]
+async def check_next_boot(context: BusContext) -> list[Finding]:
+    own = context.kubelets_input
+    about_slices = await _check_needed_slices(context, own) if own and not own.errors else []
+    return about_slices or await _check_boot_unit(context)
 
 
-async def _check_needed_slices(context: CheckContext, kubelet: NodeKubelet, own: Desired) -> list[Finding]:
+async def _check_needed_slices(context: BusContext, own: Desired) -> list[Finding]:
     """A slice that `apply` made ends at a reboot, and a kubelet that enforces it then never starts."""
     host, installed = context.host, context.installed
     kept = {name for text in installed.named(SLICES_DROP_IN).values() for name in slices_in(str(text))}
-    lost = [name for name in lost_at_reboot(kubelet, own) if name not in kept]
+    lost = [name for name in lost_at_reboot(own) if name not in kept]
     if not lost or (installed.has_units and (await host.manager.unit(BOOT_UNIT)).load_state == "loaded"):
         return []
     state, slices = StateFile(host.state_dir), await host.manager.units(name.unit for name in lost)
@@ -61,7 +55,7 @@ async def _check_needed_slices(context: CheckContext, kubelet: NodeKubelet, own:
     return [error("boot-not-installed", cause, f"run `{context.apply_command}`")] if ours else []
 
 
-async def _check_boot_unit(context: CheckContext) -> list[Finding]:
+async def _check_boot_unit(context: BusContext) -> list[Finding]:
     unit = await context.host.manager.unit(BOOT_UNIT)
     install = f"run `{context.desired.install_command()}`"
     if unit.load_state == "masked":
@@ -77,22 +71,34 @@ async def _check_boot_unit(context: CheckContext) -> list[Finding]:
         cause = f"nothing starts {unit.name} at boot, so the slices end at the next reboot"
         return [warning("boot-not-installed", cause, f"run `{context.desired.install_command('--restart')}`")]
     if unit.active_state == "failed":
-        fix = f"see `journalctl -b -u {unit.name}`, correct that, and run `systemctl start {unit.name}`"
-        findings.append(warning("boot-unit-failed", f"the last run of {unit.name} failed", fix, unit.name))
+        findings.append(await _about_failure(context))
     return [*findings, *_check_route(context), *_check_input(context, install)]
 
 
-async def _is_wanted(context: CheckContext) -> bool:
+async def _about_failure(context: BusContext) -> Finding:
+    """kubeslice exits with 1, or with 2 for bad input. Python exits with 2 if its script is missing."""
+    status = await context.host.manager.unit_property(BOOT_UNIT, "ExecMainStatus", "Service")
+    if status >= _CANNOT_RUN or (status == 2 and context.desired.is_nodes_own and not context.desired.errors):
+        cause = f"{BOOT_UNIT} could not run kubeslice the last time, so the node lacks what was installed"
+        return error(
+            "boot-unit-failed", cause, f"run `{context.desired.install_command('--restart')}`", BOOT_UNIT
+        )
+    fix = f"see `journalctl -b -u {BOOT_UNIT}`, correct that, and run `systemctl start {BOOT_UNIT}`"
+    return warning("boot-unit-failed", f"the last run of {BOOT_UNIT} failed", fix, BOOT_UNIT)
+
+
+async def _is_wanted(context: BusContext) -> bool:
     """Whether a boot unit that `install` did not write is enabled. A package may have brought it."""
     return bool(await context.host.manager.unit_property(BOOT_UNIT, "WantedBy"))
 
 
-def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
+def _check_files(context: BusContext, install: str) -> Iterator[Finding]:
     installed, home = context.installed, context.daemons_slice
-    if program := missing_part_of(installed.command[:2], context.desired.machine):
+    command = (installed.record or completed_from_units(Record(), installed.files)).program
+    if program := missing_part_of(command[:2], context.desired.machine):
         cause = f"{_UNIT_FILE} runs {program}, which does not exist, so the next boot makes no slices"
         yield error("executable-missing", cause, install, BOOT_UNIT)
-    elif danger := danger_of_command(installed.command, context.desired.machine):
+    elif danger := danger_of_command(command, context.desired.machine):
         yield error("executable-unsafe", f"{_UNIT_FILE} runs as root, but {danger}", install, BOOT_UNIT)
     if context.desired.machine.keeps_etc_in_memory:
         yield FLEETING_ETC.with_severity("info")  # The startup script may well install it at each boot.
@@ -105,45 +111,38 @@ def _check_files(context: CheckContext, install: str) -> Iterator[Finding]:
         yield warning("boot-slice-stale", cause, f"run `{context.desired.install_command('--restart')}`")
 
 
-def _check_route(context: CheckContext) -> Iterator[Finding]:
+def _check_route(context: BusContext) -> Iterator[Finding]:
     """An upgrade of the kubelet's package, or an edit of its unit, can change where it reads drop-ins."""
-    installed = context.installed
-    path, unit = installed.record and installed.record.kubelet_drop_in, context.kubelet.unit
+    node, unit = context.desired.node, context.unit
+    path = node.installed.record and node.installed.record.inputs.kubelet_drop_in
     if not path:
         return
     fix = f"run `{context.desired.install_command('--restart')}`"
-    if path not in installed.files:
+    if path not in node.installed.files:
         yield warning(
             "kubelet-not-configurable", f"{path} is gone, and with it the kubelet's settings", fix, unit
         )
         return
     try:
-        route = find_route(context.kubelet.found, context.kubelet.settings.provenance.kubelet_version, path)
-        wanted = route.deliver(str(installed.files[path])).unit_files
+        find_route(node.kubelet, node.kubelet_version, path)
     except KubesliceError as failure:
         yield from (
-            attrs.evolve(found, severity="warning", fix=found.fix or fix) for found in failure.findings
+            attrs.evolve(fault, severity="warning", fix=fault.fix or fix) for fault in failure.findings
         )
-        return
-    # A copy that only root may read cannot be compared by another user.
-    is_hidden = any(isinstance(copy, units.Private) for copy in wanted.values()) and os.geteuid() != 0
-    if wanted != installed.named(START_DROP_IN) and not (is_hidden or installed.named(COPIED_VARIABLE)):
-        cause = f"{unit} has changed since kubeslice copied its command to add flags"
-        yield warning("kubelet-not-configurable", cause, fix, unit)
 
 
-def _check_input(context: CheckContext, install: str) -> Iterator[Finding]:
+def _check_input(context: BusContext, install: str) -> Iterator[Finding]:
     """The boot unit takes no arguments, so it may read something other than what was checked."""
-    if not context.compares_limits:
+    if context.desired.is_nodes_own or not context.compares_limits:
         return
     try:
-        at_boot = resolve(Inputs(), root=context.desired.machine.root, allow_image=True)
+        at_boot = nodes_own(attrs.evolve(context.desired.node, capacity_overrides={}))
         at_boot.raise_if_unreadable()
     except InputError as failure:
         cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"
         yield warning("boot-input-differs", cause, failure.findings[0].fix)
         return
-    planned = at_boot.tree(context.tree.version).node_slices(PodRequestTotals())
+    planned = at_boot.tree_for(context.tree.version).node_slices(PodRequestTotals())
     checked = context.tree.node_slices(PodRequestTotals())
     if differing := [wanted.unit for wanted in checked if wanted not in planned]:
         read = ", ".join(at_boot.files) or f"no file (there is no {RECORDED_INPUT})"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from kubeslice.findings import Finding, errors_in
+from kubeslice.model.installed_files import BOOT_UNIT
 
 # These all mean that the node has not been provisioned. The first that is found stands for the rest.
 _NOT_PROVISIONED = (
@@ -22,6 +23,41 @@ _NOT_PROVISIONED = (
     "daemon-outside-slice",
     "accounting-off",
 )
+
+
+# A node shows these while the boot unit cannot run kubeslice.
+_NOT_APPLIED = (
+    "slice-missing",
+    "slice-inactive",
+    "controllers-missing",
+    "accounting-off",
+    "drift",
+    "kernel-drift",
+    "kubelet-owns",
+    "kubelet-outdated",
+    "daemon-outside-slice",
+    "charged-outside",
+    "protect-ineffective",
+    "boot-unit-failed",
+)
+# The fix of each is an installation that would be refused while the pods do not fit.
+_NOT_RESERVED = ("nothing-reserved", "reservation-too-small", "protect-ineffective")
+
+
+def without_symptoms(findings: Sequence[Finding], *, is_held_back: bool) -> list[Finding]:
+    symptoms = _NOT_RESERVED if is_held_back else ()
+    kept = [finding for finding in findings if finding.code not in symptoms]
+    if not (cause := why_nothing_is_applied(kept)):
+        return kept
+    return [cause, *(finding for finding in kept if finding.code not in _NOT_APPLIED and finding != cause)]
+
+
+def why_nothing_is_applied(findings: Sequence[Finding]) -> Finding | None:
+    """The finding that says that the boot unit's program cannot be run, or could not at the last start."""
+    codes = ("executable-missing", "boot-unit-failed")
+    return next(
+        (found for found in errors_in(findings) if found.subject == BOOT_UNIT and found.code in codes), None
+    )
 
 
 def without_repeats(ours: Sequence[Finding], kubelets: Sequence[Finding]) -> list[Finding]:

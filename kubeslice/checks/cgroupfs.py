@@ -19,7 +19,7 @@ def check_cgroup_version(settings: ParsedSettings, version: CgroupVersion) -> It
     if settings.fail_cgroup_v1:
         cause = f"{settings.provenance.place('failCgroupV1')} is true, and this machine has cgroup v1"
         yield error("cgroup-v1", cause, fix)
-    elif settings.provenance.kubelet_version and not is_before(settings, FAILS_ON_CGROUP_V1):
+    elif settings.kubelet_version and not is_before(settings, FAILS_ON_CGROUP_V1):
         yield error(
             "cgroup-v1", f"this machine has cgroup v1, which {name_of_kubelet(settings)} refuses", fix
         )

@@ -1,49 +1,78 @@
-"""What every check is given."""
+"""What the checks are given."""
 
 from __future__ import annotations
-
-from pathlib import Path
 
 import attrs
 
 from kubeslice.boot.files import Installation
 from kubeslice.checks.drop_ins import DropIns
-from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.kernel.processes import has_shims
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.kubelet.unit_files import UnitFiles
 from kubeslice.model.daemons import DAEMONS, KUBELET, RUNTIMES
 from kubeslice.model.names import SliceName
+from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
+from kubeslice.model.target import Target
 from kubeslice.model.tree import SliceTree
 
 
 @attrs.frozen
 class CheckContext:
+    """For the checks that need only files."""
+
     desired: Desired
-    kubelet: KubeletContext
+    """The input that is checked."""
+    target: Target
+    kubelet: NodeKubelet | None = None
+    kubelets_input: Desired | None = None
+    """None if there is no kubelet, or its input is not there yet."""
+
+    def for_kubelet(self, version: KubeletVersion | None) -> CheckContext:
+        kubelets_input = self.kubelets_input and self.kubelets_input.for_kubelet(version)
+        return attrs.evolve(self, desired=self.desired.for_kubelet(version), kubelets_input=kubelets_input)
+
+    @property
+    def unit(self) -> str:
+        return (self.kubelet and self.kubelet.unit) or KUBELET
+
+    @property
+    def settings(self) -> ParsedSettings:
+        """The kubelet's settings if they are known, and otherwise the checked ones."""
+        return (self.kubelets_input or self.desired).settings
+
+
+@attrs.frozen(kw_only=True)
+class BusContext(CheckContext):
+    """For the checks that ask systemd too."""
+
     host: Host
     tree: SliceTree
     unit_files: UnitFiles
+    """Those of this systemd, which may be a user's or a sandbox's."""
     drop_ins: DropIns
-    installed: Installation
 
     @classmethod
-    async def gather(cls, kubelet: KubeletContext, host: Host) -> CheckContext:
-        desired, unit_path = kubelet.checked, await host.manager.own_property("UnitPath")
-        root, unit_files = desired.machine.root, UnitFiles(desired.machine, unit_path)
-        drop_ins, installed = (
-            DropIns(root, unit_path, unit_files),
-            Installation(Path(root or "/"), kubelet.found.drop_in_folder if kubelet.found else None),
-        )
+    async def of(cls, context: CheckContext, host: Host) -> BusContext:
+        desired, unit_path = context.desired, await host.manager.own_property("UnitPath")
+        unit_files = UnitFiles(desired.machine, unit_path)
         return cls(
-            desired, kubelet, host, desired.tree(host.cgroups.version), unit_files, drop_ins, installed
+            **attrs.asdict(context, recurse=False),
+            host=host,
+            tree=desired.tree_for(host.cgroups.version),
+            unit_files=unit_files,
+            drop_ins=DropIns(desired.machine.root, unit_path, unit_files),
         )
+
+    @property
+    def installed(self) -> Installation:
+        return self.desired.node.installed
 
     @property
     def daemons(self) -> list[str]:
         """The services that `install` always serves on this node."""
-        return list(dict.fromkeys([*DAEMONS, self.kubelet.unit]))
+        return list(dict.fromkeys([*DAEMONS, self.unit]))
 
     @property
     def compares_limits(self) -> bool:
@@ -58,10 +87,10 @@ class CheckContext:
 
     @property
     def apply_command(self) -> str:
-        return self.host.target.kubeslice("apply", *self.desired.arguments)
+        return self.target.kubeslice("apply", *self.desired.arguments)
 
     def systemctl(self, *words: str) -> str:
-        return self.host.target.systemctl(*words)
+        return self.target.systemctl(*words)
 
     def restart_after(self, command: str, service: str) -> str:
         """The fix that runs `command`, and then starts the service anew without ending a container."""

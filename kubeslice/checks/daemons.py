@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kubeslice.boot.units import patterns_of
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext
 from kubeslice.findings import Finding, info, warning
 from kubeslice.kernel.processes import memory_cgroup_of
 from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED
@@ -13,7 +13,7 @@ from kubeslice.model.distributions import may_be_moved
 _ACCOUNTING = {1: ("CPUAccounting", "MemoryAccounting"), 2: ("MemoryAccounting",)}
 
 
-async def check_daemons(context: CheckContext) -> list[Finding]:
+async def check_daemons(context: BusContext) -> list[Finding]:
     manager, home = context.host.manager, context.daemons_slice
     services = [*context.daemons, *(context.installed.services if context.host.is_node else ())]
     findings = []
@@ -43,7 +43,7 @@ async def check_daemons(context: CheckContext) -> list[Finding]:
     return findings
 
 
-async def _cgroup_of(context: CheckContext, service: str) -> str:
+async def _cgroup_of(context: BusContext, service: str) -> str:
     host = context.host
     # The process is asked first, because systemd does not know when `kubeletCgroups` has moved it.
     pid = await host.manager.unit_property(service, "MainPID", "Service") if host.is_system else 0
@@ -52,7 +52,7 @@ async def _cgroup_of(context: CheckContext, service: str) -> str:
     return str(cgroup).removeprefix(host.cgroups.own)
 
 
-def _fix(context: CheckContext, service: str, **wanted: str) -> str:
+def _fix(context: BusContext, service: str, **wanted: str) -> str:
     """The steps that are still missing between the drop-ins on disk and the running process."""
     winners = context.drop_ins.winners(service)
     restart = context.restart_after(context.systemctl("daemon-reload"), service)

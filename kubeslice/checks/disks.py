@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext
 from kubeslice.findings import Finding, error, warning
 from kubeslice.kernel.disks import read_times
 from kubeslice.kernel.machine import Machine
@@ -16,9 +16,9 @@ _SAMPLES, _SECONDS_PER_SAMPLE = 3, 1
 _LEAST_CHARGED, _MOST_BUSY = 0.7, 0.25
 
 
-async def check_disks(context: CheckContext) -> list[Finding]:
+async def check_disks(context: BusContext) -> list[Finding]:
     desired = context.desired
-    if not (context.host.is_system and context.compares_limits and desired.settings.provenance.disk_limits):
+    if not (context.host.is_system and context.compares_limits and desired.options.disk_limits):
         return []
     cost = DiskCost(context.host)
     changes, findings = cost.pending(desired)

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubeslice.checks.kubelet import KubeletContext
+from kubeslice.checks.context import CheckContext
 from kubeslice.config.flags import Flag
 from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import bad_argument
@@ -35,17 +35,19 @@ class Answers(NamedTuple):
     """Whether the kubelet has validated its input, so that kubeslice need not."""
 
 
-def ask_kubelet(context: KubeletContext, other: str | None = None) -> Answers:
+def ask_kubelet(context: CheckContext, other: str | None = None) -> Answers:
     """`other` is a kubelet to ask in place of the node's own."""
-    found, timeout = context.found, context.target.timeout
-    program = _other_program(other, context) if other else KubeletProgram.of(found, timeout)
-    if not (found and found.command):
+    kubelet, timeout = context.kubelet, context.target.timeout
+    program = _other_program(other, context) if other else KubeletProgram.of(kubelet, timeout)
+    if not (kubelet and kubelet.command):
         return Answers()
     if not program:
         cause = f"{_NOT_CHECKED}, as only a kubelet that this machine's own unit names is run"
         return Answers(None, (info("checks-left-out", cause, _ASK_ONE),))
     try:
-        return _ask(program, found)
+        # The version may be known already. If asking for it failed, asking again brings up the cause.
+        version = (not other and context.desired.node.kubelet_version) or program.version()
+        return _ask(program, kubelet, version)
     except (OSError, ValueError, subprocess.TimeoutExpired) as failure:
         why = getattr(failure, "strerror", None) or f"it gave no answer in {program.timeout:g} s"
         if os.path.exists(program.path) and os.stat(program.path).st_mode & 0o111:
@@ -56,12 +58,12 @@ def ask_kubelet(context: KubeletContext, other: str | None = None) -> Answers:
         cause = f"{context.unit} runs {program.path}, which cannot be run: {why}"
         fault = error("executable-missing", cause, "install the kubelet again", context.unit)
         return Answers(
-            None, (fault if found.process or found.is_enabled else fault.with_severity("warning"),)
+            None, (fault if kubelet.process or kubelet.is_enabled else fault.with_severity("warning"),)
         )
 
 
-def _other_program(path: str, context: KubeletContext) -> KubeletProgram:
-    root, command = context.checked.machine.root, context.found and context.found.command
+def _other_program(path: str, context: CheckContext) -> KubeletProgram:
+    root, command = context.desired.machine.root, context.kubelet and context.kubelet.command
     if not (os.path.isfile(path) and os.access(path, os.X_OK)):
         raise bad_argument(f"--kubelet: {path} is not a program", "name a kubelet, and make it executable")
     if root and os.path.realpath(path).startswith(f"{os.path.realpath(root)}/"):
@@ -72,8 +74,8 @@ def _other_program(path: str, context: KubeletContext) -> KubeletProgram:
     return KubeletProgram(os.path.abspath(path), context.target.timeout)
 
 
-def _ask(program: KubeletProgram, kubelet: NodeKubelet) -> Answers:
-    command, version = kubelet.command, program.version()
+def _ask(program: KubeletProgram, kubelet: NodeKubelet, version: KubeletVersion | None) -> Answers:
+    command = kubelet.command
     if not version:
         cause = f"{_NOT_CHECKED}, as `{program.path} --version` gave no version"
         return Answers(None, (warning("checks-left-out", cause, "pass --kubelet-version"),))

@@ -7,8 +7,8 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from kubeslice.checks.context import CheckContext
 from kubeslice.checks.eviction import check_eviction
-from kubeslice.checks.kubelet import KubeletContext
 from kubeslice.checks.runtimes import check_containerd
 from kubeslice.checks.saved_state import check_saved_state
 from kubeslice.findings import Finding, error, quoted, warning
@@ -47,27 +47,27 @@ _NEEDED_FILES = {
 _ZRAM_CONFIGS = ("/etc/systemd/zram-generator.conf", "/usr/lib/systemd/zram-generator.conf")
 
 
-def check_kubelet_start(context: KubeletContext) -> Iterator[Finding]:
+def check_kubelet_start(context: CheckContext) -> Iterator[Finding]:
     yield from _check_swap(context)
     yield from _check_old_kubelet(context)
     yield from check_saved_state(context)
-    for settings in (context.settings, context.checked.settings):
+    for settings in (context.settings, context.desired.settings):
         yield from _check_numa_nodes(context, settings)
-    if context.found:
-        yield from _check_inotify(context.found.machine)
-    if context.found and context.own:
-        yield from _check_sysctls(context.found)
-        yield from _check_files(context.found)
-        yield from check_containerd(context.found)
-        yield from check_eviction(context.found, context.own)
+    if context.kubelet:
+        yield from _check_inotify(context.kubelet.machine)
+    if context.kubelet and context.kubelets_input:
+        yield from _check_sysctls(context.kubelet)
+        yield from _check_files(context.kubelet)
+        yield from check_containerd(context.kubelet, context.desired.node.unit_files)
+        yield from check_eviction(context.kubelet, context.kubelets_input)
 
 
-def _check_swap(context: KubeletContext) -> Iterator[Finding]:
-    machine = context.checked.machine
+def _check_swap(context: CheckContext) -> Iterator[Finding]:
+    machine = context.desired.machine
     if not context.settings.fail_swap_on:
         return
     devices = [line.split()[0] for line in (read(f"{machine.root}/proc/swaps") or "").splitlines()[1:]]
-    at_boot = list(_swap_at_boot(machine))
+    at_boot = list(_swap_at_boot(machine, context.desired.node.unit_files))
     now = ["run `swapoff -a`"] if devices else []
     fix = ", and ".join(now + [fix for _, fix in at_boot])
     if devices:
@@ -78,9 +78,9 @@ def _check_swap(context: KubeletContext) -> Iterator[Finding]:
         yield warning("swap-on", cause, f"{fix}; or set failSwapOn: false")
 
 
-def _swap_at_boot(machine: Machine) -> Iterator[tuple[str, str]]:
+def _swap_at_boot(machine: Machine, units: UnitFiles) -> Iterator[tuple[str, str]]:
     """Each thing that turns it on, and how to stop that."""
-    units, fstab = UnitFiles(machine), machine.locate("/etc/fstab")
+    fstab = machine.locate("/etc/fstab")
     lines = re.findall(r"(?m)^[ \t]*([^#\s]\S*)[ \t]+\S+[ \t]+swap\b(?![ \t]+\S*noauto)", read(fstab) or "")
     if units.is_masked("swap.target"):
         return
@@ -136,8 +136,8 @@ def _check_files(kubelet: NodeKubelet) -> Iterator[Finding]:
             yield absence if kubelet.process else absence.with_severity("warning")
 
 
-def _check_numa_nodes(context: KubeletContext, settings: ParsedSettings) -> Iterator[Finding]:
-    online = read(f"{context.checked.machine.root}/sys/devices/system/node/online")
+def _check_numa_nodes(context: CheckContext, settings: ParsedSettings) -> Iterator[Finding]:
+    online = read(f"{context.desired.machine.root}/sys/devices/system/node/online")
     if online and settings.memory_manager_policy == "Static":
         for node in settings.numa_reserved_memory.keys() - parse_cpu_list(online):
             place = settings.provenance.place("reservedMemory")
@@ -145,9 +145,9 @@ def _check_numa_nodes(context: KubeletContext, settings: ParsedSettings) -> Iter
             yield error("kubelet-refuses", cause, f"choose among {online}").at(place)
 
 
-def _check_old_kubelet(context: KubeletContext) -> Iterator[Finding]:
-    found, settings = context.found, context.settings
-    if not (found and context.own and found.command and found.command.kind == "kubelet"):
+def _check_old_kubelet(context: CheckContext) -> Iterator[Finding]:
+    found, settings = context.kubelet, context.settings
+    if not (found and context.kubelets_input and found.command and found.command.kind == "kubelet"):
         return
     kubelet = name_of_kubelet(settings)
     if (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext
 from kubeslice.findings import Finding, warning
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.footprint import footprint_of_cgroups
@@ -18,7 +18,7 @@ from kubeslice.protection.advice import set_command
 _NEAR_PERCENT = 90
 
 
-def check_limits(context: CheckContext) -> Iterator[Finding]:
+def check_limits(context: BusContext) -> Iterator[Finding]:
     settings, cgroups = context.tree.settings, context.host.cgroups
     for reservation in settings.reservations:
         yield from _check_reserved(context, reservation)
@@ -28,7 +28,7 @@ def check_limits(context: CheckContext) -> Iterator[Finding]:
             yield warning("near-cap", cause, "move pods off this node", settings.kubepods.unit)
 
 
-def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator[Finding]:
+def _check_reserved(context: BusContext, reservation: Reservation) -> Iterator[Finding]:
     cgroups, unit, path = context.host.cgroups, reservation.slice.unit, reservation.slice.path
     for resource, name, use, cap in _measures(cgroups, path):
         reserved = reservation.amount(resource).value
@@ -47,9 +47,7 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
         else:
             place = context.tree.settings.provenance.place(reservation.key, resource)
             cause = f"{place} is {show_value(name, reserved)}, but {unit} uses {show_value(name, use)}"
-            yield warning(
-                "reservation-too-small", f"{cause}, so pods are promised what is not there", fix, unit
-            )
+            yield warning("reservation-too-small", f"{cause}, so allocatable is too high", fix, unit)
     if kills := sum(read_oom_kills(cgroups, path).values()):
         yield warning(
             "oom-killed",
@@ -60,7 +58,7 @@ def _check_reserved(context: CheckContext, reservation: Reservation) -> Iterator
         )
 
 
-def _advice(context: CheckContext, reservation: Reservation, resource: str, use: int) -> str:
+def _advice(context: BusContext, reservation: Reservation, resource: str, use: int) -> str:
     """What `recommend --measured` would give. It is never less than what clears the finding."""
     # These are imported here, because a healthy node needs no advice, and they take time to load.
     from kubeslice.sizing.evidence import read_history_of_this_machine, weigh

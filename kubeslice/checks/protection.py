@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext
 from kubeslice.findings import Finding, warning
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
@@ -25,7 +25,7 @@ _OOMD = "systemd-oomd.service"
 
 def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding]:
     """`reserving` is the kubelet's own input where that is known. The fixes are for the `checked` one."""
-    settings, max_pods = reserving.settings, allocatable(reserving.tree()).pods
+    settings, max_pods = reserving.settings, allocatable(reserving.tree).pods
     pods = pods_that_fit(reserving.capacity, max_pods)
     memory, enough = settings.reserved("memory").value, memory_to_reserve(reserving.capacity, max_pods)
     needed = min(_BASE_BYTES + _BYTES_PER_POD * pods, enough)
@@ -44,7 +44,7 @@ def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding
         yield warning("no-pid-reservation", cause, protect)
 
 
-async def check_protection(context: CheckContext) -> list[Finding]:
+async def check_protection(context: BusContext) -> list[Finding]:
     host, tree, home = context.host, context.tree, context.daemons_slice
     findings = []
     units = await host.manager.units_matching([*context.daemons, _OOMD])
@@ -71,7 +71,7 @@ def _is_omitted_by_oomd(directory: str) -> bool:
         return False
 
 
-def _check_mapped_files(context: CheckContext, service: str, pid: int) -> Iterator[Finding]:
+def _check_mapped_files(context: BusContext, service: str, pid: int) -> Iterator[Finding]:
     """A page of a file stays charged to the cgroup that read it first, such as an installer's."""
     home, mapped = context.daemons_slice, mapped_by_processes(context.desired.machine, [pid])
     stat = read(f"{context.host.cgroups.directory('memory', home.path)}/memory.stat") or ""

@@ -10,16 +10,23 @@ from typing import NamedTuple
 
 from kubeslice.boot.record import has_boot_unit
 from kubeslice.checks.boot import check_next_boot
-from kubeslice.checks.causes import with_one_recommendation, without_repeats
+from kubeslice.checks.causes import (
+    why_nothing_is_applied,
+    with_one_recommendation,
+    without_repeats,
+    without_symptoms,
+)
 from kubeslice.checks.cgroupfs import check_cgroup_version, check_controllers, check_huge_pages
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext, CheckContext
 from kubeslice.checks.daemons import check_daemons
 from kubeslice.checks.disks import check_disks
-from kubeslice.checks.kubelet import KubeletContext, check_kubelet_input
+from kubeslice.checks.kubelet import check_kubelet_input, differences
 from kubeslice.checks.kubelet_answers import Answers, ask_kubelet
 from kubeslice.checks.kubelet_start import check_kubelet_start
 from kubeslice.checks.kubelet_unit import check_kubelet_unit
 from kubeslice.checks.limits import check_limits
+from kubeslice.checks.outranked import check_outranked
+from kubeslice.checks.pods import check_next_start
 from kubeslice.checks.protection import check_protection, check_reservations
 from kubeslice.checks.runtimes import check_runtimes
 from kubeslice.checks.slices import check_kubelets_slices, check_slices
@@ -30,6 +37,7 @@ from kubeslice.findings import FATAL_TO_THE_KUBELET, Finding, info, warning
 from kubeslice.host.host import Host
 from kubeslice.host.observe import find_cgroupfs_pods
 from kubeslice.inputs.desired import ApplyMode, Desired
+from kubeslice.inputs.evaluate import kubelets_input
 from kubeslice.inputs.node_config import NodeConfig
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.cgroups import Cgroups
@@ -81,31 +89,48 @@ async def run_checks(
     desired.raise_if_unreadable()
     if version and other_kubelet is not None:
         raise bad_argument("--kubelet and --kubelet-version both name the kubelet", "give one of them")
-    kubelet = KubeletContext.gather(desired, target)
-    answers = Answers(version) if version else await asyncio.to_thread(ask_kubelet, kubelet, other_kubelet)
-    kubelet = kubelet.for_kubelet(answers.version)
-    findings = (
-        [] if answers.has_judged or not kubelet.found else [*check_unasked(kubelet.found, kubelet.settings)]
-    )
+    context = _context_for(desired, target)
+    answers = Answers(version) if version else await asyncio.to_thread(ask_kubelet, context, other_kubelet)
+    context, about_pods = check_next_start(context.for_kubelet(answers.version))
+    findings = [*about_pods, *check_outranked(desired, context.kubelets_input)]
+    if context.kubelet and not answers.has_judged:
+        findings += check_unasked(context.kubelet, context.settings)
     try:
         host = await Host.open(target, desired.machine)
     except UnavailableError as failure:
-        obstacle = failure.findings[0]
-        left_out = "slices, drift, daemons, the runtime's driver, use and the next boot"
-        cause = f"only the config was checked, and not {left_out}: {obstacle.message}"
         cgroups = Cgroups.of(desired.machine)
-        findings += _check_files(kubelet, cgroups, is_node=bool(kubelet.found))
-        findings += check_controllers(cgroups) if kubelet.found else ()
-        findings.append(warning("checks-left-out", cause, obstacle.fix))
+        findings += _check_files(context, cgroups, is_node=bool(context.kubelet))
+        findings += check_controllers(cgroups) if context.kubelet else ()
+        findings.append(_about_missing_bus(desired, failure.findings[0]))
     else:
         cgroups = host.cgroups
         with contextlib.closing(host.bus):
-            findings += await _check_node(await CheckContext.gather(kubelet, host))
-    findings = without_repeats(findings, answers.findings)
-    if kubelet.found and desired.is_nodes_own and not has_boot_unit(desired.machine):
+            findings += await _check_node(await BusContext.of(context, host))
+
+    is_held_back = any(finding.severity == "warning" for finding in about_pods)
+    findings = without_symptoms(without_repeats(findings, answers.findings), is_held_back=is_held_back)
+    if context.kubelet and desired.is_nodes_own and not has_boot_unit(desired.machine):
         findings = with_one_recommendation(findings, protect_command(desired))
+    verdicts = judge_protection(context.desired, cgroups)
+    if cause := why_nothing_is_applied(findings):
+        verdicts = tuple(each._replace(fix=each.fix and cause.fix) for each in verdicts)
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity))
-    return CheckResult(tuple(ordered), judge_protection(desired, cgroups))
+    return CheckResult(tuple(ordered), verdicts)
+
+
+def _context_for(desired: Desired, target: Target) -> CheckContext:
+    # The kubelet of this machine has nothing to do with a user's systemd or a sandbox.
+    if target.user or (target.bus_address and not desired.machine.root):
+        return CheckContext(desired, target)
+    return CheckContext(desired, target, desired.node.configured_kubelet, kubelets_input(desired))
+
+
+def _about_missing_bus(desired: Desired, obstacle: Finding) -> Finding:
+    if desired.machine.is_image:
+        return info("checks-left-out", "an image has no systemd, so only its files were checked")
+    left_out = "slices, drift, daemons, the runtime's driver, use and the next boot"
+    cause = f"only the config was checked, and not {left_out}: {obstacle.message}"
+    return warning("checks-left-out", cause, obstacle.fix)
 
 
 def check_config(tree: SliceTree, *, are_moved: bool) -> list[Finding]:
@@ -115,47 +140,47 @@ def check_config(tree: SliceTree, *, are_moved: bool) -> list[Finding]:
     ]
 
 
-def _check_files(kubelet: KubeletContext, cgroups: Cgroups, *, is_node: bool) -> list[Finding]:
+def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> list[Finding]:
     """All that needs no bus. The machine is held against the config only if it is meant to run a kubelet."""
-    desired = kubelet.checked
-    tree = desired.tree(cgroups.version)
-    are_moved = has_boot_unit(desired.machine) or not kubelet.found
+    desired, own = context.desired, context.kubelets_input
+    tree = desired.tree_for(cgroups.version)
+    are_moved = has_boot_unit(desired.machine) or not context.kubelet
     findings = check_config(tree, are_moved=are_moved)
     if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))
-    if kubelet.own and not kubelet.own.settings.provenance.unreadable:
+    if own and not own.unreadable:
         # The faults of the kubelet's own input stop it, whichever input was checked.
-        own = check_config(kubelet.own.tree(cgroups.version), are_moved=are_moved)
+        faults = check_config(own.tree_for(cgroups.version), are_moved=are_moved)
         findings += (
-            finding for finding in own if finding.severity == "error" or finding.code == "flags-dropped"
+            finding for finding in faults if finding.severity == "error" or finding.code == "flags-dropped"
         )
     findings += check_cgroup_version(
-        tree.settings if tree.settings.fail_cgroup_v1 else kubelet.settings, tree.version
+        tree.settings if tree.settings.fail_cgroup_v1 else context.settings, tree.version
     )
-    findings += check_kubelet_input(kubelet)
+    findings += check_kubelet_input(context)
     # What counts is what the kubelet reserves. A faulty or absent config says nothing about that.
-    reserving = kubelet.own or desired
-    is_absent = kubelet.found and kubelet.found.absent and desired.mode is ApplyMode.CREATE_ONLY
+    reserving = own or desired
+    is_absent = context.kubelet and context.kubelet.absent and desired.mode is ApplyMode.CREATE_ONLY
     is_partial = any(
         found.code == "part-not-read" and found.severity != "info" for found in reserving.settings.findings
     )
     if not (reserving.errors or is_absent or is_partial):
         findings += check_reservations(reserving, desired)
     if is_node:
-        findings += check_kubelet_start(kubelet)
+        findings += check_kubelet_start(context)
         findings += check_huge_pages(tree)
-        findings += find_cgroupfs_pods(cgroups, kubelet.settings)
+        findings += find_cgroupfs_pods(cgroups, context.settings)
     return findings
 
 
-async def _check_node(context: CheckContext) -> list[Finding]:
-    kubelet, host = context.kubelet, context.host
-    findings = await check_kubelet_unit(kubelet, host)
-    findings += _check_files(kubelet, host.cgroups, is_node=context.host.is_node or bool(kubelet.found))
+async def _check_node(context: BusContext) -> list[Finding]:
+    host, own = context.host, context.kubelets_input
+    findings = await check_kubelet_unit(context, host)
+    findings += _check_files(context, host.cgroups, is_node=context.host.is_node or bool(context.kubelet))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
     findings += [*await check_protection(context), *await check_disks(context)]
-    if kubelet.own and (kubelet.differences or not context.compares_limits):
-        findings += await check_kubelets_slices(context, kubelet.own, findings)
+    if own and (differences(context.desired, own) or not context.compares_limits):
+        findings += await check_kubelets_slices(context, own, findings)
 
     left_out = ["drift, until the config's errors are corrected"] if context.desired.errors else []
     if context.host.is_node:

@@ -6,7 +6,7 @@ import glob
 import os
 from collections.abc import Iterator
 
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, error, info
 from kubeslice.kubelet import runtimes
@@ -18,8 +18,7 @@ _READERS = {CONTAINERD: runtimes.containerd, CRIO: runtimes.crio, DOCKER: runtim
 _HARM = "its containers run outside their pods' slices"
 
 
-def check_containerd(kubelet: NodeKubelet) -> Iterator[Finding]:
-    units = UnitFiles(kubelet.machine)
+def check_containerd(kubelet: NodeKubelet, units: UnitFiles) -> Iterator[Finding]:
     # With no endpoint, a kubelet takes containerd's.
     is_default = not kubelet.given("containerRuntimeEndpoint", "container-runtime-endpoint")
     is_used = kubelet.runtimes == (CONTAINERD,) or (kubelet.runtimes is None and is_default)
@@ -36,7 +35,7 @@ def check_containerd(kubelet: NodeKubelet) -> Iterator[Finding]:
             yield error("runtime-unusable", cause, f"correct the file, then {restart}", CONTAINERD)
 
 
-async def check_runtimes(context: CheckContext) -> list[Finding]:
+async def check_runtimes(context: BusContext) -> list[Finding]:
     manager = context.host.manager
     present = {
         name: unit for name, unit in (await manager.units(RUNTIMES)).items() if unit.load_state == "loaded"
@@ -44,7 +43,7 @@ async def check_runtimes(context: CheckContext) -> list[Finding]:
     # Before any has started, each one that is installed may be the kubelet's.
     names = [name for name, unit in present.items() if unit.active] or list(present)
     # k3s and its like bring their own containerd, so the machine's runtimes may serve something else.
-    has_own_runtime = context.kubelet.found and context.kubelet.found.layers.distribution.has_own_runtime
+    has_own_runtime = context.kubelet and context.kubelet.layers.distribution.has_own_runtime
     findings: list[Finding] = []
     for name in names:
         try:
@@ -59,7 +58,7 @@ async def check_runtimes(context: CheckContext) -> list[Finding]:
     return findings
 
 
-def _check_driver(context: CheckContext, name: str, *, is_only_one: bool) -> Iterator[Finding]:
+def _check_driver(context: BusContext, name: str, *, is_only_one: bool) -> Iterator[Finding]:
     machine, service = context.desired.machine, context.unit_files.read_service(name).service
     if fault := _READERS[name](machine, service):
         # Beside another runtime, this may not be the one that the kubelet uses.
@@ -76,7 +75,7 @@ def _check_driver(context: CheckContext, name: str, *, is_only_one: bool) -> Ite
         )
 
 
-def _stray_containers(context: CheckContext, cgroup: str) -> Iterator[Finding]:
+def _stray_containers(context: BusContext, cgroup: str) -> Iterator[Finding]:
     """On cgroupfs, runc takes `slice:prefix:id` for a directory's name, and makes it near its own cgroup."""
     cgroups = context.host.cgroups
     cgroup = cgroup.removeprefix(cgroups.own)

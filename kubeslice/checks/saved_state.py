@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kubeslice.checks.kubelet import KubeletContext
+from kubeslice.checks.context import CheckContext
 from kubeslice.errors import BadValueError, InputError
 from kubeslice.findings import Finding, error, info, quoted
 from kubeslice.formats.text import is_absent, read_verbatim
@@ -16,20 +16,20 @@ from kubeslice.kernel.files import read
 from kubeslice.model.syntax import parse_cpu_list, show_cpu_list
 
 
-def check_saved_state(context: KubeletContext) -> Iterator[Finding]:
+def check_saved_state(context: CheckContext) -> Iterator[Finding]:
     for manager, default in (("cpu", "none"), ("memory", "None")):
-        yield from _check_file(context, context.own or context.checked, manager)
+        yield from _check_file(context, context.kubelets_input or context.desired, manager)
         # The checked input may be only a part of the kubelet's, so its defaults do not count.
-        if getattr(context.checked.settings, f"{manager}_manager_policy") != default:
-            yield from _check_file(context, context.checked, manager)
+        if getattr(context.desired.settings, f"{manager}_manager_policy") != default:
+            yield from _check_file(context, context.desired, manager)
 
 
-def _check_file(context: KubeletContext, desired: Desired, manager: str) -> Iterator[Finding]:
-    name, found = f"{manager}_manager_state", context.found
+def _check_file(context: CheckContext, desired: Desired, manager: str) -> Iterator[Finding]:
+    name, kubelet = f"{manager}_manager_state", context.kubelet
     on_node = f"{desired.settings.root_dir}/{name}"
     path = desired.machine.locate(on_node)
     # OpenShift's unit deletes both files before each start.
-    if is_absent(path) or (found and name in " ".join(found.service.settings.get("ExecStartPre", ()))):
+    if is_absent(path) or (kubelet and name in " ".join(kubelet.service.settings.get("ExecStartPre", ()))):
         return
     try:
         state = json.loads(read_verbatim(path))
@@ -37,7 +37,7 @@ def _check_file(context: KubeletContext, desired: Desired, manager: str) -> Iter
         fault = _fault_of(json.loads(state["data"]) if "data" in state else state, desired, manager)
     except InputError as failure:
         if failure.findings[0].code == "unreadable":
-            if not (found and found.process):  # A kubelet that runs has accepted the file.
+            if not (kubelet and kubelet.process):  # A kubelet that runs has accepted the file.
                 yield info("checks-left-out", f"not checked: {failure.findings[0].message}", "run it as root")
             return
         fault = "is damaged"
@@ -53,7 +53,7 @@ def _fault_of(state: Any, desired: Desired, manager: str) -> str | None:
     if state["policyName"] != policy:
         place = desired.settings.provenance.place(f"{manager}ManagerPolicy")
         return f"is from the policy {quoted(state['policyName'])}, and {place} is {quoted(policy)}"
-    if policy.lower() != "static" or desired.settings.provenance.is_capacity_assumed:
+    if policy.lower() != "static" or desired.settings.is_capacity_assumed:
         return None
     return _fault_of_cpus(state, desired) if manager == "cpu" else _fault_of_memory(state, desired)
 

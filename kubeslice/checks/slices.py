@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from kubeslice.checks.context import CheckContext
+from kubeslice.checks.context import BusContext
+from kubeslice.checks.kubelet import differences, fix_for_differences
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, Severity, error, errors_in, info, warning
 from kubeslice.inputs.desired import Desired
@@ -23,7 +24,7 @@ from kubeslice.slices.state_file import StateFile
 _SUCCESSORS = {"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight"}
 
 
-async def check_slices(context: CheckContext) -> list[Finding]:
+async def check_slices(context: BusContext) -> list[Finding]:
     host, tree = context.host, context.tree
     slices = tree.node_slices(PodRequestTotals())
     units = await host.manager.units(wanted.unit for wanted in slices)
@@ -52,11 +53,9 @@ async def check_slices(context: CheckContext) -> list[Finding]:
     return findings
 
 
-async def check_kubelets_slices(
-    context: CheckContext, own: Desired, known: Sequence[Finding]
-) -> list[Finding]:
+async def check_kubelets_slices(context: BusContext, own: Desired, known: Sequence[Finding]) -> list[Finding]:
     """The slices that the kubelet's own input demands, where that is not the input that was checked."""
-    context = attrs.evolve(context, tree=own.tree(context.tree.version))
+    context = attrs.evolve(context, tree=own.tree_for(context.tree.version))
     needed = [
         wanted for wanted in context.tree.node_slices(PodRequestTotals()) if _needed_as(context, wanted)
     ]
@@ -67,10 +66,10 @@ async def check_kubelets_slices(
         findings += _controllers(context, wanted) if is_active else _absence(context, wanted, has_parent=True)
     reported = {(finding.code, finding.subject) for finding in errors_in(known)}
     new = (finding for finding in errors_in(findings) if (finding.code, finding.subject) not in reported)
-    return [attrs.evolve(finding, fix=context.kubelet.fix_for_differences) for finding in new]
+    return [attrs.evolve(finding, fix=fix_for_differences(context.desired)) for finding in new]
 
 
-def _needed_as(context: CheckContext, wanted: Slice) -> str | None:
+def _needed_as(context: BusContext, wanted: Slice) -> str | None:
     """The setting for which the kubelet demands this slice. The kubelet never makes that slice itself."""
     settings = context.tree.settings
     if wanted.name == settings.root and settings.cgroups_per_qos:
@@ -81,7 +80,7 @@ def _needed_as(context: CheckContext, wanted: Slice) -> str | None:
     )
 
 
-def _absence(context: CheckContext, wanted: Slice, *, has_parent: bool) -> Iterator[Finding]:
+def _absence(context: BusContext, wanted: Slice, *, has_parent: bool) -> Iterator[Finding]:
     key = _needed_as(context, wanted)
     if not key and (wanted.role == "parent" or (wanted.role == "tier" and not has_parent)):
         return
@@ -97,7 +96,7 @@ def _absence(context: CheckContext, wanted: Slice, *, has_parent: bool) -> Itera
         yield warning(code, f"{wanted.path} {state}; the kubelet can start without it", fix, wanted.unit)
 
 
-def _controllers(context: CheckContext, wanted: Slice) -> Iterator[Finding]:
+def _controllers(context: BusContext, wanted: Slice) -> Iterator[Finding]:
     cgroups, key = context.host.cgroups, _needed_as(context, wanted)
     if not key:
         return
@@ -116,7 +115,7 @@ def _controllers(context: CheckContext, wanted: Slice) -> Iterator[Finding]:
     yield Finding("controllers-missing", severity, cause, f"run `{context.apply_command}`", wanted.unit)
 
 
-def _drift(context: CheckContext, step: Step) -> Iterator[Finding]:
+def _drift(context: BusContext, step: Step) -> Iterator[Finding]:
     observed, fix = step.observed, f"run `{context.apply_command}`"
     unit = observed.unit.name
     yield from errors_in(step.findings)
@@ -140,18 +139,18 @@ def _wanted_and_found(step: Step, change: Change) -> str:
     return f"{name} {', '.join(shown)}"
 
 
-def _differences_under_kubelet(context: CheckContext, step: Step, pid: int) -> Iterator[Finding]:
+def _differences_under_kubelet(context: BusContext, step: Step, pid: int) -> Iterator[Finding]:
     unit = step.observed.unit
-    differences = [_wanted_and_found(step, change) for change in step.changes if change.property in LIMITS]
-    if unit.active and differences:
-        cause = f"{unit.name} is the running kubelet's (pid {pid}), and differs: {'; '.join(differences)}"
-        fix = f"if the config has changed, run `{context.systemctl('restart', context.kubelet.unit)}`"
-        if context.kubelet.differences:
+    changes = [_wanted_and_found(step, change) for change in step.changes if change.property in LIMITS]
+    if unit.active and changes:
+        cause = f"{unit.name} is the running kubelet's (pid {pid}), and differs: {'; '.join(changes)}"
+        fix = f"if the config has changed, run `{context.systemctl('restart', context.unit)}`"
+        if differences(context.desired, context.kubelets_input):
             fix = "give the kubelet this input first: a restart alone changes nothing"
         yield info("kubelet-owns", cause, fix, unit.name)
 
 
-def _overrides(context: CheckContext, step: Step) -> Iterator[Finding]:
+def _overrides(context: BusContext, step: Step) -> Iterator[Finding]:
     unit = step.observed.unit.name
     winners = context.drop_ins.winners(unit)
     for name, value in step.target.items():

@@ -55,7 +55,7 @@ def check_unasked(kubelet: NodeKubelet, settings: ParsedSettings) -> Iterator[Fi
         return error("kubelet-refuses", f"{place}: {name} exits on {what}", fix, kubelet.unit or "")
 
     def gone(table: dict[tuple[int, int], str]) -> list[str]:
-        known = provenance.kubelet_version
+        known = settings.kubelet_version
         return [
             word for version, words in table.items() if known and known >= version for word in words.split()
         ]

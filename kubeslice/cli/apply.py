@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -19,10 +20,11 @@ from kubeslice.inputs.resolve import resolve
 from kubeslice.model.limits import ACCOUNTING, show_value
 from kubeslice.model.plan import make_plan
 from kubeslice.model.report import ACTIVE_STATE, Change, Report
-from kubeslice.provisioning import apply_once, remove_once
+from kubeslice.provisioning import apply_before_kubelet, apply_once, remove_once
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
+@click.option("--before-kubelet", is_flag=True, hidden=True)
 @dry_run_option
 @click.option(
     "--force", is_flag=True, help="Lower a limit below present use; change a running kubelet's slices."
@@ -39,6 +41,14 @@ def apply(inputs: Inputs, target: TargetOptions, pods: str | None, output: str, 
 
     With no input at all, it makes what is missing and changes no limit.
     """
+    command = click.get_current_context().args
+    if options.pop(
+        "before_kubelet"
+    ):  # Only the kubelet's unit gives this, followed by the kubelet's command.
+        say(asyncio.run(apply_before_kubelet(command)).findings)
+        return
+    if command:
+        raise click.UsageError(f"Got unexpected extra argument ({printable(command[0])})")
     desired, listed = resolve(inputs), None
     if pods is not None:
         from kubeslice.manifests.lists import read_pods  # Loading this only when needed keeps start-up short.

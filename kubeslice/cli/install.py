@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any
 
 import click
@@ -16,9 +16,9 @@ from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
 from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.findings import printable
-from kubeslice.installer.proposal import Request
+from kubeslice.installer.proposal import InstallArguments
 from kubeslice.installer.report import InstallReport
-from kubeslice.installer.run import How, change
+from kubeslice.installer.run import SharedArguments, change
 from kubeslice.model.target import Target
 
 _restart_option = click.option(
@@ -30,7 +30,7 @@ def _shared_options(command: Command) -> Command:
     return with_options(
         command,
         click.option(
-            "--pods", type=click.Path(), help="The node's pods, if it cannot tell their requests itself."
+            "--pods", type=click.Path(), help="The node's pods, if it cannot tell their argumentss itself."
         ),
         click.option("--force", is_flag=True, help="Go on although pods may be lost."),
         click.option(
@@ -65,8 +65,8 @@ def install(inputs: Inputs, output: str, **options: Any) -> None:
 
     It adds to the node's own settings and to what is installed. If a pod might be lost, it changes nothing.
     """
-    own = {name: options.pop(name) for name in Request._fields if name != "typed"}
-    _run(Request(inputs, **own), How(progress=_show_progress, **options), output)
+    own = {name: options.pop(name) for name in InstallArguments._fields if name != "typed"}
+    _run(InstallArguments(inputs, **own), SharedArguments(progress=_show_progress, **options), output)
 
 
 @click.command()
@@ -75,25 +75,40 @@ def install(inputs: Inputs, output: str, **options: Any) -> None:
 @_shared_options
 def uninstall(output: str, **options: Any) -> None:
     """Delete the files that install wrote. With --restart, the node is as it was before."""
-    _run(None, How(progress=_show_progress, **options), output)
+    _run(None, SharedArguments(progress=_show_progress, **options), output)
 
 
-def _run(request: Request | None, how: How, output: str) -> None:
-    call = change(request, how)
-    if how.restart:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A dropped SSH connection must not end it halfway.
-    report = asyncio.run(call) if how.restart else run_with_progress(call)
+def _run(arguments: InstallArguments | None, shared: SharedArguments, output: str) -> None:
+    call = change(arguments, shared)
+    report = asyncio.run(_until_done(call)) if shared.restart else run_with_progress(call)
     if output == "json":
-        _print_json(report, dry_run=how.dry_run)
+        _print_json(report, dry_run=shared.dry_run)
         say(report.findings)
     else:
-        print_lines(_result_lines(report, how.root, dry_run=how.dry_run))
+        print_lines(_result_lines(report, shared.root, dry_run=shared.dry_run))
         # What waits for a reboot comes last, where it is seen.
         say(sorted(report.findings, key=lambda finding: finding.code == "restart-not-enough"))
         if report.restarts_due:
             print_lines([f"Restarts due: {printable(Target().systemctl('restart', *report.restarts_due))}"])
     if report.failures:
         raise SystemExit(1)
+
+
+async def _until_done(call: Awaitable[InstallReport]) -> InstallReport:
+    """A dropped SSH connection, a time-out or Ctrl-C must not end the restarts halfway."""
+    task, received = asyncio.ensure_future(call), []
+
+    def interrupt(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
+    await asyncio.wait([task])
+    if task.cancelled():
+        raise SystemExit(128 + received[0])
+    return task.result()
 
 
 def _show_progress(step: str) -> None:

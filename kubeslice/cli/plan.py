@@ -25,7 +25,6 @@ from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import explain, kubelet_dropin
 from kubeslice.findings import errors_in
 from kubeslice.inputs.resolve import resolve
-from kubeslice.kubelet.program import node_kubelet_version
 from kubeslice.manifests.lists import read_pods
 from kubeslice.model.limits import (
     CgroupVersion,
@@ -76,11 +75,10 @@ def plan(
         print_cluster_plan(plan_for_cluster(cluster, inputs), output)
         return
     desired = resolve(inputs, root=root, allow_image=True, kubelet_version=kubelet_version)
-    if kubelet_config and not kubelet_version:
-        kubelet_version = node_kubelet_version(desired.machine)
-    desired = desired.for_kubelet(kubelet_version)
+    if kubelet_config:
+        desired = desired.for_kubelet(desired.node.kubelet_version)
     planned = plan_for(desired, () if pods is None else read_pods(pods), cgroup_version)
-    files, settings, tree = desired.files, desired.written, desired.tree(cgroup_version)
+    files, settings, tree = desired.files, desired.written, desired.tree_for(cgroup_version)
     if kubelet_config:
         print_kubelet_config(kubelet_dropin(settings, desired.settings), output)
     elif output == "json":

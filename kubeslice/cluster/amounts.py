@@ -21,9 +21,10 @@ from kubeslice.config.settings import Settings, changed
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, errors_in
-from kubeslice.gate.fit import PODS, amounts_of
-from kubeslice.inputs.discovery import Found
-from kubeslice.inputs.resolve import on_machine, read_settings
+from kubeslice.gate.node_pods import PODS, amounts_of
+from kubeslice.inputs.discovery import read_source
+from kubeslice.inputs.evaluate import merged_settings, on_node
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.plan import allocatable
@@ -41,15 +42,14 @@ class Forecast(NamedTuple):
 
 class Forecaster:
     def __init__(self, typed: Inputs) -> None:
-        self._planned = read_settings(Found(attrs.evolve(typed, fills_in=True)), typed)
+        self._options, self._machine = attrs.evolve(typed, fills_in=True), NodeState()
+        self._planned = merged_settings(read_source(typed, Machine()))
         if faults := self._planned.provenance.unreadable or errors_in(parse_settings(self._planned).findings):
             raise InputError(*faults)
         # Every kubelet has some eviction thresholds already, so those of the defaults cost nothing new.
-        self._stock = read_settings(Found(Inputs()), Inputs())
+        self._stock = merged_settings(read_source(Inputs(), Machine()))
         thresholds = {**self._stock.eviction_hard, **self._planned.eviction_hard}
         self._planned = changed(self._planned, eviction_hard=thresholds)
-        provenance = attrs.evolve(self._planned.provenance, preset=None, fills_in=False)
-        self._typed = changed(self._planned, provenance=provenance)
         self._known: dict[str, Forecast] = {}
 
     def forecast(self, node: ClusterNode) -> Forecast:
@@ -59,8 +59,10 @@ class Forecaster:
         return self._known[shape]
 
     def _work_out(self, node: ClusterNode) -> Forecast:
-        planned, faults = _allocatable(self._planned, node)
-        (typed, _), (stock, _) = _allocatable(self._typed, node), _allocatable(self._stock, node)
+        planned, faults = self._allocatable(self._planned, self._options, node)
+        (typed, _), (stock, _) = (
+            self._allocatable(each, Inputs(), node) for each in (self._planned, self._stock)
+        )
         best, worst = dict(node.allocatable), dict(node.allocatable)
         for resource in node.allocatable.keys() & RESOURCES:
             now = node.allocatable[resource]
@@ -75,12 +77,13 @@ class Forecaster:
             best[resource] = max(worst[resource], min(now, hoped))
         return Forecast(best, worst, faults)
 
-
-def _allocatable(settings: Settings, node: ClusterNode) -> tuple[Amounts, tuple[Finding, ...]]:
-    if "maxPods" not in settings.provenance.origins:
-        settings = changed(settings, max_pods=node.allocatable[PODS])
-    desired = on_machine(settings, Machine(), node.capacity)
-    return amounts_of(allocatable(desired.tree(2))), desired.errors
+    def _allocatable(
+        self, settings: Settings, options: Inputs, node: ClusterNode
+    ) -> tuple[Amounts, tuple[Finding, ...]]:
+        if "maxPods" not in settings.provenance.origins:
+            settings = changed(settings, max_pods=node.allocatable[PODS])
+        desired = on_node(settings, self._machine, options, node.capacity)
+        return amounts_of(allocatable(desired.tree)), desired.errors
 
 
 def _whole(node: ClusterNode, resource: str) -> int | None:

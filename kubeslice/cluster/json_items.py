@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from kubeslice.errors import InputError
 from kubeslice.formats.text import (
-    _OPEN_DESCRIPTORS,
+    OPEN_DESCRIPTORS,
     STDIN,
     name_of,
     not_understood,
@@ -37,7 +37,7 @@ def read_items(path: str) -> Iterator[Any]:
     """The file may hold several documents. Each is a list with `items`, an array, or a single item."""
     with contextlib.ExitStack() as cleanup:
         with reading(path):
-            if path != STDIN and not path.startswith(_OPEN_DESCRIPTORS):
+            if path != STDIN and not path.startswith(OPEN_DESCRIPTORS):
                 refuse_special_file(path, status := os.stat(path))
                 _check_size(path, status.st_size)
             file = cleanup.enter_context(open(os.devnull if path == STDIN else path, "rb"))

@@ -17,7 +17,8 @@ from kubeslice.cluster.scheduling import Amounts, ClusterNode
 from kubeslice.config.arguments import Inputs
 from kubeslice.errors import bad_argument
 from kubeslice.findings import Finding, error, errors_in, printable, warning
-from kubeslice.gate.fit import PODS, shortfall
+from kubeslice.gate.fit import shortfall
+from kubeslice.gate.node_pods import PODS
 
 _MOST_NAMED = 3
 

@@ -26,7 +26,7 @@ StrPath = Union[str, os.PathLike[str]]
 _COMMAND_OPTIONS = re.compile(
     "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
     "|root|service|timer|executable|cgroup-version|kubelet-version|configure-kubelet|textfile|restart|replace"
-    "|explain|interval|cluster|kubelet|kubelet-config|since"
+    "|explain|interval|cluster|kubelet|kubelet-config|since|before-kubelet|measured|history|for|disk"
 )
 
 

@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Setting, Settings
+from kubeslice.config.flags import as_flag
+from kubeslice.config.settings import API_VERSION, FLAG_ONLY, KIND, SETTINGS, Settings
 from kubeslice.findings import printable
 from kubeslice.formats.yaml_json import dump_yaml
 from kubeslice.model.kubelet_versions import (
@@ -64,7 +65,7 @@ def kubelet_dropin(written: Settings, settings: ParsedSettings) -> KubeletConfig
     # The kubelet loses an empty list when it merges a drop-in.
     values["enforceNodeAllocatable"] = enforced or ["none"]
     values["featureGates"] = gates = {**dict.fromkeys(gates_needed(settings), True), **written.feature_gates}
-    if (settings.provenance.kubelet_version or (1, 0)) < HUGEPAGE_GATE_KNOWN:
+    if (settings.kubelet_version or (1, 0)) < HUGEPAGE_GATE_KNOWN:
         gates.pop(HUGEPAGE_GATE, None)
 
     keys, flags = {}, []
@@ -73,7 +74,7 @@ def kubelet_dropin(written: Settings, settings: ParsedSettings) -> KubeletConfig
         if value == setting.default and setting.key not in _ALWAYS:
             continue
         if setting.key in FLAG_ONLY:
-            flags.append(flag_of(setting, value))
+            flags.append(shlex.quote(as_flag(setting.key, value).text))
         elif setting.kind in ("map", "thresholds"):
             # The kubelet refuses an amount that is a bare number.
             keys[setting.key] = {name: str(amount) for name, amount in value.items()}
@@ -82,14 +83,10 @@ def kubelet_dropin(written: Settings, settings: ParsedSettings) -> KubeletConfig
     return KubeletConfiguration(keys, list(_comments(settings)), flags)
 
 
-def flag_of(setting: Setting, value: object) -> str:
-    return shlex.quote(f"--{setting.flag}={_text(value)}")
-
-
 def _comments(settings: ParsedSettings) -> Iterator[str]:
     if settings.provenance.files:
         yield f"Read {', '.join(settings.provenance.files)}"
-    if settings.provenance.kubelet_version:
+    if settings.kubelet_version:
         yield f"For {name_of_kubelet(settings)}"
     if is_before(settings, CONFIG_DIR_ENABLED):
         yield f"It reads --config-dir only with {CONFIG_DIR_VARIABLE} set in its environment."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.findings import quoted
@@ -30,6 +30,10 @@ class Flag(NamedTuple):
     @property
     def origin(self) -> str:
         return self.place or f"--{self.name}"
+
+    @property
+    def text(self) -> str:
+        return f"--{self.name}={self.value}"
 
 
 def flag_name(text: str) -> str:
@@ -70,12 +74,22 @@ def parse_k3s_argument(text: str, place: str) -> Flag:
     )
 
 
-def as_flag(key: str, value: object, place: str) -> Flag:
+def as_flag(key: str, value: Any, place: str = "") -> Flag:
+    """A setting in the syntax of the kubelet's flags."""
     setting = BY_KEY[key]
-    if isinstance(value, Mapping):
+    if setting.kind == "reserved-memory":
+        limits = ((node["numaNode"], ",".join(map("=".join, node["limits"].items()))) for node in value)
+        value = ";".join(f"{number}:{amounts}" for number, amounts in limits)
+    elif isinstance(value, Mapping):
         sign = "<" if setting.kind == "thresholds" else "="
-        value = ",".join(f"{name}{sign}{amount}" for name, amount in value.items())
-    return Flag(setting.flag or key, str(value), place)
+        value = ",".join(f"{name}{sign}{_plain(entry)}" for name, entry in value.items())
+    elif isinstance(value, (list, tuple)):
+        value = ",".join(value)
+    return Flag(setting.flag or key, _plain(value), place)
+
+
+def _plain(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def option_values(words: Sequence[Word], *names: str) -> list[Word]:

@@ -85,6 +85,7 @@ class _Merged:
         self.values: dict[str, Any] = {}
         self.findings: list[Finding] = []
         self._places: dict[str, dict[str, str]] = {}
+        self._flags: set[str] = set()
 
     def settings(self, files: tuple[str, ...], unreadable: tuple[Finding, ...]) -> Settings:
         for entries in (value for value in self.values.values() if isinstance(value, dict)):
@@ -93,9 +94,9 @@ class _Merged:
         origins = {name: place for places in self._places.values() for name, place in places.items()}
         gate_faults = stray_gates(self.values.get("featureGates", ()), Provenance(files, origins))
         values = {BY_KEY[key].attribute: value for key, value in {_HARD: {}, **self.values}.items()}
-        return Settings(
-            **values, provenance=Provenance(files, origins, (*self.findings, *gate_faults), unreadable)
-        )
+        findings = (*self.findings, *gate_faults)
+        provenance = Provenance(files, origins, findings, unreadable, flags=frozenset(self._flags))
+        return Settings(**values, provenance=provenance)
 
     def forget(self, key: str) -> None:
         self.values.pop(key, None)
@@ -156,6 +157,7 @@ class _Merged:
             if setting.key not in seen and not flag.adds:
                 self.forget(setting.key)
             seen.add(setting.key)
+            self._flags.add(setting.key)
             earlier = self.values.get(setting.key)
             self._set(setting.key, setting.default if value == "" else value, flag.origin, with_entries=True)
             if isinstance(earlier, (dict, list)):

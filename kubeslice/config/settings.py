@@ -100,7 +100,11 @@ class Settings:
 
 def changed(settings: Settings, **changes: Any) -> Settings:
     """An unchecked copy. `attrs.evolve` would check a `NodeConfig` again, and raise at its first fault."""
-    return Settings(**{**attrs.asdict(settings, recurse=False), **changes})
+    return Settings(**{**fields_of(settings), **changes})
+
+
+def fields_of(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in attrs.fields_dict(Settings)}
 
 
 @attrs.frozen

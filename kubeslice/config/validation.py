@@ -97,10 +97,7 @@ def _check_overlap(faults: Faults, reservation: Reservation, kubepods: SliceName
 def _check_driver(faults: Faults) -> None:
     settings = faults.settings
     driver = faults.read("cgroupDriver", parse_choice, settings.cgroup_driver, ("systemd", "cgroupfs"))
-    if driver == "cgroupfs" and settings.provenance.runtime_sets_driver:
-        cause = "'cgroupfs' is ignored from kubelet 1.31, which takes the systemd driver from containerd 2"
-        faults.warn("driver-ignored", "cgroupDriver", cause, "set cgroupDriver: systemd")
-    elif driver == "cgroupfs":
+    if driver == "cgroupfs":
         faults.reject(
             "cgroupfs-driver",
             "cgroupDriver",

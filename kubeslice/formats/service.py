@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kubeslice.formats.shell_words import Word
@@ -127,6 +128,15 @@ class Service:
             return [program, *arguments]
         return [program, *_limited(_expand(arguments, self.environment, keep_unset=keep_unset), program)]
 
+    def running(self, words: Sequence[str]) -> Service:
+        """The same service with the command that systemd has made of `ExecStart`, prefixes included."""
+        place, service = self.last_command_line, copy.copy(self)
+        # The prefix ":" keeps `command` from filling in variables a second time.
+        service.commands = [[place._replace(text=text) for text in (f":{words[0]}", *words[1:])]]
+        # Where the files give the same words, they also tell the line that each comes from.
+        is_same = [word.text for word in service.command()] == [word.text for word in self.command()]
+        return self if is_same else service
+
     def _read_directive(self, directive: Directive, value: Word) -> None:
         key = directive.key
         if key == "ExecStart" and value.text:
@@ -180,7 +190,9 @@ def _expand(words: Iterable[Word], variables: Mapping[str, Word], *, keep_unset:
     def fill(reference: re.Match[str]) -> str:
         if reference[1] in variables:
             return variables[reference[1]].text
-        return "$" if reference[1] is None else reference[0] * keep_unset
+        if reference[1] is None:
+            return "$"
+        return reference[0] if keep_unset else ""
 
     size = 0
     for word in words:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import stat
@@ -18,7 +17,7 @@ MAX_CONFIG_BYTES = 2**20
 MAX_PODS_BYTES = 64 * 2**20
 
 # A shell names the pipe of `<(...)` by its descriptor. Whoever does that has a writer at the other end.
-_OPEN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
+OPEN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _NULL_DEVICE = os.makedev(1, 3)
 
 _FIXES: dict[type, str] = {
@@ -86,15 +85,6 @@ def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES, *, allow_nul: bool 
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\u00a0", " ")
 
 
-def read_large_text(path: str, most_bytes: int) -> str:
-    """All that is not ASCII becomes "?", since one emoji would make Python's string four times as large."""
-    data = _read_bytes(path, most_bytes)
-    with io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace") as file:
-        parts = [part.encode("ascii", "replace").decode() for part in iter(lambda: file.read(2**20), "")]
-    del data
-    return "".join(parts)
-
-
 def read_verbatim(path: str, *, allow_nul: bool = False) -> str:
     """The text as systemd sees it, with nothing tidied up."""
     text = _read_bytes(path, MAX_CONFIG_BYTES).decode(errors="replace")
@@ -112,7 +102,7 @@ def _read_bytes(path: str, most_bytes: int) -> bytes:
         if path == STDIN:
             data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
         else:
-            if not os.fspath(path).startswith(_OPEN_DESCRIPTORS):
+            if not os.fspath(path).startswith(OPEN_DESCRIPTORS):
                 refuse_special_file(path, os.stat(path))
             with open(path, "rb") as file:
                 data = file.read(most_bytes + 1)

@@ -1,23 +1,22 @@
-"""Whether the node's pods fit in an allocatable. A restarted kubelet ends those that do not."""
+"""Whether the node's pods fit in the allocatable that the kubelet is about to have.
+
+A restarted kubelet ends the pods that do not fit. `install`, `uninstall`, each start of the kubelet and
+`check` all ask `find_misfits`.
+"""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from kubeslice.findings import Finding, error
-from kubeslice.gate.requests import Request, read_running_pods, read_saved_pods, requests_of, total
+from kubeslice.gate.node_pods import PODS, NodePods, amounts_of, requested_by
 from kubeslice.inputs.desired import Desired
-from kubeslice.kernel.cgroups import Cgroups
-from kubeslice.kernel.files import read
-from kubeslice.kernel.usage import read_current_use
-from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.parsed_settings import STORAGE
-from kubeslice.model.plan import Allocatable, allocatable
-from kubeslice.model.pods import Pod
+from kubeslice.model.plan import allocatable
 from kubeslice.model.quantity import show_bytes, show_millis
 
-PODS = "pods"
 _SHOWN: Mapping[str, tuple[Callable[[int], str], str]] = {
     "cpu": (show_millis, "of CPU"),
     "memory": (show_bytes, "of memory"),
@@ -27,16 +26,50 @@ _SHOWN: Mapping[str, tuple[Callable[[int], str], str]] = {
 }
 
 
-def amounts_of(room: Allocatable) -> dict[str, int]:
-    """Huge pages are left out, since no setting changes how many are allocatable."""
-    amounts = {"cpu": room.cpu_millis, "memory": room.memory_bytes, PODS: room.pods, "pid": room.pids}
-    storage = room.ephemeral_storage_bytes
-    return amounts if storage is None else {**amounts, STORAGE: storage}
+class Misfit(NamedTuple):
+    finding: Finding
+    is_certain: bool
+    """False if the node does not show enough of the requests to tell."""
+    is_avoidable: bool
+    """Whether the kubelet would have more room without kubeslice's settings."""
 
 
-def requested_by(pods: Sequence[Mapping[str, Request]]) -> dict[str, Request]:
-    totals = {resource: total([pod[resource] for pod in pods]) for resource in ("cpu", "memory", STORAGE)}
-    return {**totals, PODS: Request(len(pods), len(pods))}
+def find_misfits(pods: NodePods, coming: Desired, without_kubeslice: Desired) -> list[Misfit]:
+    """`coming` is what the kubelet is about to get."""
+    room, own_room = (amounts_of(allocatable(each.tree)) for each in (coming, without_kubeslice))
+    misfits = [
+        Misfit(finding, is_certain, is_avoidable=left < own_room.get(resource, left))
+        for resource, left in room.items()
+        for finding, is_certain in _check_resource(pods, resource, left)
+    ]
+    if pods.requests and _root_of(coming) != _root_of(pods.present):
+        cause = f"{len(pods.requests)} pods run under {pods.present.settings.kubepods.path}"
+        cause += ", and would lose their cgroups with another root"
+        fix = f"keep cgroupRoot and cgroupsPerQOS; or {_drain(pods)}, and reboot"
+        is_avoidable = _root_of(coming) != _root_of(without_kubeslice)
+        misfits.append(Misfit(error("pods-at-risk", cause, fix), True, is_avoidable))
+    return misfits
+
+
+def _check_resource(pods: NodePods, resource: str, left: int) -> Iterator[tuple[Finding, bool]]:
+    least, most = requested_by(list(pods.requests.values())).get(resource, (0, 0))
+    make_room = f"reserve less, or {_drain(pods)}"
+    if least > left:
+        verb = "take" if resource == PODS else "request" if least == most else "request at least"
+        yield error("pods-at-risk", shortfall(resource, least, left, verb), make_room), True
+    elif left >= pods.admitted_within.get(resource, 0):
+        return  # The kubelet has admitted the pods within that much, whatever they request.
+    elif (used := pods.used.get(resource) or 0) > left:
+        yield error("pods-at-risk", shortfall(resource, used, left, "use"), make_room), True
+    elif most is None:
+        unseen = sorted(uid for uid, requests in pods.requests.items() if requests[resource].most is None)
+        which = f"pod {unseen[0]}" + (f" and {len(unseen) - 1} more" if unseen[1:] else "")
+        source = "neither the node nor --pods shows" if pods.has_list else "the node does not show"
+        cause = f"allocatable {resource} would fall, and {source} the requests of {which}"
+        yield error("requests-unknown", cause, _fetch(pods)), False
+    elif most > left:
+        cause = shortfall(resource, most, left, "may request up to")
+        yield error("pods-at-risk", cause, f"for the exact amount, {_fetch(pods)}; or {_drain(pods)}"), False
 
 
 def show_amount(resource: str, amount: int) -> str:
@@ -50,69 +83,14 @@ def shortfall(resource: str, needed: int, left: int, verb: str = "request") -> s
     return f"the pods {verb} {show_amount(resource, needed)}, which is {excess}"
 
 
-def check_change(
-    kubelet: NodeKubelet, present: Desired, proposed: Desired, listed: Sequence[Pod] | None
-) -> Iterator[Finding]:
-    """An error for each way in which going from `present` to `proposed` may end a pod."""
-    before, after = (amounts_of(allocatable(state.tree())) for state in (present, proposed))
-    lowered = {resource: left for resource, left in after.items() if left < before.get(resource, left + 1)}
-    old, new = present.settings, proposed.settings
-    tree_moves = (old.kubepods, old.cgroups_per_qos) != (new.kubepods, new.cgroups_per_qos)
-    if not (lowered or tree_moves):
-        return
-    pods, name = read_running_pods(present), node_name(kubelet)
-    if listed is not None:
-        pods.update((pod.uid, requests_of(pod)) for pod in listed)
-    elif not (pods or (kubelet.process and old.cgroups_per_qos)):
-        pods = read_saved_pods(present)
-    drain = f"run `{drain_command(name)}`"
-    if tree_moves and pods:
-        cause = (
-            f"{len(pods)} pods run under {old.kubepods.path}, and would lose their cgroups with another root"
-        )
-        yield error("pods-at-risk", cause, f"keep cgroupRoot and cgroupsPerQOS; or {drain}, and reboot")
-
-    use = read_current_use(Cgroups.of(present.machine), old.kubepods.path)
-    used, requested = {"memory": use.working_set_bytes, "pid": use.tasks}, requested_by(list(pods.values()))
-    fetch = shlex.join(
-        ["kubectl", "get", "pods", "-A", f"--field-selector=spec.nodeName={name}", "-o", "json"]
-    )
-    fetch = f"run `{fetch} > pods.json`, and add --pods pods.json"
-    unknown = []
-    for resource, left in lowered.items():
-        least, most = requested.get(resource, Request(0, 0))
-        if least > left:
-            verb = "take" if resource == PODS else "request" if least == most else "request at least"
-            yield error("pods-at-risk", shortfall(resource, least, left, verb), f"reserve less, or {drain}")
-        elif (in_use := used.get(resource) or 0) > left:
-            yield error("pods-at-risk", shortfall(resource, in_use, left, "use"), f"reserve less, or {drain}")
-        elif most is None:
-            unknown.append(resource)
-        elif most > left:
-            cause = shortfall(resource, most, left, "may request up to")
-            yield error("pods-at-risk", cause, f"for the exact amount, {fetch}; or {drain}")
-    if unknown:
-        unseen = sorted(uid for uid, pod in pods.items() if any(pod[what].most is None for what in unknown))
-        which = f"pod {unseen[0]}" + (f" and {len(unseen) - 1} more" if unseen[1:] else "")
-        source = "the node does not show" if listed is None else "neither the node nor --pods shows"
-        cause = f"allocatable {' and '.join(unknown)} would fall, and {source} the requests of {which}"
-        yield error("requests-unknown", cause, fetch)
+def _root_of(desired: Desired) -> tuple[str, bool]:
+    return desired.settings.kubepods.path, desired.settings.cgroups_per_qos
 
 
-def check_next_restart(kubelet: NodeKubelet, own: Desired) -> Iterator[Finding]:
-    """The kubelet readmits its pods by the API server's allocatable, which lags one restart behind."""
-    room = amounts_of(allocatable(own.tree()))
-    for resource, (least, _) in requested_by(list(read_running_pods(own).values())).items():
-        if least > room.get(resource, least):
-            excess = shortfall(resource, least, room[resource], "take" if resource == PODS else "request")
-            fix = f"before it restarts, reserve less or run `{drain_command(node_name(kubelet))}`"
-            yield error("pods-at-risk", f"a restart of the kubelet will end pods: {excess}", fix)
+def _drain(pods: NodePods) -> str:
+    return f"run `{shlex.join(['kubectl', 'drain', pods.node_name, '--ignore-daemonsets'])}`"
 
 
-def drain_command(node: str) -> str:
-    return shlex.join(["kubectl", "drain", node, "--ignore-daemonsets"])
-
-
-def node_name(kubelet: NodeKubelet) -> str:
-    named = kubelet.command and kubelet.command.option("hostname-override", "node-name")
-    return (named or read(f"{kubelet.machine.root}/proc/sys/kernel/hostname") or "NODE").lower()
+def _fetch(pods: NodePods) -> str:
+    words = ["kubectl", "get", "pods", "-A", f"--field-selector=spec.nodeName={pods.node_name}", "-o", "json"]
+    return f"run `{shlex.join(words)} > pods.json`, and give install --pods pods.json"

@@ -44,18 +44,31 @@ def requests_of(pod: Pod) -> dict[str, Request]:
     return {resource: Request(amount, amount) for resource, amount in zip(RESOURCES, amounts)}
 
 
-def read_running_pods(own: Desired) -> dict[str, dict[str, Request]]:
+def read_running_pods(own: Desired, *, needs_process: bool) -> dict[str, dict[str, Request]]:
     """The requests of each pod that has a slice, by its UID. `own` is the kubelet's present input."""
     reader = _Reader(own)
-    paths = Meter(own.tree(), own.machine, reader.cgroups, None).pod_paths()
+    paths = Meter(own.tree, own.machine, reader.cgroups, None).pod_paths()
     slices = ((read_pod_slice(unit), path) for unit, path in paths.items())
-    return {pod.uid: reader.requests(pod.uid, pod.qos_class, path) for pod, path in slices if pod}
+    return {
+        pod.uid: reader.requests(pod.uid, pod.qos_class, path)
+        for pod, path in slices
+        if pod and (not needs_process or read_processes(reader.cgroups, path))
+    }
 
 
 def read_saved_pods(own: Desired) -> dict[str, dict[str, Request]]:
     """The same for the pods that have a folder. After a boot they have no slice until the kubelet starts."""
     reader = _Reader(own)
-    return {uid: reader.requests(uid, None, None) for uid in children(f"{reader.folder}/pods")}
+    folders = {uid: f"{reader.folder}/pods/{uid}" for uid in children(f"{reader.folder}/pods")}
+    return {
+        uid: reader.requests(uid, None, None) for uid, folder in folders.items() if not _has_ended(folder)
+    }
+
+
+def _has_ended(folder: str) -> bool:
+    """A pod that has ended keeps its folder, and one for each kind of volume, but none of its volumes."""
+    kinds = children(f"{folder}/volumes")
+    return bool(kinds) and not any(children(f"{folder}/volumes/{kind}") for kind in kinds)
 
 
 class _Reader:

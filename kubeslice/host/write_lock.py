@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fcntl
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from kubeslice.errors import DeadlineError, UnavailableError
+from kubeslice.errors import UnavailableError
 from kubeslice.findings import error
+from kubeslice.host.file_lock import holding, open_lock
 from kubeslice.kernel.files import read
 
-_RETRY_SECONDS = 0.02
 _TOKEN_LENGTH = 16
 
 
@@ -72,38 +71,13 @@ class WriteLock:
         if not found:
             self.announce_write()
 
-    @contextlib.asynccontextmanager
-    async def _locked(self, name: str, deadline: float) -> AsyncIterator[int]:
-        descriptor = self._open(name)
+    def _locked(self, name: str, deadline: float) -> contextlib.AbstractAsyncContextManager[int]:
         try:
-            while not _try_lock(descriptor):
-                if asyncio.get_running_loop().time() >= deadline:
-                    cause = f"another kubeslice has held {self._directory / name} for {self._timeout:g} s"
-                    fix = "let it finish (`lslocks` names it), then try again"
-                    raise DeadlineError(error("lock-busy", f"{cause}; this one changed nothing", fix))
-                await asyncio.sleep(_RETRY_SECONDS)
-            yield descriptor
-        finally:
-            # Closing the file would not release the lock if a forked child has a copy of the descriptor.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
-
-    def _open(self, name: str) -> int:
-        try:
-            with contextlib.suppress(FileExistsError):
-                self._directory.mkdir()
-                self._directory.chmod(0o755)
-            # Any user who can open the file can hold the lock, so only its owner may open it.
-            return os.open(f"{self._directory}/{name}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            descriptor = open_lock(self._directory / name)
         except OSError as failure:
             cause = f"cannot write to {self._directory}: {failure.strerror}"
             fix = "run it as root, or try it with --dry-run, --user or --sandbox"
             raise UnavailableError(error("no-permission", cause, fix)) from failure
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        cause = f"another kubeslice has held {self._directory / name} for {self._timeout:g} s"
+        fix = "let it finish (`lslocks` names it), then try again"
+        return holding(descriptor, deadline, error("lock-busy", f"{cause}; this one changed nothing", fix))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import BY_KEY, Settings, changed
 from kubeslice.config.validation import parse_settings
 from kubeslice.model.capacity import Capacity
@@ -27,24 +28,23 @@ _KUBE, _SYSTEM = "kubeReserved", "systemReserved"
 _POD_PIDS = "podPidsLimit"
 
 
-def filled_in(settings: Settings, capacity: Capacity) -> Settings:
-    """`settings`, with their preset's amounts, and then with what protection still lacks."""
+def filled_in(settings: Settings, options: Inputs, capacity: Capacity) -> Settings:
+    """`settings`, with the preset's amounts, and then with what protection still lacks."""
     settings = as_given(settings)
-    provenance = settings.provenance
     pods = capacity.pod_limit(settings.max_pods or -1, settings.pods_per_core)
-    if provenance.preset:
-        preset = PRESETS[provenance.preset]
-        settings = _add(settings, preset.key, preset.amounts(capacity, pods), f"preset {provenance.preset}")
-    if provenance.fills_in and settings.protect:
-        settings = _with_amounts_to_protect(settings, capacity, pods)
+    if options.preset:
+        preset = PRESETS[options.preset]
+        settings = _add(settings, preset.key, preset.amounts(capacity, pods), f"preset {options.preset}")
+    if options.fills_in and settings.protect:
+        settings = _with_amounts_to_protect(settings, options, capacity, pods)
     return settings
 
 
-def _with_amounts_to_protect(settings: Settings, capacity: Capacity, pods: int) -> Settings:
-    parsed = parse_settings(settings)
+def _with_amounts_to_protect(settings: Settings, options: Inputs, capacity: Capacity, pods: int) -> Settings:
+    parsed = attrs.evolve(parse_settings(settings), daemons_kind=options.daemons_kind)
     key = parsed.daemons.key
     if not parsed.kube.amount("memory"):
-        memory, origin = _memory_to_fill_in(settings.provenance.filled_memory, capacity, pods)
+        memory, origin = _memory_to_fill_in(options.filled_memory, capacity, pods)
         settings = _add(settings, key, {"memory": f"{memory // MEBIBYTE}Mi"}, origin)
     if "pid" not in {**settings.system_reserved, **settings.kube_reserved}:
         settings = _add(settings, key, {"pid": str(pids_to_reserve(capacity, pods))}, FORMULA)
@@ -68,7 +68,7 @@ def as_given(settings: Settings) -> Settings:
     """`settings`, less the amounts that were filled in."""
     filled = settings.provenance.filled_in
     if not filled:
-        return settings
+        return changed(settings)
     given: dict[str, object] = {
         BY_KEY[key].attribute: {
             name: text

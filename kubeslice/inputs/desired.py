@@ -1,25 +1,24 @@
-"""What the input asks for on one machine. `resolve` makes it, and everything else works from it."""
+"""What one input asks for on one node. `evaluate` makes it, and everything else works from it."""
 
 from __future__ import annotations
 
 import enum
-import os
 import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import attrs
 
+from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, quoted
+from kubeslice.formats.text import STDIN
+from kubeslice.inputs.discovery import OWN_CONFIG
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.daemons import RUNTIMES
-from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
-from kubeslice.model.floors import Daemon, daemons_in
-from kubeslice.model.installed_files import SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.limits import CgroupVersion
 from kubeslice.model.parsed_settings import KubeletVersion, ParsedSettings
 from kubeslice.model.tree import SliceTree
@@ -41,55 +40,79 @@ class ApplyMode(enum.Enum):
 
 @attrs.frozen(kw_only=True)
 class Desired:
+    node: NodeState
+    options: Inputs
+    """kubeslice's options, recorded and typed."""
     written: Settings
-    settings: ParsedSettings
-    machine: Machine
-    capacity: Capacity
+    """The kubelet's settings that come of the input, as they would be written."""
+    tree: SliceTree
     errors: tuple[Finding, ...]
+    typed: Inputs | None = None
+    """What the caller named. None for a config that was made or changed in Python."""
     kubelet: NodeKubelet | None = None
-    """The node's kubelet, if discovery has read it. See `find_kubelet`."""
-    is_nodes_own: bool = False
-    """Whether this is what the boot unit reads, with nothing typed or changed."""
+    """The kubelet whose input this is, or builds on."""
 
-    def find_kubelet(self) -> NodeKubelet | None:
-        from kubeslice.kubelet.node_kubelet import (
-            find_node_kubelet,  # Loading this takes time.
-        )
+    @property
+    def settings(self) -> ParsedSettings:
+        return self.tree.settings
 
-        return self.kubelet or find_node_kubelet(self.machine)
+    @property
+    def capacity(self) -> Capacity:
+        return self.tree.capacity
 
-    def install_command(self, *extra: str) -> str:
-        """The command that makes this input last. It adds to what is installed, and takes nothing away."""
-        return shlex.join(["kubeslice", "install", *dict.fromkeys([*self.arguments, *extra])])
+    @property
+    def machine(self) -> Machine:
+        return self.node.machine
 
     @property
     def files(self) -> tuple[str, ...]:
-        return self.settings.provenance.files
+        return self.written.provenance.files
 
     @property
-    def arguments(self) -> tuple[str, ...]:
-        """The input as it was typed, for the commands that fixes suggest."""
-        return self.settings.provenance.arguments
+    def unreadable(self) -> tuple[Finding, ...]:
+        return self.written.provenance.unreadable
+
+    @property
+    def is_nodes_own(self) -> bool:
+        """Whether this is what the boot unit reads, with nothing typed or changed."""
+        return self.typed == Inputs()
 
     @property
     def mode(self) -> ApplyMode:
         if self.errors:
             return ApplyMode.NAMES_ONLY
-        return ApplyMode.ALL_LIMITS if self.settings.provenance.is_complete else ApplyMode.CREATE_ONLY
+        return ApplyMode.ALL_LIMITS if self.written.provenance.is_complete else ApplyMode.CREATE_ONLY
 
-    def tree(self, cgroup_version: CgroupVersion | None = None) -> SliceTree:
-        """The wanted slices. The version is an argument because a private systemd may have another one."""
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The input as it was typed, for the commands that fixes suggest."""
+        return self.typed.as_arguments() if self.typed else ()
+
+    def install_command(self, *extra: str) -> str:
+        """The command that makes this input last. It adds to what is installed, and takes nothing away."""
+        words, root = list(dict.fromkeys([*self.arguments, *extra])), self.machine.root
+        if self.machine.is_image:  # Nothing runs in an image, and its nodes may have any size.
+            words = [
+                f"--root={root}",
+                *(word for word in words if not word.startswith(("--restart", "--capacity"))),
+            ]
+        # Standard input cannot be read again at boot.
+        saved = {f"--config={STDIN}": f"--config={OWN_CONFIG}"}
+        command = shlex.join(["kubeslice", "install", *(saved.get(word, word) for word in words)])
+        if saved.keys() & words:
+            return f"install -D -m 644 YOUR-CONFIG {shlex.quote(root + OWN_CONFIG)} && {command}"
+        return command
+
+    def tree_for(self, cgroup_version: CgroupVersion | None) -> SliceTree:
+        """The slices on another version of cgroups, as a private systemd may have. None is the node's."""
         if cgroup_version not in (None, 1, 2):
             raise bad_argument(f"cgroup_version is {quoted(cgroup_version)}", "pass 1 or 2")
-        version = cgroup_version or self.machine.cgroup_version
-        machine = self.machine
-        left_behind = daemons_left_behind(machine) if self.settings.protect else frozenset()
-        return SliceTree(
-            self.settings, self.capacity, version, machine.page_size, machine.cgroup_options, left_behind
-        )
+        return attrs.evolve(self.tree, version=cgroup_version or self.tree.version)
 
     def for_kubelet(self, version: KubeletVersion | None) -> Desired:
-        return attrs.evolve(self, settings=self.settings.for_kubelet(version))
+        """The same, for a kubelet of this version. That changes warnings and advice, and never a slice."""
+        settings = attrs.evolve(self.settings, kubelet_version=version)
+        return attrs.evolve(self, tree=attrs.evolve(self.tree, settings=settings))
 
     def with_errors(self, errors: Iterable[Finding]) -> Desired:
         return attrs.evolve(self, errors=(*self.errors, *errors))
@@ -97,20 +120,8 @@ class Desired:
     def raise_if_invalid(self, *, keep_going: bool = False) -> None:
         """With `keep_going` it raises only for a kubelet on cgroupfs, which uses no slices at all."""
         if self.errors and (not keep_going or any(fault.code == "cgroupfs-driver" for fault in self.errors)):
-            raise InputError(*dict.fromkeys((*find_faults(self.tree()), *self.errors)))
+            raise InputError(*dict.fromkeys((*find_faults(self.tree), *self.errors)))
 
     def raise_if_unreadable(self) -> None:
-        if self.settings.provenance.unreadable:
-            raise InputError(*self.settings.provenance.unreadable)
-
-
-def daemons_left_behind(machine: Machine) -> frozenset[Daemon]:
-    """The daemons that `install` serves, and that still have their cgroup in system.slice."""
-    units = {*RUNTIMES, *(unit for known in DISTRIBUTIONS for unit in known.units)}
-    return frozenset(
-        daemon
-        for unit in units
-        if os.path.isdir(f"{machine.cgroupfs}/system.slice/{unit}")
-        and os.path.exists(machine.locate(f"{UNIT_DIR}/{unit}.d/{SERVICE_DROP_IN}"))
-        for daemon in daemons_in(unit)
-    )
+        if self.unreadable:
+            raise InputError(*self.unreadable)

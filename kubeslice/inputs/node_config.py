@@ -10,15 +10,15 @@ import attrs
 
 from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import kubelet_dropin
-from kubeslice.config.settings import Settings
+from kubeslice.config.settings import Settings, fields_of
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import error, errors_in
 from kubeslice.inputs.amounts import filled_in
-from kubeslice.inputs.discovery import Found, discover
-from kubeslice.inputs.resolve import read_settings
+from kubeslice.inputs.discovery import discover, read_source
+from kubeslice.inputs.evaluate import merged_settings
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
-from kubeslice.kubelet.program import node_kubelet_version
 from kubeslice.model.kubelet_versions import parse_version
 
 
@@ -29,23 +29,22 @@ class NodeConfig(Settings):
     It cannot be changed, and neither can the maps in it. `attrs.evolve` makes a changed copy.
     """
 
+    options: Inputs = attrs.field(factory=Inputs, eq=False, repr=False)
+    typed: Inputs | None = attrs.field(default=None, eq=False, repr=False)
+    """The loading functions keep kubeslice's options in these two. `Desired` describes them."""
+
     def __attrs_post_init__(self) -> None:
         findings = parse_settings(self).findings
         if errors_in(findings):
             raise InputError(*findings)
 
-    def to_kubelet_yaml(
-        self, *, cgroup_version: Literal[1, 2] | None = None, kubelet_version: str | None = None
-    ) -> str:
+    def to_kubelet_yaml(self, *, kubelet_version: str | None = None) -> str:
         """A KubeletConfiguration with these settings: what `kubeslice plan --kubelet-config` prints.
 
-        It serves as a drop-in or as a whole file, on either `cgroup_version`. `kubelet_version` defaults to
-        that of this machine's kubelet.
+        It serves as a drop-in or as a whole file. `kubelet_version` defaults to that of this machine's.
         """
-        machine = Machine()
-        version = parse_version(kubelet_version) or node_kubelet_version(machine)
-        settings = parse_settings(self).for_kubelet(version)
-        return kubelet_dropin(self, settings).as_yaml()
+        version = NodeState(stated_version=parse_version(kubelet_version)).kubelet_version
+        return kubelet_dropin(self, attrs.evolve(parse_settings(self), kubelet_version=version)).as_yaml()
 
 
 def load_config(
@@ -64,7 +63,8 @@ def load_config(
     if not inputs.has_config:
         fix = 'pass a file, such as "/var/lib/kubelet/config.yaml", or call load_node_config()'
         raise InputError(error("no-input", "load_config was given nothing to read", fix))
-    return _checked(read_settings(Found(inputs), inputs), Machine())
+    source = read_source(inputs, Machine())
+    return _checked(merged_settings(source), source.options, inputs, Machine())
 
 
 def load_node_config(root: str | os.PathLike[str] = "") -> NodeConfig:
@@ -73,12 +73,13 @@ def load_node_config(root: str | os.PathLike[str] = "") -> NodeConfig:
     If the node has no config, or a recorded file is absent, applying the result changes no existing limit.
     Raises `InputError` with every fault.
     """
-    machine = Machine.at(root)
-    return _checked(read_settings(discover(Inputs(), machine), Inputs(), machine), machine)
+    node = NodeState(Machine.at(root))
+    source = discover(Inputs(), node)
+    return _checked(merged_settings(source, node), source.options, Inputs(), node.machine)
 
 
-def _checked(settings: Settings, machine: Machine) -> NodeConfig:
+def _checked(settings: Settings, options: Inputs, typed: Inputs, machine: Machine) -> NodeConfig:
     """The capacity is read only to fill in amounts, so that a config for another machine loads anywhere."""
-    if settings.provenance.preset or settings.provenance.fills_in:
-        settings = filled_in(settings, machine.capacity(settings.provenance.capacity))
-    return NodeConfig(**attrs.asdict(settings, recurse=False))
+    if options.preset or options.fills_in:
+        settings = filled_in(settings, options, machine.capacity(options.capacity))
+    return NodeConfig(**fields_of(settings), options=options, typed=typed)

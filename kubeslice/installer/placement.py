@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Optional
 
+from kubeslice.boot.units import is_service
 from kubeslice.findings import Finding, error, info
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.installer.survey import Survey
-from kubeslice.model.daemons import KUBELET, WHY_NOT_MOVED
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.model.daemons import DAEMONS, KUBELET, WHY_NOT_MOVED
 from kubeslice.model.distributions import may_be_moved
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
@@ -16,11 +17,18 @@ Placed = dict[str, Optional[SliceName]]
 """The slice of each service that gets a drop-in. None if the drop-in does not move it."""
 
 
-def place(services: Iterable[str], desired: Desired, node: Survey) -> tuple[Placed, list[Finding]]:
+def kubelet_services(node: NodeState) -> list[str]:
+    # systemd accepts odd names, but only those that could be given as --service become a folder's name.
+    return list(filter(is_service, node.kubelet.units if node.kubelet else ()))
+
+
+def place(others: Iterable[str], desired: Desired) -> tuple[Placed, list[Finding]]:
+    """The daemons are placed, and the `others` too."""
+    node = desired.node
     moved, home = node.installed.services, desired.settings.daemons.slice
     if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent moves nothing.
         home = moved.get(KUBELET) or home
-    placed: Placed = dict.fromkeys(services, home)
+    placed: Placed = dict.fromkeys([*DAEMONS, *kubelet_services(node), *others], home)
     findings = []
     for name in placed:
         own, line = node.unit_files.own_slice(name)

@@ -22,7 +22,7 @@ from kubeslice.config.arguments import StrPath
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding, error, info, warning
 from kubeslice.formats.text import is_absent, reading
-from kubeslice.installer.recording import on_node
+from kubeslice.installer.recording import path_on_node
 from kubeslice.installer.zip_application import running_files, zipped
 from kubeslice.kernel.machine import Machine
 
@@ -53,7 +53,7 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
     """
     machine = Machine.at(root)
     if executable:
-        command = [on_node(os.fspath(executable), root)]
+        command = [path_on_node(os.fspath(executable), root)]
     elif machine.root:
         command = _command_for_image(root)
     else:
@@ -66,7 +66,10 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
         if not machine.root:
             fix = "leave out --executable, and the units run a copy that only root can write"
         raise _refusal(f"the units would run {command[-1]} as root, but {danger}", fix)
-    return Program(command, None, list(_find_missing(command, machine)))
+    # A program that is named in the place of kubeslice's own copy has to stay there.
+    is_copy = PROGRAM_COPY in command and os.path.isfile(machine.locate(PROGRAM_COPY))
+    copy = Path(machine.locate(PROGRAM_COPY)).read_bytes() if is_copy else None
+    return Program(command, copy, list(_find_missing(command, machine)))
 
 
 def _command_for_image(root: Path) -> list[str]:
@@ -117,7 +120,10 @@ def _own_command(root: Path) -> list[str]:
 
 def _on_node(command: Sequence[str], root: Path) -> list[str]:
     program, *arguments = command
-    return [on_node(program, root), *(on_node(word, root) if "/" in word else word for word in arguments)]
+    return [
+        path_on_node(program, root),
+        *(path_on_node(word, root) if "/" in word else word for word in arguments),
+    ]
 
 
 def _archive() -> str | None:

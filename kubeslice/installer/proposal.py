@@ -1,4 +1,4 @@
-"""The second step of `install` and `uninstall`: work out the files and the kubelet's new settings."""
+"""The first step of `install` and `uninstall`: work out the files and the kubelet's new settings."""
 
 from __future__ import annotations
 
@@ -9,22 +9,33 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.boot import units
+from kubeslice.boot.files import FileChange
+from kubeslice.boot.kubelet_files import NO_SETTINGS
 from kubeslice.boot.kubelet_route import Route, find_route
-from kubeslice.boot.record import format_record
+from kubeslice.boot.record import Record, format_record
 from kubeslice.checks.boot import FLEETING_ETC
+from kubeslice.checks.outranked import find_outranked
 from kubeslice.config.arguments import Inputs, StrPath
-from kubeslice.errors import KubesliceError, RefusedError, bad_argument
+from kubeslice.errors import RefusedError, bad_argument
 from kubeslice.findings import Finding, info, quoted
+from kubeslice.inputs.amounts import as_given
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.resolve import as_kubelet_has_it, resolve
-from kubeslice.installer.kubelet_drop_in import EMPTY_DROP_IN, by_hand, make_drop_in, with_text
-from kubeslice.installer.placement import Placed, place
+from kubeslice.inputs.evaluate import as_kubelet_has_it
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.installer.kubelet_drop_in import (
+    by_hand,
+    drop_in_for,
+    find_conflicts,
+    patch_between,
+    with_drop_in,
+)
+from kubeslice.installer.placement import Placed, kubelet_services, place
 from kubeslice.installer.program import choose_program
 from kubeslice.installer.recording import (
-    add_to_record,
+    add_to_recorded,
     earlier_record,
-    on_node,
-    resolve_record,
+    evaluate_recorded,
+    path_on_node,
     with_kubelet_drop_in,
 )
 from kubeslice.installer.reserving import (
@@ -34,16 +45,20 @@ from kubeslice.installer.reserving import (
     with_filling_in,
     with_measured_memory,
 )
-from kubeslice.installer.survey import Survey
-from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.arguments import check_flags
 from kubeslice.model.daemons import DAEMONS
-from kubeslice.model.installed_files import KUBELET_DROP_IN, KUBELET_FOLDER, RECORDED_INPUT, SLICES_DROP_IN
+from kubeslice.model.installed_files import (
+    KUBELET_DROP_IN,
+    KUBELET_FOLDER,
+    RECORD_COPY,
+    RECORDED_INPUT,
+    SLICES_DROP_IN,
+)
 from kubeslice.slices.needed import lost_at_reboot, slices_drop_in, slices_drop_in_path
 
 
-class Request(NamedTuple):
-    """The arguments of `install`."""
+class InstallArguments(NamedTuple):
+    """Those that `uninstall` lacks."""
 
     typed: Inputs
     services: Sequence[str]
@@ -53,7 +68,7 @@ class Request(NamedTuple):
     executable: StrPath | None
     replace: bool
 
-    def checked(self) -> Request:
+    def checked(self) -> InstallArguments:
         """The same, with its names in full. Raises `InputError` for an argument that is wrong in itself."""
         check_flags(timer=self.timer, configure_kubelet=self.configure_kubelet, replace=self.replace)
         if isinstance(self.services, str):
@@ -64,76 +79,85 @@ class Request(NamedTuple):
         )
 
 
-class KubeletState(NamedTuple):
-    kubelet: NodeKubelet
-    own: Desired
-    """What that kubelet's input says."""
-
-
 @attrs.frozen(kw_only=True)
 class Proposal:
+    node: NodeState
+    """The node as it is before anything is written."""
     files: Mapping[str, units.Content]
     """All that is to be installed, in the order of writing. It is nearly empty for `uninstall`."""
+    changes: Sequence[FileChange]
     placed: Placed = attrs.field(factory=dict)
-    record: Inputs | None = None
+    record: Record | None = None
     desired: Desired | None = None
     """What the boot unit would apply."""
-    before: KubeletState | None = None
-    after: KubeletState | None = None
-    """Both are None if the node has no kubelet."""
-    findings: Sequence[Finding] = ()
+    before: Desired | None
+    after: Desired | None
+    """What the kubelet's input says with the installed files, and with these. None if there is no kubelet."""
+    findings: Sequence[Finding]
 
+    @property
+    def changes_settings(self) -> bool:
+        return bool(self.before and self.after and self.before.written != self.after.written)
 
-def propose_install(request: Request, node: Survey) -> Proposal:
-    installed, keeps = node.installed, not request.replace
-    earlier, findings = earlier_record(installed) if keeps else (None, [])
-    record = add_to_record(request.typed, earlier, installed.root)
-    route = None
-    # Renewing an installation changes no amount. Asking for protection does.
-    is_asked = bool(record.protect and (request.configure_kubelet or request.typed.protect))
-    if request.configure_kubelet or record.kubelet_drop_in:
-        record = with_filling_in(record) if is_asked else record
-        route = _find_route(node, record)
-        record = with_kubelet_drop_in(record, route.drop_in)
-    record = with_daemons_kind(record, node, keeps=keeps)
-    if is_asked and not node.is_image:
-        record = with_measured_memory(record, node)
-    desired, about_input = resolve_record(record, node.machine, is_image=node.is_image)
-
-    before = after = _state_of(node.kubelet, desired)
-    for_kubelet: dict[str, units.Content] = {}
-    if route:
-        if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent changes no setting.
-            drop_in = with_text(route, desired, str(installed.files.get(route.drop_in, EMPTY_DROP_IN)))
-        else:
-            drop_in = make_drop_in(route, desired, is_image=node.is_image)
-        after, findings = (
-            KubeletState(drop_in.delivery.kubelet, drop_in.result),
-            [*findings, *drop_in.conflicts],
+    @property
+    def kubelet_settings(self) -> str:
+        """The text of the drop-in for the kubelet's config."""
+        return next(
+            (str(text) for path, text in self.files.items() if path.endswith(KUBELET_DROP_IN)), NO_SETTINGS
         )
-        # An image has no /run. Its boot unit writes the copy.
-        for_kubelet = {route.drop_in: drop_in.text, **({} if node.is_image else drop_in.delivery.unit_files)}
-    elif installed.kubelet_drop_in:
-        after = _state_of(node.kubelet and node.kubelet.without_own_drop_in(), desired)
 
-    services = [*DAEMONS, *node.kubelet_units, *request.services, *(installed.services if keeps else ())]
-    placed, about_services = place(services, desired, node)
-    program = choose_program(request.executable or _program_of_image(node, request), installed.root)
-    traits = units.NodeTraits(
-        node.kubelet_units, node.unit_files.systemd_version(), record.protect, floors_of_services(desired)
+
+def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: bool) -> Proposal:
+    earlier, findings = (None, []) if arguments.replace else earlier_record(node)
+    inputs, route = _inputs_to_record(arguments, earlier, node, is_image=is_image)
+    desired, about_input = evaluate_recorded(inputs, node, is_image=is_image)
+
+    before, own = _kubelets_inputs(node, desired.options)
+    after, settings = own, {}
+    if route and own:
+        text, after, conflicts = _settings_for_kubelet(route, own, desired, is_image=is_image)
+        settings, findings = {route.drop_in: text}, [*findings, *conflicts]
+
+    root, earlier = node.installed.root, earlier or Record()
+    # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
+    images_program = earlier.program[0] if is_image and len(earlier.program) == 1 else None
+    program = choose_program(arguments.executable or images_program, root)
+    textfile = path_on_node(os.fspath(arguments.textfile), root) if arguments.textfile else earlier.textfile
+    record = Record(
+        inputs,
+        program=tuple(program.command),
+        services=tuple(
+            sorted({*arguments.services, *earlier.services} - {*DAEMONS, *kubelet_services(node)})
+        ),
+        timer=arguments.timer or earlier.timer or bool(textfile),
+        textfile=textfile,
+        outranked={found.name: found.own for found in find_outranked(desired, after)},
     )
+    placed, about_services = place(record.services, desired)
+    systemd_version, floors = node.unit_files.systemd_version(), floors_of_services(desired)
     files: dict[str, units.Content] = {
         **_for_needed_slices(after, node),
         **({units.PROGRAM_COPY: program.copy} if program.copy else {}),
-        RECORDED_INPUT: format_record(record),
-        **units.render(program.command, placed, traits, _choose_timer(request, node)),
-        **for_kubelet,
+        **dict.fromkeys((RECORD_COPY, RECORDED_INPUT), format_record(record)),
+        **units.render(
+            record, placed, units.NodeTraits(kubelet_services(node), systemd_version, inputs.protect, floors)
+        ),
+        **settings,
+        # An image has no /run. Its boot unit writes this one.
+        **(route.unit_files(record.program) if route and not is_image else {}),
     }
-    findings += [*about_input, *program.findings, *about_services, *check_reserved_memory(desired, node)]
-    if not node.is_image and node.machine.keeps_etc_in_memory:
+    findings += [
+        *about_input,
+        *program.findings,
+        *about_services,
+        *check_reserved_memory(desired, is_image=is_image),
+    ]
+    if not is_image and node.machine.keeps_etc_in_memory:
         findings.append(FLEETING_ETC)
     return Proposal(
+        node=node,
         files=files,
+        changes=node.installed.changes_to(files, record),
         placed=placed,
         record=record,
         desired=desired,
@@ -143,61 +167,83 @@ def propose_install(request: Request, node: Survey) -> Proposal:
     )
 
 
-def propose_uninstall(node: Survey) -> Proposal:
-    """Faulty input does not bar the way back, so the kubelet's own is all that is read."""
-    installed, before, after = node.installed, None, None
-    if node.kubelet:
-        checked = _nodes_input(node)
-        before, after = (
-            _state_of(each, checked) for each in (node.kubelet, node.kubelet.without_own_drop_in())
-        )
+def propose_uninstall(node: NodeState) -> Proposal:
+    """Faulty input must not bar `uninstall`, so the kubelet's input is all that is read."""
+    installed = node.installed
+    before, after = _kubelets_inputs(node, (installed.record or Record()).inputs)
     files = _for_needed_slices(after, node) if installed.files else {}
     notes = [
         info("kept-for-boot", f"{path} stays, since the kubelet exits without its slices") for path in files
     ]
-    return Proposal(files=files, before=before, after=after, findings=[*installed.left_alone(), *notes])
+    return Proposal(
+        node=node,
+        files=files,
+        changes=installed.changes_to(files, None),
+        before=before,
+        after=after,
+        findings=[*installed.left_alone(), *notes],
+    )
 
 
-def _nodes_input(node: Survey) -> Desired:
-    try:
-        return resolve(Inputs(), root=node.machine.root, allow_image=True)
-    except KubesliceError:
-        return resolve(None, root=node.machine.root, allow_image=True)
+def _inputs_to_record(
+    arguments: InstallArguments, earlier: Record | None, node: NodeState, *, is_image: bool
+) -> tuple[Inputs, Route | None]:
+    """There is a route if the kubelet is to be configured."""
+    inputs = add_to_recorded(arguments.typed, earlier.inputs if earlier else None, node.installed.root)
+    route = None
+    # Renewing an installation changes no amount. Asking for protection does.
+    asks_for_protection = bool(inputs.protect and (arguments.configure_kubelet or arguments.typed.protect))
+    if arguments.configure_kubelet or inputs.kubelet_drop_in:
+        inputs = with_filling_in(inputs) if asks_for_protection else inputs
+        route = _find_route(node, inputs, is_image=is_image)
+        inputs = with_kubelet_drop_in(inputs, route.drop_in)
+    inputs = with_daemons_kind(inputs, earlier, node, is_image=is_image)
+    if asks_for_protection and not is_image:
+        inputs = with_measured_memory(inputs, node)
+    return inputs, route
 
 
-def _state_of(kubelet: NodeKubelet | None, desired: Desired) -> KubeletState | None:
-    return KubeletState(kubelet, as_kubelet_has_it(kubelet, desired)) if kubelet else None
-
-
-def _find_route(node: Survey, record: Inputs) -> Route:
+def _find_route(node: NodeState, inputs: Inputs, *, is_image: bool) -> Route:
+    """Where there is none, the refusal gives the settings to put in by hand."""
     try:
         return find_route(node.kubelet, node.kubelet_version)
     except RefusedError as refusal:
         (finding,) = refusal.findings
         if finding.fix or not node.kubelet:
             raise
-        record = with_kubelet_drop_in(record, f"{KUBELET_FOLDER}/{KUBELET_DROP_IN}")
-        desired, _ = resolve_record(record, node.machine, is_image=node.is_image)
-        raise RefusedError(attrs.evolve(finding, fix=by_hand(node.kubelet, desired))) from None
+        inputs = with_kubelet_drop_in(inputs, f"{KUBELET_FOLDER}/{KUBELET_DROP_IN}")
+        desired, _ = evaluate_recorded(inputs, node, is_image=is_image)
+        own = as_kubelet_has_it(node.kubelet, node, desired.options)
+        raise RefusedError(attrs.evolve(finding, fix=by_hand(own, desired))) from None
 
 
-def _for_needed_slices(state: KubeletState | None, node: Survey) -> dict[str, units.Content]:
+def _kubelets_inputs(node: NodeState, options: Inputs) -> tuple[Desired | None, Desired | None]:
+    """What the kubelet's input says with the installed settings, and without any."""
+    if not (node.kubelet and node.configured_kubelet):
+        return None, None
+    return as_kubelet_has_it(node.configured_kubelet, node, options), as_kubelet_has_it(
+        node.kubelet, node, options
+    )
+
+
+def _settings_for_kubelet(
+    route: Route, own: Desired, desired: Desired, *, is_image: bool
+) -> tuple[str, Desired, list[Finding]]:
+    """The drop-in's text, what the kubelet makes of it, and an error for each setting that would be lost."""
+    if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent changes no setting.
+        text = desired.node.installed.kubelet_settings
+        return text, with_drop_in(route, text, desired), []
+    # An image gets no amount that depends on the machine's size. Its first boot fills those in.
+    patch = patch_between(own.written, as_given(desired.written) if is_image else desired.written)
+    text = drop_in_for(patch, None if is_image else desired.capacity)
+    result = with_drop_in(route, text, desired)
+    return text, result, list(find_conflicts(patch, result, route))
+
+
+def _for_needed_slices(after: Desired | None, node: NodeState) -> dict[str, units.Content]:
     """The kubelet has to start even if kubeslice is gone. While its needs are unknown, the drop-in stays."""
-    kubelet = state and state.kubelet
-    if not (state and kubelet and kubelet.unit and kubelet.has_config) or kubelet.layers.unreadable:
+    kubelet = after.kubelet if after else None
+    if not (after and kubelet and kubelet.unit and kubelet.has_config) or after.unreadable:
         return node.installed.named(SLICES_DROP_IN)
-    lost = lost_at_reboot(kubelet, state.own)
+    lost = lost_at_reboot(after)
     return {slices_drop_in_path(kubelet.unit): slices_drop_in(lost)} if lost else {}
-
-
-def _program_of_image(node: Survey, request: Request) -> str | None:
-    """This machine's own kubeslice is seldom the image's, so an image keeps the program that it has."""
-    command = node.installed.command
-    return command[0] if node.is_image and not request.replace and command[1:2] == ["apply"] else None
-
-
-def _choose_timer(request: Request, node: Survey) -> units.Timer | None:
-    if request.textfile is not None:
-        return units.Timer(on_node(os.fspath(request.textfile), node.installed.root))
-    earlier = None if request.replace else node.installed.timer
-    return earlier or (units.Timer() if request.timer else None)

@@ -1,4 +1,4 @@
-"""Turns the input of `install` into the record for boot, and reads what that record asks for today."""
+"""Turns the arguments of `install` into the record for boot, and reads what that record asks for today."""
 
 from __future__ import annotations
 
@@ -8,24 +8,23 @@ from pathlib import Path
 
 import attrs
 
-from kubeslice.boot.files import Installation
-from kubeslice.boot.kubelet_route import document_of, flag_text
+from kubeslice.boot.record import Record
 from kubeslice.config.arguments import Inputs, is_map_flag, map_entries
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.merge import merge
-from kubeslice.config.settings import BY_FLAG, BY_KEY
+from kubeslice.config.settings import BY_FLAG
 from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
-from kubeslice.inputs.resolve import read_settings, resolve
+from kubeslice.inputs.evaluate import evaluate
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import find_daemon_cgroup_faults
 from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
-from kubeslice.model.installed_files import RECORDED_INPUT
-from kubeslice.model.protection import parse_protection
+from kubeslice.model.installed_files import RECORD_COPY, RECORDED_INPUT
 
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
 _ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
@@ -36,7 +35,7 @@ _NODES_OWN_FILES = {
 }
 
 
-def on_node(path: str, root: Path) -> str:
+def path_on_node(path: str, root: Path) -> str:
     """The absolute path that the node will know, whether or not it was typed with `root` before it."""
     absolute = Path(os.path.abspath(path))
     for prefix in (root, os.path.realpath(root)):
@@ -45,47 +44,40 @@ def on_node(path: str, root: Path) -> str:
     return str(absolute)
 
 
-def earlier_record(installed: Installation) -> tuple[Inputs | None, list[Finding]]:
-    """The installed record. A lost or damaged one is rebuilt, so that the node keeps what it has."""
-    path = installed.kubelet_drop_in
-    if installed.record or not (installed.has_units or path):
-        return installed.record, []
-    document = document_of(str(installed.files[path]) if path else "", path or "")
-    given, flags = merge(Layers(), [], Layers(documents=[document])), []
-    for setting in (BY_KEY[key] for key in document.block if key in BY_KEY):
-        if not setting.flag:
-            cause = f"{RECORDED_INPUT} is unusable, and {setting.key} in {path} came from a file it named"
-            raise RefusedError(error("record-damaged", cause, "give the whole input again, with --replace"))
-        flags.append((setting.flag, flag_text(setting, getattr(given, setting.attribute))))
-    protect = parse_protection(installed.is_protected)
-    record = Inputs(flags=tuple(flags), protect=protect, kubelet_drop_in=path, adds_to_kubelet=True)
-    cause = f"{RECORDED_INPUT} was lost or damaged, and is rebuilt from the kubelet's present settings"
-    return record, [
-        warning("record-damaged", cause, "if it had a preset or --config, install with --replace")
-    ]
+def earlier_record(node: NodeState) -> tuple[Record | None, list[Finding]]:
+    """The installed record. Going on without one that was lost would take settings from the node."""
+    installed = node.installed
+    if installed.record:
+        cause = f"{RECORDED_INPUT} was lost or damaged, and is restored from {RECORD_COPY}"
+        return installed.record, [warning("record-damaged", cause, "")] if node.stored.faults else []
+    if installed.has_units or installed.kubelet_drop_in:
+        cause = f"{RECORDED_INPUT} is lost or damaged, and there is no copy of it"
+        raise RefusedError(error("record-damaged", cause, "give the whole input again, with --replace"))
+    return None, []
 
 
-def add_to_record(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
+def add_to_recorded(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
     if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in typed.files):
         cause = "standard input or a pipe cannot be read again at boot"
         raise bad_argument(cause, f"save it as {OWN_CONFIG}, and give that")
     machine, base = Machine.at(root), earlier or Inputs()
-    files = tuple(on_node(path, root) for path in typed.files)
+    files = tuple(path_on_node(path, root) for path in typed.files)
     if files and earlier and not earlier.files and not is_absent(machine.locate(OWN_CONFIG)):
-        base = attrs.evolve(base, files=(OWN_CONFIG,))  # Naming a file would end its use.
+        # Keep config.yaml in the record, since it is not looked for once a file is named.
+        base = attrs.evolve(base, files=(OWN_CONFIG,))
     if files:
         # A flag wins over every file, so an earlier one would hide what is named now.
         named = merge(Layers(), [], read_files([machine.locate(path) for path in files]))
         base = attrs.evolve(base, flags=_without_keys(base, named.provenance.origins))
-    config_dir = on_node(typed.config_dir, root) if typed.config_dir else None
-    record = attrs.evolve(typed, files=files, config_dir=config_dir).on_top_of(base)
-    return attrs.evolve(record, adds_to_kubelet=base.adds_to_kubelet or typed.has_config or not earlier)
+    config_dir = path_on_node(typed.config_dir, root) if typed.config_dir else None
+    inputs = attrs.evolve(typed, files=files, config_dir=config_dir).on_top_of(base)
+    return attrs.evolve(inputs, adds_to_kubelet=base.adds_to_kubelet or typed.has_config or not earlier)
 
 
-def _without_keys(record: Inputs, keys: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
-    """The record's flags, less the named settings and entries, such as `maxPods` or `kubeReserved.cpu`."""
+def _without_keys(inputs: Inputs, keys: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
+    """The flags, less the named settings and entries, such as `maxPods` or `kubeReserved.cpu`."""
     flags = []
-    for name, text in record.flags:
+    for name, text in inputs.flags:
         key = BY_FLAG[name].key if name in BY_FLAG else None
         if is_map_flag(name):
             kept = [entry for item, entry in map_entries(text).items() if f"{key}.{item}" not in keys]
@@ -95,16 +87,16 @@ def _without_keys(record: Inputs, keys: Mapping[str, object]) -> tuple[tuple[str
     return tuple(flags)
 
 
-def with_kubelet_drop_in(record: Inputs, path: str) -> Inputs:
-    if record.config_dir:
+def with_kubelet_drop_in(inputs: Inputs, path: str) -> Inputs:
+    if inputs.config_dir:
         cause = "--config-dir would hide the kubelet's own drop-ins, on which --configure-kubelet builds"
         raise bad_argument(cause, "give those files with --config instead, and add --replace")
-    return attrs.evolve(record, kubelet_drop_in=path, adds_to_kubelet=True)
+    return attrs.evolve(inputs, kubelet_drop_in=path, adds_to_kubelet=True)
 
 
-def resolve_record(record: Inputs, machine: Machine, *, is_image: bool) -> tuple[Desired, list[Finding]]:
+def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tuple[Desired, list[Finding]]:
     """What boot would read today, and the warnings about it. Raises `InputError` if it has faults."""
-    findings = []
+    findings, machine = [], node.machine
 
     def locate(path: str) -> str:
         place = machine.locate(path)
@@ -115,15 +107,11 @@ def resolve_record(record: Inputs, machine: Machine, *, is_image: bool) -> tuple
             return path
         return place
 
-    found = follow_record(record, machine, locate=locate)
-    capacity = {**_ANY_MACHINE, **record.capacity} if is_image else None
-    desired = resolve(read_settings(found, record, machine), root=machine.root, capacity=capacity)
-    findings += desired.settings.findings if is_image else find_faults(desired.tree())
+    sized = attrs.evolve(inputs, capacity={**_ANY_MACHINE, **inputs.capacity}) if is_image else inputs
+    desired = evaluate(node, follow_record(sized, node, Inputs(), locate), inputs)
+    findings += desired.settings.findings if is_image else find_faults(desired.tree)
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
-    stale = (
-        fault.with_severity("warning")
-        for fault in find_daemon_cgroup_faults(desired.settings, are_moved=True)
-    )
-    return attrs.evolve(desired, kubelet=found.kubelet), [*findings, *stale]
+    stale = find_daemon_cgroup_faults(desired.settings, are_moved=True)
+    return desired, [*findings, *(fault.with_severity("warning") for fault in stale)]

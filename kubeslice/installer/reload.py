@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, KubesliceError
+from kubeslice.findings import Finding
 from kubeslice.host.devices import find_gpu_danger
-from kubeslice.installer.survey import Survey
-from kubeslice.kubelet.unit_files import UnitFiles
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.model.installed_files import RUNTIME_UNIT_DIR, SERVICE_DROP_IN, UNIT_DIR
 from kubeslice.model.target import Target
 
@@ -41,12 +41,20 @@ async def reload_systemd() -> None:
         await manager_on(bus).reload()
 
 
+def not_reloaded(failure: KubesliceError) -> Finding:
+    # With no systemd running, as in a chroot, the next boot reads the files anyway.
+    is_away = failure.findings[0].code in ("no-bus", "no-systemd")
+    cause = f"systemd was not reloaded, and the restarts due are unknown: {failure.findings[0].message}"
+    fix = "reboot, or run `systemctl daemon-reload` and restart the kubelet"
+    return Finding("not-reloaded", "warning" if is_away else "error", cause, fix)
+
+
 def concern_systemd(changes: Sequence[FileChange]) -> bool:
     return any(change.path.startswith((UNIT_DIR, RUNTIME_UNIT_DIR)) for change in changes)
 
 
 async def reload_if_needed(
-    manager: Manager, node: Survey, changes: Sequence[FileChange], placed: Collection[str]
+    manager: Manager, node: NodeState, changes: Sequence[FileChange], placed: Collection[str]
 ) -> None:
     if (
         FileChange(f"{UNIT_DIR}/{units.TIMER}", "delete") in changes
@@ -72,11 +80,11 @@ async def _lacks_drop_ins(manager: Manager, placed: Collection[str]) -> bool:
     return False
 
 
-async def has_stale_command(manager: Manager, node: Survey) -> bool:
+async def has_stale_command(manager: Manager, node: NodeState) -> bool:
     """Whether the `ExecStart` that systemd has loaded for the kubelet differs from the one in the files."""
     unit = node.kubelet and node.kubelet.unit
     try:
-        commands = UnitFiles(node.machine).read_service(unit).service.commands if unit else []
+        commands = node.unit_files.read_service(unit).service.commands if unit else []
     except InputError:
         return False
     loaded = await manager.unit_property(unit, "ExecStart", "Service") if unit and commands else []

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 
-from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
+from kubeslice.boot.record import Record
 from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import explain
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, errors_in, info
+from kubeslice.inputs.resolve import resolve
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.reload import connect, manager_on
-from kubeslice.installer.survey import Survey
-from kubeslice.model.daemons import DAEMONS
-from kubeslice.model.plan import Allocatable
-
-if TYPE_CHECKING:
-    from kubeslice.protection.verdict import Verdict
+from kubeslice.installer.restarts import Restarts
+from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.model.plan import Allocatable, allocatable
+from kubeslice.protection.verdict import Verdict, judge_protection
 
 _NOT_SET = ("unset", "{}", "[]", '""')
 
@@ -42,7 +41,7 @@ class InstallReport:
 
     changes: tuple[FileChange, ...]
     settings: tuple[SettingChange, ...] = ()
-    """Those that change. If any of the kubelet's does, the amounts that stay reserved are listed too."""
+    """Those that change."""
     restarts_due: tuple[str, ...] = ()
     """The units that have to be restarted before the files take effect, in that order."""
     restarted: tuple[str, ...] = ()
@@ -66,27 +65,55 @@ class InstallReport:
         return errors_in(self.findings)
 
 
-def changed_settings(proposal: Proposal, node: Survey) -> Iterator[SettingChange]:
-    if proposal.before and proposal.after and proposal.before.own.written != proposal.after.own.written:
-        old, new = (
-            {name: text for name, text, _ in explain(state.own.written) if text not in _NOT_SET}
-            for state in (proposal.before, proposal.after)
-        )
-        origins = (proposal.desired or proposal.after.own).settings.provenance.origins
-        for name in {**new, **old}:
-            if old.get(name) != new.get(name) or (proposal.desired and "Reserved." in name):
-                origin = origins.get(name, "")
-                yield SettingChange(name, old.get(name), new.get(name), origin if name in new else "")
-    had = _options(node.installed.record, node.installed.files, node)
-    gets = _options(proposal.record, proposal.files, node)
-    yield from (
-        SettingChange(name, had.get(name), gets.get(name))
-        for name in {**gets, **had}
-        if had.get(name) != gets.get(name)
+async def make_report(
+    proposal: Proposal,
+    restarts: Restarts,
+    findings: Sequence[Finding],
+    *,
+    is_image: bool,
+    has_restarted: bool,
+) -> InstallReport:
+    node, desired, before, after = proposal.node, proposal.desired, proposal.before, proposal.after
+    if is_image or not (node.installed.kubelet_drop_in or (desired and desired.options.kubelet_drop_in)):
+        before = after = None
+    settings = (*_changed_settings(proposal), *_changed_options(proposal))
+    notes = []
+    if desired and not is_image and any(setting.name == "podPidsLimit" for setting in settings):
+        notes = await _find_lower_task_limit(desired.settings.pod_pids_limit)
+    is_judged = has_restarted and desired and desired.settings.protect
+    return InstallReport(
+        changes=tuple(proposal.changes),
+        settings=settings,
+        restarts_due=() if has_restarted else tuple(restarts.due),
+        restarted=tuple(restarts.due) if has_restarted else (),
+        files=desired.files if desired else (),
+        findings=tuple(dict.fromkeys((*proposal.findings, *findings, *notes, *restarts.findings))),
+        allocatable_before=allocatable(before.tree) if before else None,
+        allocatable_after=allocatable(after.tree) if after else None,
+        # The restarts have moved the daemons, so the node is read anew.
+        protection=judge_protection(resolve(Inputs()), Cgroups.of(node.machine)) if is_judged else (),
     )
 
 
-async def find_lower_task_limit(pod_pids_limit: int) -> list[Finding]:
+def _changed_settings(proposal: Proposal) -> Iterator[SettingChange]:
+    if not (proposal.before and proposal.after):
+        return
+    old, new = (
+        {name: text for name, text, _ in explain(each.written) if text not in _NOT_SET}
+        for each in (proposal.before, proposal.after)
+    )
+    origins = (proposal.desired or proposal.after).written.provenance.origins
+    for name in sorted(name for name in {*new, *old} if old.get(name) != new.get(name)):
+        yield SettingChange(name, old.get(name), new.get(name), origins.get(name, "") if name in new else "")
+
+
+def _changed_options(proposal: Proposal) -> Iterator[SettingChange]:
+    had, gets = (_options(record or Record()) for record in (proposal.node.installed.record, proposal.record))
+    names = (name for name in {**gets, **had} if had.get(name) != gets.get(name))
+    return (SettingChange(name, had.get(name), gets.get(name)) for name in names)
+
+
+async def _find_lower_task_limit(pod_pids_limit: int) -> list[Finding]:
     """The table shows podPidsLimit, but systemd's default for each unit may be the limit that binds."""
     with contextlib.suppress(KubesliceError), connect() as bus:
         limit = await manager_on(bus).own_property("DefaultTasksMax")
@@ -96,19 +123,18 @@ async def find_lower_task_limit(pod_pids_limit: int) -> list[Finding]:
     return []
 
 
-def _options(record: Inputs | None, files: Mapping[str, units.Content], node: Survey) -> dict[str, str]:
-    record, timer = record or Inputs(), units.timer_of(files)
-    services = [name for name in units.services_of(files) if name not in (*DAEMONS, *node.kubelet_units)]
+def _options(record: Record) -> dict[str, str]:
+    inputs = record.inputs
     options = {
-        "--protection": record.protect,
-        "--disk-limits": record.disk_limits,
-        "--preset": record.preset,
-        "--config": ", ".join(record.files),
-        "--config-dir": record.config_dir,
+        "--protection": inputs.protect,
+        "--disk-limits": inputs.disk_limits,
+        "--preset": inputs.preset,
+        "--config": ", ".join(inputs.files),
+        "--config-dir": inputs.config_dir,
         # A configured kubelet's settings are listed one by one.
-        **({} if record.kubelet_drop_in else {f"--{name}": text for name, text in record.used_flags}),
-        "--service": ", ".join(sorted(services)),
-        "--timer": timer and "on",
-        "--textfile": timer and timer.textfile,
+        **({} if inputs.kubelet_drop_in else {f"--{name}": text for name, text in inputs.used_flags}),
+        "--service": ", ".join(record.services),
+        "--timer": record.timer and "on",
+        "--textfile": record.textfile,
     }
     return {name: str(value) for name, value in options.items() if value}

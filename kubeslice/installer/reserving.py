@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import attrs
 
+from kubeslice.boot.record import Record
 from kubeslice.checks.protection import check_reservations
 from kubeslice.config.arguments import Inputs
 from kubeslice.findings import Finding, warning
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.installer.recording import resolve_record
-from kubeslice.installer.survey import Survey
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.installer.recording import evaluate_recorded
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.floors import Floors, floors_within
 from kubeslice.model.headroom import as_quantity
@@ -21,48 +22,48 @@ from kubeslice.protection.outside_pods import find_shortage, measure_outside_pod
 from kubeslice.sizing.measured import memory_from_history
 
 
-def with_filling_in(record: Inputs) -> Inputs:
-    """The record, with amounts to be filled in for all that runs outside the pods."""
-    measured = None if record.filled_memory == DAEMONS_ONLY else record.filled_memory
-    return attrs.evolve(record, fills_in=True, filled_memory=measured)
+def with_filling_in(inputs: Inputs) -> Inputs:
+    """The input, with amounts to be filled in for all that runs outside the pods."""
+    measured = None if inputs.filled_memory == DAEMONS_ONLY else inputs.filled_memory
+    return attrs.evolve(inputs, fills_in=True, filled_memory=measured)
 
 
-def with_daemons_kind(record: Inputs, node: Survey, *, keeps: bool) -> Inputs:
+def with_daemons_kind(inputs: Inputs, earlier: Record | None, node: NodeState, *, is_image: bool) -> Inputs:
     """Protected daemons stay in the kube-reserved slice, whatever the node has come to reserve since."""
-    record = attrs.evolve(record, daemons_kind=None)
-    if not record.protect:
-        return record
-    desired, installed = _resolve(record, node), node.installed
+    inputs = attrs.evolve(inputs, daemons_kind=None)
+    if not inputs.protect:
+        return inputs
+    desired, _ = evaluate_recorded(inputs, node, is_image=is_image)
     settings = desired.settings
-    home = installed.services.get(KUBELET) if keeps and installed.is_protected else None
+    home = node.installed.services.get(KUBELET) if earlier and earlier.inputs.protect else None
     if home == settings.kube.slice != settings.system.slice:
-        return attrs.evolve(record, daemons_kind="kube")
+        return attrs.evolve(inputs, daemons_kind="kube")
     if home == settings.system.slice and desired.mode is ApplyMode.CREATE_ONLY:  # Absent input moves nothing.
-        return attrs.evolve(record, daemons_kind="system")
-    return attrs.evolve(record, daemons_kind=settings.daemons.kind)
+        return attrs.evolve(inputs, daemons_kind="system")
+    return attrs.evolve(inputs, daemons_kind=settings.daemons.kind)
 
 
-def with_measured_memory(record: Inputs, node: Survey) -> Inputs:
+def with_measured_memory(inputs: Inputs, node: NodeState) -> Inputs:
     """The node's history replaces the formula. Its present use can only raise the amount."""
-    desired = _resolve(record, node)
+    desired, _ = evaluate_recorded(inputs, node, is_image=False)
     settings = desired.settings
     if not settings.fills_in_memory:
-        return record
+        return inputs
     filled = settings.daemons.amount("memory").value
     typed = settings.reserved("memory").value - filled
-    measured = None if record.filled_memory else memory_from_history(desired)
+    measured = None if inputs.filled_memory else memory_from_history(desired)
     use = measure_outside_pods(desired)
     if use and use.total > (measured or filled) + typed:
         measured = use.enough - typed
     # What takes over half of the node is at fault, and a person should look before the pods pay for it.
     if not measured or measured > most_to_fill_in(desired.capacity):
-        return record
-    return attrs.evolve(record, filled_memory=as_quantity("memory", measured))
+        return inputs
+    return attrs.evolve(inputs, filled_memory=as_quantity("memory", measured))
 
 
 def floors_of_services(desired: Desired) -> Floors | None:
     """The floors for the daemons' drop-ins. Until the node has a reservation, the formula stands in."""
-    tree = desired.tree()
+    tree = desired.tree
     if not tree.protects:
         return None
     if desired.settings.reserved("memory"):
@@ -71,17 +72,13 @@ def floors_of_services(desired: Desired) -> Floors | None:
     return floors_within(memory_to_reserve(desired.capacity, pod_limit), 0, desired.capacity, pod_limit)
 
 
-def check_reserved_memory(desired: Desired, node: Survey) -> Iterator[Finding]:
+def check_reserved_memory(desired: Desired, *, is_image: bool) -> Iterator[Finding]:
     """`install` keeps a reservation that is too small, and says what to type."""
     if not desired.settings.protect or desired.mode is not ApplyMode.ALL_LIMITS:
         return
-    shortage = None if node.is_image else find_shortage(desired, desired.settings.reserved("memory").value)
+    shortage = None if is_image else find_shortage(desired, desired.settings.reserved("memory").value)
     if shortage:
         yield warning("reservation-too-small", *shortage)
     else:
         findings = check_reservations(desired, desired)
         yield from (finding for finding in findings if finding.code == "reservation-too-small")
-
-
-def _resolve(record: Inputs, node: Survey) -> Desired:
-    return resolve_record(record, node.machine, is_image=node.is_image)[0]

@@ -7,17 +7,24 @@ import fnmatch
 import json
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+import attrs
 
 from kubeslice.boot import units
+from kubeslice.boot.kubelet_files import digest_of, read_given
+from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, info, warning
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.installer.health import Health
+from kubeslice.installer.placement import kubelet_services
 from kubeslice.installer.proposal import Proposal
-from kubeslice.installer.survey import Survey
+from kubeslice.installer.reload import connect, manager_on, not_reloaded
 from kubeslice.kernel.files import read
 from kubeslice.kernel.processes import has_shims
 from kubeslice.model.daemons import CONTAINERD, DAEMONS, DOCKER, RUNTIMES
-from kubeslice.model.installed_files import KUBELET_DROP_IN
 from kubeslice.model.names import RUNTIME_SLICE, SliceName
+from kubeslice.model.target import Target
 
 if TYPE_CHECKING:
     from kubeslice.systemd.manager import Manager
@@ -25,16 +32,59 @@ if TYPE_CHECKING:
 _CONTAINER_MONITOR = re.compile(r"containerd-shim|conmon")
 
 
-class Restarts(NamedTuple):
-    due: list[str]
+@attrs.define
+class Restarts:
+    due: list[str] = attrs.Factory(list)
     """In the order in which to make them: the runtimes first, and the kubelet last."""
-    findings: list[Finding]
-    """One for each service that has to wait for a reboot."""
+    findings: list[Finding] = attrs.Factory(list)
+    """One for each service that gets no restart, though it needs one."""
+    health: Health | None = None
+    obstacles: list[Finding] = attrs.Factory(list)
+    """Why the restarts must not be made now."""
+    starts_kubelet: bool = False
+    """These last three are found only if the restarts will be made."""
 
 
-async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> Restarts:
+async def plan_restarts(proposal: Proposal, *, will_make_them: bool) -> Restarts:
+    """If they will be made, a systemd that cannot be reached is an error, before anything is written."""
+    try:
+        with connect() as bus:
+            manager = manager_on(bus)
+            restarts = await _find_restarts(manager, proposal)
+            if will_make_them:
+                await _look_at_kubelet(manager, proposal, restarts)
+            elif proposal.record and proposal.record.timer and not (await manager.unit(units.TIMER)).active:
+                restarts.due.append(units.TIMER)
+            return restarts
+    except KubesliceError as failure:
+        if will_make_them:
+            raise
+        return Restarts(findings=[not_reloaded(failure)])
+
+
+async def _look_at_kubelet(manager: Manager, proposal: Proposal, restarts: Restarts) -> None:
+    kubelet = proposal.node.kubelet
+    restarts.health = health = await Health.read(manager, kubelet)
+    if not health:
+        if kubelet and kubelet.unit and kubelet.is_enabled and not kubelet.absent:
+            cause = f"{kubelet.unit} is stopped, and is left so"
+            restarts.findings.append(
+                info("kubelet-stopped", cause, f"run `{Target().systemctl('start', kubelet.unit)}`")
+            )
+        return
+    if health.unit not in restarts.due and not (await manager.unit(health.unit)).active:
+        restarts.due.append(health.unit)
+    # systemd restarts a kubelet that requires its runtime together with that runtime.
+    restarts.starts_kubelet = any(name in (health.unit, *RUNTIMES) for name in restarts.due)
+    # Nothing may bar `uninstall` from rescuing a kubelet that is down.
+    if proposal.record or (restarts.due and not health.is_down):
+        restarts.obstacles = await health.find_obstacles(manager)
+
+
+async def _find_restarts(manager: Manager, proposal: Proposal) -> Restarts:
+    node = proposal.node
     # After an `uninstall` without restarts, the daemons' place is the only trace of the installation.
-    former = node.installed.services or dict.fromkeys([*DAEMONS, *node.kubelet_units], RUNTIME_SLICE)
+    former = node.installed.services or dict.fromkeys([*DAEMONS, *kubelet_services(node)], RUNTIME_SLICE)
     released = {
         name: home
         for name, home in former.items()
@@ -42,7 +92,7 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
     }
     kubelet = node.kubelet.unit if node.kubelet else None
     loaded = await manager.units_matching(units.patterns_of([*proposal.placed, *released, kubelet or DOCKER]))
-    top, restarts = (await manager.own_property("ControlGroup")).rstrip("/"), Restarts([], [])
+    top, restarts = (await manager.own_property("ControlGroup")).rstrip("/"), Restarts()
     # Until its node joins a cluster, a kubelet exits at each start, and is active only for a moment.
     waiting = kubelet if node.kubelet and node.kubelet.absent else None
     running = (name for name, unit in loaded.items() if unit.active and name != waiting)
@@ -52,7 +102,7 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
         is_misplaced = cgroup and (
             not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, _slice_for(name, released))
         )
-        is_outdated = name == kubelet and _has_other_settings(proposal, node)
+        is_outdated = name == kubelet and _has_other_settings(proposal, await manager.invocation(name))
         if not (is_misplaced or is_outdated):
             continue
         harm = await _harm_of_restart(manager, name, node)
@@ -69,23 +119,13 @@ async def find_restarts(manager: Manager, proposal: Proposal, node: Survey) -> R
     return restarts
 
 
-def _has_other_settings(proposal: Proposal, node: Survey) -> bool:
+def _has_other_settings(proposal: Proposal, invocation: str) -> bool:
     """Whether the running kubelet lacks what this run, or an earlier one, gives it or takes away."""
-    before, after, process = proposal.before, proposal.after, node.kubelet and node.kubelet.process
-    if not (before and after and process) or before.own.written != after.own.written:
-        return bool(before and after and before.own.written != after.own.written)
-    drop_in = node.installed.kubelet_drop_in
-    if drop_in and process.is_older_than(node.machine.locate(drop_in)):
-        return True
-    running, planned = before.kubelet.running_command, after.kubelet.command
-    if not (running and planned and running.kind == planned.kind == "kubelet" and planned.is_certain):
-        return False
-    has, gets = ([word.text for word in command.arguments] for command in (running, planned))
-    is_configured = any(path.endswith(KUBELET_DROP_IN) for path in proposal.files)
-    return set(has) != set(gets) if is_configured else len(has) > len(gets) and has[: len(gets)] == gets
+    given, wanted = read_given(invocation), digest_of(proposal.kubelet_settings)
+    return proposal.changes_settings or (given.digest if given else "") != wanted
 
 
-async def _harm_of_restart(manager: Manager, service: str, node: Survey) -> str | None:
+async def _harm_of_restart(manager: Manager, service: str, node: NodeState) -> str | None:
     """systemd also restarts each unit that requires this one."""
     names, seen = [service], set()
     while names:
@@ -106,7 +146,7 @@ async def _harm_of_restart(manager: Manager, service: str, node: Survey) -> str 
     return None
 
 
-async def _has_live_restore(manager: Manager, node: Survey) -> bool:
+async def _has_live_restore(manager: Manager, node: NodeState) -> bool:
     pid = await manager.unit_property(DOCKER, "MainPID", "Service")
     arguments = (read(f"{node.machine.root}/proc/{pid}/cmdline") or "").replace("\0", " ")
     if flag := re.search(r"--live-restore(=\S+)?", arguments):

@@ -1,36 +1,37 @@
-"""`install` and `uninstall`: look at the node, work out the result, check it, and write it."""
+"""`install` and `uninstall`: work out the result, check what it would harm, and write it."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kubeslice.boot.files import FileChange
 from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, errors_in
+from kubeslice.formats.drafts import replace_file
+from kubeslice.gate.clearance import clearance_for
+from kubeslice.gate.node_pods import read_node_pods
 from kubeslice.host.devices import find_gpu_danger
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.installer.activate import Progress, write_and_restart, write_without_restarts
 from kubeslice.installer.lock import locked
-from kubeslice.installer.preflight import FORCEABLE, check_harms, check_input
-from kubeslice.installer.proposal import Proposal, Request, propose_install, propose_uninstall
+from kubeslice.installer.preflight import FORCEABLE, check_files, check_input, check_pods
+from kubeslice.installer.proposal import InstallArguments, Proposal, propose_install, propose_uninstall
 from kubeslice.installer.reload import concern_systemd
-from kubeslice.installer.report import InstallReport, changed_settings, find_lower_task_limit
-from kubeslice.installer.survey import Survey
-from kubeslice.kernel.cgroups import Cgroups
+from kubeslice.installer.report import InstallReport, make_report
+from kubeslice.installer.restarts import Restarts, plan_restarts
 from kubeslice.kernel.machine import Machine
 from kubeslice.manifests.lists import parse_pods, read_pods
 from kubeslice.model.arguments import check_flags
-from kubeslice.model.plan import allocatable
+from kubeslice.model.installed_files import CLEARANCE_FILE
 from kubeslice.model.pods import Pod
-from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS
-from kubeslice.protection.verdict import judge_protection
 from kubeslice.tasks import running_loop
 
 
-class How(NamedTuple):
+class SharedArguments(NamedTuple):
     """The arguments that `install` and `uninstall` share."""
 
     root: StrPath | None
@@ -39,6 +40,16 @@ class How(NamedTuple):
     pods: StrPath | Iterable[object] | None
     force: bool
     progress: Progress | None
+
+    def checked(self) -> SharedArguments:
+        check_flags(dry_run=self.dry_run, restart=self.restart, force=self.force)
+        if self.root == "":  # An unset variable in a build script must not mean the build machine.
+            raise bad_argument("--root is empty", "name the image's folder, or leave it out")
+        if self.root is not None and self.restart:
+            raise bad_argument(
+                "--restart cannot be used with --root, since nothing runs in an image", "leave it out"
+            )
+        return self
 
 
 async def install(
@@ -77,8 +88,8 @@ async def install(
     typed = Inputs.from_python(
         paths, config_dir, flags, capacity=capacity, protect=protect, preset=preset, disk_limits=disk_limits
     )
-    request = Request(typed, services, timer, textfile, configure_kubelet, executable, replace)
-    return await change(request, How(root, dry_run, restart, pods, force, progress))
+    arguments = InstallArguments(typed, services, timer, textfile, configure_kubelet, executable, replace)
+    return await change(arguments, SharedArguments(root, dry_run, restart, pods, force, progress))
 
 
 async def uninstall(
@@ -95,72 +106,72 @@ async def uninstall(
     With `restart`, the daemons go back to their first slices, and the limits are lifted. Without it, the
     slices stay until `Node.remove` or a reboot.
     """
-    return await change(None, How(root, dry_run, restart, pods, force, progress))
+    return await change(None, SharedArguments(root, dry_run, restart, pods, force, progress))
 
 
-async def change(request: Request | None, how: How) -> InstallReport:
-    """With no `request`, this uninstalls."""
+async def change(arguments: InstallArguments | None, shared: SharedArguments) -> InstallReport:
+    """With no `arguments`, this uninstalls."""
     running_loop()
-    request = request and request.checked()
-    check_flags(dry_run=how.dry_run, restart=how.restart, force=how.force)
-    if how.root == "":  # An unset variable in a build script must not mean the build machine.
-        raise bad_argument("--root is empty", "name the image's folder, or leave it out")
-    if how.root is not None and how.restart:
-        raise bad_argument(
-            "--restart cannot be used with --root, since nothing runs in an image", "leave it out"
-        )
-    machine = Machine.at(how.root or "")
-    async with locked(machine, DEFAULT_TIMEOUT_SECONDS, dry_run=how.dry_run):
-        # This runs the kubelet's program, which must not hold up the caller's event loop.
-        node, proposal, changes, findings = await asyncio.to_thread(_prepare, machine, request, how)
-        restarts_now = how.restart and not how.dry_run
+    arguments, is_image = arguments and arguments.checked(), shared.checked().root is not None
+    node = NodeState(Machine.at(shared.root or ""), allow_image=True)
+    restarts_now = shared.restart and not shared.dry_run
+    async with locked(node.machine, "install", dry_run=shared.dry_run):
+        # The steps in threads run the kubelet's program, which must not hold up the caller's event loop.
+        proposal = await asyncio.to_thread(_propose, arguments, node, is_image=is_image)
+        restarts = Restarts() if is_image else await plan_restarts(proposal, will_make_them=shared.restart)
+        findings = [] if is_image else await asyncio.to_thread(_refuse_harms, proposal, restarts, shared)
         if restarts_now:
-            restarts = await write_and_restart(proposal, changes, node, how.progress or (lambda _: None))
-        else:
-            restarts = await write_without_restarts(proposal, changes, node, dry_run=how.dry_run)
-
-    desired, before, after = proposal.desired, proposal.before, proposal.after
-    is_configured = node.installed.kubelet_drop_in or (proposal.record and proposal.record.kubelet_drop_in)
-    if node.is_image or not is_configured:
-        before = after = None
-    is_protected = restarts_now and desired and desired.settings.protect
-    settings = tuple(changed_settings(proposal, node))
-    if desired and not node.is_image and any(setting.name == "podPidsLimit" for setting in settings):
-        findings += await find_lower_task_limit(desired.settings.pod_pids_limit)
-    return InstallReport(
-        changes=tuple(changes),
-        settings=settings,
-        restarts_due=() if restarts_now else tuple(restarts.due),
-        restarted=tuple(restarts.due) if restarts_now else (),
-        files=desired.files if desired else (),
-        findings=(*findings, *restarts.findings),
-        allocatable_before=allocatable(before.own.tree()) if before else None,
-        allocatable_after=allocatable(after.own.tree()) if after else None,
-        protection=judge_protection(desired, Cgroups.of(machine)) if desired and is_protected else (),
-    )
+            findings += await write_and_restart(
+                proposal, restarts.due, restarts.health, shared.progress or _ignore
+            )
+        elif not shared.dry_run:
+            findings += await write_without_restarts(proposal, is_image=is_image)
+    return await make_report(proposal, restarts, findings, is_image=is_image, has_restarted=restarts_now)
 
 
-def _prepare(
-    machine: Machine, request: Request | None, how: How
-) -> tuple[Survey, Proposal, list[FileChange], list[Finding]]:
-    """All that comes before the first write. Raises `RefusedError` if the change would do harm."""
-    pods = _read_pods(how.pods)
-    node = Survey(machine, is_image=how.root is not None)
+def _propose(arguments: InstallArguments | None, node: NodeState, *, is_image: bool) -> Proposal:
+    """Raises `RefusedError` if the arguments would not have their effect."""
+    proposal = propose_install(arguments, node, is_image=is_image) if arguments else propose_uninstall(node)
+    _refuse_errors([*proposal.findings, *(check_input(arguments.typed, proposal) if arguments else ())])
+    return proposal
 
-    proposal = propose_install(request, node) if request else propose_uninstall(node)
-    changes = node.installed.changes_to(proposal.files)
 
-    findings = [*proposal.findings, *(check_input(request.typed, proposal, node) if request else ())]
-    if changes and not node.is_image and not errors_in(findings):
-        for harm in check_harms(proposal, node, pods):
-            # With consent, nothing bars the way back.
-            is_accepted = how.force and (harm.code in FORCEABLE or not request)
-            findings.append(harm.with_severity("warning") if is_accepted else harm)
-        if concern_systemd(changes) and (danger := find_gpu_danger(machine)):
-            findings.append(danger)
+def _refuse_harms(proposal: Proposal, restarts: Restarts, shared: SharedArguments) -> list[Finding]:
+    """Raises `RefusedError` if the change would do harm. Returns the harms that --force has accepted."""
+    listed, machine = _read_pods(shared.pods), proposal.node.machine
+    harms = [*restarts.obstacles, *(check_files(proposal) if proposal.changes else ())]
+    clearance, is_gated = None, proposal.changes_settings or restarts.starts_kubelet
+    kubelet = proposal.node.kubelet
+    if proposal.before and proposal.after and (is_gated or (kubelet and kubelet.unit in restarts.due)):
+        pods = read_node_pods(proposal.before, listed)
+        misfits = check_pods(
+            proposal, pods, is_kubelet_down=bool(restarts.health and restarts.health.is_down)
+        )
+        # A run that only lists the restart changes nothing for the pods, and just warns of it.
+        harms += misfits if is_gated else (misfit.with_severity("warning") for misfit in misfits)
+        if proposal.record and (shared.force or listed is not None):
+            clearance = clearance_for(pods, proposal.after)
+    if shared.force:
+        # With --force, every error of `uninstall` becomes a warning.
+        harms = [
+            harm.with_severity("warning") if harm.code in FORCEABLE or not proposal.record else harm
+            for harm in harms
+        ]
+    if concern_systemd(proposal.changes) and (danger := find_gpu_danger(machine)):
+        harms.append(danger)
+    _refuse_errors(harms)
+    if clearance and not shared.dry_run:
+        replace_file(Path(CLEARANCE_FILE), clearance.encode())
+    return harms
+
+
+def _refuse_errors(findings: Sequence[Finding]) -> None:
     if errors := errors_in(findings):
         raise RefusedError(*dict.fromkeys(errors))
-    return node, proposal, changes, list(dict.fromkeys(findings))
+
+
+def _ignore(_line: str) -> None:
+    pass
 
 
 def _read_pods(given: StrPath | Iterable[object] | None) -> Sequence[Pod] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from string import Template
 
 import attrs
@@ -33,7 +33,7 @@ from kubeslice.kubelet.known_files import find_distribution
 from kubeslice.kubelet.unit_files import UnitFiles, kubelet_units
 from kubeslice.model.daemons import CONTAINERD, CRIO, DOCKER, KUBELET, RUNTIMES
 from kubeslice.model.distributions import Distribution
-from kubeslice.model.installed_files import KUBELET_DROP_IN, KUBELET_FOLDER, START_DROP_IN
+from kubeslice.model.installed_files import COPIED_VARIABLE, KUBELET_DROP_IN, KUBELET_FOLDER, START_DROP_IN
 
 
 @attrs.frozen
@@ -43,6 +43,8 @@ class NodeKubelet:
     machine: Machine
     process: Process | None
     unit: str | None = None
+    units: Sequence[str] = ()
+    """Every service that holds a kubelet, such as both of k3s's. `unit` is the first."""
     is_enabled: bool = False
     service: Service = attrs.field(factory=Service, repr=False)
     """The unit as its own files have it, without the flags that kubeslice adds."""
@@ -54,7 +56,9 @@ class NodeKubelet:
     absent: tuple[str, ...] = ()
     """The files that the kubelet is told to read, and that do not exist."""
     planned_files: Mapping[str, str] = {}
-    """The text of each drop-in that `install` has not written yet, by the path that the node knows."""
+    """The text of kubeslice's drop-in, which may not be written yet, by the path that the node knows."""
+    added_flags: Sequence[str] = ()
+    """The flags at the end of `command` that are kubeslice's."""
 
     @property
     def has_config(self) -> bool:
@@ -111,22 +115,6 @@ class NodeKubelet:
             return unit in ((CONTAINERD, CRIO) if self.runtimes is None else self.runtimes)
         return not self.runtimes
 
-    def without_own_drop_in(self) -> NodeKubelet:
-        """The kubelet as it would be if kubeslice had not configured it.
-
-        What kubeslice wrote must not come back as its input, where it would freeze a preset's amounts.
-        """
-        layers = self.layers.without(
-            lambda file: posixpath.basename(file) in (KUBELET_DROP_IN, START_DROP_IN)
-        )
-        if self.drop_in_folder == KUBELET_FOLDER and not layers.drop_ins:
-            layers.has_config_dir = False
-        command = self.command and self.command._replace(
-            arguments=[word for word in self.command.arguments if not word.file.endswith(START_DROP_IN)]
-        )
-        absent = tuple(path for path in self.absent if not path.rstrip("/").endswith(KUBELET_FOLDER))
-        return attrs.evolve(self, layers=layers, command=command, absent=absent)
-
     def hide_secrets(self, message: str) -> str:
         """The kubelet's message, without the values of flags and variables that kubeslice does not read."""
         from kubeslice.kubelet.secrets import hide_secrets  # A healthy node has no message to repeat.
@@ -166,9 +154,14 @@ def _texts_in(value: object) -> Iterator[str]:
         yield from (text for text in (inner if isinstance(inner, list) else [inner]) if isinstance(text, str))
 
 
-def find_node_kubelet(machine: Machine) -> NodeKubelet | None:
-    """None if the machine shows no sign of a kubelet. Faults are noted in `layers`, and never raised."""
-    return _Search(machine).run()
+def find_node_kubelet(
+    machine: Machine, units: UnitFiles | None = None, start_command: Sequence[str] = ()
+) -> NodeKubelet | None:
+    """The kubelet without kubeslice's settings, or None. Faults are noted in `layers`, and never raised.
+
+    `start_command` is what systemd is about to run for it, which outranks what its unit's files seem to say.
+    """
+    return _Search(machine, start_command).run(units or UnitFiles(machine))
 
 
 def _command_of(process: Process | None, machine: Machine) -> Command | None:
@@ -181,15 +174,15 @@ def _command_of(process: Process | None, machine: Machine) -> Command | None:
 class _Search:
     """Collects the parts of a `NodeKubelet`."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, start_command: Sequence[str]) -> None:
+        self.machine, self.start_command = machine, start_command
         self.service, self.layers = Service(), Layers()
         self.command: Command | None = None
         self.drop_in_folder: str | None = None
         self.absent: list[str] = []
 
-    def run(self) -> NodeKubelet | None:
-        units, process = UnitFiles(self.machine), find_kubelet(self.machine)
+    def run(self, units: UnitFiles) -> NodeKubelet | None:
+        process = find_kubelet(self.machine)
         names = kubelet_units(units, process)
         # A kubelet that runs in some other unit, or in a login session, was not started by any of these.
         unit = names[0] if names and (not process or process.unit in (None, names[0])) else None
@@ -203,12 +196,14 @@ class _Search:
             machine=self.machine,
             process=process,
             unit=unit,
+            units=names,
             is_enabled=bool(unit and units.is_enabled(unit)),
             service=self.service,
             command=self.command,
-            layers=self.layers,
+            layers=self.layers.without(lambda file: posixpath.basename(file) == KUBELET_DROP_IN),
             drop_in_folder=self.drop_in_folder,
-            absent=tuple(self.absent),
+            # kubeslice makes its folder before the kubelet starts.
+            absent=tuple(path for path in self.absent if not path.rstrip("/").endswith(KUBELET_FOLDER)),
         )
 
     def _follow_best_source(self, unit: str | None, running: Command | None) -> bool:
@@ -238,20 +233,18 @@ class _Search:
         return True
 
     def _read_unit(self, units: UnitFiles, name: str) -> None:
-        # kubeslice's copy of ExecStart is made anew before each start, so only the flags that it adds count.
-        self.service, files, self.absent = units.read_service(name, without=[START_DROP_IN])
-        copies = [path for path in units.drop_ins(name) if path.endswith(f"/{START_DROP_IN}")]
+        self.service, files, self.absent = units.read_service(name, without=[START_DROP_IN, COPIED_VARIABLE])
         self.layers.files += files
         self.layers.findings += find_dropped_flags(self.service.dropped)
         for path in filter(None, (units.fragment(name), *units.drop_ins(name))):
             self.layers.findings += find_misspelt_directives(read_verbatim(path), path)
         for path in units.beside_drop_ins(name):
             self.layers.findings += find_wrong_suffix(path, "systemd", ".conf")
-        if command := kubelet_of(self.service, keep_unset=bool(self.absent)):
+        service = self.service.running(self.start_command) if self.start_command else self.service
+        if command := kubelet_of(service, keep_unset=bool(self.absent)):
             self.layers.findings += find_service_faults(self.service, command)
             # An absent environment file may be written at boot, so the flags that depend on it are unknown.
             known = [word for word in command.arguments if not (self.absent and "${" in word.text)]
-            known += (word for path in copies for word in _added_flags(path))
             is_wrapper = command.kind == "kubelet" and _is_wrapper_script(command.program, self.machine)
             self.command = command._replace(arguments=known, is_certain=command.is_certain and not is_wrapper)
 
@@ -327,13 +320,6 @@ class _Search:
         )
         fix = "run this again while the kubelet runs, or name its files with --config"
         self.layers.findings.append(warning("part-not-read", cause, fix, unit))
-
-
-def _added_flags(path: str) -> list[Word]:
-    """In kubeslice's copy of ExecStart, they stand on the lines below the unit's own command."""
-    copy = Service()
-    copy.read_unit(read_verbatim(path), path, is_drop_in=True)
-    return [word for words in copy.commands for word in words if word.line > words[0].line]
 
 
 def _is_wrapper_script(program: str, machine: Machine) -> bool:

@@ -18,9 +18,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kubeslice.kernel.machine import Machine
 from kubeslice.kernel.processes import INVALID_FLAGS
-from kubeslice.kubelet.node_kubelet import NodeKubelet, find_node_kubelet
+from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.kubelet_versions import CONFIG_DIR_VARIABLE, find_version
 from kubeslice.model.parsed_settings import KubeletVersion
 from kubeslice.model.target import SEARCH_PATH
@@ -102,14 +101,6 @@ def _without_files(arguments: Sequence[str]) -> Iterator[str]:
             yield word
         elif not has_value:
             next(words, None)
-
-
-def node_kubelet_version(machine: Machine) -> KubeletVersion | None:
-    """None if the machine has no kubelet, or if it gives no answer."""
-    program = None if machine.root else KubeletProgram.of(find_node_kubelet(machine))
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        return program.version() if program else None
-    return None
 
 
 def run_program(command: Sequence[str], timeout: float, **how: Any) -> Answer:

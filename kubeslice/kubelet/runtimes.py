@@ -84,10 +84,10 @@ def _disabling_cri(entries: list[Entry]) -> str | None:
     return next((entry.file for entry in disabled if entry.value in plugins), None)
 
 
-def containerd_sets_driver(machine: Machine) -> bool:
+def containerd_sets_driver(machine: Machine, units: UnitFiles) -> bool:
     """Whether containerd tells the kubelet to use systemd. It does from 2.0, which config version 3 shows."""
     try:
-        service = UnitFiles(machine).read_service(CONTAINERD).service
+        service = units.read_service(CONTAINERD).service
         path, entries = _containerd_config(machine, service)
         return _versions(entries, path)[path] == 3 and not containerd(machine, service)
     except InputError:

@@ -11,7 +11,7 @@ from kubeslice.model.kubelet_versions import find_version_faults
 from kubeslice.model.limits import CPU_SHARE, LIMITS
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pods import Pod
-from kubeslice.model.protection import PROTECT
+from kubeslice.model.protection import MEBIBYTE, PROTECTING_OPTIONS, memory_to_reserve
 from kubeslice.model.quantity import ZERO, Quantity, show_bytes, show_millis
 from kubeslice.model.syntax import show_cpu_list
 from kubeslice.model.tree import EVICTION_SIGNAL, PodRequestTotals, SliceTree
@@ -35,7 +35,7 @@ def find_faults(tree: SliceTree) -> tuple[Finding, ...]:
     )
     return (
         *settings.findings,
-        *(() if settings.provenance.is_capacity_assumed else by_size),
+        *(() if settings.is_capacity_assumed else by_size),
         *_check_protection(tree),
         *_check_weights(tree),
         *find_version_faults(settings),
@@ -112,6 +112,20 @@ def _check_numa_total(tree: SliceTree) -> Iterator[Finding]:
         yield warning("kubelet-refuses", "'Static' needs some memory in reservedMemory", fix).at(place)
 
 
+def protecting_options(tree: SliceTree) -> tuple[str, ...]:
+    """The options of `install` that protect this node. No amount is filled in over a written 0."""
+    settings = tree.settings
+    if settings.reserved("memory") or "memory" not in settings.daemons.amounts:
+        return PROTECTING_OPTIONS
+    pod_limit = tree.capacity.pod_limit(settings.max_pods, settings.pods_per_core)
+    mebibytes = memory_to_reserve(tree.capacity, pod_limit) // MEBIBYTE
+    return (f"--{settings.daemons.title}=memory={mebibytes}Mi", *PROTECTING_OPTIONS)
+
+
+def _protect(tree: SliceTree) -> str:
+    return f"run `kubeslice install {' '.join(protecting_options(tree))}`"
+
+
 def _check_huge_pages(tree: SliceTree) -> Iterator[Finding]:
     settings, pages = tree.settings, sum(tree.capacity.hugepages.values())
     if pages <= settings.reserved("memory").value or tree.charges_hugepages:
@@ -120,7 +134,9 @@ def _check_huge_pages(tree: SliceTree) -> Iterator[Finding]:
     if tree.floors.of(BOTH).hard:
         yield info("hugepages-uncapped", f"{cause}: only the floors keep a leaking pod from the daemons")
     else:
-        yield warning("hugepages-uncapped", f"{cause}: nothing keeps a leaking pod from the daemons", PROTECT)
+        yield warning(
+            "hugepages-uncapped", f"{cause}: nothing keeps a leaking pod from the daemons", _protect(tree)
+        )
 
 
 def _check_protection(tree: SliceTree) -> Iterator[Finding]:
@@ -132,7 +148,7 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
         yield warning("protect-needs-v2", cause, BOOT_WITH_V2)
     elif not settings.reserved("memory"):
         cause = "no memory is reserved, so the daemons get no floor"
-        yield warning("protect-ineffective", cause, f"{PROTECT}, which reserves some")
+        yield warning("protect-ineffective", cause, f"{_protect(tree)}, which reserves some")
     for reservation in (found for found in settings.reservations if found.enforcement != "none"):
         title, unit = reservation.title, reservation.slice.unit
         cause = f"a kubelet that enforces {title} overwrites the protection of {unit} when it starts"
@@ -142,7 +158,11 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
 
 def _check_weights(tree: SliceTree) -> Iterator[Finding]:
     name = CPU_SHARE[tree.version]
-    default = LIMITS[name].default or 0
+    default, provenance = LIMITS[name].default or 0, tree.settings.provenance
+    fix = f"{_protect(tree)}, which protects the reservation and does not enforce it"
+    if "enforceNodeAllocatable" in provenance.flags:  # No drop-in can take an item out of a flag.
+        origin = provenance.place("enforceNodeAllocatable").origin
+        fix = f"leave only pods in --enforce-node-allocatable ({origin}), then {fix}"
     for wanted in tree.node_slices(PodRequestTotals()):
         share = wanted.limits.get(name)
         if not wanted.in_pod_tree and share is not None and share < default:
@@ -150,6 +170,6 @@ def _check_weights(tree: SliceTree) -> Iterator[Finding]:
                 "daemons-demoted",
                 f"enforcing {wanted.role} gives {wanted.unit} a {name} of {share}, below systemd's default "
                 f"of {default}: under contention its daemons get less CPU than if nothing were enforced",
-                f"{PROTECT}, which protects the reservation and does not enforce it",
+                fix,
                 wanted.unit,
             )

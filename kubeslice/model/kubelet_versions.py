@@ -45,11 +45,11 @@ def parse_version(text: object) -> KubeletVersion | None:
 
 def is_before(settings: ParsedSettings, version: KubeletVersion) -> bool:
     """Whether the kubelet is known to be older than `version`."""
-    return (settings.provenance.kubelet_version or version) < version
+    return (settings.kubelet_version or version) < version
 
 
 def name_of_kubelet(settings: ParsedSettings) -> str:
-    version = settings.provenance.kubelet_version
+    version = settings.kubelet_version
     return f"kubelet {version[0]}.{version[1]}" if version else "the kubelet"
 
 

@@ -34,7 +34,7 @@ SIGNALS = (
 
 @attrs.frozen
 class Provenance:
-    """Where settings came from, and the parts of the input that are not kubelet settings."""
+    """Where settings came from."""
 
     files: tuple[str, ...] = ()
     origins: Mapping[str, str] = attrs.field(default={}, converter=freeze)
@@ -45,27 +45,10 @@ class Provenance:
     """An error for each file that could not be read at all."""
     is_complete: bool = True
     """False if there is no config, or if a file that `install` recorded is absent."""
-    arguments: tuple[str, ...] = ()
-    """The input as a command line, so that a suggested command can be pasted."""
-    capacity: Mapping[str, str] = attrs.field(default={}, converter=freeze)
-    """Amounts that replace the machine's own."""
-    preset: str | None = None
-    fills_in: bool = False
-    """Whether protection reserves memory and PIDs where the input has none."""
-    filled_memory: str | None = None
-    daemons_kind: ReservationKind | None = None
-    """These two are what `install` has settled. `Inputs` describes them."""
     filled_in: Mapping[str, str] = attrs.field(default={}, converter=freeze)
     """The amounts that a preset or protection filled in, by names such as `kubeReserved.memory`."""
-    disk_limits: str | None = None
-    kubelet_drop_in: str | None = None
-    """The file through which the kubelet gets these settings, if `install` was told to configure it."""
-    ignored_keys: tuple[str, ...] = ()
-    kubelet_version: KubeletVersion | None = None
-    runtime_sets_driver: bool = False
-    """Whether the runtime tells the kubelet to use the systemd driver, whatever `cgroupDriver` says."""
-    is_capacity_assumed: bool = False
-    """Whether this machine's size stands in for that of an image, which has none."""
+    flags: frozenset[str] = frozenset()
+    """The keys of the settings that a flag gave."""
 
     def place(self, key: str, entry: str | None = None) -> Place:
         name = key if entry is None else f"{key}.{entry}"
@@ -169,6 +152,13 @@ class ParsedSettings:
     cpu_manager_policy_options: Mapping[str, str]
     protect: Protection
 
+    # These come from the node and from kubeslice's options, and not from the settings.
+    daemons_kind: ReservationKind | None = None
+    """The reservation in whose slice `install` has put the protected daemons."""
+    kubelet_version: KubeletVersion | None = None
+    is_capacity_assumed: bool = False
+    """Whether this machine's size stands in for that of an image, which has none."""
+
     @property
     def reservations(self) -> tuple[Reservation, Reservation]:
         return self.kube, self.system
@@ -179,8 +169,8 @@ class ParsedSettings:
 
         Where only the system has memory reserved, as on OpenShift, they would lose their floor by a move.
         """
-        if self.protect and self.provenance.daemons_kind:
-            return self.system if self.provenance.daemons_kind == "system" else self.kube
+        if self.protect and self.daemons_kind:
+            return self.system if self.daemons_kind == "system" else self.kube
         only_system = self.system.amount("memory") and not (self.kube.amount("memory") or self.kube.cgroup)
         return self.system if self.protect and only_system else self.kube
 
@@ -191,10 +181,6 @@ class ParsedSettings:
 
     def reserved(self, resource: str) -> Quantity:
         return self.kube.amount(resource) + self.system.amount(resource)
-
-    def for_kubelet(self, version: KubeletVersion | None) -> ParsedSettings:
-        """The same, for a kubelet of this version. That changes warnings and advice, and never a slice."""
-        return attrs.evolve(self, provenance=attrs.evolve(self.provenance, kubelet_version=version))
 
     def hard_eviction(self, signal: str, capacity: int) -> Quantity:
         """The amount that the signal's hard threshold keeps out of allocatable."""

@@ -19,7 +19,8 @@ FORMULA, MEASURED = "kubeslice's formula", "this node's use"
 """The origins of an amount that was filled in."""
 DAEMONS_ONLY = "daemons"
 """In place of a measured amount, this asks for the formula without the system's share."""
-PROTECT = "run `kubeslice install --protection=full --configure-kubelet --restart`"
+PROTECTING_OPTIONS = ("--protection=full", "--configure-kubelet", "--restart")
+PROTECT = f"run `kubeslice install {' '.join(PROTECTING_OPTIONS)}`"
 
 IO_WEIGHT = 1000
 OOMD_SETTING = "ManagedOOMPreference=omit"

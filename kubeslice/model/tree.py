@@ -293,4 +293,4 @@ class SliceTree:
             return {**floors, "MemorySwapMax": 0}
         # The system's services may count on swap, and would each claim a share of the daemons' floors.
         # So once `install` has given the daemons their own limits, the other services get none.
-        return {} if self.settings.provenance.daemons_kind else floors
+        return {} if self.settings.daemons_kind else floors

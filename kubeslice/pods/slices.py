@@ -31,7 +31,7 @@ class PodSlices:
         self, host: Host, desired: Desired, placed: PlacedProcesses, before_removal: BeforeRemoval
     ) -> None:
         desired.raise_if_invalid()
-        self.tree = desired.tree(host.cgroups.version)
+        self.tree = desired.tree_for(host.cgroups.version)
         require_pod_tree(self.tree)
         self.host = host
         self.desired = desired

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from kubeslice.boot.record import has_boot_unit
 from kubeslice.inputs.desired import Desired
+from kubeslice.model.fit import protecting_options
 from kubeslice.model.headroom import as_quantity
 from kubeslice.model.parsed_settings import Reservation
-
-_TAKE_EFFECT = ("--configure-kubelet", "--restart")
+from kubeslice.model.protection import PROTECTING_OPTIONS
 
 
 def protect_command(desired: Desired) -> str:
     """The one recommendation for a stock node. It reserves memory and PIDs where the input has none."""
-    return desired.install_command("--protection=full", *_TAKE_EFFECT)
+    return desired.install_command(*protecting_options(desired.tree))
 
 
 def reserve_command(desired: Desired, resource: str, total: int) -> str:
@@ -25,6 +25,6 @@ def reserve_command(desired: Desired, resource: str, total: int) -> str:
 
 def set_command(desired: Desired, reservation: Reservation, resource: str, amount: str) -> str:
     """On a node with nothing installed, the command protects the daemons too."""
-    is_stock = desired.kubelet and desired.is_nodes_own and not has_boot_unit(desired.machine)
-    protection = ["--protection=full"] if is_stock else []
-    return desired.install_command(f"--{reservation.title}={resource}={amount}", *protection, *_TAKE_EFFECT)
+    is_stock = desired.is_nodes_own and desired.kubelet and not has_boot_unit(desired.machine)
+    options = PROTECTING_OPTIONS if is_stock else ("--configure-kubelet", "--restart")
+    return desired.install_command(f"--{reservation.title}={resource}={amount}", *options)

@@ -42,7 +42,7 @@ def measure_outside_pods(desired: Desired) -> OutsideUse | None:
     sample = Sampler(desired).take()
     swapped = swapped_outside(machine, cgroups, desired.settings.kubepods.path)
     return OutsideUse(
-        daemons=max(sample.kube.memory, desired.tree().floors.of(BOTH).hard),
+        daemons=max(sample.kube.memory, desired.tree.floors.of(BOTH).hard),
         system=max(0, sample.system.memory - swapped),
     )
 
@@ -54,7 +54,7 @@ class Shortage(NamedTuple):
 
 def find_shortage(desired: Desired, reserved: int) -> Shortage | None:
     """The pods are also kept from the memory of the hard eviction threshold, beside what is `reserved`."""
-    withheld, use = reserved + desired.tree().hard_eviction("memory").value, measure_outside_pods(desired)
+    withheld, use = reserved + desired.tree.hard_eviction("memory").value, measure_outside_pods(desired)
     if not use or use.total <= withheld:
         return None
     cause = f"the system and the daemons take {show_bytes(use.total)}"

@@ -78,11 +78,11 @@ def _slice_of(cgroup: str) -> str:
 
 class _Judge:
     def __init__(self, desired: Desired, cgroups: Cgroups) -> None:
-        self._desired, self._cgroups, self._tree = desired, cgroups, desired.tree(cgroups.version)
+        self._desired, self._cgroups, self._tree = desired, cgroups, desired.tree_for(cgroups.version)
         self._settings, self._pods = desired.settings, desired.settings.kubepods.path
         machine, self._home = desired.machine, desired.settings.daemons.slice.path
         kubelet, runtimes = (None, []) if cgroups.own else find_daemons(machine)
-        if runtimes and (found := desired.find_kubelet()):
+        if runtimes and (found := desired.node.kubelet):
             runtimes = [process for process in runtimes if found.uses_runtime(process.unit)]
         places = [(kubelet and memory_cgroup_of(machine, kubelet.pid, cgroups.version)) or self._home]
         places += filter(None, (memory_cgroup_of(machine, found.pid, cgroups.version) for found in runtimes))

@@ -16,9 +16,10 @@ from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, error, info, quoted, warning
 from kubeslice.formats.text import files_below, not_understood
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.evaluate import on_node
 from kubeslice.inputs.node_config import NodeConfig
-from kubeslice.inputs.resolve import on_machine, resolve
-from kubeslice.kernel.machine import Machine
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.inputs.resolve import resolve
 from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
@@ -134,7 +135,7 @@ async def recommend_measured(
         findings = []
         _read_pool(histories, pool)
     assert pool.smallest
-    base, pods = present or on_machine(Settings(), Machine(), pool.smallest), pool.pods
+    base, pods = present or on_node(Settings(), NodeState(), Inputs(), pool.smallest), pool.pods
     neediest = list(pool.neediest.values())
     estimates = tuple(_limit_cpu(need.estimate, base.capacity) for need in neediest)
     trusted = min(need.trusted_seconds for need in neediest)
@@ -154,10 +155,10 @@ async def recommend_measured(
     if too_large := [fault for fault in sized.errors if fault.code == "reservation-exceeds-capacity"]:
         fix = f"it is sized for {pods} pods, so give a lower --max-pods"
         raise InputError(*(attrs.evolve(fault, fix=fix) for fault in too_large))
-    alternatives = {"now": allocatable(present.tree())} if present else {}
+    alternatives = {"now": allocatable(present.tree)} if present else {}
     for name, preset in PRESETS.items():
         amounts = preset.amounts(base.capacity, pool.pod_limit)
-        alternatives[name] = allocatable(_with_reservations(base, limit, amounts, {}).tree())
+        alternatives[name] = allocatable(_with_reservations(base, limit, amounts, {}).tree)
     return Sizing(
         config=NodeConfig(kube_reserved=kube, system_reserved=system, max_pods=limit),
         estimates=estimates,
@@ -168,7 +169,7 @@ async def recommend_measured(
         most_pods_seen=pool.most_pods_seen,
         max_pods=pods,
         capacity=base.capacity,
-        allocatable=allocatable(sized.tree()),
+        allocatable=allocatable(sized.tree),
         alternatives=alternatives,
         findings=(*findings, *_remarks(estimates, trusted, sized)),
     )
@@ -188,7 +189,7 @@ def memory_from_history(desired: Desired) -> int | None:
     evidence = weigh(history)
     if confidence_after(evidence.seconds) == "low" or evidence.rare_peaks:
         return None
-    pods = evidence.pods_to_size_for(allocatable(desired.tree()).pods)
+    pods = evidence.pods_to_size_for(allocatable(desired.tree).pods)
     return sum(evidence.estimate(kind, "memory", pods).amount for kind in KINDS)
 
 
@@ -277,7 +278,7 @@ def _with_reservations(
         eviction_hard=base.written.eviction_hard,
         reserved_system_cpus=base.written.reserved_system_cpus,
     )
-    return on_machine(settings, base.machine, base.capacity)
+    return on_node(settings, base.node, Inputs(), base.capacity)
 
 
 def _remarks(estimates: Sequence[Estimate], seconds: float, sized: Desired) -> Iterator[Finding]:
@@ -297,4 +298,4 @@ def _remarks(estimates: Sequence[Estimate], seconds: float, sized: Desired) -> I
         if found.growth * 10 > found.measured:
             cause = f"the use of {place} grows from day to day, and the figure covers only the next week"
             yield warning("use-growing", cause, "look for a leak")
-    yield from (fault for fault in find_faults(sized.tree()) if fault.code == "little-left")
+    yield from (fault for fault in find_faults(sized.tree) if fault.code == "little-left")

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import attrs
 
 from kubeslice.config.arguments import Inputs
-from kubeslice.config.settings import Settings
+from kubeslice.config.settings import Settings, fields_of
 from kubeslice.errors import BadValueError, InputError, located
 from kubeslice.findings import Finding
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.evaluate import on_node
 from kubeslice.inputs.node_config import NodeConfig
-from kubeslice.inputs.resolve import on_machine, resolve
+from kubeslice.inputs.resolve import resolve
 from kubeslice.model.fit import find_faults
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS
 from kubeslice.model.plan import Allocatable, allocatable
@@ -44,16 +45,16 @@ def recommend(
     `"100Gi"`, by which `gke` reserves storage. Raises `InputError` if the reservation does not fit.
     """
     (recommendation,) = size_presets(parse_preset(preset), capacity, max_pods, disk)
-    return NodeConfig(**attrs.asdict(recommendation.desired.written, recurse=False))
+    return NodeConfig(**fields_of(recommendation.desired.written))
 
 
 def pod_limit_of_node(capacity: Mapping[str, object] | None) -> int:
     """What this node's input allows, by `maxPods` and `podsPerCore`. Off a node, the kubelet's default."""
     desired = resolve(Inputs(), capacity=capacity)
-    if unreadable := desired.settings.provenance.unreadable:
+    if unreadable := desired.unreadable:
         fix = "give the node's limit with --max-pods, or "
         raise InputError(*(attrs.evolve(fault, fix=fix + fault.fix) for fault in unreadable))
-    return allocatable(desired.tree()).pods
+    return allocatable(desired.tree).pods
 
 
 def size_presets(
@@ -68,10 +69,12 @@ def size_presets(
         preset = PRESETS[name]
         amounts = preset.amounts(unreserved.capacity, max_pods, disk_gib)
         reserved: dict[str, Any] = {preset.attribute: amounts}
-        desired = on_machine(Settings(max_pods=max_pods, **reserved), unreserved.machine, unreserved.capacity)
+        desired = on_node(
+            Settings(max_pods=max_pods, **reserved), unreserved.node, Inputs(), unreserved.capacity
+        )
         if only:
             desired.raise_if_invalid()
-        tree = desired.tree()
+        tree = desired.tree
         recommendations.append(
             Recommendation(name, preset.key, amounts, desired, allocatable(tree), find_faults(tree))
         )

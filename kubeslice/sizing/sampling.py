@@ -38,7 +38,7 @@ class Sampler:
         if self._machine.is_image or "memory" not in self._cgroups.controllers:
             cause = f"{self._machine.cgroupfs} has no memory controller, so there is nothing to measure"
             raise UnavailableError(error("no-cgroupfs", cause, "run it on the node, or give its history"))
-        self._meter = Meter(desired.tree(), self._machine, self._cgroups, None)
+        self._meter = Meter(desired.tree, self._machine, self._cgroups, None)
         self._kubelet = find_kubelet(self._machine)
 
     @property

@@ -24,26 +24,27 @@ from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.disk_cost import DiskCost
 from kubeslice.slices.installed_limits import installed_slices, with_installed_limits
-from kubeslice.slices.needed import find_own_input, needed_slices
+from kubeslice.slices.needed import needed_slices, readable_kubelets_input
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
 from kubeslice.slices.writer import Writer, writing
 
 
 async def apply_without_pods(
-    host: Host, desired: Desired, *, dry_run: bool, force: bool, keep_going: bool
+    host: Host, desired: Desired, *, dry_run: bool, force: bool, keep_going: bool, spares_pods: bool = False
 ) -> Report:
+    """With `spares_pods`, the pods' slices are left as they are."""
     async with writing(host, desired.capacity, dry_run=dry_run, force=force) as writer:
-        findings = await apply_node(writer, desired, keep_going=keep_going)
+        findings = await apply_node(writer, desired, keep_going=keep_going, spares_pods=spares_pods)
     return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
 
 async def apply_node(
-    writer: Writer, desired: Desired, pods: Iterable[Pod] = (), *, keep_going: bool
+    writer: Writer, desired: Desired, pods: Iterable[Pod] = (), *, keep_going: bool, spares_pods: bool = False
 ) -> list[Finding]:
     """Bring the node's slices to `desired`, as far as its scope allows. `pods` only size the tiers."""
     version = writer.host.cgroups.version
-    tree = desired.tree(version)
+    tree = desired.tree_for(version)
     slices = tree.node_slices(PodRequestTotals.of(pods))
     findings = list(desired.errors or find_faults(tree))
     if desired.mode is ApplyMode.NAMES_ONLY:
@@ -51,15 +52,17 @@ async def apply_node(
     if not writer.force:
         slices, kept = with_installed_limits(slices, installed_slices(writer.host, desired))
         findings += kept
-    own = find_own_input(desired) if writer.host.is_node else None
+    own = readable_kubelets_input(desired) if writer.host.is_node else None
     if own:
-        slices += _needed_by_kubelet(own[1], slices, version)
-    findings += await _apply_slices(writer, slices, desired.mode, keep_going=keep_going)
+        slices += _needed_by_kubelet(own, slices, version)
+    findings += await _apply_slices(
+        writer, slices, desired.mode, keep_going=keep_going, spares_pods=spares_pods
+    )
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
     # Input other than the node's own says nothing about a disk for which it has no limits.
-    has_say = desired.is_nodes_own or desired.settings.provenance.disk_limits or writer.force
-    if desired.mode is ApplyMode.ALL_LIMITS and has_say:
+    may_change_disk_limits = desired.is_nodes_own or desired.options.disk_limits or writer.force
+    if desired.mode is ApplyMode.ALL_LIMITS and may_change_disk_limits:
         findings += apply_disk_cost(writer, desired)
     if desired.mode is ApplyMode.NAMES_ONLY:
         cause = "the input has errors, so missing slices are made for the kubelet but no limit is changed"
@@ -67,7 +70,7 @@ async def apply_node(
     elif desired.mode is ApplyMode.CREATE_ONLY:
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
-    return findings + (await keep_for_next_boot(writer, *own) if own else [])
+    return findings + (await keep_for_next_boot(writer, own) if own else [])
 
 
 def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
@@ -83,7 +86,7 @@ def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
 
 
 async def _apply_slices(
-    writer: Writer, slices: Sequence[Slice], mode: ApplyMode, *, keep_going: bool
+    writer: Writer, slices: Sequence[Slice], mode: ApplyMode, *, keep_going: bool, spares_pods: bool
 ) -> list[Finding]:
     """Without `keep_going`, either every slice is changed or none is."""
     host = writer.host
@@ -100,8 +103,8 @@ async def _apply_slices(
         except RefusedError as refusal:
             findings.extend(refusal.findings)
             return None
-        if kubelet_pid and wanted.in_pod_tree:
-            findings.extend(_left_to_kubelet(step, kubelet_pid))
+        if wanted.in_pod_tree and (kubelet_pid or spares_pods):
+            findings.extend(_left_to_kubelet(step, kubelet_pid) if kubelet_pid else ())
             return None
         findings.extend(step.findings)
         return goal, step
@@ -112,7 +115,9 @@ async def _apply_slices(
     findings += await _apply_steps(writer, work, keep_going=keep_going)
     if mode is ApplyMode.ALL_LIMITS:
         planned = {wanted.unit for wanted in slices}
-        findings += await _release_dropped(writer, units, planned, kubelet_runs=bool(kubelet_pid))
+        findings += await _release_dropped(
+            writer, units, planned, spares_pods=spares_pods or bool(kubelet_pid)
+        )
     return findings
 
 
@@ -120,7 +125,7 @@ def _needed_by_kubelet(own: Desired, planned: Sequence[Slice], version: CgroupVe
     """The slices that the kubelet exits without, and that the input does not name."""
     missing = {step for name in needed_slices(own) for step in name.lineage} - {each.name for each in planned}
     slices = [
-        wanted for wanted in own.tree(version).node_slices(PodRequestTotals()) if wanted.name in missing
+        wanted for wanted in own.tree_for(version).node_slices(PodRequestTotals()) if wanted.name in missing
     ]
     return _without_limits(slices, version) if own.errors else slices
 
@@ -178,13 +183,13 @@ def _left_to_kubelet(step: Step, pid: int) -> list[Finding]:
 
 
 async def _release_dropped(
-    writer: Writer, units: Mapping[str, Unit], planned: Collection[str], *, kubelet_runs: bool
+    writer: Writer, units: Mapping[str, Unit], planned: Collection[str], *, spares_pods: bool
 ) -> list[Finding]:
     """Lift kubeslice's limits from slices that the config no longer names."""
     findings = []
     ours = (name for name, unit in units.items() if unit.ours and unit.active and not read_pod_slice(name))
     for name in sorted({*ours, *writer.state.original_values}.difference(planned), reverse=True):
-        if kubelet_runs and SliceName.of_unit(name).in_pod_tree:
+        if spares_pods and SliceName.of_unit(name).in_pod_tree:
             continue
         unit = units.get(name, Unit(name))
         try:

@@ -39,7 +39,7 @@ class DiskCost:
 
     def pending(self, desired: Desired | None) -> tuple[list[Change], list[Finding]]:
         """The writes that bring the disks to `desired`. With None, they bring back what was there."""
-        text = desired.settings.provenance.disk_limits if desired and desired.settings.protect else None
+        text = desired.options.disk_limits if desired and desired.settings.protect else None
         disks, findings = self._choose_disks(desired) if desired and text else ([], [])
         wanted = {"io.cost.model": parse_disk_limits(text).model, "io.cost.qos": QOS} if disks else {}
         changes = [change for disk in disks for change in self._differences(disk.number, wanted)]

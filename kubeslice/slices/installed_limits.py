@@ -6,14 +6,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from kubeslice.config.arguments import Inputs
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
-from kubeslice.formats.text import is_absent
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.resolve import resolve
-from kubeslice.model.installed_files import RECORDED_INPUT
+from kubeslice.inputs.resolve import nodes_own
 from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 
@@ -50,14 +47,14 @@ def installed_slices(host: Host, desired: Desired) -> list[Slice]:
     """What the installed input asks for, if `desired` is another input and could loosen that."""
     if not host.is_node or desired.is_nodes_own or desired.mode is not ApplyMode.ALL_LIMITS:
         return []
-    if is_absent(desired.machine.locate(RECORDED_INPUT)):
+    if not desired.node.stored.record:
         return []
     try:
-        installed = resolve(Inputs(), root=desired.machine.root)
+        installed = nodes_own(attrs.evolve(desired.node, capacity_overrides={}))
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
     is_usable = installed.mode is ApplyMode.ALL_LIMITS
-    return installed.tree(host.cgroups.version).node_slices(PodRequestTotals()) if is_usable else []
+    return installed.tree_for(host.cgroups.version).node_slices(PodRequestTotals()) if is_usable else []
 
 
 def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool) -> bool:

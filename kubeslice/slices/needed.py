@@ -10,21 +10,17 @@ from collections.abc import Iterable
 from kubeslice.formats.service import Service
 from kubeslice.formats.unit_file import last_value
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.resolve import as_kubelet_has_it
-from kubeslice.kubelet.node_kubelet import NodeKubelet
-from kubeslice.kubelet.unit_files import UnitFiles
-from kubeslice.model.installed_files import SLICES_DROP_IN, SLICES_MARK, UNIT_DIR
+from kubeslice.inputs.evaluate import kubelets_input
+from kubeslice.model.installed_files import SLICES_DROP_IN, SLICES_MARK, START_DROP_IN, UNIT_DIR
 from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
 _CONTROLLERS = "cpu cpuacct cpuset hugetlb memory pids"
 
 
-def find_own_input(desired: Desired) -> tuple[NodeKubelet, Desired] | None:
-    """The node's kubelet and what its input says. None if there is none, or its input is not all there."""
-    kubelet = desired.find_kubelet()
-    if not kubelet or not kubelet.has_config or kubelet.absent or kubelet.layers.unreadable:
-        return None
-    return kubelet, as_kubelet_has_it(kubelet, desired)
+def readable_kubelets_input(desired: Desired) -> Desired | None:
+    """While a part of it cannot be read, the kubelet's needs are unknown."""
+    own = kubelets_input(desired)
+    return own if own and own.kubelet and own.kubelet.has_config and not own.unreadable else None
 
 
 def needed_slices(own: Desired) -> list[SliceName]:
@@ -36,12 +32,12 @@ def needed_slices(own: Desired) -> list[SliceName]:
     return sorted({*enforced, *([settings.root] if settings.root.stem and settings.cgroups_per_qos else [])})
 
 
-def lost_at_reboot(kubelet: NodeKubelet, own: Desired) -> list[SliceName]:
+def lost_at_reboot(own: Desired) -> list[SliceName]:
     """The needed slices that nothing of the administrator's is seen to bring back."""
-    files = UnitFiles(kubelet.machine)
-    service = (
-        files.read_service(kubelet.unit, without=[SLICES_DROP_IN]).service if kubelet.unit else Service()
-    )
+    kubelet, files = own.kubelet, own.node.unit_files
+    assert kubelet
+    ours = [SLICES_DROP_IN, START_DROP_IN]
+    service = files.read_service(kubelet.unit, without=ours).service if kubelet.unit else Service()
     prepared = " ".join(service.settings.get("ExecStartPre", ()))
     # systemd starts a service's slice before the service.
     services = [name for name in (kubelet.unit, *(kubelet.runtimes or ())) if name]

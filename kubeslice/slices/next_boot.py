@@ -14,20 +14,20 @@ from kubeslice.formats.text import unwritable
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.inputs.desired import Desired
 from kubeslice.kernel.files import read
-from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.installed_files import SLICES_MARK
 from kubeslice.slices.needed import lost_at_reboot, slices_drop_in, slices_drop_in_path, slices_in
 from kubeslice.slices.state_file import is_made_by_kubeslice
 from kubeslice.slices.writer import Writer
 
 
-async def keep_for_next_boot(writer: Writer, kubelet: NodeKubelet, own: Desired) -> list[Finding]:
+async def keep_for_next_boot(writer: Writer, own: Desired) -> list[Finding]:
     """Write, renew or delete the drop-in that brings those slices back, unless `install` keeps it."""
-    if not kubelet.unit or has_boot_unit(kubelet.machine):
+    kubelet = own.kubelet
+    if not (kubelet and kubelet.unit) or has_boot_unit(kubelet.machine):
         return []
     path = slices_drop_in_path(kubelet.unit)
     place = Path(kubelet.machine.locate(path))
-    present, lost = read(str(place)) or "", lost_at_reboot(kubelet, own)
+    present, lost = read(str(place)) or "", lost_at_reboot(own)
     units, changed = (
         await writer.host.manager.units(name.unit for name in lost),
         {c.unit for c in writer.changes},

@@ -16,7 +16,7 @@ from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.report import Report
 from kubeslice.slices.apply import apply_disk_cost, apply_node, lift_limits
-from kubeslice.slices.needed import find_own_input, needed_slices
+from kubeslice.slices.needed import needed_slices, readable_kubelets_input
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted
 from kubeslice.slices.writer import Writer, writing
@@ -27,15 +27,15 @@ async def remove_slices(
     host: Host, desired: Desired, *, dry_run: bool, lift_occupied: bool = False
 ) -> Report:
     """With `lift_occupied`, a slice in which something runs loses kubeslice's limits, and is no error."""
-    own = find_own_input(desired) if host.is_node else None
-    needed = {step.unit for name in needed_slices(own[1]) for step in name.lineage} if own else set()
+    own = readable_kubelets_input(desired) if host.is_node else None
+    needed = {step.unit for name in needed_slices(own) for step in name.lineage} if own else set()
     async with writing(host, desired.capacity, dry_run=dry_run) as writer:
         if own and needed and lift_occupied:
             # The slices that stay get the limits that the kubelet's own input asks for, and no others.
-            await apply_node(writer, own[1], keep_going=True)
+            await apply_node(writer, own, keep_going=True)
         findings = await _remove(writer, desired.settings, needed, lift_occupied=lift_occupied)
         findings += apply_disk_cost(writer, None)
-        findings += await keep_for_next_boot(writer, *own) if own else []
+        findings += await keep_for_next_boot(writer, own) if own else []
     return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
 

@@ -150,6 +150,9 @@ class Manager:
     async def start(self, unit: str) -> None:
         await self._job(Call("StartUnit", "ss", [unit, "replace"]), ends_active=True)
 
+    async def restart(self, unit: str) -> None:
+        await self._job(Call("RestartUnit", "ss", [unit, "replace"]), ends_active=True)
+
     async def stop(self, unit: str) -> None:
         """Stop the slice and every unit below it. It fails rather than cancel a start that is under way."""
         await self._job(Call("StopUnit", "ss", [unit, "fail"]), ends_active=False)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from kubeslice import NodeConfig, load_config
-from kubeslice.boot.record import format_record
+from kubeslice.boot.record import Record, format_record
 from kubeslice.config.arguments import Inputs
 
 from ..config.support import HEADER
@@ -46,7 +46,7 @@ def test_a_missing_slice_is_an_error_whichever_input_is_checked(node):
 def test_a_preset_that_the_kubelet_does_not_get(node):
     node.put(CONFIG, HEADER)
     assert not node.found("kubelet-input-differs")
-    node.put("/etc/kubeslice/input.json", format_record(Inputs(preset="gke")))
+    node.put("/etc/kubeslice/input.json", format_record(Record(Inputs(preset="gke"))))
     finding = only(node, "kubelet-input-differs")
     assert "kubeReserved.memory is unset, not 26" in finding.message
     assert "`kubeslice install --configure-kubelet --restart`" in finding.fix

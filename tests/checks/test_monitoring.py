@@ -118,7 +118,7 @@ def test_another_kind_of_file_is_never_replaced(config):
 def test_another_programs_metrics_are_never_replaced(systemd, config, textfile, extra):
     textfile.write_text("backup_last_success 1\n")
     result = cli("check", *config, *extra, "--textfile", textfile)
-    assert (result.exit_code != 0, "holds no metrics of kubeslice's" in result.stderr) == (True, True)
+    assert (result.exit_code != 0, "holds another program's metrics" in result.stderr) == (True, True)
     assert textfile.read_text() == "backup_last_success 1\n"
 
 

@@ -8,8 +8,10 @@ from kubeslice.config.settings import Settings
 from kubeslice.config.validation import parse_settings
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding
-from kubeslice.inputs.discovery import Found
-from kubeslice.inputs.resolve import read_settings, resolve
+from kubeslice.inputs.discovery import read_source
+from kubeslice.inputs.evaluate import evaluate
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.kernel.machine import Machine
 
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CAPACITY = {"cpu": "8", "memory": "16Gi", "pid": "100000"}
@@ -25,7 +27,9 @@ def read(folder: Path, *contents: str | bytes, **inputs) -> Settings:
     """The settings in files that are named 1, 2 and so on."""
     files = tuple(write(folder / str(number), content) for number, content in enumerate(contents, 1))
     named = Inputs(files, **inputs)
-    desired = resolve(read_settings(Found(named), named), capacity={**CAPACITY, **named.capacity})
+    desired = evaluate(
+        NodeState(Machine(), {**CAPACITY, **named.capacity}), read_source(named, Machine()), named
+    )
     desired.raise_if_unreadable()
     return desired.written
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kubeslice.boot.record import format_record, parse_record
+from kubeslice.boot.record import Record, format_record, parse_record
 from kubeslice.config.arguments import Inputs
 from kubeslice.config.export import explain
 from kubeslice.config.settings import BY_FLAG, OUR_KEYS
@@ -134,11 +134,12 @@ def test_damaged_manifests_raise_only_our_errors(tmp_path, data):
     st.dictionaries(texts, texts, max_size=2),
     st.data(),
 )
-def test_a_record_reads_back_equal_or_is_refused(flags, capacity, data):
-    inputs = Inputs(("/a",), "/d", tuple(flags), capacity, "full", "eks")
-    assert parse_record(format_record(inputs)) == inputs
+def test_a_record_reads_back_equal_or_is_refused(flags, outranked, data):
+    inputs = Inputs(("/a",), "/d", tuple(flags), {"cpu": "2"}, "full", "eks")
+    record = Record(inputs, ("/bin/k",), ("iscsid.service",), True, "/k.prom", outranked)
+    assert parse_record(format_record(record)) == record
     with suppress(KubesliceError):
-        parse_record(json.dumps(damaged(data, json.loads(format_record(inputs)))))
+        parse_record(json.dumps(damaged(data, json.loads(format_record(record)))))
 
 
 @seeded

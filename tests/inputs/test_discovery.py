@@ -7,11 +7,12 @@ import pytest
 
 import kubeslice
 from kubeslice import InputError
-from kubeslice.boot.record import format_record, parse_record
+from kubeslice.boot.record import Record, format_record, parse_record
 from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings
 from kubeslice.inputs.desired import ApplyMode
 from kubeslice.inputs.discovery import OWN_CONFIG, discover
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.installed_files import RECORDED_INPUT
@@ -49,7 +50,10 @@ def test_the_first_place_that_exists_is_taken(found, put):
     assert found().files == (config, flags, extra)
     own = put(OWN_CONFIG, "maxPods: 3")
     assert found().files == (own,)
-    record, named = put(RECORDED_INPUT, format_record(Inputs(("/k.yaml",)))), put("/k.yaml", "maxPods: 4")
+    record, named = (
+        put(RECORDED_INPUT, format_record(Record(Inputs(("/k.yaml",))))),
+        put("/k.yaml", "maxPods: 4"),
+    )
     assert found().files == (record, named)
     assert found(files=(config,)).files == (config,)
 
@@ -63,7 +67,7 @@ def test_the_drop_ins_that_kubeadms_flags_name_are_found(found, put):
 
 
 def test_a_record_without_files_falls_through(found, put):
-    put(RECORDED_INPUT, format_record(Inputs(preset="eks")))
+    put(RECORDED_INPUT, format_record(Record(Inputs(preset="eks"))))
     put(KUBEADM_CONFIG, "maxPods: 1")
     assert found().written.kube_reserved["memory"] == "266Mi"
 
@@ -72,7 +76,7 @@ def test_recorded_paths_may_not_exist_yet_and_the_callers_input_goes_on_top(tmp_
     put(RECORDED_INPUT, VERSION_1)
     named = {"flags": (("kube-reserved", "cpu=1"),), "capacity": {"memory": "1Gi"}}
     flags = (("max-pods", "3"), ("kube-reserved", "pid=1,cpu=1"))
-    merged = discover(Inputs(**named), Machine.at(tmp_path)).inputs
+    merged = discover(Inputs(**named), NodeState(Machine.at(tmp_path))).options
     assert merged == Inputs((), None, flags, {"cpu": "4", "memory": "1Gi"}, "full", "eks")
     assert codes(found(**named).settings.findings) == ["input-absent"] * 2
     assert found(**named).mode is ApplyMode.CREATE_ONLY
@@ -82,6 +86,7 @@ def test_the_first_version_of_the_record_is_written_back_whole_as_the_newest():
     added = {"kubelet_drop_in": None, "adds_to_kubelet": False, "fills_in": False, "disk_limits": None}
     added.update(filled_memory=None, daemons_kind=None)
     migrated = {**json.loads(VERSION_1), **added, "version": 4, "protect": "full"}
+    migrated.update(program=[], services=[], timer=False, textfile=None, outranked={})
     assert json.loads(format_record(parse_record(VERSION_1))) == migrated
 
 

@@ -20,6 +20,17 @@ for folder in etc usr/local/bin var/lib; do mount --bind "$0/$folder" "/$folder"
 "$@" &
 wait
 """
+_FAILING = """
+import asyncio, json, sys, kubeslice
+from kubeslice.installer import health
+health.DEADLINE_SECONDS, health._RECONNECT_SECONDS = 8, 1
+try:
+    asyncio.run(getattr(kubeslice, sys.argv[1])(**json.loads(sys.argv[2])))
+except kubeslice.KubesliceError as failure:
+    print(*(finding.code for finding in failure.findings))
+else:
+    sys.exit("it succeeded")
+"""
 
 
 class _NodeSandbox(Sandbox):
@@ -76,14 +87,34 @@ class LiveNode(Root):
             "kubeslice", "install", "--executable=/usr/local/bin/kubeslice", *arguments, status=status
         )
 
+    def refusal(self, command="install", **arguments):
+        """The code of the first error that the library's function raises. Nothing may have changed."""
+        before = self.files(), self.show("kubelet.service", "MainPID")
+        code = self.failure(command, **arguments)[0]
+        assert (self.files(), self.show("kubelet.service", "MainPID")) == before
+        return code
+
+    def failure(self, command="install", **arguments):
+        """The codes of the error that the library's function raises."""
+        arguments.update({"executable": "/usr/local/bin/kubeslice"} if command == "install" else {})
+        return self.execute(sys.executable, "-c", _FAILING, command, json.dumps(arguments)).stdout.split()
+
+    def add_pod(self, uid, memory):
+        """It leaves what a kubelet from 1.33 does. With no `memory`, it leaves what an older one does."""
+        self.systemctl("start", f"kubepods-burstable-pod{uid}.slice")
+        self.put(f"/var/lib/kubelet/pods/{uid}/containers/main/log", "")
+        entries = {uid: {"ContainerResources": {"main": {"requests": {"memory": memory}}}}} if memory else {}
+        self.put(
+            "/var/lib/kubelet/allocated_pods_state", json.dumps({"data": json.dumps({"entries": entries})})
+        )
+
     def findings(self):
         """What `check` finds, less what comes from the lack of controllers."""
         found = json.loads(self.execute("kubeslice", "check", "--output=json", status=None).stdout)[
             "findings"
         ]
-        return {
-            each["code"]: each for each in found if each["code"] not in ("not-enforced", "boot-unit-failed")
-        }
+        usual = [("not-enforced", "error"), ("not-enforced", "warning"), ("boot-unit-failed", "warning")]
+        return {each["code"]: each for each in found if (each["code"], each["severity"]) not in usual}
 
     def systemctl(self, *words):
         return self.execute("systemctl", "--user", *words).stdout.strip()
@@ -109,7 +140,8 @@ class LiveNode(Root):
         def once_started():
             pid = self.show("kubelet.service", "MainPID")
             assert pid != "0", "the kubelet does not run"
-            is_waiting = self.execute("cat", f"/proc/{pid}/wchan", status=None).stdout.endswith("pause")
+            waits_in = self.execute("cat", f"/proc/{pid}/wchan", status=None).stdout
+            is_waiting = waits_in.endswith(("pause", "wait_woken"))
             return is_waiting and self.execute("cat", f"/proc/{pid}/cmdline").stdout.split("\0")[:-1]
 
         return wait_until(once_started)[1:]

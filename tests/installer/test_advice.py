@@ -15,6 +15,7 @@ INSTALL = "kubeslice install --protection=full --configure-kubelet --restart && 
 FAULTS = {
     "nothing-reserved": ("", "true"),
     "reservation-too-small": ("kubeReserved: {memory: 100Mi}\n", "true"),
+    "protect-ineffective": ("kubeReserved: {memory: '0'}\n", f"{INSTALL} true"),
     "no-pid-reservation": ("kubeReserved: {memory: 1Gi}\n", "kubeslice install --restart"),
     "daemons-demoted": (f"kubeReserved: {{cpu: 100m, memory: 1Gi}}\n{ENFORCED}", "true"),
     "daemon-outside-slice": ("kubeReserved: {memory: 1Gi, pid: '3000'}\n", "kubeslice install"),

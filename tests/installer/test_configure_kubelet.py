@@ -10,13 +10,14 @@ import kubeslice
 from kubeslice.config.arguments import Inputs
 from kubeslice.errors import RefusedError
 from kubeslice.findings import errors_in
-from kubeslice.inputs.resolve import kubelets_own_settings, resolve
-from kubeslice.installer.preflight import check_harms
-from kubeslice.installer.proposal import Request, propose_install, propose_uninstall
-from kubeslice.installer.refresh import refresh_files
-from kubeslice.installer.survey import Survey
+from kubeslice.gate.node_pods import read_node_pods
+from kubeslice.inputs.evaluate import as_kubelet_has_it
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.inputs.resolve import resolve
+from kubeslice.installer.kubelet_start import give_settings
+from kubeslice.installer.preflight import check_files, check_pods
+from kubeslice.installer.proposal import InstallArguments, propose_install, propose_uninstall
 from kubeslice.kernel.machine import Machine
-from kubeslice.kubelet.node_kubelet import find_node_kubelet
 
 from ..config.support import HEADER
 from ..helpers import GI, MI, cli, cli_json, codes
@@ -55,18 +56,23 @@ class Node(Root):
 
     def kubelets_settings(self):
         """What the kubelet would start with."""
-        return kubelets_own_settings(find_node_kubelet(self.machine), self.desired())
+        desired = self.desired()
+        return as_kubelet_has_it(desired.node.configured_kubelet, desired.node, desired.options).written
 
     def start_kubelet(self):
-        """The part of the boot unit's work that concerns the drop-in."""
-        return refresh_files(Survey(self.machine, is_image=False), dry_run=False)
+        """What kubeslice does just before the kubelet starts."""
+        (self.path / "run/kubeslice").mkdir(parents=True, exist_ok=True)
+        findings = give_settings(NodeState(self.machine), "1")
+        shutil.rmtree(self.path / "run/kubeslice")
+        return findings
 
     def harms(self, *flags, pods=None):
         """The codes with which `install` would refuse these flags on a live node."""
         typed = Inputs(flags=tuple(tuple(flag[2:].split("=", 1)) for flag in flags))
-        survey = Survey(self.machine, is_image=False)
-        proposal = propose_install(Request(typed, (), False, None, True, "/usr/bin/kubeslice", False), survey)
-        return codes(errors_in([*proposal.findings, *check_harms(proposal, survey, pods)]))
+        arguments = InstallArguments(typed, (), False, None, True, "/usr/bin/kubeslice", False)
+        proposal = propose_install(arguments, NodeState(self.machine), is_image=False)
+        about_pods = check_pods(proposal, read_node_pods(proposal.before, pods), is_kubelet_down=False)
+        return codes(errors_in([*proposal.findings, *check_files(proposal), *about_pods]))
 
     def files(self):
         return {path: path.is_file() and path.read_bytes() for path in self.path.rglob("*")}
@@ -215,8 +221,7 @@ def test_an_edit_that_would_stop_the_kubelet_is_not_passed_on_at_its_start(node)
 def test_the_way_back_is_barred_by_what_would_stop_the_kubelet(node):
     node.configure_and_start("--cpu-manager-policy=static", SYSTEM)
     node.put(CPU_STATE, '{"policyName":"static","defaultCpuSet":"0-7"}')
-    survey = Survey(node.machine, is_image=False)
-    assert codes(check_harms(propose_uninstall(survey), survey, None)) == ["manager-state-differs"]
+    assert codes(check_files(propose_uninstall(NodeState(node.machine)))) == ["manager-state-differs"]
 
 
 @pytest.mark.parametrize(
@@ -282,7 +287,7 @@ def test_a_named_file_adds_to_the_installation_and_replace_drops_it(node):
     assert (settings.system_reserved["memory"], settings.pod_pids_limit) == ("700Mi", 500)
     assert node.desired().settings.protect
     assert f"delete  {OURS}" in node.install("--replace").stdout
-    assert find_node_kubelet(node.machine).drop_in_folder is None
+    assert NodeState(node.machine).configured_kubelet.added_flags == ()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import kubeslice
 from kubeslice.boot.trust import danger_of
 from kubeslice.config.arguments import Inputs
 from kubeslice.inputs.discovery import discover
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
 
 from ..helpers import cli, cli_json
@@ -139,7 +140,7 @@ def test_boot_reads_the_files_anew_with_the_flags_given(root):
     install(root, "--config", CONFIG, "--config-dir=/etc/kubelet.d", *flags)
     (root / "etc/kubelet.d").mkdir()
 
-    assert discover(Inputs(), Machine.at(root)).inputs == Inputs(
+    assert discover(Inputs(), NodeState(Machine.at(root))).options == Inputs(
         files=(f"{root}{CONFIG}",),
         config_dir=f"{root}/etc/kubelet.d",
         flags=(("eviction-hard", "memory.available<5%"),),
@@ -306,7 +307,7 @@ def test_a_write_that_fails_changes_no_file(root):
     ]
     result = subprocess.run(command, preexec_fn=only_the_record_fits, capture_output=True, text=True)
     assert result.returncode == 1
-    assert f"cannot write {root}/{UNITS}/kubeslice.service" in result.stderr
+    assert f"cannot write {root}/var/lib/kubeslice/input.json" in result.stderr
     assert snapshot(root) == before
 
 
@@ -402,7 +403,7 @@ def test_the_drafts_of_a_killed_install_go_at_the_next_run(root, command):
     killed = subprocess.run(
         [sys.executable, "-c", script, "install", f"--root={root}", "--timer", "--service=a"]
     )
-    assert (killed.returncode, len(list(root.rglob(".*")))) == (9, 11)
+    assert (killed.returncode, len(list(root.rglob(".*")))) == (9, 12)
     cli_json(command, "--root", root)
     assert list(root.rglob(".*")) == []
     assert not (root / UNITS / "a.service.d").exists()
@@ -475,3 +476,17 @@ def test_a_textfile_that_a_unit_or_the_collector_would_misread_is_refused(root, 
     before = snapshot(root)
     assert cli("install", "--root", root, f"--textfile={file}").exit_code == 2
     assert snapshot(root) == before
+
+
+@pytest.mark.parametrize("text", ["", "# Read nothing\n# HELP kubeslice_check_findings\n"])
+def test_a_textfile_that_check_would_replace_is_accepted(root, text):
+    (root / "k.prom").write_text(text)
+    install(root, "--textfile=/k.prom")
+
+
+def test_a_program_in_the_place_of_the_copy_stays(root):
+    program = root / "var/lib/kubeslice/kubeslice.pyz"
+    program.parent.mkdir(parents=True)
+    program.write_text("#!/bin/sh\n")
+    cli_json("install", "--root", root, "--executable=/var/lib/kubeslice/kubeslice.pyz")
+    assert program.read_text() == "#!/bin/sh\n"

@@ -6,10 +6,12 @@ import stat
 
 import pytest
 
-from kubeslice.gate.fit import check_next_restart
+from kubeslice.checks.context import CheckContext
+from kubeslice.checks.pods import check_next_start
 from kubeslice.host.devices import find_gpu_danger
+from kubeslice.inputs.evaluate import kubelets_input
 from kubeslice.manifests.lists import parse_pods
-from kubeslice.slices.needed import find_own_input
+from kubeslice.model.target import Target
 
 from ..config.support import HEADER
 from ..helpers import GI, MI, burstable, codes
@@ -75,6 +77,47 @@ def test_a_list_that_lacks_a_running_pod_does_not_vouch_for_it(node):
     assert node.harms(reserving("1Gi"), pods=parse_pods([burstable("b")]).pods) == ["requests-unknown"]
 
 
+def test_an_empty_slice_that_the_list_lacks_is_no_pod(node):
+    node.kernel.add(f"{BURSTABLE}/kubepods-burstable-poda.slice")
+    node.kernel.write(f"{BURSTABLE}/kubepods-burstable-poda.slice", "memory.max", "max\n")
+    assert node.harms(reserving("1Gi")) == ["requests-unknown"]
+    assert node.harms(reserving("1Gi"), pods=parse_pods([burstable("b")]).pods) == []
+
+
+def test_the_cap_that_the_kubelet_has_set_tells_whether_allocatable_falls(node):
+    node.configure(reserving("1Gi"))
+    node.add_pod("a")
+    for cap, harms in ((15 * GI, []), (16 * GI, ["requests-unknown"])):
+        node.kernel.write(KUBEPODS, "memory.max", f"{cap}\n")
+        assert node.harms(reserving("1Gi")) == harms
+
+
+def test_a_machine_that_has_grown_gets_its_larger_reservation_beside_unknown_pods(node):
+    node.put("/proc/meminfo", f"MemTotal: {4 * 2**20} kB\n")
+    node.configure_and_start("--protection=full")
+    node.put(f"{FOLDER}/pods/a/containers/main/log", "")
+    node.put("/proc/meminfo", f"MemTotal: {64 * 2**20} kB\n")
+    assert codes(node.start_kubelet()) == ["kubelet-configured"]
+    assert node.kubelets_settings().kube_reserved["memory"] == "1566Mi"
+
+
+@pytest.mark.parametrize(("volume", "reserved"), [("token/file", {}), ("", {"memory": "2Gi"})])
+def test_after_a_reboot_a_pod_counts_unless_it_had_ended(node, volume, reserved):
+    node.configure(reserving("2Gi"))
+    entries = {"a": {"ContainerResources": {"main": {"requests": {"memory": "15Gi"}}}}}
+    node.put(f"{FOLDER}/allocated_pods_state", json.dumps({"data": json.dumps({"entries": entries})}))
+    (node.path / f"{FOLDER[1:]}/pods/a/volumes/kubernetes.io~projected/{volume}").mkdir(parents=True)
+    node.start_kubelet()
+    assert node.kubelets_settings().kube_reserved == reserved
+
+
+def test_pods_that_use_much_take_no_reservation_away_that_is_in_force(node):
+    node.configure_and_start(reserving("1Gi"))
+    node.add_pod("a")
+    node.kernel.use_memory(KUBEPODS, 15 * GI - MI)
+    assert node.start_kubelet() == []
+
+
 def test_the_number_of_pods_the_cpu_and_the_root_count_too(node):
     node.add_pod("a")
     node.add_pod("b")
@@ -108,7 +151,8 @@ def test_the_nodes_own_limit_of_pids_is_not_held_back_with_such_an_edit(node):
 
 def test_check_reports_pods_that_the_next_restart_would_end(node):
     def found():
-        return codes(check_next_restart(*find_own_input(node.desired())))
+        desired = node.desired()
+        return codes(check_next_start(CheckContext(desired, Target(), None, kubelets_input(desired)))[1])
 
     node.add_pod("a", lasting={"memory": "15Gi"})
     node.kernel.use_memory(KUBEPODS, GI)

@@ -6,8 +6,9 @@ import shlex
 import pytest
 
 from kubeslice.config.arguments import Inputs
-from kubeslice.installer.proposal import Request, propose_install
-from kubeslice.installer.survey import Survey
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.installer.proposal import InstallArguments, propose_install
+from kubeslice.installer.writing import write_files
 from kubeslice.sizing.history import HISTORY
 
 from ..config.support import HEADER
@@ -35,9 +36,9 @@ class StockNode(Node):
     def protect(self, *words):
         """Write what the README's command would on a live node. Returns its findings by their codes."""
         typed = Inputs.from_python((), None, words, protect=True, preset=None)
-        survey = Survey(self.machine, is_image=False)
-        proposal = propose_install(Request(typed, (), False, None, True, "/usr/bin/kubeslice", False), survey)
-        survey.installed.carry_out(survey.installed.changes_to(proposal.files), proposal.files)
+        arguments = InstallArguments(typed, (), False, None, True, "/usr/bin/kubeslice", False)
+        proposal = propose_install(arguments, NodeState(self.machine), is_image=False)
+        write_files(proposal.node, proposal.changes, proposal.files)
         return {finding.code: finding for finding in proposal.findings}
 
     def reserved(self):

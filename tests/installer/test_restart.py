@@ -14,7 +14,7 @@ from ..config.support import HEADER
 from ..helpers import wait_until
 from ..inputs.distributions import CONFIG, ETC, service
 from .live_node import KUBELET
-from .test_unit_shapes import RESERVE, lay_out
+from .test_unit_shapes import RESERVE
 
 PROTECT = ("--protection=full", "--configure-kubelet")
 ENFORCING = f"""{HEADER}cgroupDriver: systemd
@@ -34,14 +34,6 @@ def die(event, arguments):
 sys.addaudithook(die)
 main()
 """
-
-
-@pytest.fixture
-def node(live):
-    lay_out(live, "an empty variable last")
-    live.start()
-    live.flags()
-    return live
 
 
 def test_a_kubelet_that_does_not_come_gets_its_earlier_settings_back(node):
@@ -130,16 +122,19 @@ def test_install_beside_uninstall_leaves_all_or_nothing(node):
     assert set(node.files()) in (nothing, everything)
 
 
-def test_a_lost_record_is_rebuilt_with_the_amounts_and_the_protection(node):
-    node.install(*PROTECT, *RESERVE)
+def test_a_lost_record_is_restored_whole_and_without_its_copy_nothing_changes(node):
+    node.install(*PROTECT, "--disk-limits=bandwidth=125M,iops=3000", "--timer")
     node.start()
-    before = node.settings(), node.show("podruntime.slice", "MemoryMin")
+    before = node.settings(), node.files()
     node.put("/etc/kubeslice/input.json", "\0" * 100)
     node.reboot()
     assert node.settings() == before[0]
-    assert "rebuilt" in node.install().stderr
-    node.reboot()
-    assert (node.settings(), node.show("podruntime.slice", "MemoryMin")) == before
+    assert "restored" in node.install().stderr
+    assert node.files() == before[1]
+
+    for folder in ("etc", "var/lib"):
+        (node.path / folder / "kubeslice/input.json").unlink()
+    assert node.refusal() == "record-damaged"
 
 
 def test_uninstall_while_masked_keeps_the_folder_that_the_kubelets_flag_may_name(live):

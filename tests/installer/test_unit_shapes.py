@@ -77,15 +77,47 @@ def test_a_kubelet_that_reads_no_drop_ins_gets_flags(live, minor, reads_drop_ins
     assert live.settings()["kubeReserved"] == {"cpu": "70m", "memory": "600Mi"}
 
 
-def test_check_reports_a_stale_copy_and_the_copy_is_as_private_as_the_unit(live):
+def test_the_copy_of_the_command_is_as_private_as_the_unit(live):
     lay_out(live, "no variable")
     (live.path / UNIT.lstrip("/")).chmod(0o600)
     live.install(*RESERVE)
     live.start()
     assert live.execute("sh", "-c", "stat -c %a /run/systemd/system/kubelet.service.d/*").stdout == "600\n"
-    assert "kubelet-not-configurable" not in live.findings()
+
+
+def test_an_upgrade_of_the_unit_counts_while_the_program_is_gone(live):
+    lay_out(live, "no variable")
+    live.install(*RESERVE, "--restart")
+    (live.path / "usr/local/bin/kubeslice").unlink()
     lay_out(live, "no variable", pods=31)
-    assert "has changed" in live.findings()["kubelet-not-configurable"]["message"]
+    live.start()
+    assert live.flags() == [f"--config={CONFIG}", "--max-pods=31"]
+
+
+def test_flags_that_only_systemd_knows_keep_their_reservation(live):
+    """No file names this variable, and the specifier hides the config's path too."""
+    live.put(CONFIG.replace("config", "kubelet"), f"{HEADER}cgroupDriver: systemd\nfailSwapOn: false\n")
+    live.put(UNIT, service(f"ExecStart={KUBELET} --config=/var/lib/kubelet/%N.yaml $ARGS"))
+    live.systemctl("set-environment", "ARGS=--kube-reserved=cpu=200m,memory=2Gi")
+    live.install("--protection=full", "--configure-kubelet")
+    live.start()
+    assert live.settings()["kubeReserved"] == {"cpu": "200m", "memory": "2Gi", "pid": "3200"}
+
+
+def test_a_specifier_causes_no_second_restart(live):
+    live.put(UNIT, service(f"ExecStart={KUBELET} {OWN} --hostname-override=%H"))
+    live.start()
+    assert "restarted" in live.install(*RESERVE, "--restart").stdout
+    assert live.install(*RESERVE, "--restart").stdout.startswith("Nothing to change.")
+
+
+def test_settings_that_cannot_be_written_reach_the_kubelet_as_flags(live):
+    lay_out(live, "no variable")
+    live.install("--protection=full", "--configure-kubelet")
+    live.execute("mount", "--bind", "--read-only", "/etc/kubeslice", "/etc/kubeslice")
+    live.put(CONFIG, f"{HEADER}cgroupDriver: systemd\nfailSwapOn: false\nkubeReserved: {{memory: 2Gi}}\n")
+    live.reboot()
+    assert live.settings()["kubeReserved"] == {"memory": "2Gi", "pid": "2160"}
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ MEMORY_QOS = {
 
 
 def values(written, index=0, version=2, formula="quadratic", **settings):
-    pod, tree = read_pod(written), resolve(NodeConfig(**settings), capacity=CAPACITY).tree(version)
+    pod, tree = read_pod(written), resolve(NodeConfig(**settings), capacity=CAPACITY).tree_for(version)
     return container_resources(tree, pod, pod.containers[index], 4 * GI, formula)
 
 

@@ -17,7 +17,7 @@ from ..helpers import MI
 def tree_of(node_mib, kube_mib, system_mib=0, max_pods=110):
     kube, system = ({"memory": f"{amount}Mi"} if amount else {} for amount in (kube_mib, system_mib))
     config = NodeConfig(kube_reserved=kube, system_reserved=system, max_pods=max_pods, protect="full")
-    return resolve(config, capacity={"memory": f"{node_mib}Mi"}).tree(2)
+    return resolve(config, capacity={"memory": f"{node_mib}Mi"}).tree_for(2)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,8 @@ def test_every_name_argument_and_flag_is_still_there(release):
     script = (Path(__file__).with_name("surface.py"), release.folder / "docs/api.md")
     old, new = (set(version.python(*script).stdout.splitlines()) for version in (release, Release(CHECKOUT)))
     assert {"Node.sync_pods(prune=False)", "apply --keep-going", "PodSlice.cgroup_parent"} <= old
-    assert old - new == set()
+    # The changelog lists this break.
+    assert old - new == {f"NodeConfig.to_kubelet_yaml(cgroup_version{default})" for default in ("", "=None")}
 
 
 @last_only

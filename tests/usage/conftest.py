@@ -19,6 +19,6 @@ def meter(recorded):
 
     def make(manager=None, capacity=None, **settings):
         desired = resolve(NodeConfig(**settings), root=recorded.root, capacity=capacity)
-        return Meter(desired.tree(), desired.machine, Cgroups.of(desired.machine), manager)
+        return Meter(desired.tree, desired.machine, Cgroups.of(desired.machine), manager)
 
     return make

@@ -6,6 +6,7 @@ It has no scheduler and no network plug-in, so a pod needs `nodeName` and `hostN
 import json
 import re
 import shlex
+from contextlib import ExitStack
 
 import pytest
 
@@ -82,7 +83,8 @@ PODS = f"{CURL}/api/v1/namespaces/default/pods"
 FILES = "find /etc /var/lib/kubeslice /run/kubeslice/*.json -ipath '*kubeslice*' ! -type d 2>/dev/null; true"
 
 
-def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> None:
+def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> ExitStack:
+    """Closing the result stops it."""
     guest.run("rm /etc/systemd/system/kubelet.service")
     for path, text in KUBELET_UNITS.items():
         guest.write(path, text)
@@ -92,8 +94,10 @@ def start_control_plane(guest: Guest, kubeadm_config: str = KUBEADM_CONFIG) -> N
     for phase in ("certs ca", "certs apiserver", "certs sa", "kubeconfig kubelet"):
         kubeadm(guest, phase)
     keys = {name: guest.run(f"cat {PKI}/{name}").stdout for name in KEYS}
-    guest.cleanup.enter_context(control_plane(guest.api_port, keys))
+    running = guest.cleanup.enter_context(ExitStack())
+    running.enter_context(control_plane(guest.api_port, keys))
     wait_for(guest, f"{CURL}/readyz")
+    return running
 
 
 def reboot_node(guest: Guest) -> None:
@@ -115,14 +119,16 @@ def node_status(guest: Guest, *, pods: int) -> dict:
     return json.loads(wait_for(guest, command))["status"]
 
 
-def start_stock_node(guest: Guest) -> None:
+def start_stock_node(guest: Guest) -> ExitStack:
+    """Returns its control plane."""
     # The runtime calls the node ready once it has any network config. No pod uses it.
     network = {"cniVersion": "0.4.0", "name": "unused", "plugins": [{"type": "loopback"}]}
     guest.write("/etc/cni/net.d/unused.conflist", json.dumps(network))
-    start_control_plane(guest, STOCK_CONFIG)
+    running = start_control_plane(guest, STOCK_CONFIG)
     guest.run("systemctl enable kubelet")
     kubeadm(guest, "kubelet-start")
     wait_for_kubelet(guest)
+    return running
 
 
 def container(name: str = "main", seconds: int = 98765, **requests: str) -> dict:

@@ -37,7 +37,7 @@ def guest(request: pytest.FixtureRequest) -> Iterator[Guest]:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "guests(*kinds): run only in these kinds of guest")
     config.addinivalue_line("markers", "tools: the module's guest has a cluster's programs in /mnt")
-    config.addinivalue_line("markers", "ci: one of the few that CI has time for")
+    config.addinivalue_line("markers", "ci: CI runs it, on systemd 257 and on cgroup v1")
     config.addinivalue_line("markers", "mebibytes(amount): the memory of the module's guest")
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.ci
 def test_scopes_and_oom_kills(guest):
     guest.pytest("-s", "tests/vm/inside/test_scopes.py", "tests/vm/inside/test_oom_kills.py")
 

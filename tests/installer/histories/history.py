@@ -71,11 +71,13 @@ class History:
             assert node.merged([], typed).items() <= self.settings.items(), (
                 "the new settings are not in force"
             )
-            assert "kubeReserved.memory" in self.settings, "no memory is reserved"
+            assert any(name.endswith(".memory") for name in self.settings), "no memory is reserved"
 
     def uninstall(self):
         if self.command("uninstall", [], self.random.random() < 0.7, self.interruption()) and self.pid:
-            assert "kubeReserved.pid" not in self.settings, "the kubelet still has kubeslice's settings"
+            assert not any(name.endswith(".pid") for name in self.settings), (
+                "the kubelet still has kubeslice's settings"
+            )
 
     def interruption(self):
         signal = self.random.choice(["SIGKILL", "SIGTERM", "SIGINT"])

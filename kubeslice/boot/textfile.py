@@ -1,0 +1,31 @@
+"""Whose a file of metrics is. `install --textfile` and `check --textfile` never replace another program's."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from kubeslice.errors import InputError
+from kubeslice.findings import Finding, error
+from kubeslice.formats.text import is_absent, read_text
+
+_MOST_BYTES = 64 * 2**20
+
+
+def why_foreign(path: str) -> Finding | None:
+    """An empty file is nobody's. A folder is left to the write, which fails and says why."""
+    if is_absent(path) or os.path.isdir(path):
+        return None
+    try:
+        text = read_text(path, _MOST_BYTES, allow_nul=True)
+    except InputError as failure:
+        reason = failure.findings[0].message
+    else:
+        # After a crash, a file may hold only zero bytes.
+        if not text.strip("\0 \t\n") or re.search(r"(?m)^(# HELP )?kubeslice_", text):
+            return None
+        reason = f"{path} holds another program's metrics"
+    cause = f"--textfile: {reason}, so it is left as it is"
+    return error(
+        "foreign-file", cause, "name a file for kubeslice alone, such as kubeslice.prom in that folder"
+    )

@@ -1,0 +1,48 @@
+"""Lines of the kubelet's own input that have no effect, since an option of `install` outranks them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kubeslice.config.export import explain
+from kubeslice.findings import Finding, info, warning
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.evaluate import as_kubelet_has_it
+
+
+class Outranked(NamedTuple):
+    name: str
+    own: str
+    """The value in the kubelet's own input."""
+    origin: str
+    given: str
+
+
+def find_outranked(desired: Desired, configured: Desired | None) -> Iterator[Outranked]:
+    """`configured` is the kubelet's input together with the settings that come of `desired`."""
+    node = desired.node
+    if not (configured and node.kubelet and desired.options.kubelet_drop_in):
+        return
+    own = as_kubelet_has_it(node.kubelet, node, desired.options).written
+    wanted, given = (
+        {name: text for name, text, _ in explain(each.written)} for each in (desired, configured)
+    )
+    for name, text, origin in explain(own):
+        is_written = name in own.provenance.origins and text != "{}"
+        if is_written and text not in (wanted.get(name), given.get(name)):
+            yield Outranked(name, text, origin, given.get(name, "nothing"))
+
+
+def check_outranked(desired: Desired, configured: Desired | None) -> Iterator[Finding]:
+    """It is a warning only if the line has changed since `install`, whose output showed the earlier value."""
+    record = desired.node.stored.record
+    if not (record and desired.is_nodes_own):
+        return
+    for name, own, origin, given in find_outranked(desired, configured):
+        cause = f"{origin}: {name} is {own}, but an option of `kubeslice install` outranks that with {given}"
+        if record.outranked.get(name) == own:
+            yield info("setting-outranked", cause)
+        else:
+            fix = "install again with the value that you want, or run `kubeslice install` to confirm"
+            yield warning("setting-outranked", cause, fix)

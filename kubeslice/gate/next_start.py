@@ -1,0 +1,57 @@
+"""What the kubelet's next start will do to the pods, whoever makes it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import attrs
+
+from kubeslice.config.settings import changed
+from kubeslice.findings import Finding, warning
+from kubeslice.gate.clearance import is_cleared
+from kubeslice.gate.fit import Misfit, find_misfits
+from kubeslice.gate.node_pods import read_node_pods
+from kubeslice.inputs.desired import ApplyMode, Desired
+from kubeslice.inputs.evaluate import as_kubelet_has_it, on_node
+
+
+class NextStart(NamedTuple):
+    held_back: list[Finding]
+    """A warning for each of kubeslice's settings that the kubelet will not get, since the pods do not fit."""
+    misfits: list[Misfit]
+    """The others, which kubeslice cannot prevent."""
+    in_force: Desired
+    """The input by which the slices go. While amounts are held back, it has those that the kubelet has."""
+
+
+def follows_kubeslice(desired: Desired) -> bool:
+    """Whether the kubelet is to get this input at its next start."""
+    return (
+        desired.is_nodes_own
+        and bool(desired.options.kubelet_drop_in)
+        and desired.mode is ApplyMode.ALL_LIMITS
+    )
+
+
+def foresee(coming: Desired, present: Desired) -> NextStart:
+    """`present` is what the kubelet has now."""
+    node, pods = coming.node, read_node_pods(present)
+    if not (follows_kubeslice(coming) and node.kubelet):
+        return NextStart([], find_misfits(pods, coming, coming), coming)
+    own = as_kubelet_has_it(node.kubelet, node, coming.options)
+    misfits = [] if is_cleared(pods, coming) else find_misfits(pods, coming, own)
+    held_back = [as_held_back(misfit.finding) for misfit in misfits if misfit.is_avoidable]
+    others = [misfit for misfit in misfits if not misfit.is_avoidable]
+    return NextStart(held_back, others, _with_kubelets_amounts(coming, present) if held_back else coming)
+
+
+def as_held_back(harm: Finding) -> Finding:
+    cause = f"some of kubeslice's settings are held back from the kubelet, since with them {harm.message}"
+    return warning(harm.code, cause, f"{harm.fix}, then run `kubeslice install --restart`")
+
+
+def _with_kubelets_amounts(desired: Desired, present: Desired) -> Desired:
+    """A floor above what is really reserved would take memory from the pods."""
+    options = attrs.evolve(desired.options, preset=None, fills_in=False)
+    held = on_node(changed(present.written, protect=desired.written.protect), desired.node, options)
+    return attrs.evolve(held, typed=desired.typed, kubelet=desired.kubelet)

@@ -1,0 +1,123 @@
+"""What kubeslice does at each start of a configured kubelet. No fault here keeps the kubelet from starting.
+
+The boot unit runs first, perhaps before the kubelet's input exists. So it only renews the drop-in by which
+systemd runs kubeslice once more, just before the kubelet and with the kubelet's real command.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from kubeslice.boot.files import FileChange
+from kubeslice.boot.kubelet_files import Given, digest_of, flags_file
+from kubeslice.boot.kubelet_route import Route, find_route
+from kubeslice.errors import KubesliceError, RefusedError
+from kubeslice.findings import Finding, info, warning
+from kubeslice.formats.drafts import replace_file
+from kubeslice.host.devices import find_gpu_danger
+from kubeslice.host.host import Host
+from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.node_state import NodeState
+from kubeslice.inputs.resolve import nodes_own
+from kubeslice.installer.holding_back import Choice, choose_settings
+from kubeslice.installer.lock import locked
+from kubeslice.installer.reload import has_stale_command, reload_systemd
+from kubeslice.installer.writing import write_files
+from kubeslice.model.installed_files import FLAGS_FILE, START_DROP_IN
+
+
+async def renew_unit_drop_in(host: Host, node: NodeState, *, dry_run: bool) -> list[Finding]:
+    """The boot unit's part."""
+    findings: list[Finding] = []
+    try:
+        async with locked(node.machine, "files", dry_run=dry_run):
+            installed = node.installed
+            # The unit may have been rewritten, so no earlier copy of its command may stay.
+            wanted = {
+                path: text for path, text in installed.files.items() if not path.endswith(START_DROP_IN)
+            }
+            try:
+                if (record := installed.record) and installed.has_units and (route := _find_route(node)):
+                    wanted.update(route.unit_files(record.program))
+            except KubesliceError as failure:
+                findings += _not_configured(failure)
+            changes = installed.changes_to(wanted, installed.record)
+            if not dry_run:
+                write_files(node, changes, wanted)
+        if not dry_run and (changes or await has_stale_command(host.manager, node)):
+            if danger := find_gpu_danger(node.machine):
+                raise RefusedError(danger)
+            await reload_systemd()
+    except KubesliceError as failure:
+        findings += _not_configured(failure)
+    return findings
+
+
+async def before_kubelet(command: Sequence[str]) -> tuple[Desired, list[Finding]]:
+    """Decide what the kubelet gets that systemd is about to start with `command`. Returns what to apply."""
+    node = NodeState(start_command=command)
+    async with locked(node.machine, "files"):
+        findings = await asyncio.to_thread(give_settings, node, os.environ.get("INVOCATION_ID", ""))
+    return nodes_own(node), findings
+
+
+def give_settings(node: NodeState, invocation: str) -> list[Finding]:
+    """Write the drop-in for the kubelet's config and the flags file. `invocation` is the ID of this start."""
+    flags: Sequence[str] = ()
+    given, findings = Given(invocation, digest="", is_whole=False), list[Finding]()
+    try:
+        if route := _find_route(node, asks_version=True):
+            choice = choose_settings(route, nodes_own(node))
+            route, about_writing = _write_drop_in(route, choice, node)
+            flags, findings = route.deliver(choice.text).added_flags, [*choice.findings, *about_writing]
+            given = Given(invocation, digest_of(choice.text), choice.is_whole)
+    except KubesliceError as failure:
+        findings = _not_configured(failure)
+    replace_file(Path(node.machine.locate(FLAGS_FILE)), flags_file(flags, given).encode())
+    node.forget("installed", "configured_kubelet")
+    return findings
+
+
+def _find_route(node: NodeState, *, asks_version: bool = False) -> Route | None:
+    """None unless the kubelet is to be configured."""
+    record = node.installed.record
+    path = record.inputs.kubelet_drop_in if record else node.installed.kubelet_drop_in
+    if not (path and node.kubelet):
+        return None
+    return find_route(node.kubelet, node.kubelet_version if asks_version else None, path)
+
+
+def _write_drop_in(route: Route, choice: Choice, node: NodeState) -> tuple[Route, list[Finding]]:
+    """Returns the route that the settings take. If the file cannot be written, they go as flags."""
+    earlier = node.installed.files.get(route.drop_in)
+    if earlier == choice.text:
+        return route, []
+    is_same = earlier is not None and digest_of(str(earlier)) == digest_of(choice.text)
+    try:
+        change = FileChange(route.drop_in, "update" if earlier else "create")
+        write_files(node, [change], {route.drop_in: choice.text})
+    except KubesliceError as failure:
+        if is_same:
+            return route, []
+        outcome = "gets kubeslice's settings as flags" if route.takes_flags else "keeps its earlier settings"
+        (fault,) = failure.findings
+        note = attrs.evolve(fault, severity="warning", message=f"{fault.message}, so the kubelet {outcome}")
+        return route._replace(reads_drop_in=False), [note]
+    note = info("kubelet-configured", f"{route.drop_in} was rewritten for this start of the kubelet")
+    return route, [] if is_same else [note]
+
+
+def _not_configured(failure: KubesliceError) -> list[Finding]:
+    return [
+        warning(
+            "kubelet-not-configurable",
+            f"the kubelet may not get kubeslice's settings: {fault.message}",
+            f"{fault.fix}, then run `kubeslice install`" if fault.fix else "run `kubeslice install`",
+        )
+        for fault in failure.findings
+    ]
