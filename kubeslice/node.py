@@ -280,7 +280,7 @@ class Node:
             raise wrong_argument("active_pods", active_pods, "give a function that returns the manifests")
         check_seconds("interval", interval)
         check_flags(prune=prune)
-        return self._pods.workers.own(keep_reconciling(self._pods, active_pods, interval, prune=prune))
+        return self._pods.tasks.start(keep_reconciling(self._pods, active_pods, interval, prune=prune))
 
     @property
     def _meter(self) -> Meter:

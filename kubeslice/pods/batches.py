@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kubeslice.errors import KubesliceError
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.pods.workers import Workers
+from kubeslice.pods.workers import BackgroundTasks
 
 
 class Request(NamedTuple):
@@ -50,8 +50,8 @@ class Batch:
 class Batcher:
     """Requests that arrive while a batch is served form the next one."""
 
-    def __init__(self, workers: Workers, serve: Callable[[Batch], Awaitable[Outcomes]]) -> None:
-        self._workers = workers
+    def __init__(self, tasks: BackgroundTasks, serve: Callable[[Batch], Awaitable[Outcomes]]) -> None:
+        self._tasks = tasks
         self._serve = serve
         self._waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]] = {}
         self._task: asyncio.Future[None] | None = None
@@ -60,7 +60,7 @@ class Batcher:
         answer: asyncio.Future[PodSlice | None] = asyncio.get_running_loop().create_future()
         self._waiting[uid] = request, answer
         if not self._task or self._task.done():
-            self._task = self._workers.own(self._run())
+            self._task = self._tasks.start(self._run())
         return answer
 
     async def _run(self) -> None:

@@ -39,7 +39,7 @@ class ContainerManager:
         self._workers = pods.workers
         self._runs = pods.runs
         self._limits = pods.slices.container_limits
-        self._services = Services(pods)
+        self._services = Services(pods.host, pods.runs, pods.terminator, pods.exits, self._limits)
         self._starts = asyncio.Semaphore(_MOST_STARTS)
 
     async def start(self, pod: Pod, name: str, command: Command) -> ContainerScope:
@@ -91,7 +91,7 @@ class ContainerManager:
         parse_container_name(name)
         with self._pods.exits.waiter(uid, name) as waiter:
             await outcome(self._workers.of(uid).for_container(name, find_run))
-            waiting = self._workers.own(self._pods.exits.wait(waiter))
+            waiting = self._pods.tasks.start(self._pods.exits.wait(waiter))
             try:
                 return await outcome(waiting)
             finally:
@@ -112,7 +112,7 @@ class ContainerManager:
         parse_container_name(name)
         worker = self._workers.of(uid)
         # An earlier start of this container may be waiting out its pod's grace period. The old run need not.
-        at_once = self._workers.own(begin()) if worker.removals and worker.has_wish_for(name) else None
+        at_once = self._pods.tasks.start(begin()) if worker.removals and worker.has_wish_for(name) else None
         if ending := await outcome(worker.for_container(name, begin_in_turn)):
             await outcome(ending)
 
@@ -161,7 +161,7 @@ class ContainerManager:
                 if worker := self._workers.busy.get(pod.uid):
                     worker.drop_waiting_start(start)
 
-        return self._workers.own(follow(queue(self._pods.prepare(pod))))
+        return self._pods.tasks.start(follow(queue(self._pods.prepare(pod))))
 
     def _wanted(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
         pod = in_force if any(container.name == name for container in in_force.containers) else given

@@ -20,7 +20,7 @@ from kubeslice.kernel.usage import is_frozen, read_processes
 from kubeslice.model.descriptions import read_container
 from kubeslice.model.names import SliceName
 from kubeslice.pods.runs import Run, Runs
-from kubeslice.pods.workers import Deadline, Workers
+from kubeslice.pods.workers import BackgroundTasks, Deadline
 
 _KILL_ATTEMPTS = 10
 _SECONDS_BETWEEN_KILLS = 0.5
@@ -38,11 +38,11 @@ class _Ending(NamedTuple):
 class Terminator:
     """However many calls end a process, it gets one SIGTERM. Many programs take a second as "exit now"."""
 
-    def __init__(self, host: Host, runs: Runs, workers: Workers) -> None:
+    def __init__(self, host: Host, runs: Runs, tasks: BackgroundTasks) -> None:
         self._host = host
         self._manager = host.manager
         self._runs = runs
-        self._workers = workers
+        self._tasks = tasks
         self._containers: dict[str, _Ending] = {}
         self._pods: set[str] = set()
         """The cgroups of the pods that are being ended."""
@@ -69,7 +69,7 @@ class Terminator:
 
         deadline = Deadline()
         needs_sigterm = grace_seconds > 0 and run.path.rpartition("/")[0] not in self._pods
-        task = self._workers.own(self._end_container(run, grace_seconds, deadline, needs_sigterm))
+        task = self._tasks.start(self._end_container(run, grace_seconds, deadline, needs_sigterm))
         task.add_done_callback(forget)
         self._containers[run.unit] = _Ending(run, deadline, task)
         return task

@@ -61,7 +61,7 @@ async def run_list(
     if options.dry_run:  # It works on a cache of its own, and overtakes no other call.
         pods = PodManager(pods.host, pods.slices.desired, pods.placed, lambda: None)
     call = _ListCall(pods, given, options, later or pods.open_lists.open(given, prune=options.prune))
-    return await outcome(pods.workers.own(call.report()))
+    return await outcome(pods.tasks.start(call.report()))
 
 
 async def keep_reconciling(pods: PodManager, active_pods: PodSource, interval: float, *, prune: bool) -> None:
@@ -97,13 +97,13 @@ class _ListCall:
         self._given = given
         self._options = options
         self._later = later
-        self._batcher = Batcher(pods.workers, self._serve)
+        self._batcher = Batcher(pods.tasks, self._serve)
         self._changes: dict[tuple[str, str], Change] = {}
         self._findings: list[Finding] = []
         self._orphans: list[str] = []
         self._may_write = False
         """It stays False if the first batch fails, or finds that the pods are a kubelet's."""
-        self._wishes = [pods.workers.own(self._batcher.submit(_SURVEY, Request()))]
+        self._wishes = [pods.tasks.start(self._batcher.submit(_SURVEY, Request()))]
         self._wishes += (
             pods.wish(pod.uid, Request(pod, orphan=later.has_list), self._batcher)
             for pod in given.pods

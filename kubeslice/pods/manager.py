@@ -36,7 +36,7 @@ from kubeslice.pods.exits import Exits
 from kubeslice.pods.later_calls import OpenLists
 from kubeslice.pods.runs import Runs
 from kubeslice.pods.slices import PodSlices
-from kubeslice.pods.workers import Deadline, Workers, outcome
+from kubeslice.pods.workers import BackgroundTasks, Deadline, Workers, outcome
 from kubeslice.slices.writer import writing
 
 log = logging.getLogger(__name__)
@@ -53,16 +53,17 @@ class PodManager:
         self.host = host
         self.placed = placed
         self.slices = PodSlices(host, desired, placed, self._before_removal)
-        self.workers = Workers()
+        self.tasks = BackgroundTasks()
+        self.workers = Workers(self.tasks)
         self.open_lists = OpenLists()
         self.runs = Runs(host, self.slices.cache.kubepods)
-        self.terminator = Terminator(host, self.runs, self.workers)
+        self.terminator = Terminator(host, self.runs, self.tasks)
         self.exits = Exits(host, self.runs, self.terminator)
         self._collect_oom_kills = collect_oom_kills
-        self._batcher = Batcher(self.workers, self._serve)
+        self._batcher = Batcher(self.tasks, self._serve)
 
     async def close(self) -> None:
-        await self.workers.close()
+        await self.tasks.close()
         self.runs.close()
 
     async def admit(self, pod: Pod, conditions: Collection[str]) -> list[Finding]:

@@ -23,9 +23,10 @@ from kubeslice.kernel.usage import read_processes
 from kubeslice.model.descriptions import describe_service, is_container_in, read_command_digest
 from kubeslice.model.observed import Unit
 from kubeslice.pods.command import PLAIN_NAME, Command, cannot_start, tool
-from kubeslice.pods.container_limits import Wanted
-from kubeslice.pods.manager import PodManager
-from kubeslice.pods.runs import CLEARING_SECONDS, StillEndingError, in_the_way
+from kubeslice.pods.container_limits import ContainerLimits, Wanted
+from kubeslice.pods.ending import Terminator
+from kubeslice.pods.exits import Exits
+from kubeslice.pods.runs import CLEARING_SECONDS, Runs, StillEndingError, in_the_way
 from kubeslice.tasks import pauses
 
 # These are the variables that systemd would add, beside those of its own environment.
@@ -69,10 +70,15 @@ def check_for_systemd(command: Command) -> None:
 
 
 class Services:
-    def __init__(self, pods: PodManager) -> None:
-        self._pods = pods
-        self._host = pods.host
-        self._manager = pods.host.manager
+    def __init__(
+        self, host: Host, runs: Runs, terminator: Terminator, exits: Exits, limits: ContainerLimits
+    ) -> None:
+        self._host = host
+        self._manager = host.manager
+        self._runs = runs
+        self._terminator = terminator
+        self._exits = exits
+        self._limits = limits
         self._inherited: list[str] | None = None
 
     async def start(self, wanted: Wanted, command: Command) -> None:
@@ -105,16 +111,16 @@ class Services:
                 raise in_the_way(host, scope, scope.unit)
         try:
             pids = read_processes(host.cgroups, scope.path) or ()
-            self._pods.slices.container_limits.finish_start(wanted, pids, is_new=True)
+            self._limits.finish_start(wanted, pids, is_new=True)
         except ApplyError:
             # A container must not run on without its limits.
-            if run := await self._pods.runs.current(scope):
-                self._pods.terminator.end_container(run, 0)
+            if run := await self._runs.current(scope):
+                self._terminator.end_container(run, 0)
             raise
 
     async def _runs_already(self, wanted: Wanted, unit: Unit, digest: str) -> bool:
         """Deal with the unit that has the service's name. If it only keeps an exit, it is discarded."""
-        scope, runs = wanted.scope, self._pods.runs
+        scope, runs = wanted.scope, self._runs
         if unit.load_state == "not-found" and not unit.is_live:  # It has gone meanwhile.
             return False
         if not is_container_in(unit.description, wanted.pod_slice.unit):
@@ -128,10 +134,10 @@ class Services:
                 )
                 raise RefusedError(error("container-running", cause, "kill it first", scope.pod_uid))
             if not unit.has_job and (run := await runs.current(scope)):
-                self._pods.terminator.end_container(run, 0)  # These have outlived the main process.
+                self._terminator.end_container(run, 0)  # These have outlived the main process.
             raise StillEndingError(scope)
         if unit.sub_state in ("exited", "failed"):
-            await self._pods.exits.save_for_waiters(scope.pod_uid, scope.name)
+            await self._exits.save_for_waiters(scope.pod_uid, scope.name)
             await self._discard(scope.unit, has_failed=unit.sub_state == "failed")
         return False
 
@@ -143,8 +149,8 @@ class Services:
                 break
         if unit.active:
             return
-        run = await self._pods.runs.current(scope)
-        ended = await self._pods.exits.settled(run) if run else None
+        run = await self._runs.current(scope)
+        ended = await self._exits.settled(run) if run else None
         if ended and (ended.exit_code or 0) < _FIRST_STATUS_OF_SYSTEMD:
             return
         if unit.sub_state == "failed" or ended:

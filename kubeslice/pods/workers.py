@@ -103,7 +103,7 @@ class PodWorker:
             self._release()
 
         unfinished = [other for other in earlier if other and not other.done()]
-        wish = self._workers.own(_after(unfinished, work) if unfinished else work())
+        wish = self._workers.tasks.start(_after(unfinished, work) if unfinished else work())
         self._open += 1
         wish.add_done_callback(finish)
         return wish
@@ -114,38 +114,45 @@ class PodWorker:
             del self._workers.busy[self._uid]
 
 
-class Workers:
-    """The workers of one node. It owns every task that the pod API starts, and ends them when it closes."""
+class BackgroundTasks:
+    """The tasks that a node has started. They outlive a cancelled caller, and end when the node closes."""
 
     def __init__(self) -> None:
-        self.busy: dict[str, PodWorker] = {}
-        self._owned: set[asyncio.Future[Any]] = set()
-        self._closed = False
+        self.running: set[asyncio.Future[Any]] = set()
+        self.is_closed = False
 
-    def of(self, uid: str) -> PodWorker:
-        """The pod's worker. The caller gives it a wish at once."""
-        if self._closed:
-            raise closed_error()
-        if uid not in self.busy:
-            self.busy[uid] = PodWorker(self, uid)
-        return self.busy[uid]
-
-    def own(self, work: Awaitable[T]) -> asyncio.Future[T]:
+    def start(self, work: Awaitable[T]) -> asyncio.Future[T]:
         task = asyncio.ensure_future(work)
-        self._owned.add(task)
+        self.running.add(task)
         task.add_done_callback(self._forget)
-        if self._closed:
+        if self.is_closed:
             task.cancel()
         return task
 
     async def close(self) -> None:
-        self._closed = True
-        await cancel_and_wait(*self._owned)
+        self.is_closed = True
+        await cancel_and_wait(*self.running)
 
     def _forget(self, task: asyncio.Future[Any]) -> None:
-        self._owned.discard(task)
+        self.running.discard(task)
         if not task.cancelled():
-            task.exception()  # `outcome` reports it, so asyncio need not.
+            task.exception()  # `outcome` reports the exception, so asyncio need not log it.
+
+
+class Workers:
+    """The workers of one node's pods."""
+
+    def __init__(self, tasks: BackgroundTasks) -> None:
+        self.tasks = tasks
+        self.busy: dict[str, PodWorker] = {}
+
+    def of(self, uid: str) -> PodWorker:
+        """The pod's worker. The caller must queue a task with it at once."""
+        if self.tasks.is_closed:
+            raise closed_error()
+        if uid not in self.busy:
+            self.busy[uid] = PodWorker(self, uid)
+        return self.busy[uid]
 
 
 async def outcome(wish: asyncio.Future[T]) -> T:

@@ -76,7 +76,7 @@ async def make_calls(node, wishes, systemd):
             assert codes(outcome.findings) == ["overtaken"]
         elif isinstance(outcome, Exception):
             raise outcome
-    await eventually(lambda: not node._pods.workers.busy and not node._pods.workers._owned)
+    await eventually(lambda: not node._pods.workers.busy and not node._pods.tasks.running)
 
 
 @pytest.mark.parametrize("seed", range(6))
