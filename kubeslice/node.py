@@ -10,6 +10,9 @@ from asyncio.subprocess import DEVNULL, Process
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
+from kubeslice.containers.command import Text, make_command
+from kubeslice.containers.limits import resources_of
+from kubeslice.containers.spawning import Output, Streams
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
@@ -32,12 +35,9 @@ from kubeslice.model.report import Report
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary
-from kubeslice.pods.command import Text, make_command
-from kubeslice.pods.container_limits import resources_of
-from kubeslice.pods.containers import ContainerManager
+from kubeslice.pods.container_calls import ContainerManager
 from kubeslice.pods.lists import ListOptions, check_prune_arguments, keep_reconciling, run_list
 from kubeslice.pods.manager import DEFAULT_GRACE_SECONDS, PodManager
-from kubeslice.pods.spawning import Output, Streams
 from kubeslice.slices.apply import apply_without_pods
 from kubeslice.slices.remove import remove_slices
 from kubeslice.tasks import running_loop

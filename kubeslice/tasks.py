@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, closed_error
 from kubeslice.findings import error
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -71,3 +74,45 @@ async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
     # Before Python 3.12, wait_for can swallow a cancellation, so the tasks are cancelled repeatedly.
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=0.1)
+
+
+class BackgroundTasks:
+    """The tasks that a node has started. They outlive a cancelled caller, and end when the node closes."""
+
+    def __init__(self) -> None:
+        self.running: set[asyncio.Future[Any]] = set()
+        self.is_closed = False
+
+    def start(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        task = asyncio.ensure_future(work)
+        self.running.add(task)
+        task.add_done_callback(self._forget)
+        if self.is_closed:
+            task.cancel()
+        return task
+
+    async def close(self) -> None:
+        self.is_closed = True
+        await cancel_and_wait(*self.running)
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self.running.discard(task)
+        if not task.cancelled():
+            task.exception()  # `outcome` reports the exception, so asyncio need not log it.
+
+
+async def outcome(wish: asyncio.Future[T]) -> T:
+    """Wait for a wish. If the caller is cancelled, the wish stands, and its failure goes to the log."""
+    try:
+        await asyncio.wait([wish])
+    except asyncio.CancelledError:
+        wish.add_done_callback(_log_failure)
+        raise
+    if wish.cancelled():
+        raise closed_error()
+    return wish.result()
+
+
+def _log_failure(wish: asyncio.Future[Any]) -> None:
+    if not wish.cancelled() and wish.exception():
+        log.warning("a call failed after its caller was cancelled: %s", wish.exception())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kubeslice.errors import KubesliceError
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.pods.workers import BackgroundTasks
+from kubeslice.tasks import BackgroundTasks
 
 
 class Request(NamedTuple):

@@ -22,9 +22,9 @@ from kubeslice.model.report import Change, Report
 from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
 from kubeslice.pods.later_calls import LaterCalls
 from kubeslice.pods.manager import PodManager
-from kubeslice.pods.workers import outcome
 from kubeslice.slices.apply import apply_node
 from kubeslice.slices.writer import Writer, writing
+from kubeslice.tasks import outcome
 
 log = logging.getLogger(__name__)
 

@@ -24,6 +24,9 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection
 
+from kubeslice.containers.ending import Deadline, Terminator
+from kubeslice.containers.exits import Exits
+from kubeslice.containers.runs import Runs
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
@@ -31,13 +34,11 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
-from kubeslice.pods.ending import Terminator
-from kubeslice.pods.exits import Exits
 from kubeslice.pods.later_calls import OpenLists
-from kubeslice.pods.runs import Runs
 from kubeslice.pods.slices import PodSlices
-from kubeslice.pods.workers import BackgroundTasks, Deadline, Workers, outcome
+from kubeslice.pods.workers import Workers
 from kubeslice.slices.writer import writing
+from kubeslice.tasks import BackgroundTasks, outcome
 
 log = logging.getLogger(__name__)
 

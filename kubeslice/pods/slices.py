@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
+from kubeslice.containers.limits import ContainerLimits
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
@@ -15,7 +16,6 @@ from kubeslice.model.plan import allocatable
 from kubeslice.pods.admitting import Admission
 from kubeslice.pods.batches import Outcomes, Request
 from kubeslice.pods.cache import PodCache
-from kubeslice.pods.container_limits import ContainerLimits
 from kubeslice.pods.listing import Lister
 from kubeslice.pods.update import PodUpdate
 from kubeslice.slices.installed_limits import installed_slices

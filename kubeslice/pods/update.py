@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
+from kubeslice.containers.limits import ContainerLimits
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
 from kubeslice.host.observe import units_below
@@ -19,7 +20,6 @@ from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
 from kubeslice.pods.batches import Request
 from kubeslice.pods.cache import PodCache
-from kubeslice.pods.container_limits import ContainerLimits
 from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
 from kubeslice.slices.writer import Writer

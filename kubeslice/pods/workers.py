@@ -7,31 +7,17 @@ for all earlier ones. A wish about one container does not wait for those about t
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import attrs
 
+from kubeslice.containers.ending import Deadline
 from kubeslice.errors import closed_error
 from kubeslice.model.pods import Pod
-from kubeslice.tasks import cancel_and_wait
-
-log = logging.getLogger(__name__)
+from kubeslice.tasks import BackgroundTasks
 
 T = TypeVar("T")
-
-
-@attrs.define(eq=False)
-class Deadline:
-    """When SIGKILL is due, on the event loop's clock. A later call can bring it forward, and never back."""
-
-    at: float = float("inf")
-    on_change: Callable[[], None] = lambda: None
-
-    def bring_forward(self, seconds: float) -> None:
-        self.at = min(self.at, asyncio.get_running_loop().time() + seconds)
-        self.on_change()
 
 
 @attrs.define(eq=False)
@@ -114,31 +100,6 @@ class PodWorker:
             del self._workers.busy[self._uid]
 
 
-class BackgroundTasks:
-    """The tasks that a node has started. They outlive a cancelled caller, and end when the node closes."""
-
-    def __init__(self) -> None:
-        self.running: set[asyncio.Future[Any]] = set()
-        self.is_closed = False
-
-    def start(self, work: Awaitable[T]) -> asyncio.Future[T]:
-        task = asyncio.ensure_future(work)
-        self.running.add(task)
-        task.add_done_callback(self._forget)
-        if self.is_closed:
-            task.cancel()
-        return task
-
-    async def close(self) -> None:
-        self.is_closed = True
-        await cancel_and_wait(*self.running)
-
-    def _forget(self, task: asyncio.Future[Any]) -> None:
-        self.running.discard(task)
-        if not task.cancelled():
-            task.exception()  # `outcome` reports the exception, so asyncio need not log it.
-
-
 class Workers:
     """The workers of one node's pods."""
 
@@ -153,23 +114,6 @@ class Workers:
         if uid not in self.busy:
             self.busy[uid] = PodWorker(self, uid)
         return self.busy[uid]
-
-
-async def outcome(wish: asyncio.Future[T]) -> T:
-    """Wait for a wish. If the caller is cancelled, the wish stands, and its failure goes to the log."""
-    try:
-        await asyncio.wait([wish])
-    except asyncio.CancelledError:
-        wish.add_done_callback(_log_failure)
-        raise
-    if wish.cancelled():
-        raise closed_error()
-    return wish.result()
-
-
-def _log_failure(wish: asyncio.Future[Any]) -> None:
-    if not wish.cancelled() and wish.exception():
-        log.warning("a call failed after its caller was cancelled: %s", wish.exception())
 
 
 async def _after(earlier: list[asyncio.Future[Any]], work: Callable[[], Awaitable[T]]) -> T:

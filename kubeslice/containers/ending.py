@@ -9,9 +9,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
+import attrs
+
+from kubeslice.containers.runs import Run, Runs
 from kubeslice.errors import ApplyError
 from kubeslice.findings import error
 from kubeslice.host.host import Host
@@ -19,14 +22,25 @@ from kubeslice.host.observe import listed, processes_in, units_below
 from kubeslice.kernel.usage import is_frozen, read_processes
 from kubeslice.model.descriptions import read_container
 from kubeslice.model.names import SliceName
-from kubeslice.pods.runs import Run, Runs
-from kubeslice.pods.workers import BackgroundTasks, Deadline
+from kubeslice.tasks import BackgroundTasks
 
 _KILL_ATTEMPTS = 10
 _SECONDS_BETWEEN_KILLS = 0.5
 # Each unfinished job costs systemd a match rule, and dbus-daemon disconnects it when it has over 512.
 _MOST_STOP_JOBS = 256
 _JOB_POLL_SECONDS = 0.1
+
+
+@attrs.define(eq=False)
+class Deadline:
+    """When SIGKILL is due, on the event loop's clock. A later call can bring it forward, and never back."""
+
+    at: float = float("inf")
+    on_change: Callable[[], None] = lambda: None
+
+    def bring_forward(self, seconds: float) -> None:
+        self.at = min(self.at, asyncio.get_running_loop().time() + seconds)
+        self.on_change()
 
 
 class _Ending(NamedTuple):

@@ -11,16 +11,15 @@ from typing import Any
 
 import attrs
 
+from kubeslice.containers.ending import Terminator
+from kubeslice.containers.runs import Run, Runs
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import error, quoted
 from kubeslice.host.host import Host
 from kubeslice.kernel.oom_victims import was_oom_killed
 from kubeslice.kernel.usage import read_processes
 from kubeslice.model.containers import ContainerExit
-from kubeslice.pods.ending import Terminator
-from kubeslice.pods.runs import Run, Runs
-from kubeslice.pods.workers import outcome
-from kubeslice.tasks import pauses
+from kubeslice.tasks import outcome, pauses
 
 _FINAL_STATES = ("exited", "failed", "dead")
 _SETTLING_SECONDS = 5.0

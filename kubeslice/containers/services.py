@@ -16,17 +16,17 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from kubeslice.containers.command import PLAIN_NAME, Command, cannot_start, tool
+from kubeslice.containers.ending import Terminator
+from kubeslice.containers.exits import Exits
+from kubeslice.containers.limits import ContainerLimits, Wanted
+from kubeslice.containers.runs import CLEARING_SECONDS, Runs, StillEndingError, in_the_way
 from kubeslice.errors import ApplyError, RefusedError, UnavailableError, UnitExistsError, bad_argument
 from kubeslice.findings import error, quoted
 from kubeslice.host.host import Host
 from kubeslice.kernel.usage import read_processes
 from kubeslice.model.descriptions import describe_service, is_container_in, read_command_digest
 from kubeslice.model.observed import Unit
-from kubeslice.pods.command import PLAIN_NAME, Command, cannot_start, tool
-from kubeslice.pods.container_limits import ContainerLimits, Wanted
-from kubeslice.pods.ending import Terminator
-from kubeslice.pods.exits import Exits
-from kubeslice.pods.runs import CLEARING_SECONDS, Runs, StillEndingError, in_the_way
 from kubeslice.tasks import pauses
 
 # These are the variables that systemd would add, beside those of its own environment.

@@ -6,13 +6,13 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from kubeslice.containers.limits import ContainerLimits, Wanted
+from kubeslice.containers.runs import CLEARING_SECONDS, StillEndingError, in_the_way
 from kubeslice.errors import ApplyError, RefusedError, UnitExistsError
 from kubeslice.findings import error
 from kubeslice.host.host import Host
 from kubeslice.kernel import direct_writes
 from kubeslice.model.descriptions import describe_container
-from kubeslice.pods.container_limits import ContainerLimits, Wanted
-from kubeslice.pods.runs import CLEARING_SECONDS, StillEndingError, in_the_way
 from kubeslice.tasks import pauses
 
 log = logging.getLogger(__name__)

@@ -22,11 +22,11 @@ from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process, SubprocessStreamP
 from collections.abc import AsyncIterator, Callable
 from typing import IO, Any, NamedTuple, Union
 
+from kubeslice.containers.command import PLAIN_NAME, Command, cannot_start
 from kubeslice.errors import KubesliceError, RefusedError
 from kubeslice.findings import error
 from kubeslice.kernel.files import read
 from kubeslice.model.arguments import wrong_argument
-from kubeslice.pods.command import PLAIN_NAME, Command, cannot_start
 
 Output = Union[int, IO[Any], None]
 OnExit = Callable[[int, int], None]

@@ -9,6 +9,12 @@ from asyncio.subprocess import Process
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from kubeslice.containers.command import Command
+from kubeslice.containers.limits import Wanted
+from kubeslice.containers.runs import StillEndingError, in_the_way
+from kubeslice.containers.scopes import place
+from kubeslice.containers.services import Services, check_for_systemd
+from kubeslice.containers.spawning import Streams, held_process
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import BOOT_WITH_V2, error, quoted
 from kubeslice.kernel.usage import is_frozen, read_processes
@@ -17,14 +23,9 @@ from kubeslice.model.containers import ContainerExit, ContainerScope, find_conta
 from kubeslice.model.descriptions import container_units
 from kubeslice.model.names import parse_container_name
 from kubeslice.model.pods import Pod, slice_of
-from kubeslice.pods.command import Command
-from kubeslice.pods.container_limits import Wanted
 from kubeslice.pods.manager import PodManager
-from kubeslice.pods.runs import StillEndingError, in_the_way
-from kubeslice.pods.scopes import place
-from kubeslice.pods.services import Services, check_for_systemd
-from kubeslice.pods.spawning import Streams, held_process
-from kubeslice.pods.workers import WaitingStart, outcome
+from kubeslice.pods.workers import WaitingStart
+from kubeslice.tasks import outcome
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Start, limit and end the processes of containers, and read their exits."""
