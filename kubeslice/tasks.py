@@ -1,4 +1,4 @@
-"""Helpers for asyncio tasks: a bounded pool of workers, and reliable cancellation."""
+"""Helpers for asyncio tasks: a bounded pool, retries, background tasks and reliable cancellation."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def running_loop(expected: asyncio.AbstractEventLoop | None = None) -> asyncio.A
         loop = asyncio.get_running_loop()
     except RuntimeError:
         cause = "kubeslice needs asyncio, and no asyncio event loop runs in this thread"
-        fix = "call it under asyncio.run(); from trio, do so in a thread of its own"
+        fix = "call it under asyncio.run(); from trio, do so in a separate thread"
         raise InputError(error("wrong-loop", cause, fix)) from None
     if expected not in (None, loop):
         cause = "this node was connected in another event loop"
@@ -50,9 +50,9 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, 
 
 
 class pauses:
-    """For retries with `async for`: one turn at once, and more after ever longer pauses, for `seconds`.
+    """A retry loop for `async for`. It yields at once, and then after growing pauses, for `seconds`.
 
-    It is no generator, because asyncio needs a task to close one that a loop has left early.
+    This is a class, because asyncio needs a task to close an abandoned async generator.
     """
 
     def __init__(self, seconds: float = math.inf) -> None:
@@ -101,18 +101,18 @@ class BackgroundTasks:
             task.exception()  # `outcome` reports the exception, so asyncio need not log it.
 
 
-async def outcome(wish: asyncio.Future[T]) -> T:
-    """Wait for a wish. If the caller is cancelled, the wish stands, and its failure goes to the log."""
+async def outcome(task: asyncio.Future[T]) -> T:
+    """Wait for a task. If the caller is cancelled, the task goes on, and its failure is logged."""
     try:
-        await asyncio.wait([wish])
+        await asyncio.wait([task])
     except asyncio.CancelledError:
-        wish.add_done_callback(_log_failure)
+        task.add_done_callback(_log_failure)
         raise
-    if wish.cancelled():
+    if task.cancelled():
         raise closed_error()
-    return wish.result()
+    return task.result()
 
 
-def _log_failure(wish: asyncio.Future[Any]) -> None:
-    if not wish.cancelled() and wish.exception():
-        log.warning("a call failed after its caller was cancelled: %s", wish.exception())
+def _log_failure(task: asyncio.Future[Any]) -> None:
+    if not task.cancelled() and task.exception():
+        log.warning("a call failed after its caller was cancelled: %s", task.exception())

@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
     limits: Mapping[str, Value]
 
     def properties(self, *, has_oom_policy: bool) -> dict[str, Value]:
-        """Those of the creating call. Of the limits, only TasksMax is set in a new unit by default."""
+        """The properties for a new unit. Unset limits are left out, but TasksMax has a default to lift."""
         asked = {
             name: value for name, value in self.limits.items() if value is not None or name == "TasksMax"
         }
@@ -62,7 +62,7 @@ class ContainerLimits:
         self._placed = placed
 
     def wanted(self, pod: Pod, container: Container, pod_slice: PodSlice, unit: str) -> Wanted:
-        # kubeslice gives no container CPUs of its own, so each keeps its quota under the static CPU policy.
+        # kubeslice pins no CPUs, so each container keeps its quota under the static CPU policy.
         values = resources_of(self._host, self._tree, pod, container, pinned=False)
         cgroups, known = self._host.cgroups, self._host.abilities.properties
         limits = {name: value for name, value in scope_limits(values).items() if name in known}
@@ -75,7 +75,7 @@ class ContainerLimits:
     def finish_start(self, wanted: Wanted, pids: Iterable[int], *, is_new: bool) -> None:
         """Write what systemd has no property for, and read the limits back."""
         scope = wanted.scope
-        with Writer(self._host) as writer, self._unless_gone(scope):
+        with Writer(self._host) as writer, self._unless_ended(scope):
             if is_new:
                 writer.record([Change(scope.unit, ACTIVE_STATE, "inactive", "active")])
             self._placed.describe(scope.path, wanted.pod, wanted.container)
@@ -83,7 +83,7 @@ class ContainerLimits:
             for pid in pids:
                 self._placed.add(pid, scope.path, wanted.pod, wanted.container)
                 with (
-                    _writing(scope.unit, "apply the pod's huge page limits"),
+                    _cgroupfs_errors(scope.unit, "apply the pod's huge page limits"),
                     contextlib.suppress(ProcessLookupError),
                 ):
                     direct_writes.join_v1_hugetlb(self._host.cgroups, wanted.pod_slice.cgroup_parent, pid)
@@ -103,7 +103,7 @@ class ContainerLimits:
                     and is_container_in(unit.description, pod_slice.unit)
                 ):
                     wanted = self.wanted(pod, container, pod_slice, unit.name)
-                    with self._unless_gone(wanted.scope):
+                    with self._unless_ended(wanted.scope):
                         observed = await observe(self._host, unit, path=wanted.scope.path)
                         step = step_to(wanted.limits, observed, self._host.abilities, force=force)
                         steps.append(ContainerStep(wanted, step))
@@ -127,21 +127,21 @@ class ContainerLimits:
             parts = [(wanted.scope, _changes_of(controller, step)) for wanted, step in steps]
             for scope, changes in sorted(parts, key=lambda part: not any(map(is_lowering, part[1]))):
                 if changes:
-                    with self._unless_gone(scope):
+                    with self._unless_ended(scope):
                         await writer.update_scope(scope, changes)
         for wanted, _ in steps if not writer.dry_run else ():
             self._placed.describe(wanted.scope.path, wanted.pod, wanted.container)
-            with self._unless_gone(wanted.scope):
+            with self._unless_ended(wanted.scope):
                 self._set_oom_group(wanted)
 
     def _set_oom_group(self, wanted: Wanted) -> None:
         """Before systemd 253 a scope has no OOMPolicy, and each change of its limits clears this file."""
         if wanted.values.oom_group and "memory" in self._host.cgroups.controllers:
-            with _writing(wanted.scope.unit, "set its memory.oom.group"):
+            with _cgroupfs_errors(wanted.scope.unit, "set its memory.oom.group"):
                 direct_writes.set_oom_group(self._host.cgroups, wanted.scope.path)
 
     @contextlib.contextmanager
-    def _unless_gone(self, scope: ContainerScope) -> Iterator[None]:
+    def _unless_ended(self, scope: ContainerScope) -> Iterator[None]:
         """A container may end at any moment. Then a failure to set its limits no longer matters."""
         try:
             yield
@@ -168,7 +168,7 @@ def _changes_of(controller: str, step: Step) -> list[Change]:
 
 
 @contextlib.contextmanager
-def _writing(unit: str, what: str) -> Iterator[None]:
+def _cgroupfs_errors(unit: str, what: str) -> Iterator[None]:
     try:
         yield
     except OSError as failure:

@@ -23,7 +23,7 @@ CLEARING_SECONDS = 4.0
 
 
 class StillEndingError(Exception):
-    """A container cannot start yet, because its last run still has processes. No caller ever gets this."""
+    """A container cannot start yet, because its last run still has processes. This error is internal."""
 
     def __init__(self, scope: ContainerScope) -> None:
         super().__init__(scope)
@@ -39,13 +39,13 @@ def in_the_way(host: Host, scope: ContainerScope, unit: str) -> RefusedError:
 
 
 class Run(NamedTuple):
-    """One run of a unit. The next has the same name and path, and another inode and invocation."""
+    """One run of a unit. The next run has the same name and path, but a new inode and InvocationID."""
 
     unit: str
     path: str
     inode: int | None
     invocation: str | None = None
-    """Its InvocationID. A pod's slice goes without, because nothing starts in it while it is being ended."""
+    """The InvocationID. A pod's slice needs none, because nothing starts in it while it is being ended."""
 
 
 class Runs:
@@ -59,12 +59,12 @@ class Runs:
         self._watcher.close()
 
     async def running(self, uid: str | None) -> list[ContainerScope]:
-        """The containers that hold a process. A unit stays active for a while after its last has ended."""
+        """The containers that hold a process. A unit stays active for a while after its last exit."""
         units = await self._manager.units_matching([container_pattern(uid)])
-        found = filter(None, (self._container_in(unit) for unit in sorted(units.values()) if unit.is_live))
+        scopes = filter(None, (self._container_in(unit) for unit in sorted(units.values()) if unit.is_live))
         return [
             attrs.evolve(scope, frozen=is_frozen(self._cgroups, scope.path))
-            for scope in found
+            for scope in scopes
             if await self.has_processes(scope.unit, scope.path)
         ]
 
@@ -89,7 +89,7 @@ class Runs:
         return None
 
     async def has_processes(self, unit: str, path: str) -> bool:
-        if self._cgroups.mount == os.devnull:  # This systemd's cgroups are out of sight.
+        if self._cgroups.mount == os.devnull:  # This systemd's cgroups cannot be read.
             return bool(await self._manager.processes(unit))
         return bool(read_processes(self._cgroups, path))
 
@@ -111,7 +111,7 @@ class Runs:
         return True
 
     def _container_in(self, unit: Unit) -> ContainerScope | None:
-        """None unless kubeslice made the unit, and in this node's pod tree."""
+        """The unit's container, if kubeslice made the unit and it lies in this node's pod tree."""
         pod_slice, name = read_container(unit.name, unit.description) or (None, "")
         if not pod_slice or not self._kubepods.contains(SliceName.of_unit(pod_slice.unit)):
             return None

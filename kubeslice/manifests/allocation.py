@@ -14,7 +14,7 @@ from kubeslice.model.pod_resources import COMPUTE, Amounts
 
 
 def is_resize_pending(status: Mapping[str, Any]) -> bool:
-    # Before Kubernetes 1.33, a field of its own said what the condition says now.
+    # Before Kubernetes 1.33, `status.resize` held what the condition holds now.
     return status.get("resize") in ("Deferred", "Infeasible") or any(
         condition.get("type") == "PodResizePending" and condition.get("status") in ("True", True)
         for condition in mappings_in(status.get("conditions"))

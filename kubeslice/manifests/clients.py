@@ -8,16 +8,16 @@ from functools import cache
 from typing import Any
 
 # These tables hold the fields that kubeslice reads. None marks a value that is taken as it is.
-_RESOURCES = dict.fromkeys(("requests", "limits"))
+_AMOUNTS = dict.fromkeys(("requests", "limits"))
 _SECURITY = dict.fromkeys(("runAsUser", "runAsGroup", "runAsNonRoot"))
 _CONTAINER = {
     "name": None,
     "restartPolicy": None,
-    "resources": _RESOURCES,
+    "resources": _AMOUNTS,
     "env": dict.fromkeys(("name", "value", "valueFrom")),
     "securityContext": _SECURITY,
 }
-_ALLOCATION = {"name": None, "allocatedResources": None, "resources": _RESOURCES}
+_ALLOCATION = {"name": None, "allocatedResources": None, "resources": _AMOUNTS}
 _POD = {
     "kind": None,
     "metadata": dict.fromkeys(("name", "namespace", "uid", "annotations", "resourceVersion")),
@@ -25,7 +25,7 @@ _POD = {
         **dict.fromkeys(("overhead", "nodeName", "priority", "priorityClassName")),
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,
-        "resources": _RESOURCES,
+        "resources": _AMOUNTS,
         "securityContext": _SECURITY,
         "tolerations": dict.fromkeys(("key", "operator", "value", "effect")),
     },
@@ -34,7 +34,7 @@ _POD = {
         "conditions": dict.fromkeys(("type", "status")),
         "containerStatuses": _ALLOCATION,
         "initContainerStatuses": _ALLOCATION,
-        "resources": _RESOURCES,
+        "resources": _AMOUNTS,
     },
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.formats.yaml_json import TEMPLATE, shown
-from kubeslice.manifests.keys import RESOURCES, KnownKeys, typos
+from kubeslice.manifests.keys import RESOURCE_KEYS, KnownKeys, typos
 from kubeslice.model.capacity import HUGEPAGES_PREFIX, hugepage_size
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.pod_resources import COMPUTE, Amounts
@@ -95,7 +95,7 @@ class Fields:
 
     def resources(self, written: object, path: str) -> tuple[Amounts, Amounts]:
         """Requests and limits."""
-        block = self.block(written, path, RESOURCES)
+        block = self.block(written, path, RESOURCE_KEYS)
         requests = self.amounts(block.get("requests"), f"{path}.requests", is_request=True)
         limits = self.amounts(block.get("limits"), f"{path}.limits")
         for name, limit in limits.items():
@@ -108,7 +108,7 @@ class Fields:
     def amounts(self, written: object, path: str, *, is_request: bool = False) -> Amounts:
         amounts: Amounts = {}
         for name, amount in self.block(written, path).items():
-            if name in RESOURCES.read:
+            if name in RESOURCE_KEYS.read:
                 self.reject(
                     path, f"{name} is at the wrong indentation", "put it under resources", "key-misplaced"
                 )

@@ -54,7 +54,7 @@ CONTAINER = _known_keys(
     "resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath "
     "terminationMessagePolicy tty volumeDevices volumeMounts workingDir",
 )
-RESOURCES = _known_keys("requests limits", "claims")
+RESOURCE_KEYS = _known_keys("requests limits", "claims")
 
 
 def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str, str]]:
@@ -65,7 +65,7 @@ def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str
         elif isinstance(key, str) and (meant := closest(key, known.read, 0.8)):
             typo = "has the wrong case" if key.lower() == meant.lower() else "is not a field"
             yield "key-misspelt", f"{quoted(key)} {typo}", f"write {meant}"
-        elif known is RESOURCES:
+        elif known is RESOURCE_KEYS:
             yield "key-misspelt", f"{quoted(key)} is not a field", "write requests or limits"
 
 

@@ -50,7 +50,7 @@ class PodReader(Fields):
         self.name = self.text(metadata, "name")
         self.namespace = self.text(metadata, "namespace") or "default"
         self.is_uid_certain = True
-        """False if the manifest has a fault that may have changed its UID. It may then be any pod's."""
+        """False if the manifest has a fault that may have changed its UID. It may then describe any pod."""
         self.uid = self._uid(metadata) if self._kind == "Pod" else ""
         self.is_uid_certain &= bool(self.uid) and not self.faults
         self._spec = self.block(top.get("spec"), "spec", keys.SPEC)
@@ -89,8 +89,8 @@ class PodReader(Fields):
             self.reject("status.qosClass", f"{shown(qos_class)} is not a QoS class", "remove it")
         if self.faults:
             return None
-        own = pod_resources.effective(containers, pod_level)
-        requests, limits, _ = pod_resources.with_overhead(own, overhead) if overhead else own
+        effective = pod_resources.effective(containers, pod_level)
+        requests, limits, _ = pod_resources.with_overhead(effective, overhead) if overhead else effective
         if max((0, *requests.values(), *limits.values())) > INT64_MAX and not self._fits(requests, limits):
             return None
         memory_request = pod_resources.memory_bytes(requests)
@@ -113,11 +113,11 @@ class PodReader(Fields):
             critical=critical,
             node_critical=critical and spec.get("priorityClassName") == "system-node-critical",
             tolerates_memory_pressure=qos_class != "BestEffort" or self._tolerates(_MEMORY_PRESSURE_TAINT),
-            eviction_request_bytes=memory_request if own.requests.get("memory") else 0,
+            eviction_request_bytes=memory_request if effective.requests.get("memory") else 0,
         )
 
     def _uid(self, metadata: Mapping[str, Any]) -> str:
-        # A mirror pod has a UID of its own, but the kubelet names the slice after the static pod.
+        # A mirror pod has a different UID, but the kubelet names the slice after the static pod.
         uid = self.text(self._annotations, _STATIC_UID) or self.text(metadata, "uid")
         if uid:
             try:

@@ -35,7 +35,7 @@ def find_obstacles(
 ) -> Iterator[Finding]:
     """Why the pod does not fit. The first finding has the reason that the kubelet would give as its code.
 
-    `present` is the pod's own slice, if that is among the `admitted`. Such a pod is being resized, so only
+    `present` is the pod's slice, if `admitted` already counts it. Such a pod is being resized, so only
     the requests that grow are tested, and pressure does not refuse it.
     """
     if not present and _is_refused_under(pod, conditions):
@@ -74,7 +74,7 @@ def _is_refused_under(pod: Pod, conditions: Collection[str]) -> bool:
 
 
 def _by_resource(pods: int, cpu: int, memory: int, storage: int, hugepages: Mapping[int, int]) -> Requests:
-    """The order is that in which the kubelet tests them."""
+    """The resources are in the order in which the kubelet tests them."""
     pages = {f"{HUGEPAGES_PREFIX}{Quantity.of(size)}": amount for size, amount in sorted(hugepages.items())}
     return {"pods": pods, "cpu": cpu, "memory": memory, STORAGE: storage, **pages}
 

@@ -40,8 +40,8 @@ class ContainerResources:
     """The limit in bytes for each page size of the node."""
     oom_score_adj: int
     oom_group: bool
-    has_exclusive_cpus: bool
     """Whether an OOM kill takes all of the container's processes."""
+    has_exclusive_cpus: bool
     cgroup_version: CgroupVersion
 
     def as_cri(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class ContainerExit:
     signal: int | None
     oom_killed: bool
     run_id: str
-    """It is the same for every agent that reads this exit, and for no other run. It is the InvocationID."""
+    """The run's InvocationID, which is the same for every agent that reads this exit."""
 
 
 def scope_of(pod_slice: PodSlice, name: str, unit: str) -> ContainerScope:
@@ -104,12 +104,12 @@ def scope_of(pod_slice: PodSlice, name: str, unit: str) -> ContainerScope:
 
 
 def find_container(pod: Pod, name: object) -> Container:
-    found = [container for container in pod.containers if container.name == name and name]
-    if len(found) == 1:
-        return found[0]
+    matches = [container for container in pod.containers if container.name == name and name]
+    if len(matches) == 1:
+        return matches[0]
     names = ", ".join(quoted(container.name) for container in pod.containers if container.name)
-    cause = f"{pod.title} has {len(found) or 'no'} containers called {quoted(name)}"
-    fix = f"give one of {names}" if names and not found else "give each container a name of its own"
+    cause = f"{pod.title} has {len(matches) or 'no'} containers called {quoted(name)}"
+    fix = f"give one of {names}" if names and not matches else "give each container a different name"
     raise InputError(error("no-container", cause, fix, pod.uid))
 
 
@@ -122,7 +122,7 @@ def container_resources(
     *,
     pinned: bool = True,
 ) -> ContainerResources:
-    """`swap_bytes` is the size of the node's swap. `pinned` says that somebody pins exclusive CPUs."""
+    """`swap_bytes` is the size of the node's swap. `pinned` is True if a runtime pins exclusive CPUs."""
     settings, is_v2 = tree.settings, tree.version == 2
     pod_limits = pod.pod_level.limits if pod.pod_level else {}
     cpu_limit = container.cpu_limit_millis or pod_limits.get("cpu", 0)

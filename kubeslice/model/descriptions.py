@@ -37,7 +37,7 @@ def describe_role(role: str, claims: Collection[str] = ()) -> str:
 
 
 def describe(pod: Pod, resize_started: int | None = None) -> str:
-    """A pod slice's Description. It stores the name and requests, which the limits cannot give back."""
+    """A pod slice's Description. It stores the name and requests, which cannot be derived from the limits."""
     words = [
         f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)}",
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}",
@@ -51,13 +51,13 @@ def describe(pod: Pod, resize_started: int | None = None) -> str:
 
 
 def container_units(uid: str, container: str) -> tuple[str, str]:
-    """The container's scope and its service. A cgroup's path alone thus tells whose it was."""
+    """The container's scope and its service. Their names show the pod and container of a cgroup."""
     stem = f"kubeslice-{uid.replace('-', '_')}-{container}"
     return f"{stem}.scope", f"{stem}.service"
 
 
 def container_pattern(uid: str | None) -> str:
-    """It matches the units of this pod's containers, or of any pod's."""
+    """A pattern for the units of one pod's containers, or of all containers if `uid` is None."""
     return "kubeslice-*-*" if uid is None else f"kubeslice-{uid.replace('-', '_')}-*"
 
 

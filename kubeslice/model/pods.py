@@ -69,9 +69,9 @@ class Pod:
     hugepages: Mapping[int, int] = attrs.field(factory=dict, hash=False)
     """Requested bytes for each page size."""
     storage_request_bytes: int = 0
-    """Of ephemeral storage."""
+    """The request for ephemeral storage."""
     containers: tuple[Container, ...] = attrs.field(default=(), hash=False)
-    """In the order in which they start."""
+    """The containers, in the order in which they start."""
     finished: bool = False
     """Whether its phase is Succeeded or Failed."""
     pod_level: Resources | None = attrs.field(default=None, hash=False)
@@ -130,7 +130,7 @@ class PodSlice:
 
 
 def pod_title(uid: str, namespace: str | None, name: str | None) -> str:
-    """What a message calls the pod."""
+    """The pod's name for use in messages."""
     return f"pod {namespace}/{name}" if name else f"pod {uid or 'without a name'}"
 
 

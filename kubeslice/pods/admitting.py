@@ -18,12 +18,12 @@ from kubeslice.pods.cache import PodCache
 
 
 class Admission:
-    """The node's room at one moment."""
+    """The node's allocatable and the pods' requests, at one moment."""
 
     def __init__(self, cache: PodCache, cgroups: Cgroups, allocatable: Allocatable) -> None:
         self._cache = cache
         self._allocatable = allocatable
-        # Where the cgroups are out of sight, any slice may hold a process.
+        # If this systemd's cgroups cannot be read, any slice may hold a process.
         self._still_running = {
             pod.uid: pod
             for pod in cache.uncounted()
@@ -34,14 +34,14 @@ class Admission:
             self._admitted.update(requests_of(pod))
 
     def present(self, uid: str) -> PodSlice | None:
-        """The pod's slice, if that takes up room."""
+        """The pod's slice, if its requests count against allocatable."""
         return self._cache.counted(uid) or self._still_running.get(uid)
 
     def obstacles(self, pod: Pod, conditions: Collection[str]) -> list[Finding]:
         return list(find_obstacles(pod, self.present(pod.uid), self._allocatable, self._admitted, conditions))
 
     def refusals(self, requests: Mapping[str, Request]) -> dict[str, KubesliceError]:
-        """Each pod is tested beside those before it, which have no slices yet."""
+        """Test each request in turn, counting the pods that were admitted earlier in this batch."""
         refusals: dict[str, KubesliceError] = {}
         for uid, request in requests.items():
             if not (pod := request.pod):

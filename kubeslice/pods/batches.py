@@ -1,4 +1,4 @@
-"""Changes to slices that arrive together share one turn at the write lock and one update of the tiers."""
+"""Changes to slices that arrive together take the write lock once, and update the tiers once."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ class Request(NamedTuple):
     """What is wanted of one pod's slice."""
 
     pod: Pod | None = None
-    """The manifest to bring it to, if any."""
+    """The manifest that the slice is to match, if any."""
     raise_only: bool | None = None
-    """True begins a resize in two halves, False finishes one, and None leaves that as it is."""
+    """True begins a resize in two halves, False finishes one, and None does neither."""
     admit_under: Collection[str] | None = None
     """The node's conditions, if the pod has to pass admission."""
     admit_resize: bool = False
-    """Whether it has to pass admission only if it takes up room already."""
+    """Whether to test admission if the pod already has a slice, so that the request may be a resize."""
     orphan: bool = False
     """Whether the newest list lacks the pod."""
     remove: bool = False
     stopped: bool = False
-    """Whether its processes have been ended, so that the units in it may stop with it."""
+    """Whether the pod's processes have been ended, so that its units may be stopped with the slice."""
 
 
 Outcomes = Mapping[str, "PodSlice | KubesliceError | None"]
@@ -41,7 +41,7 @@ class Batch:
         self.answers: dict[str, asyncio.Future[PodSlice | None]] = {}
 
     def take(self, uids: Iterable[str] | None = None) -> None:
-        """Take in the requests that have arrived since the batch began, or those of some pods."""
+        """Add the waiting requests to this batch: all of them, or only the requests for `uids`."""
         for uid in list(self._waiting if uids is None else uids):
             if uid in self._waiting:
                 self.requests[uid], self.answers[uid] = self._waiting.pop(uid)

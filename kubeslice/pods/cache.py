@@ -24,7 +24,7 @@ class PodCache:
         self.slices: dict[str, PodSlice] = {}
         """Each pod's slice, by unit. Only `put` and `forget` change it."""
         self.written: dict[str, tuple[Pod | Slice, bool]] = {}
-        """For each unit, the pod or slice that it last matched, and whether it had our Description then."""
+        """For each unit, the pod or slice that it last matched, and whether it had kubeslice's mark."""
         self.inodes: dict[str, int | None] = {}
         """For each pod's unit, the inode that its cgroup had when it was written."""
         self.manifests: dict[str, Pod] = {}
@@ -45,7 +45,7 @@ class PodCache:
         """The wanted slices that pods lie in: cgroupRoot, kubepods and the tiers, parents first."""
         if self._enclosing[0] != totals:
             planned = self._tree.node_slices(totals)
-            names = {each.name for each in planned if each.in_pod_tree or each.name.contains(self.kubepods)}
+            names = {part.name for part in planned if part.in_pod_tree or part.name.contains(self.kubepods)}
             slices, _ = with_installed_limits(planned, self._installed)
             self._enclosing = totals, [wanted for wanted in slices if wanted.name in names]
         return self._enclosing[1]
@@ -76,7 +76,7 @@ class PodCache:
             self._replaced.setdefault(unit, set()).add(hash(repr(earlier)))
 
     def unless_replaced(self, pod: Pod) -> Pod:
-        """The pod's present manifest if this is an earlier one, which a restarting task may still hold."""
+        """The pod's newest manifest if `pod` has been replaced, else `pod`. A caller may hold an old one."""
         unit = self.unit_of(pod)
         return self.manifests[unit] if hash(repr(pod)) in self._replaced.get(unit, ()) else pod
 
@@ -85,15 +85,15 @@ class PodCache:
         candidates = (
             unit for unit in units if (unit.active or unit.ours) and unit.name.startswith(self._prefixes)
         )
-        found = (read_pod_slice(unit.name, unit.description) for unit in candidates)
-        return {pod.unit: pod for pod in found if pod}
+        pods = (read_pod_slice(unit.name, unit.description) for unit in candidates)
+        return {pod.unit: pod for pod in pods if pod}
 
     def learn(self, units: Mapping[str, Unit], asked: Iterable[str]) -> None:
-        """Update the cache from a listing of units. Those that were `asked` for and are missing have gone."""
-        found = self.read(units.values())
-        for name in [name for name in asked if name in self.slices and name not in found]:
+        """Update the cache from a listing of units. An `asked` unit that is missing is forgotten."""
+        listed = self.read(units.values())
+        for name in [name for name in asked if name in self.slices and name not in listed]:
             self.forget(name)
-        for name, pod in found.items():
+        for name, pod in listed.items():
             self.put(pod, active=units[name].active)
 
     def put(self, pod: PodSlice, *, active: bool = True) -> None:

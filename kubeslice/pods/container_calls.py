@@ -1,4 +1,4 @@
-"""The container API behind `Node`. Each call is a wish to the worker of the container's pod."""
+"""The container API behind `Node`. Each call is queued as a task with the worker of the container's pod."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from kubeslice.tasks import outcome
 
 T = TypeVar("T")
 
-# Further starts wait before the fork, which costs no descriptor. This also leaves the bus room for kills.
+# Starts beyond this number wait before they fork, so they hold no descriptor and do not crowd out kills.
 _MOST_STARTS = 16
 
 
@@ -49,7 +49,7 @@ class ContainerManager:
             return wanted.scope
 
         check_for_systemd(command)
-        return await outcome(self._wish_started(pod, name, start_service, as_service=True))
+        return await outcome(self._queue_start(pod, name, start_service, as_service=True))
 
     async def attach(self, pod: Pod, name: str, pid: int) -> ContainerScope:
         async def move(wanted: Wanted) -> ContainerScope:
@@ -61,27 +61,27 @@ class ContainerManager:
         # To systemd, 0 stands for the caller.
         if type(pid) is not int or not 1 < pid < 2**31 or not os.path.exists(f"/proc/{pid}"):
             raise wrong_argument("pid", pid, "give the ID of a running process, other than 1")
-        return await outcome(self._wish_started(pod, name, move))
+        return await outcome(self._queue_start(pod, name, move))
 
     async def spawn(self, pod: Pod, name: str, command: Command, streams: Streams) -> Process:
-        """This wish does not outlive its caller, because nobody else could wait for the process."""
-        is_withdrawn = False
+        """Cancelling the caller cancels the start, because nobody else could wait for the process."""
+        is_cancelled = False
 
         async def fork(wanted: Wanted) -> Process:
-            if not is_withdrawn:
+            if not is_cancelled:
                 async with held_process(command, streams, self._pods.placed.note_exit) as process:
                     await place(self._host, self._limits, wanted, process.pid)
-                    if is_withdrawn:
+                    if is_cancelled:
                         raise asyncio.CancelledError
                 return process
             raise asyncio.CancelledError
 
-        wish = self._wish_started(pod, name, fork)
+        task = self._queue_start(pod, name, fork)
         try:
-            return await outcome(wish)
+            return await outcome(task)
         except asyncio.CancelledError:
-            is_withdrawn = True
-            wish.add_done_callback(_kill_unclaimed)
+            is_cancelled = True
+            task.add_done_callback(_kill_abandoned_process)
             raise
 
     async def wait(self, uid: str, name: str) -> ContainerExit:
@@ -112,8 +112,8 @@ class ContainerManager:
 
         parse_container_name(name)
         worker = self._workers.of(uid)
-        # An earlier start of this container may be waiting out its pod's grace period. The old run need not.
-        at_once = self._pods.tasks.start(begin()) if worker.removals and worker.has_wish_for(name) else None
+        # Kill the running container now, even if a queued start waits for the pod's removal.
+        at_once = self._pods.tasks.start(begin()) if worker.removals and worker.has_task_for(name) else None
         if ending := await outcome(worker.for_container(name, begin_in_turn)):
             await outcome(ending)
 
@@ -121,7 +121,7 @@ class ContainerManager:
         parse_container_name(name)
         await outcome(self._workers.of(uid).for_container(name, lambda: self._freeze(uid, name, frozen)))
 
-    def _wish_started(
+    def _queue_start(
         self, pod: Pod, name: str, launch: Callable[[Wanted], Awaitable[T]], *, as_service: bool = False
     ) -> asyncio.Future[T]:
         """If the container's last run is still ending, the start leaves the queue until that is over."""
@@ -148,16 +148,15 @@ class ContainerManager:
                 self._workers.busy[pod.uid].add_waiting_start(start)
                 raise
 
-        async def follow(wish: asyncio.Future[T]) -> T:
+        async def follow(task: asyncio.Future[T]) -> T:
             try:
                 while True:
                     try:
-                        return await wish
+                        return await task
                     except StillEndingError as obstacle:
                         await self._until_ended(obstacle.scope)
-                        wish = queue(
-                            None
-                        )  # Preparing again would bring back a pod that a later call removed.
+                        # Preparing the slice again would bring back a pod that a later call removed.
+                        task = queue(None)
             finally:
                 if worker := self._workers.busy.get(pod.uid):
                     worker.drop_waiting_start(start)
@@ -186,7 +185,7 @@ class ContainerManager:
         if ending := self._pods.terminator.ending_of(scope.unit):
             await outcome(ending)
             return
-        # Somebody else is stopping it, with a grace period that is not known here.
+        # Another program is stopping the unit, with a grace period that is not known here.
         deadline = asyncio.get_running_loop().time() + self._host.bus.timeout
         run = await self._runs.current(scope)
         if run and not await self._runs.until_over(run, deadline):
@@ -207,7 +206,7 @@ class ContainerManager:
             raise ApplyError(error("not-in-force", cause, f"see `{self._host.target.journalctl()}`", uid))
 
 
-def _kill_unclaimed(wish: asyncio.Future[Process]) -> None:
-    if not wish.cancelled() and not wish.exception():
+def _kill_abandoned_process(task: asyncio.Future[Process]) -> None:
+    if not task.cancelled() and not task.exception():
         with contextlib.suppress(ProcessLookupError):
-            wish.result().kill()
+            task.result().kill()

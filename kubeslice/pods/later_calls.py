@@ -1,7 +1,7 @@
-"""What a list has to know of the calls that were made after it, so that it undoes none of them.
+"""The calls that were made after a call with a list of pods. The list must not undo any of them.
 
-A list learns which pods it lacks only when it has asked systemd. The reconciler's list is older still: it may
-not reflect any call that was unfinished when its fetching began.
+A list's orphans are known only once systemd has answered, and other calls can arrive in that time. The
+reconciler's list may also miss every call that was unfinished when the reconciler began to fetch it.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from kubeslice.manifests.lists import PodList
 @attrs.define(eq=False)
 class LaterCalls:
     wanted: set[str] = attrs.field(factory=set)
-    """The pods that they ensured, listed or started a container in. None of them is an orphan."""
+    """Pods that a later call has ensured, listed or started a container in. None is an orphan."""
     decided: set[str] = attrs.field(factory=set)
-    """Those, and the pods that they removed."""
+    """Pods that a later call has ensured or removed."""
     has_list: bool = False
     survivors: set[str] | None = None
-    """If some of their lists pruned, the pods that were in all of those."""
+    """Pods that are in every later list that prunes. None if no later list prunes."""
     before_wanted: Callable[[str], None] = lambda uid: None
-    """It is called before a later call first wants a pod, while the list can still take its turn."""
+    """Lets the older list queue its removal before a later call brings the pod back."""
 
     def want(self, uid: str) -> None:
         if uid not in self.wanted:
@@ -45,7 +45,7 @@ class LaterCalls:
 
 
 class OpenLists:
-    """The lists that have yet to pick their orphans. One that is still being fetched is None."""
+    """The lists whose orphans are not known yet. None stands for a list that is still being fetched."""
 
     def __init__(self) -> None:
         self._lists: dict[LaterCalls, tuple[PodList, bool] | None] = {}

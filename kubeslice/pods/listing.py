@@ -83,9 +83,7 @@ class Lister:
 
     async def refuse_beside_kubelet(self) -> None:
         if pid := await self._host.kubelet_pid():
-            cause = (
-                f"a kubelet is running (pid {pid}); the pods' slices are its own, and it removes any others"
-            )
+            cause = f"a kubelet is running (pid {pid}); it manages the pods' slices, and removes unknown ones"
             raise RefusedError(error("kubelet-owns", cause, "stop the kubelet"))
 
 

@@ -1,7 +1,7 @@
 """Calls with a list of pods: `sync_pods`, `apply` and the reconciler.
 
-Each listed pod's worker gets its wish when the call is made. The pods whose workers are free form the list's
-first batch, which also finds the orphans. The others follow as their turns come.
+A task for each listed pod is queued when the call is made. The pods whose workers are idle form the first
+batch, which also finds the orphans. The other pods follow when their earlier tasks have finished.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 PodSource = Callable[[], Union[Iterable[object], Awaitable[Iterable[object]]]]
 
-_SURVEY = ""  # No pod has this UID. Its request makes sure that even an empty list has a first batch.
+_FIRST_BATCH = ""  # No pod has this UID. A request for it gives even an empty list a first batch.
 
 
 class ListOptions(NamedTuple):
@@ -57,8 +57,8 @@ def check_prune_arguments(pods: PodList | None, *, prune: bool, allow_empty: boo
 async def run_list(
     pods: PodManager, given: PodList, options: ListOptions, later: LaterCalls | None = None
 ) -> Report:
-    """`later` is for a list that was fetched, and so is older than this call."""
-    if options.dry_run:  # It works on a cache of its own, and overtakes no other call.
+    """The reconciler passes `later`, which holds the calls that were made while it fetched the list."""
+    if options.dry_run:  # A dry run gets a separate cache and queue, so that it affects no other call.
         pods = PodManager(pods.host, pods.slices.desired, pods.placed, lambda: None)
     call = _ListCall(pods, given, options, later or pods.open_lists.open(given, prune=options.prune))
     return await outcome(pods.tasks.start(call.report()))
@@ -102,10 +102,10 @@ class _ListCall:
         self._findings: list[Finding] = []
         self._orphans: list[str] = []
         self._may_write = False
-        """It stays False if the first batch fails, or finds that the pods are a kubelet's."""
-        self._wishes = [pods.tasks.start(self._batcher.submit(_SURVEY, Request()))]
-        self._wishes += (
-            pods.wish(pod.uid, Request(pod, orphan=later.has_list), self._batcher)
+        """Stays False if the first batch fails, or finds that a kubelet manages the pods."""
+        self._tasks = [pods.tasks.start(self._batcher.submit(_FIRST_BATCH, Request()))]
+        self._tasks += (
+            pods.queue(pod.uid, Request(pod, orphan=later.has_list), self._batcher)
             for pod in given.pods
             if not later.overrule(pod.uid)
         )
@@ -113,35 +113,35 @@ class _ListCall:
             later.before_wanted = functools.partial(self._stop_first, given.uids, options.grace_seconds)
 
     def _stop_first(self, listed: Collection[str], grace_seconds: float, uid: str) -> None:
-        """A later call may bring back a pod that this list lacks, but not the containers that it had."""
+        """A later call wants a pod that this list prunes. Queue the removal before that call's task."""
         if uid not in listed:
-            self._wishes.append(self._pods.wish_stopped(uid, grace_seconds, self._batcher))
+            self._tasks.append(self._pods.queue_stop(uid, grace_seconds, self._batcher))
 
     async def report(self) -> Report:
-        await asyncio.wait(self._wishes[:1])
+        await asyncio.wait(self._tasks[:1])
         self._pods.open_lists.close(self._later)
-        self._wishes[0].result()
-        if unfinished := [wish for wish in self._wishes if not wish.done()]:
+        self._tasks[0].result()
+        if unfinished := [task for task in self._tasks if not task.done()]:
             await asyncio.wait(unfinished)
-        for wish in self._wishes:
-            wish.result()  # A fault of one pod is among the findings, so this one concerns the whole node.
+        for task in self._tasks:
+            task.result()  # Only errors about the whole node are raised. A pod's errors are findings.
         cache, changes = self._slices.cache, self._changes.values()
         return Report(
             tuple(change for change in changes if change.old != change.new),
-            tuple(dict.fromkeys([*self._findings, *(self._remarks() if self._may_write else ())])),
+            tuple(dict.fromkeys([*self._findings, *(self._list_findings() if self._may_write else ())])),
             tuple(pod for uid in self._orphans for pod in cache.slices_of(uid)),
         )
 
     async def _serve(self, batch: Batch) -> Outcomes:
         options, slices = self._options, self._slices
-        if _SURVEY not in batch.requests and not self._may_write:
+        if _FIRST_BATCH not in batch.requests and not self._may_write:
             return {}
         async with writing(
             slices.host, slices.tree.capacity, dry_run=options.dry_run, force=options.force
         ) as writer:
             units: Mapping[str, Unit] | None
-            if _SURVEY in batch.requests:
-                units = await self._survey(writer, batch)
+            if _FIRST_BATCH in batch.requests:
+                units = await self._find_orphans(writer, batch)
             else:
                 batch.take()
                 units = await slices.lister.look_up(batch.requests, force=options.force)
@@ -156,7 +156,7 @@ class _ListCall:
             self._changes[change[:2]] = change._replace(old=first.old) if first else change
         return {}
 
-    async def _survey(self, writer: Writer, batch: Batch) -> Mapping[str, Unit] | None:
+    async def _find_orphans(self, writer: Writer, batch: Batch) -> Mapping[str, Unit] | None:
         """List every pod's units, and deal with the orphans. None if the pods are left to a kubelet."""
         options, slices = self._options, self._slices
         if options.with_node:
@@ -171,15 +171,15 @@ class _ListCall:
         units = await slices.lister.reload(force=options.force)
         if options.prune and not options.force and self._unlisted():
             await slices.lister.refuse_beside_kubelet()
-        # Nothing is awaited from here on, so no call can come between the choice and the wishes.
+        # Nothing is awaited below, so no other call runs between choosing the orphans and queuing them.
         self._orphans = self._unlisted()
         self._pods.open_lists.close(self._later)
         if not self._later.has_list:
-            back = [pod.uid for pod in slices.cache.uncounted() if pod.uid not in self._later.wanted]
-            slices.cache.mark_orphans(back, orphaned=False)
+            relisted = [pod.uid for pod in slices.cache.uncounted() if pod.uid not in self._later.wanted]
+            slices.cache.mark_orphans(relisted, orphaned=False)
             slices.cache.mark_orphans(self._orphans, orphaned=True)
         for uid in self._orphans:
-            self._drop(uid)
+            self._queue_orphan(uid)
         batch.take(self._orphans)
         return units
 
@@ -193,17 +193,17 @@ class _ListCall:
         kept = self._given.uids | self._later.wanted
         return [uid for uid in known if uid not in kept]
 
-    def _drop(self, uid: str) -> None:
+    def _queue_orphan(self, uid: str) -> None:
         pods, options, worker = self._pods, self._options, self._pods.workers.busy.get(uid)
         if options.prune and options.grace_seconds is not None:
-            self._wishes.append(pods.wish_stopped(uid, options.grace_seconds, self._batcher, is_orphan=True))
+            self._tasks.append(pods.queue_stop(uid, options.grace_seconds, self._batcher, is_orphan=True))
         elif options.prune or worker:
-            wish = pods.wish(uid, Request(orphan=True, remove=options.prune), self._batcher)
+            task = pods.queue(uid, Request(orphan=True, remove=options.prune), self._batcher)
             # The list does not wait out a grace period that another call has given.
             if not (worker and worker.removals):
-                self._wishes.append(wish)
+                self._tasks.append(task)
 
-    def _remarks(self) -> Iterator[Finding]:
+    def _list_findings(self) -> Iterator[Finding]:
         given, cache = self._given, self._slices.cache
         yield from given.findings
         yield from find_pod_faults(self._slices.tree, given.pods)

@@ -1,21 +1,21 @@
-"""The pod API behind `Node`. This is the way of one call, `start_container` in a pod that is new:
+"""The pod API behind `Node`. `start_container` in a new pod passes through these files:
 
-    Node                 checks the arguments and the program                 command.py
+    Node                 checks the arguments and the program               containers/command.py
       |
-    the pod's worker     queues two wishes behind the pod's earlier ones      workers.py
+    the pod's worker     queues two tasks behind the pod's earlier tasks    container_calls.py, workers.py
       |
-      +- the slice       joins a batch, which holds the write lock:           batches.py, slices.py
-      |                    list the units                                     listing.py, cache.py
-      |                    test admission                                     admitting.py
-      |                    raise the tiers, write the pods, lower the tiers   update.py
+      +- the slice       joins a batch, which holds the write lock:         batches.py, slices.py
+      |                    list the units                                   listing.py, cache.py
+      |                    test admission                                   admitting.py
+      |                    raise the tiers, write the pods, lower the tiers update.py
       |
-      +- the container   holds no lock:                                       containers.py
-                           a service for start_container                      services.py
-                           a scope for spawn and attach_process               scopes.py, spawning.py
+      +- the container   holds no lock:
+                           a service for start_container                    containers/services.py
+                           a scope for spawn and attach_process             containers/scopes.py
 
-The first wish is left out while the slice is known to be right. A list gives a wish to the worker of each pod
-that it concerns (lists.py). A kill is a deadline on one run of one unit (ending.py). No process is waited for
-under the write lock, so no pod waits for another's.
+The first task is left out while the slice is known to be right. A call with a list of pods queues a task for
+each pod that it concerns (lists.py). No process is waited for under the write lock, so a slow process in one
+pod never delays another pod.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ from kubeslice.tasks import BackgroundTasks, outcome
 log = logging.getLogger(__name__)
 
 DEFAULT_GRACE_SECONDS = 10.0
-# These refuse a pod's new size, and not the pod. Admission's own codes start with OutOf.
+# These codes refuse only a pod's new size, so its containers may still start at the present size.
 _REFUSALS_OF_A_RESIZE = ("OutOf", "requests-unknown", "limit-below-use", "container-frozen")
 
 
@@ -79,7 +79,7 @@ class PodManager:
 
     async def ensure(self, pod: Pod, *, raise_only: bool, admit_under: Collection[str] | None) -> PodSlice:
         self.open_lists.note_pod(pod.uid, is_wanted=True)
-        pod_slice = await outcome(self.wish(pod.uid, Request(pod, raise_only, admit_under), self._batcher))
+        pod_slice = await outcome(self.queue(pod.uid, Request(pod, raise_only, admit_under), self._batcher))
         assert pod_slice is not None
         return pod_slice
 
@@ -87,22 +87,22 @@ class PodManager:
         """With a grace period, the pod's processes are ended first."""
         self.open_lists.note_pod(uid, is_wanted=False)
         if grace_seconds is None:
-            await outcome(self.wish(uid, Request(remove=True), self._batcher))
+            await outcome(self.queue(uid, Request(remove=True), self._batcher))
         else:
-            await outcome(self.wish_stopped(uid, grace_seconds, self._batcher))
+            await outcome(self.queue_stop(uid, grace_seconds, self._batcher))
 
-    def wish(self, uid: str, request: Request, batcher: Batcher) -> asyncio.Future[PodSlice | None]:
+    def queue(self, uid: str, request: Request, batcher: Batcher) -> asyncio.Future[PodSlice | None]:
         return self.workers.of(uid).for_pod(lambda: batcher.submit(uid, request))
 
-    def wish_stopped(
+    def queue_stop(
         self, uid: str, grace_seconds: float, batcher: Batcher, *, is_orphan: bool = False
     ) -> asyncio.Future[PodSlice | None]:
-        """Wish for the end of the pod's processes, and then for its removal."""
+        """Queue a task that ends the pod's processes and then removes its slice."""
         worker, deadline, slices = self.workers.of(uid), Deadline(), self.slices
 
         async def stop_and_remove() -> PodSlice | None:
             try:
-                if not is_orphan:  # A list looks for a kubelet once, for all of its orphans.
+                if not is_orphan:  # For orphans, the list's call has already looked for a kubelet.
                     await slices.lister.refuse_beside_kubelet()
                 listed = await self.host.manager.units(slices.cache.units_for(uid))
                 worker.overtake_waiting_starts()
@@ -118,17 +118,17 @@ class PodManager:
         return worker.for_pod(stop_and_remove)
 
     def prepare(self, pod: Pod) -> asyncio.Future[Pod] | None:
-        """Wish for the slice that a start needs, unless it is there. The result is the manifest in force."""
+        """Queue the slice that a start needs, unless it exists. The task gives the manifest in force."""
         self.open_lists.note_pod(pod.uid, is_wanted=True)
         worker = self.workers.busy.get(pod.uid)
-        if worker and worker.pod_wish:
+        if worker and worker.pod_task:
             if worker.preparing == pod:
-                return worker.pod_wish
+                return worker.pod_task
         elif self.slices.lister.is_intact(pod):
             return None
         worker = self.workers.of(pod.uid)
-        wish, worker.preparing = worker.for_pod(lambda: self._prepare(pod)), pod
-        return wish
+        task, worker.preparing = worker.for_pod(lambda: self._prepare(pod)), pod
+        return task
 
     async def _prepare(self, given: Pod) -> Pod:
         """A start goes ahead at the pod's present size if its manifest is outdated, or cannot be granted."""

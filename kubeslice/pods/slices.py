@@ -1,4 +1,4 @@
-"""The pods' slices: what is known of them, and the serving of one batch of requests."""
+"""Carry out one batch of requests for the pods' slices."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ BeforeRemoval = Callable[[Collection[str]], Awaitable[None]]
 
 
 class PodSlices:
-    """`before_removal` gets the UIDs of pods that are about to go, to save what would go with them."""
+    """`before_removal` is called with the UIDs of the pods that a batch is about to remove."""
 
     def __init__(
         self, host: Host, desired: Desired, placed: PlacedProcesses, before_removal: BeforeRemoval
@@ -61,9 +61,9 @@ class PodSlices:
         update = PodUpdate(writer, self.desired, self.tree, self.cache, units, self.container_limits)
         await update.run(requests)
         cache = self.cache
-        made = {
+        ensured = {
             uid: cache.slices.get(cache.unit_of(request.pod))
             for uid, request in requests.items()
             if request.pod
         }
-        return {**made, **refusals, **update.failures}, update.findings
+        return {**ensured, **refusals, **update.failures}, update.findings

@@ -1,4 +1,4 @@
-"""One batch of pod changes. It raises the tiers' limits, changes the pods, and then lowers the tiers'."""
+"""One batch of pod changes. Tier limits are raised before the pods change, and lowered afterwards."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from kubeslice.slices.writer import Writer
 from kubeslice.tasks import for_each
 
 ABANDONED_RESIZE_SECONDS = 300
-# Beginning a resize again restarts its clock, but not so soon that a repeated call would write.
+# Beginning a resize again restarts its clock only after this time, so that a repeated call writes nothing.
 _RESTART_CLOCK_SECONDS = 60
 
 
@@ -84,7 +84,7 @@ class PodUpdate:
             present = self._cache.slices.get(unit)
             if present and present.qos_class != pod.qos_class and self._units[unit].active:
                 cause = f"it is {present.qos_class}, and a resize cannot make it {pod.qos_class}"
-                yield error("qos-class-changed", cause, "keep its class, or remove the pod and make it anew")
+                yield error("qos-class-changed", cause, "keep its class, or remove the pod first")
         # Pods with the same kinds of limit get the same answer.
         kind = (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes))
         if kind not in self._unenforceable:
@@ -160,7 +160,7 @@ class PodUpdate:
         await self._containers.resize(writer, steps)
 
     async def _apply(self, goal: Goal, step: Step) -> None:
-        """Change a pod's slice, and put it back if that fails."""
+        """Change a pod's slice, and roll it back if that fails."""
         writer, name = self._writer, goal.wanted.unit
         earlier = writer.take_changes(name)
         try:
@@ -169,8 +169,8 @@ class PodUpdate:
             if refusals := errors_in(step.findings):
                 raise RefusedError(*refusals)
         except (ApplyError, RefusedError) as failure:
-            undone = [] if writer.dry_run else await roll_back(writer, name, {})
-            raise type(failure)(*failure.findings, *undone) from failure
+            rolled_back = [] if writer.dry_run else await roll_back(writer, name, {})
+            raise type(failure)(*failure.findings, *rolled_back) from failure
         finally:
             # The first half of a resize is kept out of the rollback, and goes back into the report here.
             writer.record([*earlier, *writer.take_changes(name)])
@@ -204,7 +204,7 @@ class PodUpdate:
         return {pod.uid for pod, _ in filter(None, found)}
 
     async def _update_tiers(self, totals: PodRequestTotals | None, *, create: bool) -> None:
-        """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
+        """Bring the enclosing slices to the plan. Missing slices are made only with `create`."""
         for wanted in self._cache.enclosing(totals or PodRequestTotals()):
             unit = self._units.get(wanted.unit) or Unit(wanted.unit)
             if (unit.active or create) and not self._cache.is_current(unit, wanted):

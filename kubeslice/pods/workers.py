@@ -1,7 +1,7 @@
 """One worker for each pod. It carries out the calls about that pod in the order in which they were made.
 
-A call becomes a wish, which is carried out even if its caller is cancelled. A wish about the whole pod waits
-for all earlier ones. A wish about one container does not wait for those about the others.
+Each call is queued as a task, which runs even if its caller is cancelled. A task for the whole pod waits for
+all earlier tasks. A task for one container does not wait for the tasks of other containers.
 """
 
 from __future__ import annotations
@@ -29,40 +29,40 @@ class WaitingStart:
 
 
 class PodWorker:
-    """It exists only while its pod has wishes."""
+    """The queue of one pod. It exists only while the pod has unfinished tasks."""
 
     def __init__(self, workers: Workers, uid: str) -> None:
         self._workers = workers
         self._uid = uid
-        self._open = 0
-        self._container_wishes: dict[str, asyncio.Future[Any]] = {}
+        self._unfinished = 0
+        self._container_tasks: dict[str, asyncio.Future[Any]] = {}
         self._waiting_starts: list[WaitingStart] = []
-        self.pod_wish: asyncio.Future[Any] | None = None
-        """The newest unfinished wish about the whole pod."""
+        self.pod_task: asyncio.Future[Any] | None = None
+        """The newest unfinished task for the whole pod."""
         self.preparing: Pod | None = None
-        """The manifest, if that wish prepares the pod for a start. Further starts can then share it."""
+        """The manifest, if `pod_task` prepares the pod for a start. Further starts share that task."""
         self.removals: list[Deadline] = []
         """The deadline of each unfinished removal that ends the pod's processes."""
 
     def for_pod(self, work: Callable[[], Awaitable[T]]) -> asyncio.Future[T]:
-        wish = self._submit(work, [self.pod_wish, *self._container_wishes.values()], None)
-        self.pod_wish, self.preparing = wish, None
-        return wish
+        task = self._submit(work, [self.pod_task, *self._container_tasks.values()], None)
+        self.pod_task, self.preparing = task, None
+        return task
 
     def for_container(
         self, name: str, work: Callable[[], Awaitable[T]], *, needs_slice: bool = False
     ) -> asyncio.Future[T]:
-        """Only a wish that `needs_slice` waits for those about the whole pod, and so for a grace period."""
-        earlier = [self._container_wishes.get(name), self.pod_wish if needs_slice else None]
-        wish = self._container_wishes[name] = self._submit(work, earlier, name)
-        return wish
+        """With `needs_slice`, the task also waits for the pod's tasks, and so for a pod's grace period."""
+        earlier = [self._container_tasks.get(name), self.pod_task if needs_slice else None]
+        task = self._container_tasks[name] = self._submit(work, earlier, name)
+        return task
 
-    def has_wish_for(self, container: str) -> bool:
-        return container in self._container_wishes
+    def has_task_for(self, container: str) -> bool:
+        return container in self._container_tasks
 
     def add_waiting_start(self, start: WaitingStart) -> None:
         if start not in self._waiting_starts:
-            self._open += 1
+            self._unfinished += 1
             self._waiting_starts.append(start)
 
     def drop_waiting_start(self, start: WaitingStart) -> None:
@@ -71,7 +71,7 @@ class PodWorker:
             self._release()
 
     def overtake_waiting_starts(self, container: str | None = None) -> None:
-        """A kill or a removal is newer than any start that waits when its turn comes."""
+        """Cancel the waiting starts. A kill or a removal that runs now was called after them."""
         for start in self._waiting_starts:
             start.is_overtaken |= container in (None, start.container)
 
@@ -82,21 +82,21 @@ class PodWorker:
         container: str | None,
     ) -> asyncio.Future[T]:
         def finish(_: object) -> None:
-            if self.pod_wish is wish:
-                self.pod_wish = self.preparing = None
-            if container is not None and self._container_wishes.get(container) is wish:
-                del self._container_wishes[container]
+            if self.pod_task is task:
+                self.pod_task = self.preparing = None
+            if container is not None and self._container_tasks.get(container) is task:
+                del self._container_tasks[container]
             self._release()
 
-        unfinished = [other for other in earlier if other and not other.done()]
-        wish = self._workers.tasks.start(_after(unfinished, work) if unfinished else work())
-        self._open += 1
-        wish.add_done_callback(finish)
-        return wish
+        pending = [other for other in earlier if other and not other.done()]
+        task = self._workers.tasks.start(_after(pending, work) if pending else work())
+        self._unfinished += 1
+        task.add_done_callback(finish)
+        return task
 
     def _release(self) -> None:
-        self._open -= 1
-        if not self._open:
+        self._unfinished -= 1
+        if not self._unfinished:
             del self._workers.busy[self._uid]
 
 

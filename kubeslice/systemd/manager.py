@@ -45,11 +45,11 @@ class Manager:
     async def slice_properties(self, unit: str) -> dict[str, Value]:
         """Accounting, limits and cpuset of a slice, a scope or a service, as far as this systemd has them."""
         interface = unit.rpartition(".")[2].title()
-        (found,) = await self._bus.call(
+        (values,) = await self._bus.call(
             Call("GetAll", "s", [f"{SYSTEMD}.{interface}"], _object_path(unit), _PROPERTIES)
         )
         names = (*ACCOUNTING, *LIMITS, *_BIT_MASKS)
-        return {name: _decode(name, found[name].value) for name in names if name in found}
+        return {name: _decode(name, values[name].value) for name in names if name in values}
 
     async def units(self, names: Iterable[str]) -> dict[str, Unit]:
         """These units, whether or not they exist."""
@@ -65,7 +65,7 @@ class Manager:
         return _units(rows)
 
     async def has_own_files(self, unit: str) -> bool:
-        """Whether it has a unit file, or drop-ins that would override the values given at creation."""
+        """Whether the unit has a unit file, or drop-ins that would override the values given at creation."""
         if await self.unit_property(unit, "FragmentPath"):
             return True
         return any(f"/{unit}.d/" in path for path in await self.unit_property(unit, "DropInPaths"))
@@ -103,7 +103,7 @@ class Manager:
         await self._create(unit, _encode(properties))
 
     async def scopes_have_oom_policy(self) -> bool:
-        """It came with systemd 253, and some distributions have added it to 252."""
+        """OOMPolicy for scopes came with systemd 253, and some distributions have added it to 252."""
         return await self._has_property("init.scope", "OOMPolicy", "Scope")
 
     async def services_have(self, name: str) -> bool:
@@ -111,7 +111,7 @@ class Manager:
         return await self._has_property("dbus.service", name, "Service")
 
     async def leaves_frozen_units_alone(self) -> bool:
-        """From 256, which also brought this property, systemd writes no limit of a frozen unit."""
+        """From 256, systemd writes no limit of a frozen unit. EffectiveMemoryMax came with 256 too."""
         return await self._has_property("-.slice", "EffectiveMemoryMax", "Slice")
 
     async def _has_property(self, unit: str, name: str, interface: str) -> bool:
@@ -134,7 +134,7 @@ class Manager:
         await self._bus.call(Call("FreezeUnit" if frozen else "ThawUnit", "s", [unit]))
 
     async def _create(self, unit: str, properties: list[list[Any]]) -> None:
-        # Like the kubelet's, the unit has no default dependencies, so a shutdown does not stop it early.
+        # As with the kubelet, the unit has no default dependencies, so a shutdown does not stop it early.
         body = [unit, "replace", [*properties, *_encode({"DefaultDependencies": False})], []]
         try:
             await self._job(Call("StartTransientUnit", "ssa(sv)a(sa(sv))", body), ends_active=True)
@@ -168,7 +168,7 @@ class Manager:
         await self._bus.call(Call("KillUnit", "ssi", [unit, "all", int(signal_number)]))
 
     async def kill_invocation(self, invocation: str, signal_number: int) -> None:
-        """Signal one run of a unit. If that has gone, the call fails, and never reaches the next run."""
+        """Signal one run of a unit. If that run is gone, the call fails and the next run is safe."""
         body = ["all", int(signal_number)]
         await self._bus.call(Call("Kill", "si", body, _object_path(invocation), f"{SYSTEMD}.Unit"))
 

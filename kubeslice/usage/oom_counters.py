@@ -12,7 +12,7 @@ from kubeslice.kernel.usage import children, read_limit_hits, read_oom_kills
 from kubeslice.model.oom import LimitOwner
 from kubeslice.usage.meter import Meter
 
-# A limit is counted as met before its kill, which may wait for its turn while the kernel logs others.
+# The kernel counts a limit hit before the kill, which can come this much later while it logs other kills.
 _HIT_SECONDS = 2.0
 
 
@@ -27,9 +27,9 @@ class Place(NamedTuple):
 
 class Rises(NamedTuple):
     kills: Counter[Place]
-    """A pod's own entry includes its containers' kills. On cgroup v2, also those of scopes that have gone."""
+    """A pod's entry includes its containers' kills, and on cgroup v2 also the kills in removed scopes."""
     limit_hits: Counter[tuple[str, LimitOwner]]
-    """For each pod, how often its containers, it itself and the node ran out of memory."""
+    """For each pod, how often the limit of a container, of the pod and of the node was met."""
 
 
 class OomCounters:
@@ -44,9 +44,11 @@ class OomCounters:
         self._earlier, self._now = self._now, {}
         above = {tier.path: self._limit_hits(tier.path)[0] for tier in self._meter.pod_parents}
         for path in self._meter.pod_paths().values():
-            own, below = self._limit_hits(path)
+            local, below = self._limit_hits(path)
             on_node = sum(hits for tier, hits in above.items() if path.startswith(f"{tier}/"))
-            rises.limit_hits.update({(path, "container"): below, (path, "pod"): own, (path, "node"): on_node})
+            rises.limit_hits.update(
+                {(path, "container"): below, (path, "pod"): local, (path, "node"): on_node}
+            )
             counters = read_oom_kills(cgroups, path)
             rises.kills[Place(path)] = self._kills(counters, "pod")
             for unit in children(cgroups.directory("memory", path)) if any(counters.values()) else ():
@@ -57,8 +59,8 @@ class OomCounters:
 
     def _limit_hits(self, path: str) -> tuple[int, int]:
         directory = self._meter.cgroups.directory("memory", path)
-        own, below = read_limit_hits(self._meter.cgroups, path)
-        return self._rise(directory, "own", own), self._rise(directory, "below", below)
+        local, below = read_limit_hits(self._meter.cgroups, path)
+        return self._rise(directory, "local", local), self._rise(directory, "below", below)
 
     def _kills(self, counters: dict[str, int], name: str) -> int:
         return sum(self._rise(directory, name, count) for directory, count in counters.items())
@@ -74,7 +76,7 @@ class OomCounters:
 
 
 class RecentHits:
-    """The times that a limit was met for which no kill has been found yet. Not every hit leads to a kill."""
+    """Limit hits that have not been matched to a kill yet. Not every hit leads to a kill."""
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, LimitOwner]] = Counter()

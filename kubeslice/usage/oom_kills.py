@@ -1,7 +1,7 @@
 """Attribute each OOM kill to its pod and container, and to the limit that was met.
 
-systemd removes an emptied scope, and its counters, within milliseconds. So this joins what outlives that:
-the kernel's log, the processes that this agent placed, and the counters of the pod and of the machine.
+systemd removes an emptied scope, and its counters, within milliseconds. So this module combines the evidence
+that lasts: the kernel's log, the processes that this agent placed, and the pod's and machine's counters.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from kubeslice.usage.oom_counters import OomCounters, Place, RecentHits
 
 # The processes of an OOM group are killed one by one, within about this time.
 _GROUP_SECONDS = 0.02
-# A kill is counted before it is logged. If the log has not placed it after this time, the counters must.
+# The kernel counts a kill before logging it. After this time, the kill is attributed from counters alone.
 _PATIENCE_SECONDS = 0.5
 _MACHINE = Place()
 
@@ -40,7 +40,7 @@ class _Wait(NamedTuple):
 
 
 class OomKills:
-    """It reports the kills from its creation on. Between `listen` and `close` it looks by itself."""
+    """Collects the kills since its creation. Between `listen` and `close`, a new log line triggers that."""
 
     def __init__(self, meter: Meter, placed: PlacedProcesses) -> None:
         self.found: deque[OomKill] = deque()
@@ -49,10 +49,10 @@ class OomKills:
         self._log = OomLog(meter.machine, meter.cgroups.version)
         self._counters = OomCounters(meter)
         self._machine_count = meter.node.oom_kills() or 0
-        self._unplaced: Counter[Place] = Counter()
-        """The kills that are counted and not yet reported. Each place includes those within it."""
+        self._unreported: Counter[Place] = Counter()
+        """The kills that are counted and not yet reported. A pod's count includes its containers'."""
         self._waiting: dict[str | None, _Wait] = {}
-        """The pods with such kills. None stands for the rest of the machine."""
+        """The pods that have unreported kills. None stands for the rest of the machine."""
         self._exits_seen = placed.kill_count
         self._hits = RecentHits()
         self._timer: asyncio.TimerHandle | None = None
@@ -85,7 +85,7 @@ class OomKills:
             self._exits_seen = self._placed.kill_count
 
     def collect(self) -> None:
-        """Read the counters now, and add the kills that can be placed to `found`."""
+        """Read the counters now, and add the kills that can be attributed to `found`."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -96,10 +96,12 @@ class OomKills:
         if logged or self._machine_count > earlier:
             rises = self._counters.read()
             self._hits.add(rises.limit_hits)
-            self._unplaced.update({**rises.kills, _MACHINE: self._machine_count - earlier})
+            self._unreported.update({**rises.kills, _MACHINE: self._machine_count - earlier})
         self.found += self._from_log(logged)
         now = time.monotonic()
-        pods = dict.fromkeys(place.pod for place in self._unplaced if self._left_in(Place(place.pod)) > 0)
+        pods = dict.fromkeys(
+            place.pod for place in self._unreported if self._unreported_in(Place(place.pod)) > 0
+        )
         self._waiting = {
             pod: self._waiting.get(pod, _Wait(now + _PATIENCE_SECONDS, self._exits_seen)) for pod in pods
         }
@@ -109,65 +111,69 @@ class OomKills:
             self._on_found()
 
     def _from_log(self, logged: list[LoggedKill]) -> list[OomKill]:
-        """One result for each victim whose cgroup can be told, together with the rest of its OOM group."""
+        """One result for each victim whose cgroup is known, together with the rest of its OOM group."""
         victims: dict[LoggedKill, tuple[Place, LimitOwner | None, set[int]]] = {}
         for kill in logged:
             path, group = kill.cgroup or self._cgroup_by_pid(kill), kill.after_group
             if group and self._is_in_group(kill, path, group):
-                self._settle(self._place_of(group.cgroup), 1)
+                self._mark_reported(self._place_of(group.cgroup), 1)
                 if group in victims:  # Otherwise the group has been reported already.
                     victims[group][2].add(kill.pid)
             elif path:
                 place = self._place_of(path)
-                self._settle(place, 1)
+                self._mark_reported(place, 1)
                 victims[kill] = place, self._owner(place, kill), {kill.pid}
         return [self._named(place, owner, len(pids)) for place, owner, pids in victims.values()]
 
     def _cgroup_by_pid(self, kill: LoggedKill) -> str | None:
-        """A process ID may have been reused, so the pod's counter has to agree. cgroup v1 has none."""
+        """A process ID may have been reused, so on cgroup v2 the pod's kill counter has to agree."""
         placed = self._placed.by_pid.get(kill.pid)
         for path in (placed.path if placed else None, (kill.seen_in or "").removesuffix(" (deleted)")):
             pod = self._place_of(path).pod
-            if pod and (self._meter.cgroups.version == 1 or self._unplaced[Place(pod)] > 0):
+            if pod and (self._meter.cgroups.version == 1 or self._unreported[Place(pod)] > 0):
                 return path
         return None
 
     def _is_in_group(self, kill: LoggedKill, path: str | None, group: LoggedKill) -> bool:
-        """Whether a kill that followed a group's was a part of it, and not the next victim."""
+        """Whether `kill` belongs to the OOM group that was killed just before it, or is a new victim."""
         place = self._place_of(group.cgroup)
         if kill.pid == group.pid:
             return True
-        return self._place_of(path) == place if path else self._unplaced[Place(place.pod)] > 0
+        return self._place_of(path) == place if path else self._unreported[Place(place.pod)] > 0
 
     def _from_counters(self, pod: str | None, wait: _Wait) -> Iterator[OomKill]:
         """The kills that only a counter shows: first those of the pod's scopes, and then the rest."""
-        for counted in [*(place for place in self._unplaced if place.pod == pod and place.unit), Place(pod)]:
-            if (count := self._left_in(counted)) > 0:
-                self._settle(counted, count)
+        for counted in [
+            *(place for place in self._unreported if place.pod == pod and place.unit),
+            Place(pod),
+        ]:
+            if (count := self._unreported_in(counted)) > 0:
+                self._mark_reported(counted, count)
                 place = counted if counted.unit or not pod else self._only_killed_container(pod, wait)
                 yield self._named(place, self._owner(place), count)
 
-    def _left_in(self, place: Place) -> int:
+    def _unreported_in(self, place: Place) -> int:
         if place != _MACHINE:
-            return self._unplaced[place]
-        in_pods = (count for other, count in self._unplaced.items() if other.pod and not other.unit)
-        return self._unplaced[_MACHINE] - sum(in_pods)
+            return self._unreported[place]
+        in_pods = (count for other, count in self._unreported.items() if other.pod and not other.unit)
+        return self._unreported[_MACHINE] - sum(in_pods)
 
-    def _settle(self, place: Place, count: int) -> None:
+    def _mark_reported(self, place: Place, count: int) -> None:
         for counted in {place, Place(place.pod), _MACHINE}:
-            self._unplaced[counted] -= count
-            # A cgroup's counter goes with the cgroup. The machine's is only ever late, so its debt stays.
-            if self._unplaced[counted] <= 0 and counted != _MACHINE:
-                del self._unplaced[counted]
+            self._unreported[counted] -= count
+            # A cgroup's counter disappears with the cgroup, so drop its balance at zero.
+            # The machine's counter can lag behind the log, so keep its negative balance.
+            if self._unreported[counted] <= 0 and counted != _MACHINE:
+                del self._unreported[counted]
 
     def _only_killed_container(self, pod: str, wait: _Wait) -> Place:
-        """If just one of the pod's containers has ended by SIGKILL since, the victim was in that."""
-        lately = (path for path, number in self._placed.killed.items() if number > wait.exits_seen)
-        places = [place for place in map(self._place_of, lately) if place.pod == pod]
+        """If only one of the pod's containers has ended by SIGKILL since the kill, it held the victim."""
+        recent = (path for path, number in self._placed.killed.items() if number > wait.exits_seen)
+        places = [place for place in map(self._place_of, recent) if place.pod == pod]
         return places[0] if len(places) == 1 else Place(pod)
 
     def _owner(self, place: Place, kill: LoggedKill | None = None) -> LimitOwner | None:
-        """Whose limit was met. If the log does not say, the counters tell whose may have been."""
+        """The owner of the limit that was met. If the log does not name it, the counters give candidates."""
         if not place.pod:
             return "node" if kill and kill.limited_cgroup == "/" else None
         suspects: list[LimitOwner]
@@ -176,7 +182,7 @@ class OomKills:
             suspects = ["container" if limited.unit else "pod" if limited.pod else "node"]
         else:
             suspects = self._hits.of(place.pod)
-            if self._meter.cgroups.version == 1:  # There a pod has no count of its containers' hits.
+            if self._meter.cgroups.version == 1:  # On v1, a pod does not count its containers' hits.
                 suspects += ["container"] if kill else ["container", "node"]
             elif not suspects and not kill:
                 suspects = ["node"]  # No cgroup was out of memory, so the machine was.
@@ -187,7 +193,7 @@ class OomKills:
         return owner
 
     def _place_of(self, cgroup: str | None) -> Place:
-        """The log's paths start at the machine's root, and the others at systemd's own cgroup."""
+        """The log's paths start at the machine's root, and other paths at systemd's root cgroup."""
         path = (cgroup or "").removeprefix(self._meter.cgroups.own)
         pod = self._meter.pod_containing(path)
         if not pod or not f"{path}/".startswith(f"{pod.cgroup_parent}/"):
