@@ -173,10 +173,10 @@ class Node:
     ) -> ContainerScope:
         """Ensure the pod, and have systemd run a program as this container, unless it does so already.
 
-        Its environment is `PATH`, the manifest's plain values and `env`. Its output goes to the journal.
+        The result's `run_id` is that of the run's `ContainerExit`, and its invocation ID in the journal.
         """
-        pod, systemds_uid = parse_pod(manifest), 0 if self._host.is_system else os.geteuid()
-        command = make_command(pod, name, argv, env, cwd, user, group, parent_uid=systemds_uid)
+        pod, manager_uid = parse_pod(manifest), 0 if self._host.is_system else os.geteuid()
+        command = make_command(pod, name, argv, env, cwd, user, group, parent_uid=manager_uid)
         return await self._containers.start(pod, name, command)
 
     async def wait_container(self, uid: PodOrUid, name: str) -> ContainerExit:
@@ -187,7 +187,7 @@ class Node:
         return await self._containers.wait(uid_argument(uid), name)
 
     async def attach_process(self, manifest: object, name: str, pid: int) -> ContainerScope:
-        """Ensure the pod, and move a process into this container's scope, which is made if need be.
+        """Ensure the pod, and move a process into this container. Its user and privileges stay as they are.
 
         The process's existing children, and the memory that it has already touched, stay where they are.
         """
@@ -207,10 +207,10 @@ class Node:
         user: str | int | None = None,
         group: str | int | None = None,
     ) -> Process:
-        """Ensure the pod, and start a program that is in this container's scope from its first instruction.
+        """Ensure the pod, and start a program that is in this container from its first instruction.
 
-        Each call starts one more process. It keeps running if the agent exits. Its environment is `PATH`,
-        the manifest's plain values and `env`.
+        Each call starts one more process, which keeps running if the agent exits. If `start_container` runs
+        the container, the process joins it, as a probe or a hook does, and ends with its main process.
         """
         pod = parse_pod(manifest)
         command = make_command(pod, name, argv, env, cwd, user, group, parent_uid=os.geteuid())
@@ -221,7 +221,7 @@ class Node:
         return await self._pods.runs.running(None if uid is None else uid_argument(uid))
 
     async def freeze_container(self, uid: PodOrUid, name: str) -> None:
-        """Pause every process in the container's scope."""
+        """Pause every process of the container."""
         await self._containers.freeze(uid_argument(uid), name, frozen=True)
 
     async def thaw_container(self, uid: PodOrUid, name: str) -> None:
@@ -229,7 +229,7 @@ class Node:
         await self._containers.freeze(uid_argument(uid), name, frozen=False)
 
     async def kill_container(self, uid: PodOrUid, name: str, *, grace_seconds: float = 0) -> None:
-        """End the container's processes, if it has any. With a grace period, SIGTERM comes before SIGKILL."""
+        """Kill the container's processes. A grace period begins with SIGTERM to the main process alone."""
         check_seconds("grace_seconds", grace_seconds)
         await self._containers.kill(uid_argument(uid), name, grace_seconds)
 

@@ -1,32 +1,32 @@
-"""What a container is to run, and as whom. All of it is checked before anything is changed."""
+"""What a container is to run, and as whom."""
 
 from __future__ import annotations
 
-import errno
-import functools
-import glob
+import asyncio
 import grp
 import os
 import pwd
 import re
-import shutil
+import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Union
 
+from kubeslice.containers.programs import cannot_start, locate, tool
 from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import error, quoted
 from kubeslice.manifests.process import MAX_ID, is_id
 from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.containers import find_container
 from kubeslice.model.names import parse_container_name
-from kubeslice.model.pods import Pod
+from kubeslice.model.pods import Pod, ProcessSettings
 
 Text = Union[str, "os.PathLike[str]"]
 
 PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-"""The names of variables that a shell and systemd pass on. Kubernetes also allows such as `log.level`."""
+"""The names of variables that a shell and systemd pass on. Kubernetes also allows names like `log.level`."""
+MOST_OPEN_FILES = 2**20
+"""A container gets its parent's hard limit, up to this. Some programs loop over all possible descriptors."""
 _LONGEST_WORD = 2**17 - 64  # The kernel takes 128 KiB for each argument or variable.
-_MOST_INTERPRETERS = 5
 
 
 class Command(NamedTuple):
@@ -34,23 +34,52 @@ class Command(NamedTuple):
     """The absolute path of `argv[0]`."""
     argv: Sequence[str]
     env: Mapping[str, str]
+    """The variables from the manifest and the caller."""
     cwd: str | None
     uid: int | None
     gid: int | None
-    """None stands for that of the parent, as for `uid`."""
+    """None, for `uid` too, keeps the ID of the parent, which is systemd or the agent."""
+    setpriv_options: Sequence[str]
+    """They give the process its IDs and take its privileges away. Empty if it may run like its parent."""
 
-    def through_env(self) -> Command:
-        """The same, run by way of `env`, for variables that the parent would drop, change or obey.
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"PATH": os.environ.get("PATH", os.defpath), **self.env}
 
-        Each variable travels inside one with a plain name, which `env -S` unpacks. So none is ever on a
+    def wrapped(self) -> Command:
+        """The same command, run by way of `setpriv` and `env`, so that no parent sees its variables.
+
+        A parent may drop or change a variable, and `setpriv` would obey one such as LD_PRELOAD as root. So
+        each travels inside a variable with a plain name, which `env -S` unpacks last. No value is ever on a
         command line, where any user could read it.
         """
-        carriers = {f"KUBESLICE_{index}": "=".join(item) for index, item in enumerate(self.env.items())}
+        variables = self.environment
+        carriers = {f"KUBESLICE_{index}": "=".join(item) for index, item in enumerate(variables.items())}
         unpack = " ".join(["-i", "--", *(f"${{{name}}}" for name in carriers)])
-        # `env` would take a path with "=" for one more variable.
-        program = [tool("nice"), "-n0", "--", self.program] if "=" in self.program else [self.program]
-        argv = [tool("env"), "-S", unpack, *program, *self.argv[1:]]
+        # Given a bare name, `env` finds the same program on PATH, and argv[0] stays as the caller wrote it.
+        folders = variables["PATH"].split(":")
+        is_on_path = "/" not in self.argv[0] and all(folder.startswith("/") for folder in folders)
+        name = self.argv[0] if is_on_path else self.program
+        # `env` would take a name with "=" for one more variable.
+        program = [tool("nice"), "-n0", "--", name] if "=" in name else [name]
+        argv = [*self._setpriv(), tool("env"), "-S", unpack, *program, *self.argv[1:]]
         return self._replace(program=argv[0], argv=argv, env=carriers)
+
+    async def check_privileges(self) -> None:
+        """Try `setpriv` first. Its failure in the real start would look like an exit of the program."""
+        if not self.setpriv_options:
+            return
+        test = [*self._setpriv(), tool("test"), "-x", self.program]
+        tried = await asyncio.to_thread(subprocess.run, test, capture_output=True, env={})
+        if reason := tried.stderr.decode(errors="replace").strip():
+            cause = f"{quoted(self.argv[0])} cannot get its user, groups and capabilities: {reason}"
+            fix = "check the securityContext, and run the agent as root"
+            raise RefusedError(error("not-enforced", cause, fix))
+        if tried.returncode:
+            raise cannot_start(self.argv[0], "its user may not run it")
+
+    def _setpriv(self) -> list[str]:
+        return [tool("setpriv"), *self.setpriv_options, "--"] if self.setpriv_options else []
 
 
 def make_command(
@@ -64,17 +93,15 @@ def make_command(
     *,
     parent_uid: int,
 ) -> Command:
-    """`parent_uid` is the user that the program would run as if nothing named another."""
-    settings = find_container(pod, name).process
-    parse_container_name(name)
-    if settings.faults:
-        faults = (error("bad-value", f"{pod.title}: {cause}", fix, pod.uid) for cause, fix in settings.faults)
-        raise InputError(*faults)
+    """Check the arguments and the manifest. `parent_uid` is the user of the process that will fork."""
+    settings = _checked_settings(pod, name)
     words = _checked_words(argv)
     if env is not None and not isinstance(env, Mapping):
         raise bad_argument("env is not a mapping", "give a mapping of strings to strings")
-    variables = {"PATH": os.environ.get("PATH", os.defpath), **settings.env, **(env or {})}
+    variables = {**settings.env, **(env or {})}
     _check_variables(variables)
+    _check_total_size([*words, *variables, *variables.values()])
+    cwd = settings.cwd if cwd is None else cwd
     folder = None if cwd is None else _checked_folder(cwd, words[0])
     uid = settings.uid if user is None else _id_of("user", user)
     gid = settings.gid if group is None else _id_of("group", group)
@@ -84,7 +111,49 @@ def make_command(
     if gid is None and uid is not None:
         account = _account_of(uid)
         gid = account.pw_gid if account else uid
-    return Command(_locate(words[0], folder, variables["PATH"]), words, variables, folder, uid, gid)
+    command = Command(
+        "", words, variables, folder, uid, gid, _setpriv_options(settings, uid, gid, parent_uid)
+    )
+    return command._replace(program=locate(words[0], folder, command.environment["PATH"]))
+
+
+def _checked_settings(pod: Pod, name: str) -> ProcessSettings:
+    settings = find_container(pod, name).process
+    parse_container_name(name)
+    if settings.faults:
+        faults = (error("bad-value", f"{pod.title}: {cause}", fix, pod.uid) for cause, fix in settings.faults)
+        raise InputError(*faults)
+    if settings.unsupported:
+        causes = (f"{pod.title}: only a runtime can enforce {field}" for field in settings.unsupported)
+        fix = "give the pod to a container runtime, or remove the field to run without that isolation"
+        raise RefusedError(*(error("not-enforced", cause, fix, pod.uid) for cause in causes))
+    return settings
+
+
+def _setpriv_options(
+    settings: ProcessSettings, uid: int | None, gid: int | None, parent_uid: int
+) -> list[str]:
+    """systemd's User= is not used, because it adds the groups of the host's account, such as sudo."""
+    ids = {"--reuid": uid, "--regid": gid}
+    options = [f"{option}={number}" for option, number in ids.items() if number is not None]
+    if parent_uid != 0 and uid in (None, parent_uid) and gid in (None, os.getegid()):
+        options = []  # A parent that is not root has these IDs already, and may not clear its groups.
+    if settings.groups:
+        options.append(f"--groups={','.join(map(str, settings.groups))}")
+    elif options:
+        options.append("--clear-groups")
+    if settings.no_new_privileges:
+        options.append("--no-new-privs")
+    if dropped := settings.dropped_capabilities:
+        # As in containerd, dropping ALL comes first, and dropping one capability wins over adding it.
+        kept = settings.added_capabilities - dropped - {"all"}
+        changes = ["-all"] if "all" in dropped else []
+        changes += [
+            *(f"+{name}" for name in sorted(kept)),
+            *(f"-{name}" for name in sorted(dropped - {"all"})),
+        ]
+        options += ["--inh-caps=-all", f"--bounding-set={','.join(changes)}"]
+    return options
 
 
 def _account_of(uid: int) -> pwd.struct_passwd | None:
@@ -92,20 +161,6 @@ def _account_of(uid: int) -> pwd.struct_passwd | None:
         return pwd.getpwuid(uid)
     except KeyError:
         return None
-
-
-def cannot_start(program: str, reason: str) -> InputError:
-    cause = f"{quoted(program)} cannot be started: {reason}"
-    return InputError(error("cannot-start", cause, "check argv, cwd, the user and the PATH in env"))
-
-
-def tool(name: str) -> str:
-    """One of the system's own programs. The container's PATH has no say in which that is."""
-    found = shutil.which(name, path="/usr/bin:/bin")
-    if not found:
-        cause = f"this container is started by way of {name}, which is not in /usr/bin or /bin"
-        raise RefusedError(error("cannot-start", cause, "install coreutils and util-linux"))
-    return found
 
 
 def _checked_words(argv: Sequence[Text]) -> list[str]:
@@ -121,11 +176,14 @@ def _checked_words(argv: Sequence[Text]) -> list[str]:
 def _check_variables(variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
         if not isinstance(name, str) or not isinstance(value, str):
-            raise bad_argument(f"{quoted(name)} in env is no text", "give a mapping of strings to strings")
+            raise bad_argument(
+                f"{quoted(name)} in env, or its value, is not a string",
+                "give a mapping of strings to strings",
+            )
         if not name or "=" in name:
             # What follows the sign may be a secret.
             cause = f"the name of the variable {quoted(name.partition('=')[0])} is empty or holds '='"
-            raise bad_argument(cause, "give the name and the value apart")
+            raise bad_argument(cause, "give the name as the key, and the value separately")
         _check_text(f"the variable {quoted(name)}", f"{name}={value}")
 
 
@@ -135,9 +193,17 @@ def _check_text(place: str, text: str) -> None:
     except UnicodeEncodeError:
         raise bad_argument(f"{place} cannot be encoded", "give valid text") from None
     if b"\0" in encoded:
-        raise bad_argument(f"{place} holds a null byte", "leave that out")
+        raise bad_argument(f"{place} holds a null byte", "remove that byte")
     if len(encoded) > _LONGEST_WORD:
         raise bad_argument(f"{place} is longer than the kernel's 128 KiB", "pass it in a file")
+
+
+def _check_total_size(texts: Sequence[str]) -> None:
+    most = os.sysconf("SC_ARG_MAX")
+    # The kernel counts a pointer and a null byte for each text. The margin is for the wrappers' words.
+    if sum(len(os.fsencode(text)) + 32 for text in texts) > most - 2**14:
+        cause = f"argv and env together are too large for the kernel's limit of {most:,} bytes"
+        raise bad_argument(cause, "pass the data in a file")
 
 
 def _checked_folder(cwd: Text, program: str) -> str:
@@ -163,54 +229,3 @@ def _id_of(kind: str, given: object) -> int:
     if not isinstance(given, int) or not is_id(given):
         raise wrong_argument(kind, given, f"give the name of a {kind} that exists, or an ID up to {MAX_ID}")
     return given
-
-
-def _locate(program: str, cwd: str | None, search_path: str) -> str:
-    for folder in [""] if "/" in program else search_path.split(":"):
-        path = os.path.join(folder, program)
-        path = path if path.startswith("/") else os.path.join(cwd or os.getcwd(), path)
-        if _is_executable(path):
-            if reason := _format_fault(path):
-                raise cannot_start(program, reason)
-            return path
-    raise cannot_start(program, "there is no such program, or it is not executable")
-
-
-def _is_executable(path: str) -> bool:
-    return os.access(path, os.X_OK) and os.path.isfile(path)
-
-
-def _format_fault(path: str) -> str | None:
-    """Why the kernel would not run this file. A shell and `env` would then run it as a script of `sh`."""
-    for _ in range(_MOST_INTERPRETERS):
-        head = _head_of(path)
-        if head is None or _is_runnable_binary(head):
-            return None
-        script = re.match(rb"#![ \t]*([^ \t\n\0]+)", head)
-        if not script:
-            return f"{os.strerror(errno.ENOEXEC)}: it is no program for this machine, and has no #! line"
-        path = os.fsdecode(script[1])
-        if not _is_executable(path):
-            return f"its interpreter {quoted(path)} is missing, or is not executable"
-    return "its #! lines go round in a circle"
-
-
-def _is_runnable_binary(head: bytes) -> bool:
-    if not head.startswith(b"\x7fELF") or len(head) < 52 or head[4] not in (1, 2):
-        return False
-    # A 64-bit kernel may run 32-bit programs too, and QEMU those of other machines.
-    return head[18:20] == _own_machine() or head[4] == 1 or bool(glob.glob("/proc/sys/fs/binfmt_misc/qemu-*"))
-
-
-@functools.cache
-def _own_machine() -> bytes:
-    return (_head_of("/proc/self/exe") or b"")[18:20]
-
-
-def _head_of(path: str) -> bytes | None:
-    """None if it cannot be read, which does not keep it from being run."""
-    try:
-        with open(path, "rb", 0) as file:
-            return file.read(256)
-    except OSError:
-        return None

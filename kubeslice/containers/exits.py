@@ -1,4 +1,4 @@
-"""How a container's service ended. systemd keeps that until its next start or its pod's removal."""
+"""Read how a container's run ended. systemd keeps the exit until the next start or the pod's removal."""
 
 from __future__ import annotations
 
@@ -6,32 +6,22 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Iterator
 from typing import Any
 
-import attrs
-
 from kubeslice.containers.ending import Terminator
+from kubeslice.containers.exit_log import ExitLog
 from kubeslice.containers.runs import Run, Runs
-from kubeslice.errors import ApplyError, RefusedError
-from kubeslice.findings import error, quoted
+from kubeslice.errors import ApplyError
+from kubeslice.findings import error
 from kubeslice.host.host import Host
 from kubeslice.kernel.oom_victims import was_oom_killed
 from kubeslice.kernel.usage import read_processes
 from kubeslice.model.containers import ContainerExit
 from kubeslice.tasks import outcome, pauses
 
-_FINAL_STATES = ("exited", "failed", "dead")
+FINAL_STATES = ("dead", "auto-restart", "exited", "failed")
+"""The states of a service whose run is over. Services from release 0.3.0 end in the last two."""
 _SETTLING_SECONDS = 5.0
-
-
-@attrs.define(eq=False)
-class Waiter:
-    uid: str
-    name: str
-    run: Run | None = None
-    saved: ContainerExit | None = None
-    """The run's exit, if this node had to discard it before the waiter could read it."""
 
 
 class Exits:
@@ -39,49 +29,27 @@ class Exits:
         self._host = host
         self._runs = runs
         self._terminator = terminator
-        self._waiters: dict[str, list[Waiter]] = {}
+        self._log = ExitLog(host.state_dir)
 
-    @contextlib.contextmanager
-    def waiter(self, uid: str, name: str) -> Iterator[Waiter]:
-        waiter, of_pod = Waiter(uid, name), self._waiters.setdefault(uid, [])
-        of_pod.append(waiter)
+    async def wait(self, run: Run) -> ContainerExit | None:
+        """None if the run never had a process, or if another program has removed its unit."""
+        assert run.invocation
         try:
-            yield waiter
-        finally:
-            of_pod.remove(waiter)
-            if not of_pod:
-                del self._waiters[uid]
+            ended = await self._until_exit(run)
+        except ApplyError:
+            return self._log.find(run.invocation)
+        # In a service from release 0.3.0, systemd leaves the other processes running after a clean exit.
+        if not await self._runs.is_over(run):
+            await outcome(self._terminator.end_container(run, 0))
+        return ended
 
-    async def wait(self, waiter: Waiter) -> ContainerExit:
-        run, ended = waiter.run, None
-        with contextlib.suppress(ApplyError):  # systemd no longer knows the run.
-            ended = await self._until_exit(run) if run else None
-        if run and ended:
-            # After a clean exit, RemainAfterExit= has systemd leave the other processes running.
-            if not await self._runs.is_over(run) and not self._terminator.is_ending(run):
-                await outcome(self._terminator.end_container(run, 0))
-            await self._runs.until_over(run)
-        if ended := ended or waiter.saved:
-            return ended
-        cause = (
-            f"systemd has no run of container {quoted(waiter.name)} in pod {waiter.uid}, and no exit of one"
-        )
-        fix = "start it with `start_container`; for one from `spawn`, wait for its process"
-        raise RefusedError(error("no-container", cause, fix, waiter.uid))
-
-    async def save_for_waiters(self, uid: str, name: str | None = None) -> None:
-        """Read the exits that are about to be discarded, if anybody waits for them."""
-        for waiter in list(self._waiters.get(uid, ())):
-            if waiter.run and name in (None, waiter.name) and await self._runs.is_over(waiter.run):
-                waiter.saved = waiter.saved or await self.settled(waiter.run)
-
-    async def settled(self, run: Run) -> ContainerExit | None:
-        """The exit of a run that is over. systemd may take a moment to notice that it is."""
-        with contextlib.suppress(ApplyError):
-            async for _ in pauses(_SETTLING_SECONDS):
+    async def save(self, run: Run) -> None:
+        """Copy the exit to the log before its unit is discarded. Another agent may be about to read it."""
+        with contextlib.suppress(ApplyError):  # The run never had a process, or its unit has gone.
+            async for _ in pauses(_SETTLING_SECONDS):  # systemd may not have noticed the exit yet.
                 if ended := await self._read(run):
-                    return ended
-        return None
+                    self._log.add(ended)
+                    return
 
     async def _until_exit(self, run: Run) -> ContainerExit:
         """While the main process is in its cgroup, this makes no call to systemd."""
@@ -96,16 +64,19 @@ class Exits:
 
     async def _read(self, run: Run) -> ContainerExit | None:
         assert run.invocation
-        if await self._host.manager.unit_property(run.invocation, "SubState") not in _FINAL_STATES:
+        state = await self._host.manager.unit_property(run.invocation, "SubState")
+        if state not in FINAL_STATES:
             return None
         code, status, result = [
             await self._property(run, name) for name in ("ExecMainCode", "ExecMainStatus", "Result")
         ]
-        if not code:  # It failed before there was a process.
+        if not code:  # The service failed before there was a process.
             raise ApplyError(error("job-failed", f"{run.unit} never ran: {result}", "", run.unit))
         oom_killed = result == "oom-kill"
         if code == os.CLD_KILLED and status == signal.SIGKILL and not oom_killed:
-            oom_killed = await self._is_in_the_kernels_log(run)
+            # `systemctl reset-failed` clears the result. The state still shows that systemd saw an OOM kill.
+            was_reset = state == "auto-restart" and result == "success"
+            oom_killed = was_reset or await self._is_in_the_kernels_log(run)
         has_exited = code == os.CLD_EXITED
         return ContainerExit(
             exit_code=status if has_exited else None,
@@ -115,7 +86,7 @@ class Exits:
         )
 
     async def _is_in_the_kernels_log(self, run: Run) -> bool:
-        """systemd notes an OOM kill only on cgroup v2, from 243, and if it is to end the whole service."""
+        """systemd notes an OOM kill only on cgroup v2, from 243, and unless OOMPolicy is `continue`."""
         has_policy = self._host.cgroups.version == 2 and await self._host.manager.services_have("OOMPolicy")
         if has_policy and await self._property(run, "OOMPolicy") != "continue":
             return False

@@ -30,11 +30,11 @@ class StillEndingError(Exception):
         self.scope = scope
 
 
-def in_the_way(host: Host, scope: ContainerScope, unit: str) -> RefusedError:
+def in_the_way(host: Host, scope: ContainerScope, reason: str = "and does not end") -> RefusedError:
     cause = (
-        f"container {scope.name} of pod {scope.pod_uid} cannot start, because another {unit} is in the way"
+        f"container {scope.name} of pod {scope.pod_uid} cannot start: {scope.unit} is in the way, {reason}"
     )
-    fix = f"see `{host.target.systemctl('status', unit)}`"
+    fix = f"see `{host.target.systemctl('status', scope.unit)}`"
     return RefusedError(error("scope-in-the-way", cause, fix, scope.pod_uid))
 
 
@@ -61,7 +61,7 @@ class Runs:
     async def running(self, uid: str | None) -> list[ContainerScope]:
         """The containers that hold a process. A unit stays active for a while after its last exit."""
         units = await self._manager.units_matching([container_pattern(uid)])
-        scopes = filter(None, (self._container_in(unit) for unit in sorted(units.values()) if unit.is_live))
+        scopes = filter(None, (self.container_in(unit) for unit in sorted(units.values()) if unit.is_live))
         return [
             attrs.evolve(scope, frozen=is_frozen(self._cgroups, scope.path))
             for scope in scopes
@@ -69,23 +69,30 @@ class Runs:
         ]
 
     async def find(self, uid: str, name: str) -> ContainerScope | None:
-        """The container's unit that holds a process, or else the service that keeps its last exit."""
+        """The container's unit that holds a process, if there is one."""
         # A pattern would cost systemd a look at every unit.
         units = await self._manager.units(container_units(uid, name))
-        ended = None
-        for scope in filter(None, map(self._container_in, units.values())):
+        for scope in filter(None, map(self.container_in, units.values())):
             # A service with a job may be about to get its process.
             if units[scope.unit].has_job or await self.has_processes(scope.unit, scope.path):
                 return scope
-            ended = scope if scope.is_service else ended
-        return ended
+        return None
+
+    async def last_of_service(self, uid: str, name: str) -> Run | None:
+        """The present or last run that `start_container` began."""
+        _, service = container_units(uid, name)
+        scope = self.container_in(await self._manager.unit(service))
+        return await self.current(scope) if scope else None
 
     async def current(self, scope: ContainerScope) -> Run | None:
         """The unit's present or last run, or None if the unit has gone."""
-        inode = self._cgroups.inode(scope.path)
+        return await self.of_unit(scope.unit, scope.path)
+
+    async def of_unit(self, unit: str, path: str) -> Run | None:
+        inode = self._cgroups.inode(path)
         with contextlib.suppress(ApplyError):
-            if invocation := await self._manager.invocation(scope.unit):
-                return Run(scope.unit, scope.path, inode, invocation)
+            if invocation := await self._manager.invocation(unit):
+                return Run(unit, path, inode, invocation)
         return None
 
     async def has_processes(self, unit: str, path: str) -> bool:
@@ -110,7 +117,7 @@ class Runs:
                     return await self.is_over(run)
         return True
 
-    def _container_in(self, unit: Unit) -> ContainerScope | None:
+    def container_in(self, unit: Unit) -> ContainerScope | None:
         """The unit's container, if kubeslice made the unit and it lies in this node's pod tree."""
         pod_slice, name = read_container(unit.name, unit.description) or (None, "")
         if not pod_slice or not self._kubepods.contains(SliceName.of_unit(pod_slice.unit)):

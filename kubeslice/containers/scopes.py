@@ -1,4 +1,4 @@
-"""Put a process into its container's scope, which is made if need be."""
+"""Put a process into its container: the service that runs it, or a scope, which is made if need be."""
 
 from __future__ import annotations
 
@@ -20,8 +20,27 @@ log = logging.getLogger(__name__)
 
 async def place(host: Host, limits: ContainerLimits, wanted: Wanted, pid: int) -> None:
     with _oom_score(host, pid, wanted.values.oom_score_adj):
-        is_new = await _create_or_join(host, wanted, pid)
+        if wanted.scope.is_service:
+            await _join_service(host, wanted, pid)
+        is_new = not wanted.scope.is_service and await _create_or_join(host, wanted, pid)
     limits.finish_start(wanted, [pid], is_new=is_new)
+
+
+async def _join_service(host: Host, wanted: Wanted, pid: int) -> None:
+    scope = wanted.scope
+    try:
+        await host.manager.attach(scope.unit, pid)
+    except ApplyError as failure:
+        cause = f"{wanted.pod.title}: no process can join container {scope.name}"
+        if not await host.manager.processes(scope.unit):
+            ended = error(
+                "no-container", f"{cause}, because it has just ended", "start it again", scope.pod_uid
+            )
+            raise RefusedError(ended) from failure
+        if not await host.manager.unit_property(scope.unit, "Delegate", "Service"):
+            cause += ", because an older release of kubeslice started it"
+            raise RefusedError(error("container-running", cause, "restart it", scope.pod_uid)) from failure
+        raise
 
 
 async def _create_or_join(host: Host, wanted: Wanted, pid: int) -> bool:
@@ -34,7 +53,7 @@ async def _create_or_join(host: Host, wanted: Wanted, pid: int) -> bool:
             return True
         unit, pids = await manager.unit(scope.unit), await manager.processes(scope.unit)
         if unit.active and unit.description != description:
-            break
+            raise in_the_way(host, scope, "and is not part of this pod")
         if pids and not unit.active:
             raise StillEndingError(scope)
         with contextlib.suppress(ApplyError):  # The scope may end at any moment.
@@ -43,12 +62,12 @@ async def _create_or_join(host: Host, wanted: Wanted, pid: int) -> bool:
                 return False
             # systemd has yet to remove the scope of the container's last run.
             await manager.stop(scope.unit)
-    raise in_the_way(host, scope, scope.unit)
+    raise in_the_way(host, scope)
 
 
 @contextlib.contextmanager
 def _oom_score(host: Host, pid: int, score: int) -> Iterator[None]:
-    """Set the score, and put the old one back if the block fails."""
+    """Set the score, and restore the old score if the block fails."""
     try:
         earlier = direct_writes.exchange_oom_score(pid, score)
     except OSError as failure:

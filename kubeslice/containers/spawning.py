@@ -4,7 +4,8 @@ Memory that a process has touched, and children that it has forked, stay behind 
 cgroup. So a shell waits for a line on its input first, and then replaces itself with the program. If the
 agent dies in between, the shell reads the end of its input instead, and the program never runs.
 
-The shell takes a name that the program's replaces, so a process that exits under that name never ran it.
+The shell renames itself, and `exec` replaces that name. So a process that exits under the shell's name has
+never run the program.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import contextlib
 import errno
 import os
 import re
+import resource
 import signal
 import subprocess
 from asyncio.base_subprocess import BaseSubprocessTransport
@@ -22,7 +24,8 @@ from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process, SubprocessStreamP
 from collections.abc import AsyncIterator, Callable
 from typing import IO, Any, NamedTuple, Union
 
-from kubeslice.containers.command import PLAIN_NAME, Command, cannot_start
+from kubeslice.containers.command import MOST_OPEN_FILES, PLAIN_NAME, Command
+from kubeslice.containers.programs import cannot_start
 from kubeslice.errors import KubesliceError, RefusedError
 from kubeslice.findings import error
 from kubeslice.kernel.files import read
@@ -38,7 +41,7 @@ _NOT_FOR_THE_SHELL = re.compile(
     r"_|IFS|ENV|OPT(IND|ERR|ARG)|(OLD)?PWD|SHLVL|PS[0-4]|PPID|LINENO|E?UID|S?RANDOM|SECONDS|GROUPS|TMOUT"
     r"|SHELLOPTS|POSIXLY_CORRECT|HISTCMD|DIRSTACK|FUNCNAME|PIPESTATUS|COMP_WORDBREAKS|(BASH|EPOCH|LD_).*"
 )
-_STREAM_LIMIT = 2**16  # This is asyncio's own default.
+_STREAM_LIMIT = 2**16  # This is asyncio's default.
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 # A program on a slow disk may take long to load. After this time it is taken to have started.
 _MOST_LOADING_SECONDS = 10.0
@@ -63,7 +66,7 @@ class Streams(NamedTuple):
 
 
 class _Transport(BaseSubprocessTransport):
-    """asyncio's own kills the process when the loop closes, and from 3.12 holds a descriptor for it."""
+    """asyncio's transport would kill the process when the loop closes, and hold a descriptor for it."""
 
     last_name: str | None = None
     """The name that the process had when it ended."""
@@ -97,11 +100,12 @@ class _Transport(BaseSubprocessTransport):
 
 @contextlib.asynccontextmanager
 async def held_process(command: Command, streams: Streams, on_exit: OnExit) -> AsyncIterator[Process]:
-    """The process runs its program once the block has ended well. `on_exit` gets its PID and status."""
-    is_plain = all(
+    """The program runs once the block ends without an error. `on_exit` gets the PID and the status."""
+    await command.check_privileges()
+    is_plain = not command.setpriv_options and all(
         PLAIN_NAME.fullmatch(name) and not _NOT_FOR_THE_SHELL.fullmatch(name) for name in command.env
     )
-    to_run = command if is_plain else command.through_env()
+    to_run = command if is_plain else command.wrapped()
     loop = asyncio.get_running_loop()
     protocol, connected = SubprocessStreamProtocol(_STREAM_LIMIT, loop), loop.create_future()
     with contextlib.ExitStack() as pipe:
@@ -118,6 +122,7 @@ async def held_process(command: Command, streams: Streams, on_exit: OnExit) -> A
                 transport.watch(on_exit)
             except RuntimeError as failure:
                 raise _failed(command, OSError(errno.EAGAIN, str(failure))) from failure
+            _raise_open_file_limit(pid)
             await connected
             process = Process(transport, protocol, loop)
             yield process
@@ -125,8 +130,8 @@ async def held_process(command: Command, streams: Streams, on_exit: OnExit) -> A
                 os.write(release, b"\n")
             elif process.stdin:
                 process.stdin.write(b"\n")
-            # A program that is itself called env cannot be told from the one that starts it.
-            helpers = set() if is_plain else {"env", "nice"} - {os.path.basename(command.program)}
+            # If the program is itself named like a helper, that name cannot show a failed start.
+            helpers = set() if is_plain else {"setpriv", "env", "nice"} - {os.path.basename(command.program)}
             await _until_running(transport, command, {_WAITING, *helpers})
         except BaseException:
             if transport.get_returncode() is None:
@@ -141,8 +146,7 @@ def _fork(
     script = _WAIT_THEN_RUN if streams.stdin == PIPE else f"{_WAIT_THEN_RUN} </dev/null"
     # The shell finds the same program again, unless it would take the name for an option.
     program = command.program if command.argv[0].startswith("-") else command.argv[0]
-    # Only root may drop its groups, and an agent that is not root cannot start another user's process.
-    drops_groups = os.geteuid() == 0 and bool(os.getgroups())
+    drops_groups = os.geteuid() == 0 and bool(os.getgroups())  # Only root may drop its groups.
     return _Transport(
         asyncio.get_running_loop(),
         protocol,
@@ -151,13 +155,17 @@ def _fork(
         *streams,
         0,
         connected,
-        env=command.env,
+        env=command.environment,
         cwd=command.cwd,
-        user=command.uid,
-        group=command.gid,
         extra_groups=[] if drops_groups else None,
         start_new_session=True,  # A Ctrl-C for the agent must not reach its containers.
     )
+
+
+def _raise_open_file_limit(pid: int) -> None:
+    most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], MOST_OPEN_FILES)
+    with contextlib.suppress(ProcessLookupError):  # Placing the process then reports that it has gone.
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (most, most))
 
 
 async def _until_running(transport: _Transport, command: Command, helpers: set[str]) -> None:

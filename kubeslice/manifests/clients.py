@@ -9,10 +9,18 @@ from typing import Any
 
 # These tables hold the fields that kubeslice reads. None marks a value that is taken as it is.
 _AMOUNTS = dict.fromkeys(("requests", "limits"))
-_SECURITY = dict.fromkeys(("runAsUser", "runAsGroup", "runAsNonRoot"))
+_SECURITY = {
+    **dict.fromkeys(("runAsUser", "runAsGroup", "runAsNonRoot", "fsGroup", "supplementalGroups")),
+    **dict.fromkeys(("allowPrivilegeEscalation", "readOnlyRootFilesystem", "sysctls")),
+    "capabilities": dict.fromkeys(("add", "drop")),
+    "seLinuxOptions": dict.fromkeys(("user", "role", "type", "level")),
+    "seccompProfile": {"type": None},
+    "appArmorProfile": {"type": None},
+}
 _CONTAINER = {
     "name": None,
     "restartPolicy": None,
+    "workingDir": None,
     "resources": _AMOUNTS,
     "env": dict.fromkeys(("name", "value", "valueFrom")),
     "securityContext": _SECURITY,
@@ -23,6 +31,7 @@ _POD = {
     "metadata": dict.fromkeys(("name", "namespace", "uid", "annotations", "resourceVersion")),
     "spec": {
         **dict.fromkeys(("overhead", "nodeName", "priority", "priorityClassName")),
+        **dict.fromkeys(("hostUsers", "runtimeClassName")),
         "containers": _CONTAINER,
         "initContainers": _CONTAINER,
         "resources": _AMOUNTS,

@@ -57,9 +57,14 @@ CONTAINER = _known_keys(
 RESOURCE_KEYS = _known_keys("requests limits", "claims")
 
 
+def unusual(block: Mapping[Any, Any], usual: frozenset[str]) -> Iterator[Any]:
+    """The keys outside `usual`. Only the first hundred are given, because looking for a typo is slow."""
+    return islice((key for key in block if key not in usual), _MOST_COMPARED)
+
+
 def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str, str]]:
     """The code, cause and fix of each key that was meant to be one that kubeslice reads."""
-    for key in islice((key for key in block if key not in known.usual), _MOST_COMPARED):
+    for key in unusual(block, known.usual):
         if key in _PARENT_KEYS:
             yield "key-misplaced", f"{key} is at the wrong indentation", f"put it under {_PARENT_KEYS[key]}"
         elif isinstance(key, str) and (meant := closest(key, known.read, 0.8)):

@@ -189,7 +189,8 @@ class PodReader(Fields):
                 requests, limits = allocated(self, status, place, requests, limits)
             kind = self._init_kind(container, path) if key == "initContainers" else "app"
             resources = pod_resources.container_defaults(requests, limits, kind == "init")
-            containers.append(Container(name, kind, resources, read_process(self._spec, container, path)))
+            process = read_process(self._spec, container, path, self._annotations)
+            containers.append(Container(name, kind, resources, process))
         return containers
 
     def _init_kind(self, container: Mapping[str, Any], path: str) -> ContainerKind:

@@ -80,6 +80,8 @@ class ContainerScope:
     path: str
     """Its cgroup."""
     frozen: bool = False
+    run_id: str | None = attrs.field(default=None, eq=False)
+    """From `start_container`, the `run_id` that this run's `ContainerExit` will have. Otherwise None."""
 
     @property
     def is_service(self) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from kubeslice.model.limits import LIMITS
@@ -24,12 +25,22 @@ _RESIZING = re.compile(r" resizing=([0-9]{1,20})")
 _CONTAINER = OWNER_MARK + "container in "
 _CONTAINER_UNIT = re.compile(r"kubeslice-[^-]+-(.+)\.(?:scope|service)")
 _COMMAND = re.compile(r" command=([0-9a-f]+)")
+_SETTINGS = re.compile(r" settings=([0-9a-f]+)")
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
 _TIERS: Mapping[str | None, QosClass] = {
     None: "Guaranteed",
     "burstable": "Burstable",
     "besteffort": "BestEffort",
 }
+
+
+class Digests(NamedTuple):
+    """What a container's service was started with."""
+
+    command: str | None
+    """The checksum of the program, its arguments, its folder, its user and its group."""
+    settings: str | None
+    """The keyed hash of its variables and privileges. Services from release 0.3.0 have none."""
 
 
 def describe_role(role: str, claims: Collection[str] = ()) -> str:
@@ -70,17 +81,27 @@ def describe_container(pod_unit: str) -> str:
     return _CONTAINER + pod_unit
 
 
-def describe_service(pod_unit: str, command_digest: str, token: str) -> str:
-    return f"{describe_container(pod_unit)} command={command_digest} start={token}"
+def describe_service(pod_unit: str, digests: Digests, token: str) -> str:
+    command, settings = digests
+    return f"{describe_container(pod_unit)} command={command} start={token} settings={settings}"
+
+
+def timer_of(service: str) -> str:
+    """The timer that keeps a container's service loaded after its exit."""
+    return f"{service.removesuffix('.service')}.timer"
+
+
+def describe_timer(service: str) -> str:
+    return f"{OWNER_MARK}keeps the exit of {service}"
 
 
 def is_container_in(description: str, pod_unit: str) -> bool:
     return f"{description} ".startswith(f"{describe_container(pod_unit)} ")
 
 
-def read_command_digest(description: str) -> str | None:
-    found = _COMMAND.search(description)
-    return found[1] if found else None
+def read_digests(description: str) -> Digests:
+    command, settings = _COMMAND.search(description), _SETTINGS.search(description)
+    return Digests(command[1] if command else None, settings[1] if settings else None)
 
 
 def read_container(unit: str, description: str) -> tuple[PodSlice, str] | None:

@@ -13,19 +13,36 @@ from kubeslice.model.pod_resources import Resources, memory_bytes
 ContainerKind = Literal["init", "sidecar", "app"]
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class ProcessSettings:
     """What a manifest says about a container's processes.
 
-    No cgroup depends on these, so they are not compared. They may hold secrets, so they are not shown.
+    No cgroup depends on these settings, so they all compare equal. They may hold secrets, so none is shown.
     """
 
-    env: Mapping[str, str] = attrs.field(factory=dict, eq=False, repr=False)
-    uid: int | None = attrs.field(default=None, eq=False, repr=False)
-    gid: int | None = attrs.field(default=None, eq=False, repr=False)
-    forbids_root: bool = attrs.field(default=False, eq=False, repr=False)
-    faults: tuple[tuple[str, str], ...] = attrs.field(default=(), eq=False, repr=False)
-    """The cause and fix of each fault. They prevent a start, and do not cost the pod its slice."""
+    env: Mapping[str, str] = attrs.field(factory=dict)
+    cwd: str | None = None
+    uid: int | None = None
+    gid: int | None = None
+    groups: tuple[int, ...] = ()
+    forbids_root: bool = False
+    no_new_privileges: bool = False
+    dropped_capabilities: frozenset[str] = frozenset()
+    """Names in lower case and without CAP_, or `all`."""
+    added_capabilities: frozenset[str] = frozenset()
+    faults: tuple[tuple[str, str], ...] = ()
+    """The cause and fix of each fault. A fault prevents a start, but the pod still gets its slice."""
+    unsupported: tuple[str, ...] = ()
+    """The path of each field that asks for isolation which only a container runtime can give."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ProcessSettings)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "ProcessSettings()"
 
 
 class Container(NamedTuple):

@@ -9,6 +9,8 @@ from asyncio.subprocess import Process
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import attrs
+
 from kubeslice.containers.command import Command
 from kubeslice.containers.limits import Wanted
 from kubeslice.containers.runs import StillEndingError, in_the_way
@@ -45,8 +47,7 @@ class ContainerManager:
 
     async def start(self, pod: Pod, name: str, command: Command) -> ContainerScope:
         async def start_service(wanted: Wanted) -> ContainerScope:
-            await self._services.start(wanted, command)
-            return wanted.scope
+            return attrs.evolve(wanted.scope, run_id=await self._services.start(wanted, command))
 
         check_for_systemd(command)
         return await outcome(self._queue_start(pod, name, start_service, as_service=True))
@@ -85,18 +86,19 @@ class ContainerManager:
             raise
 
     async def wait(self, uid: str, name: str) -> ContainerExit:
-        async def find_run() -> None:
-            scope = await self._runs.find(uid, name)
-            waiter.run = await self._runs.current(scope) if scope and scope.is_service else None
-
         parse_container_name(name)
-        with self._pods.exits.waiter(uid, name) as waiter:
-            await outcome(self._workers.of(uid).for_container(name, find_run))
-            waiting = self._pods.tasks.start(self._pods.exits.wait(waiter))
+        # The run is looked up in the container's queue, so that it is the run of the last earlier start.
+        worker = self._workers.of(uid)
+        if run := await outcome(worker.for_container(name, lambda: self._runs.last_of_service(uid, name))):
+            waiting = self._pods.tasks.start(self._pods.exits.wait(run))
             try:
-                return await outcome(waiting)
+                if ended := await outcome(waiting):
+                    return ended
             finally:
                 waiting.cancel()
+        cause = f"systemd has no run of container {quoted(name)} in pod {uid}, and no exit of one"
+        fix = "start it with `start_container`; for one from `spawn`, wait for its process"
+        raise RefusedError(error("no-container", cause, fix, uid))
 
     async def kill(self, uid: str, name: str, grace_seconds: float) -> None:
         async def begin() -> asyncio.Future[None] | None:
@@ -139,9 +141,8 @@ class ContainerManager:
                 )
             cache = self._pods.slices.cache
             in_force = prepared.result() if prepared else cache.manifests.get(cache.unit_of(pod), pod)
-            wanted = self._wanted(pod, in_force, name, as_service=as_service)
             try:
-                await self._refuse_other_run(wanted)
+                wanted = await self._choose_unit(pod, in_force, name, as_service=as_service)
                 async with self._starts:
                     return await launch(wanted)
             except StillEndingError:
@@ -163,23 +164,20 @@ class ContainerManager:
 
         return self._pods.tasks.start(follow(queue(self._pods.prepare(pod))))
 
-    def _wanted(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
+    async def _choose_unit(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
+        """A container has one unit at a time, so a further process joins its service if that runs."""
         pod = in_force if any(container.name == name for container in in_force.containers) else given
-        scope, service = container_units(pod.uid, name)
         pod_slice = slice_of(pod, self._pods.slices.cache.unit_of(pod))
-        return self._limits.wanted(
-            pod, find_container(pod, name), pod_slice, service if as_service else scope
+        scope, service = (scope_of(pod_slice, name, unit) for unit in container_units(pod.uid, name))
+        for candidate in (scope, service):
+            if self._pods.terminator.ending_of(candidate.unit):
+                raise StillEndingError(candidate)
+        if as_service and await self._runs.has_processes(scope.unit, scope.path):
+            raise in_the_way(self._host, scope, "with a process from `spawn` or `attach_process`")
+        chosen = (
+            service if as_service or await self._runs.has_processes(service.unit, service.path) else scope
         )
-
-    async def _refuse_other_run(self, wanted: Wanted) -> None:
-        """A process must not join a run that is being killed, and a container has one unit at a time."""
-        scope = wanted.scope
-        for unit in container_units(scope.pod_uid, scope.name):
-            other = scope_of(wanted.pod_slice, scope.name, unit)
-            if self._pods.terminator.ending_of(unit):
-                raise StillEndingError(other)
-            if unit != scope.unit and await self._runs.has_processes(unit, other.path):
-                raise in_the_way(self._host, scope, unit)
+        return self._limits.wanted(pod, find_container(pod, name), pod_slice, chosen.unit)
 
     async def _until_ended(self, scope: ContainerScope) -> None:
         if ending := self._pods.terminator.ending_of(scope.unit):
@@ -189,7 +187,7 @@ class ContainerManager:
         deadline = asyncio.get_running_loop().time() + self._host.bus.timeout
         run = await self._runs.current(scope)
         if run and not await self._runs.until_over(run, deadline):
-            raise in_the_way(self._host, scope, scope.unit)
+            raise in_the_way(self._host, scope)
 
     async def _freeze(self, uid: str, name: str, frozen: bool) -> None:
         scope, cgroups = await self._runs.find(uid, name), self._host.cgroups

@@ -31,6 +31,7 @@ from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
+from kubeslice.model.observed import Unit
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
@@ -53,7 +54,7 @@ class PodManager:
     ) -> None:
         self.host = host
         self.placed = placed
-        self.slices = PodSlices(host, desired, placed, self._before_removal)
+        self.slices = PodSlices(host, desired, placed, self._before_removal, self._save_exits)
         self.tasks = BackgroundTasks()
         self.workers = Workers(self.tasks)
         self.open_lists = OpenLists()
@@ -156,10 +157,13 @@ class PodManager:
             log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
         return outcomes
 
-    async def _before_removal(self, uids: Collection[str]) -> None:
-        """A pod's OOM counters and its containers' exits go with its slice, so they are read first."""
-        self._collect_oom_kills()
+    def _before_removal(self, uids: Collection[str]) -> None:
+        self._collect_oom_kills()  # A pod's OOM counters disappear with its slice.
         for uid in uids:
-            await self.exits.save_for_waiters(uid)
             if worker := self.workers.busy.get(uid):
                 worker.overtake_waiting_starts()
+
+    async def _save_exits(self, units: list[Unit]) -> None:
+        for scope in filter(None, map(self.runs.container_in, units)):
+            if scope.is_service and (run := await self.runs.current(scope)):
+                await self.exits.save(run)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from kubeslice.containers.limits import ContainerLimits
 from kubeslice.errors import KubesliceError
@@ -19,16 +19,19 @@ from kubeslice.pods.cache import PodCache
 from kubeslice.pods.listing import Lister
 from kubeslice.pods.update import PodUpdate
 from kubeslice.slices.installed_limits import installed_slices
-from kubeslice.slices.writer import Writer
-
-BeforeRemoval = Callable[[Collection[str]], Awaitable[None]]
+from kubeslice.slices.writer import BeforeStop, Writer
 
 
 class PodSlices:
     """`before_removal` is called with the UIDs of the pods that a batch is about to remove."""
 
     def __init__(
-        self, host: Host, desired: Desired, placed: PlacedProcesses, before_removal: BeforeRemoval
+        self,
+        host: Host,
+        desired: Desired,
+        placed: PlacedProcesses,
+        before_removal: Callable[[Collection[str]], None],
+        save_exits: BeforeStop,
     ) -> None:
         desired.raise_if_invalid()
         self.tree = desired.tree(host.cgroups.version)
@@ -40,6 +43,7 @@ class PodSlices:
         self.container_limits = ContainerLimits(host, self.tree, placed)
         self._allocatable = allocatable(self.tree)
         self._before_removal = before_removal
+        self._save_exits = save_exits
 
     def admission(self) -> Admission:
         return Admission(self.cache, self.host.cgroups, self._allocatable)
@@ -57,8 +61,10 @@ class PodSlices:
             requests = {uid: request for uid, request in requests.items() if uid not in refusals}
         leaving = [uid for uid, request in requests.items() if request.remove]
         if leaving:
-            await self._before_removal(leaving)
-        update = PodUpdate(writer, self.desired, self.tree, self.cache, units, self.container_limits)
+            self._before_removal(leaving)
+        update = PodUpdate(
+            writer, self.desired, self.tree, self.cache, units, self.container_limits, self._save_exits
+        )
         await update.run(requests)
         cache = self.cache
         ensured = {

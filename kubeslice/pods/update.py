@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
 from kubeslice.containers.limits import ContainerLimits
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
-from kubeslice.host.observe import units_below
+from kubeslice.host.environment_files import delete_environment_files
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.model.descriptions import read_container
 from kubeslice.model.diff import Step, is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.observed import Unit
@@ -22,7 +20,7 @@ from kubeslice.pods.batches import Request
 from kubeslice.pods.cache import PodCache
 from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
-from kubeslice.slices.writer import Writer
+from kubeslice.slices.writer import BeforeStop, Writer
 from kubeslice.tasks import for_each
 
 ABANDONED_RESIZE_SECONDS = 300
@@ -41,7 +39,9 @@ class PodUpdate:
         cache: PodCache,
         units: Mapping[str, Unit],
         containers: ContainerLimits,
+        save_exits: BeforeStop,
     ) -> None:
+        self._save_exits = save_exits
         self._containers = containers
         self._desired = desired
         self._unenforceable: dict[object, list[Finding]] = {}
@@ -64,7 +64,11 @@ class PodUpdate:
         if stale:
             await self._update_tiers(cache.totals(stale), create=True)
         await for_each(list(stale.values()), lambda pod: self._ensure(pod, requests[pod.uid].raise_only))
-        leaving = [pod for uid, request in requests.items() if request.remove for pod in cache.slices_of(uid)]
+        leaving = []
+        for uid in (uid for uid, request in requests.items() if request.remove):
+            leaving += cache.slices_of(uid)
+            if not cache.slices_of(uid) and not self._writer.dry_run:  # Another program may have stopped it.
+                delete_environment_files(self._writer.host.state_dir, uid)
         await for_each(leaving, lambda pod: self._remove(pod, with_units=requests[pod.uid].stopped))
         cache.mark_orphans((uid for uid, request in requests.items() if request.orphan), orphaned=True)
         totals = cache.totals()
@@ -179,8 +183,9 @@ class PodUpdate:
 
     async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
         try:
-            with_units = with_units or await self._holds_only_containers(pod)
-            left = await self._writer.stop(self._units[pod.unit], with_units=with_units)
+            left = await self._writer.stop(
+                self._units[pod.unit], with_units=with_units, before_stop=self._save_exits
+            )
         except ApplyError as failure:
             self._fail(pod, failure)
             return
@@ -188,20 +193,6 @@ class PodUpdate:
             self._fail(pod, RefusedError(left))
         else:
             self._cache.forget(pod.unit)
-
-    async def _holds_only_containers(self, pod: PodSlice) -> bool:
-        """A container's service stays active to keep its exit status. Only its processes occupy the pod."""
-        if pod.uid not in self._with_services:
-            return False
-        members = await units_below(self._writer.host, pod.unit)
-        services = (unit for unit in members if unit.is_live and not unit.name.endswith(".scope"))
-        return all(read_container(unit.name, unit.description) and not unit.has_job for unit in services)
-
-    @cached_property
-    def _with_services(self) -> set[str]:
-        services = (unit for unit in self._units.values() if unit.name.endswith(".service"))
-        found = (read_container(unit.name, unit.description) for unit in services)
-        return {pod.uid for pod, _ in filter(None, found)}
 
     async def _update_tiers(self, totals: PodRequestTotals | None, *, create: bool) -> None:
         """Bring the enclosing slices to the plan. Missing slices are made only with `create`."""

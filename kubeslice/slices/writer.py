@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from kubeslice.errors import ApplyError, UnitExistsError
 from kubeslice.findings import Finding, error, errors_in
+from kubeslice.host.environment_files import delete_environment_files
 from kubeslice.host.host import Host
 from kubeslice.host.observe import listed, observe, processes_in, units_below
 from kubeslice.kernel import direct_writes
 from kubeslice.model.capacity import Capacity
-from kubeslice.model.descriptions import read_pod_slice
+from kubeslice.model.descriptions import read_container, read_pod_slice
 from kubeslice.model.diff import Step, is_adopted, step_to
 from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, Value, show_value
 from kubeslice.model.names import SliceName
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from kubeslice.model.containers import ContainerScope
 
 log = logging.getLogger("kubeslice.changes")
+
+BeforeStop = Callable[[list[Unit]], Awaitable[None]]
 
 _RETRIES = 3
 _SETTLE_SECONDS = 0.05
@@ -150,30 +153,36 @@ class Writer:
         if not self.dry_run and (fault := self.read_back(scope.unit, scope.path, values)):
             raise ApplyError(fault)
 
-    async def stop(self, unit: Unit, *, with_units: bool = False) -> Finding | None:
+    async def stop(
+        self, unit: Unit, *, with_units: bool = False, before_stop: BeforeStop | None = None
+    ) -> Finding | None:
         """Stop a slice unless something runs in it. Returns the reason if it was left running.
 
         `with_units` is for a caller who has ended its processes: the units in it may then stop too.
+        `before_stop` is called with those units once the slice is known to be empty.
         """
         inside = await processes_in(self.host, unit.name)
         below = [] if inside else await units_below(self.host, unit.name)
         if not inside and not with_units:
-            # Scopes are judged by their processes alone. A service with no process may still run ExecStop=.
-            live = (member.name for member in below if member.is_live and member.name not in self._stopped)
-            inside = [name for name in live if not name.endswith(".scope")]
+            live = (member for member in below if member.is_live and member.name not in self._stopped)
+            inside = [member.name for member in live if _is_busy_without_processes(member)]
         if inside:
             cause = f"{unit.name} is left running, because it holds {listed(inside)}"
             return error("slice-occupied", cause, "stop what runs there, then try again", unit.name)
         if unit.active or unit.has_job:
             if not self.dry_run:
+                if before_stop:
+                    await before_stop(below)
                 await self.host.manager.stop(unit.name)
             self.record([Change(unit.name, ACTIVE_STATE, "active", "inactive")])
         self._stopped.add(unit.name)
         if not self.dry_run:
-            # A failed unit stays loaded, keeps its slice loaded, and blocks a new unit of its name.
-            for member in below if read_pod_slice(unit.name) else ():
-                with contextlib.suppress(ApplyError):  # Most have been unloaded by now.
-                    await self.host.manager.reset_failed(member.name)
+            if pod := read_pod_slice(unit.name):
+                delete_environment_files(self.host.state_dir, pod.uid)
+                # A failed unit stays loaded, keeps its slice loaded, and blocks a new unit of its name.
+                for member in below:
+                    with contextlib.suppress(ApplyError):  # Most have been unloaded by now.
+                        await self.host.manager.reset_failed(member.name)
             try:
                 direct_writes.remove_leftovers(self.host.cgroups, SliceName.of_unit(unit.name))
             except OSError as failure:
@@ -308,6 +317,12 @@ async def writing(
     async with host.write_lock.hold(dry_run=dry_run):
         with Writer(host, capacity.hugepages, force=force, dry_run=dry_run) as writer:
             yield writer
+
+
+def _is_busy_without_processes(unit: Unit) -> bool:
+    """A service may still run ExecStop=, or restart. A scope or a container that has ended does neither."""
+    has_ended = read_container(unit.name, unit.description) and not unit.has_job
+    return not (unit.name.endswith(".scope") or has_ended)
 
 
 def cgroupfs_fault(unit: str, what: str, failure: OSError) -> Finding:

@@ -24,7 +24,16 @@ _SIGNATURES = {
     "EnvironmentFiles": "a(sb)",
     "UnsetEnvironment": "as",
     "OOMScoreAdjust": "i",
+    "LimitNOFILE": "t",
+    "RestartUSec": "t",
+    "TimersMonotonic": "a(st)",
+    **dict.fromkeys(("Wants", "PartOf", "After"), "as"),
 }
+
+# Only a delegated unit takes more processes later. An empty list turns on no further controller.
+_DELEGATED: Mapping[str, Any] = {"DelegateControllers": []}
+# As with the kubelet, a unit has no default dependencies, so a shutdown does not stop it early.
+_NO_DEFAULT_DEPENDENCIES = {"DefaultDependencies": False}
 
 
 class Manager:
@@ -91,16 +100,18 @@ class Manager:
         return any(pid != main_pid for pid in await self.processes(service))
 
     async def create(self, unit: str, properties: Mapping[str, Value]) -> None:
-        await self._create(unit, _encode(properties))
+        await self._create(unit, properties, {})
 
     async def create_scope(self, unit: str, pid: int, properties: Mapping[str, Value]) -> None:
         # A scope that failed, as by an OOM kill, would stay loaded and block the container's next run.
-        # Only a delegated scope takes more processes later. An empty list turns on no further controller.
-        fixed = {"CollectMode": "inactive-or-failed", "PIDs": [pid], "DelegateControllers": []}
-        await self._create(unit, _encode({**properties, **fixed}))
+        fixed = {"CollectMode": "inactive-or-failed", "PIDs": [pid], **_DELEGATED}
+        await self._create(unit, {**properties, **fixed}, {})
 
-    async def create_service(self, unit: str, properties: Mapping[str, Any]) -> None:
-        await self._create(unit, _encode(properties))
+    async def create_service(
+        self, unit: str, properties: Mapping[str, Any], companions: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        """`companions` holds the properties of further units, which are created and started with it."""
+        await self._create(unit, {**properties, **_DELEGATED, "Wants": list(companions)}, companions)
 
     async def scopes_have_oom_policy(self) -> bool:
         """OOMPolicy for scopes came with systemd 253, and some distributions have added it to 252."""
@@ -133,9 +144,13 @@ class Manager:
     async def freeze(self, unit: str, *, frozen: bool) -> None:
         await self._bus.call(Call("FreezeUnit" if frozen else "ThawUnit", "s", [unit]))
 
-    async def _create(self, unit: str, properties: list[list[Any]]) -> None:
-        # As with the kubelet, the unit has no default dependencies, so a shutdown does not stop it early.
-        body = [unit, "replace", [*properties, *_encode({"DefaultDependencies": False})], []]
+    async def _create(
+        self, unit: str, properties: Mapping[str, Any], companions: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        others = [
+            [name, _encode({**values, **_NO_DEFAULT_DEPENDENCIES})] for name, values in companions.items()
+        ]
+        body = [unit, "replace", _encode({**properties, **_NO_DEFAULT_DEPENDENCIES}), others]
         try:
             await self._job(Call("StartTransientUnit", "ssa(sv)a(sa(sv))", body), ends_active=True)
         except CallError as refusal:
@@ -167,10 +182,14 @@ class Manager:
     async def kill(self, unit: str, signal_number: int) -> None:
         await self._bus.call(Call("KillUnit", "ssi", [unit, "all", int(signal_number)]))
 
-    async def kill_invocation(self, invocation: str, signal_number: int) -> None:
+    async def kill_invocation(self, invocation: str, signal_number: int, whom: str = "all") -> None:
         """Signal one run of a unit. If that run is gone, the call fails and the next run is safe."""
-        body = ["all", int(signal_number)]
+        body = [whom, int(signal_number)]
         await self._bus.call(Call("Kill", "si", body, _object_path(invocation), f"{SYSTEMD}.Unit"))
+
+    async def stop_invocation(self, invocation: str) -> None:
+        """Queue a stop job for one run of a unit, and do not wait for it."""
+        await self._bus.call(Call("Stop", "s", ["replace"], _object_path(invocation), f"{SYSTEMD}.Unit"))
 
     async def _job(self, call: Call, *, ends_active: bool) -> None:
         unit = call.body[0]
