@@ -94,7 +94,7 @@ class Terminator:
                 runs = [await self._runs.of_unit(name, f"{path}/{name}") for name in containers]
                 endings = [self._begin(container, grace_seconds) for container in runs if container]
                 await asyncio.gather(*(ending.sigterm for ending in endings))
-                await self._terminate_strays(run)
+                await self._terminate_strays(run, has_units=bool(members))
             deadline.bring_forward(grace_seconds)
             if await self._kill_at(deadline, run):
                 await asyncio.gather(*(ending.task for ending in endings))
@@ -147,11 +147,11 @@ class Terminator:
             await self._signal(run, signal.SIGTERM)
         return main_pids
 
-    async def _terminate_strays(self, pod: Run) -> None:
+    async def _terminate_strays(self, pod: Run, *, has_units: bool) -> None:
         """Send SIGTERM to processes that were put into the pod's cgroup by hand, outside any unit."""
         strays = read_processes(self._host.cgroups, pod.path, below=False)
-        if strays and _terminate_topmost(strays) is None:
-            await self._signal(pod, signal.SIGTERM)
+        if not has_units or (strays and _terminate_topmost(strays) is None):
+            await self._signal(pod, signal.SIGTERM)  # This reaches every process in the pod.
 
     async def _kill_at(self, deadline: Deadline, run: Run, main_pids: Collection[int] | None = None) -> bool:
         """Send SIGKILL at the deadline, or once `main_pids` have exited. True if the run is then over."""

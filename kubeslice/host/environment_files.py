@@ -35,9 +35,11 @@ def environment_file(state_dir: Path, unit: str, env: Mapping[str, str]) -> Iter
 
 
 def delete_environment_files(state_dir: Path, uid: str) -> None:
+    prefix = container_pattern(uid).removesuffix("*")
     with contextlib.suppress(OSError):
-        for path in state_dir.glob(f"{container_pattern(uid)}.env"):
-            path.unlink(missing_ok=True)
+        for name in os.listdir(state_dir):
+            if name.startswith(prefix) and name.endswith(".env"):
+                (state_dir / name).unlink(missing_ok=True)
 
 
 def keyed_digest(state_dir: Path, text: str) -> str:
