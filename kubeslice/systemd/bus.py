@@ -1,4 +1,4 @@
-"""The owner of the connection. It handles deadlines, reconnection, and the cap on open calls and jobs.
+"""Manage the connection: deadlines, reconnection, and the cap on open calls and jobs.
 
 A call that may or may not have arrived is sent again, so callers make only calls that can be repeated.
 """
@@ -138,7 +138,7 @@ class Bus:
                     await asyncio.wait_for(connection.open(), deadline - self._loop.time())
                 except (OSError, asyncio.TimeoutError):
                     raise
-                except Exception as failure:  # Each library raises its own errors for a failed handshake.
+                except Exception as failure:  # Each library raises different errors for a failed handshake.
                     raise ConnectionResetError(f"the handshake failed: {failure!r}") from failure
                 self._connection = connection
             return self._connection

@@ -30,8 +30,6 @@ class MessageBus(aio.MessageBus):
 
 def release(bus: Any) -> None:
     """Close the socket now. `disconnect` only shuts it down, and dbus-next 0.2.3 never closes it."""
-    # If the connection failed during its handshake, nothing awaits this future, and asyncio would log it.
-    bus._disconnect_future.add_done_callback(lambda future: future.cancelled() or future.exception())
     if bus._sock is None:
         return
     # A closed descriptor's number may now belong to another socket, which must stay in the event loop.

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -39,6 +40,20 @@ async def test_the_bus_restarts_between_calls(systemd, node):
     systemd.systemctl("restart", "dbus.service")
     await node.ensure_pod(PODS[1])
     systemd.assert_matches(planned(pods=PODS[:2]))
+
+
+async def test_a_broken_connection_leaves_the_next_user_of_its_descriptor_alone(systemd):
+    broken = connection.Connection(systemd.sandbox.address)
+    await broken.open()
+    descriptor = broken._bus._fd
+    broken._bus._finalize(BrokenPipeError())  # The library does this when a write fails.
+    broken._bus._stream.close()
+    broken._bus._sock.close()
+    with socket.socket(socket.AF_UNIX) as other:
+        assert other.fileno() == descriptor
+        with pytest.raises(ConnectionResetError):
+            broken.send(connection.Call("Reload"))
+        assert not asyncio.get_running_loop().remove_writer(descriptor)
 
 
 @pytest.mark.parametrize("command", ["restart dbus.service", "daemon-reload", "daemon-reexec"])
