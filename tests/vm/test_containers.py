@@ -1,10 +1,14 @@
-"""Containers on a real kernel: kubeslice's own scopes, and then those of containerd and a kubelet."""
+"""Containers on a real kernel: kubeslice's scopes and services, and then containerd's scopes."""
 
 import pytest
 
 
 def test_scopes_and_oom_kills(guest):
     guest.pytest("-s", "tests/vm/inside/test_scopes.py", "tests/vm/inside/test_oom_kills.py")
+
+
+def test_services(guest):
+    guest.pytest("tests/vm/inside/test_services.py")
 
 
 @pytest.mark.guests("257")
