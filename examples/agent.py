@@ -27,7 +27,7 @@ import kubeslice
 log = logging.getLogger("agent")
 
 GRACE_SECONDS = 1
-RETRY_SECONDS = 10  # This often, refused pods are tried again.
+RETRY_SECONDS = 10  # Refused pods are tried again after this time.
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.5, 300
 
 
@@ -65,7 +65,7 @@ class Agent:
                 self.pods[path] = kubeslice.read_pod(manifests[path])
         wanted = {pod.uid for pod in self.pods.values()}
         for running in await self.node.list_pods():
-            # A broken file may be any pod's, so nothing is removed until it is mended.
+            # A broken file may describe any pod, so nothing is removed until it is corrected.
             if running.uid not in wanted and len(self.pods) == len(files):
                 await self.remove(running.uid)
         for path, pod in self.pods.items():
@@ -86,9 +86,10 @@ class Agent:
         for init in (container for container in pod.containers if container.kind == "init"):
             if not await self.supervise(path, pod, init.name, "Never" if policy == "Never" else "OnFailure"):
                 return
+        kinds = {container.name: container.kind for container in pod.containers}
         policies = {"app": policy, "sidecar": "Always"}
-        lasting = (each for each in pod.containers if each.kind in policies)
-        await asyncio.gather(*(self.supervise(path, pod, each.name, policies[each.kind]) for each in lasting))
+        lasting = ((name, policies[kind]) for name, kind in kinds.items() if kind in policies)
+        await asyncio.gather(*(self.supervise(path, pod, name, policy) for name, policy in lasting))
 
     async def supervise(self, path: Path, pod: kubeslice.Pod, name: str, policy: str) -> bool:
         """Keep a container running for as long as its policy asks. Returns whether it succeeded."""
@@ -118,9 +119,8 @@ class Agent:
 
     def command(self, pod: kubeslice.Pod, name: str) -> list[str]:
         spec = self.specs[pod.uid]
-        container = next(
-            each for each in (*spec["containers"], *spec.get("initContainers", ())) if each["name"] == name
-        )
+        listed = (*spec["containers"], *spec.get("initContainers", ()))
+        container = next(container for container in listed if container["name"] == name)
         command, args = container.get("command"), container.get("args", [])
         if not (isinstance(command, list) and isinstance(args, list)):
             raise ValueError(f"{name}: give its command and args as lists")
