@@ -71,7 +71,6 @@ _WITHOUT_EFFECT = (
 _SECURITY_KEYS = frozenset((*_OBEYED, *_NEEDS_RUNTIME, *_WITHOUT_EFFECT.split()))
 _SPEC_KEYS = frozenset(("securityContext", "hostUsers", "runtimeClassName"))
 _CONTAINER_KEYS = frozenset(("securityContext", "env", "workingDir"))
-_PLAIN_SPEC, _PLAIN_CONTAINER = keys.SPEC.usual - _SPEC_KEYS, keys.CONTAINER.usual - _CONTAINER_KEYS
 
 
 def read_process(
@@ -79,7 +78,7 @@ def read_process(
 ) -> ProcessSettings:
     annotation = f"{_APPARMOR_ANNOTATION}{container.get('name')}"
     has_profile = annotations.get(annotation) not in (None, "", "unconfined")
-    if _PLAIN_SPEC.issuperset(spec) and _PLAIN_CONTAINER.issuperset(container) and not has_profile:
+    if not has_profile and _says_nothing(spec, container):
         return _NOTHING
     faults = [
         *_stray_keys(spec, "spec", keys.SPEC.usual, _SPEC_KEYS),
@@ -113,6 +112,17 @@ def read_process(
         added_capabilities=_capability_names(capabilities.get("add")),
         faults=tuple(faults),
         unsupported=tuple(field for field, asks in asks_for_runtime.items() if asks),
+    )
+
+
+def _says_nothing(spec: Mapping[str, Any], container: Mapping[str, Any]) -> bool:
+    """A shortcut for the common case, because every container is read at every sync."""
+    return (
+        not any(map(container.get, _CONTAINER_KEYS))
+        and not (spec.get("securityContext") or spec.get("runtimeClassName"))
+        and spec.get("hostUsers") is None
+        and keys.SPEC.usual.issuperset(spec)
+        and keys.CONTAINER.usual.issuperset(container)
     )
 
 

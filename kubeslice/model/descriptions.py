@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from kubeslice.model.limits import LIMITS
-from kubeslice.model.names import QosClass
+from kubeslice.model.names import QosClass, container_in_unit
 from kubeslice.model.pods import Pod, PodSlice
 
 OWNER_MARK = "kubeslice v1 "
@@ -23,7 +23,6 @@ _HUGEPAGES = re.compile(r" hugepages-([0-9]{1,20})=([0-9]{1,20})")
 _STORAGE = re.compile(r" ephemeral-storage=([0-9]{1,20})")
 _RESIZING = re.compile(r" resizing=([0-9]{1,20})")
 _CONTAINER = OWNER_MARK + "container in "
-_CONTAINER_UNIT = re.compile(r"kubeslice-[^-]+-(.+)\.(?:scope|service)")
 _COMMAND = re.compile(r" command=([0-9a-f]+)")
 _SETTINGS = re.compile(r" settings=([0-9a-f]+)")
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
@@ -72,11 +71,6 @@ def container_pattern(uid: str | None) -> str:
     return "kubeslice-*-*" if uid is None else f"kubeslice-{uid.replace('-', '_')}-*"
 
 
-def container_of_unit(unit: str) -> str | None:
-    named = _CONTAINER_UNIT.fullmatch(unit)
-    return named[1] if named else None
-
-
 def describe_container(pod_unit: str) -> str:
     return _CONTAINER + pod_unit
 
@@ -110,7 +104,7 @@ def read_container(unit: str, description: str) -> tuple[PodSlice, str] | None:
         return None
     pod, name = (
         read_pod_slice(description.removeprefix(_CONTAINER).partition(" ")[0]),
-        container_of_unit(unit),
+        container_in_unit(unit),
     )
     return (pod, name) if pod and name else None
 

@@ -13,7 +13,7 @@ from kubeslice.kernel.usage import read_processes
 from kubeslice.model.admission import find_obstacles, requests_of
 from kubeslice.model.plan import Allocatable
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.pods.batches import Request
+from kubeslice.pods.batches import SliceRequest
 from kubeslice.pods.cache import PodCache
 
 
@@ -40,7 +40,7 @@ class Admission:
     def obstacles(self, pod: Pod, conditions: Collection[str]) -> list[Finding]:
         return list(find_obstacles(pod, self.present(pod.uid), self._allocatable, self._admitted, conditions))
 
-    def refusals(self, requests: Mapping[str, Request]) -> dict[str, KubesliceError]:
+    def refusals(self, requests: Mapping[str, SliceRequest]) -> dict[str, KubesliceError]:
         """Test each request in turn, counting the pods that were admitted earlier in this batch."""
         refusals: dict[str, KubesliceError] = {}
         for uid, request in requests.items():

@@ -11,7 +11,7 @@ from kubeslice.model.pods import Pod, PodSlice
 from kubeslice.tasks import BackgroundTasks
 
 
-class Request(NamedTuple):
+class SliceRequest(NamedTuple):
     """What is wanted of one pod's slice."""
 
     pod: Pod | None = None
@@ -35,9 +35,9 @@ Outcomes = Mapping[str, "PodSlice | KubesliceError | None"]
 class Batch:
     """The requests that are served together, by UID. A pod's worker sends one at a time."""
 
-    def __init__(self, waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]]) -> None:
+    def __init__(self, waiting: dict[str, tuple[SliceRequest, asyncio.Future[PodSlice | None]]]) -> None:
         self._waiting = waiting
-        self.requests: dict[str, Request] = {}
+        self.requests: dict[str, SliceRequest] = {}
         self.answers: dict[str, asyncio.Future[PodSlice | None]] = {}
 
     def take(self, uids: Iterable[str] | None = None) -> None:
@@ -53,10 +53,10 @@ class Batcher:
     def __init__(self, tasks: BackgroundTasks, serve: Callable[[Batch], Awaitable[Outcomes]]) -> None:
         self._tasks = tasks
         self._serve = serve
-        self._waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]] = {}
+        self._waiting: dict[str, tuple[SliceRequest, asyncio.Future[PodSlice | None]]] = {}
         self._task: asyncio.Future[None] | None = None
 
-    def submit(self, uid: str, request: Request) -> asyncio.Future[PodSlice | None]:
+    def submit(self, uid: str, request: SliceRequest) -> asyncio.Future[PodSlice | None]:
         answer: asyncio.Future[PodSlice | None] = asyncio.get_running_loop().create_future()
         self._waiting[uid] = request, answer
         if not self._task or self._task.done():

@@ -19,7 +19,7 @@ from kubeslice.manifests.lists import PodList, parse_pods
 from kubeslice.model.fit import find_pod_faults
 from kubeslice.model.observed import Unit
 from kubeslice.model.report import Change, Report
-from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
+from kubeslice.pods.batches import Batch, Batcher, Outcomes, SliceRequest
 from kubeslice.pods.later_calls import LaterCalls
 from kubeslice.pods.manager import PodManager
 from kubeslice.slices.apply import apply_node
@@ -38,7 +38,7 @@ class ListOptions(NamedTuple):
     grace_seconds: float | None = None
     """With a grace period, pruning first ends the orphans' processes."""
     with_node: bool = False
-    """Whether this is an `apply`, which starts with the node's own slices and reads every value back."""
+    """Whether this is an `apply`, which also writes the node's slices and reads every value back."""
     dry_run: bool = False
     force: bool = False
     keep_going: bool = False
@@ -103,9 +103,9 @@ class _ListCall:
         self._orphans: list[str] = []
         self._may_write = False
         """Stays False if the first batch fails, or finds that a kubelet manages the pods."""
-        self._tasks = [pods.tasks.start(self._batcher.submit(_FIRST_BATCH, Request()))]
+        self._tasks = [pods.tasks.start(self._batcher.submit(_FIRST_BATCH, SliceRequest()))]
         self._tasks += (
-            pods.queue(pod.uid, Request(pod, orphan=later.has_list), self._batcher)
+            pods.queue(pod.uid, SliceRequest(pod, orphan=later.has_list), self._batcher)
             for pod in given.pods
             if not later.overrule(pod.uid)
         )
@@ -198,7 +198,7 @@ class _ListCall:
         if options.prune and options.grace_seconds is not None:
             self._tasks.append(pods.queue_stop(uid, options.grace_seconds, self._batcher, is_orphan=True))
         elif options.prune or worker:
-            task = pods.queue(uid, Request(orphan=True, remove=options.prune), self._batcher)
+            task = pods.queue(uid, SliceRequest(orphan=True, remove=options.prune), self._batcher)
             # The list does not wait out a grace period that another call has given.
             if not (worker and worker.removals):
                 self._tasks.append(task)

@@ -34,7 +34,7 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.model.observed import Unit
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
+from kubeslice.pods.batches import Batch, Batcher, Outcomes, SliceRequest
 from kubeslice.pods.later_calls import OpenLists
 from kubeslice.pods.slices import PodSlices
 from kubeslice.pods.workers import Workers
@@ -80,7 +80,9 @@ class PodManager:
 
     async def ensure(self, pod: Pod, *, raise_only: bool, admit_under: Collection[str] | None) -> PodSlice:
         self.open_lists.note_pod(pod.uid, is_wanted=True)
-        pod_slice = await outcome(self.queue(pod.uid, Request(pod, raise_only, admit_under), self._batcher))
+        pod_slice = await outcome(
+            self.queue(pod.uid, SliceRequest(pod, raise_only, admit_under), self._batcher)
+        )
         assert pod_slice is not None
         return pod_slice
 
@@ -88,11 +90,11 @@ class PodManager:
         """With a grace period, the pod's processes are ended first."""
         self.open_lists.note_pod(uid, is_wanted=False)
         if grace_seconds is None:
-            await outcome(self.queue(uid, Request(remove=True), self._batcher))
+            await outcome(self.queue(uid, SliceRequest(remove=True), self._batcher))
         else:
             await outcome(self.queue_stop(uid, grace_seconds, self._batcher))
 
-    def queue(self, uid: str, request: Request, batcher: Batcher) -> asyncio.Future[PodSlice | None]:
+    def queue(self, uid: str, request: SliceRequest, batcher: Batcher) -> asyncio.Future[PodSlice | None]:
         return self.workers.of(uid).for_pod(lambda: batcher.submit(uid, request))
 
     def queue_stop(
@@ -111,7 +113,7 @@ class PodManager:
                     await self.terminator.end_pod(unit, grace_seconds, deadline)
             finally:
                 worker.removals.remove(deadline)
-            return await batcher.submit(uid, Request(remove=True, stopped=True, orphan=is_orphan))
+            return await batcher.submit(uid, SliceRequest(remove=True, stopped=True, orphan=is_orphan))
 
         for earlier in worker.removals:
             earlier.bring_forward(grace_seconds)
@@ -136,7 +138,7 @@ class PodManager:
         cache = self.slices.cache
         pod = cache.unless_replaced(given)
         try:
-            await self._batcher.submit(pod.uid, Request(pod, admit_resize=True))
+            await self._batcher.submit(pod.uid, SliceRequest(pod, admit_resize=True))
         except RefusedError as refusal:
             unit = cache.unit_of(pod)
             is_about_size = all(

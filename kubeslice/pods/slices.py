@@ -14,7 +14,7 @@ from kubeslice.model.observed import Unit
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.plan import allocatable
 from kubeslice.pods.admitting import Admission
-from kubeslice.pods.batches import Outcomes, Request
+from kubeslice.pods.batches import Outcomes, SliceRequest
 from kubeslice.pods.cache import PodCache
 from kubeslice.pods.listing import Lister
 from kubeslice.pods.update import PodUpdate
@@ -49,7 +49,7 @@ class PodSlices:
         return Admission(self.cache, self.host.cgroups, self._allocatable)
 
     async def serve(
-        self, writer: Writer, units: Mapping[str, Unit], requests: Mapping[str, Request]
+        self, writer: Writer, units: Mapping[str, Unit], requests: Mapping[str, SliceRequest]
     ) -> tuple[Outcomes, list[Finding]]:
         """Returns each pod's slice or error, and the other findings. Errors about the whole node are raised.
 

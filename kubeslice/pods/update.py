@@ -16,7 +16,7 @@ from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice, pod_title, slice_of
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
-from kubeslice.pods.batches import Request
+from kubeslice.pods.batches import SliceRequest
 from kubeslice.pods.cache import PodCache
 from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
@@ -53,7 +53,7 @@ class PodUpdate:
         """The error of each pod that failed, by UID. Only errors about the whole node are raised."""
         self.findings: list[Finding] = []
 
-    async def run(self, requests: Mapping[str, Request]) -> None:
+    async def run(self, requests: Mapping[str, SliceRequest]) -> None:
         cache, pods = self._cache, [request.pod for request in requests.values() if request.pod]
         stale = {
             unit: pod
