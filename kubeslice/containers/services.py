@@ -154,7 +154,10 @@ class Services:
             if unit.sub_state in ("start", "running"):
                 _refuse_other_command(wanted, read_digests(unit.description), digests)
                 return True
-            if not unit.has_job and (run := await self._runs.current(scope)):
+            run = await self._runs.current(scope)
+            if await self._manager.unit(scope.unit) != unit:
+                return False  # Another agent may have just started these processes, so look again.
+            if run and not unit.has_job:
                 self._terminator.end_container(run, 0)  # These processes have outlived the main one.
             raise StillEndingError(scope)
         if unit.sub_state in FINAL_STATES and not unit.has_job:

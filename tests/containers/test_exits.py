@@ -144,6 +144,22 @@ async def test_two_agents_that_restart_one_container_get_one_run_and_its_exit(no
             assert [started.run_id for started in starts] == [ended.run_id] * 2
 
 
+async def test_a_start_spares_the_run_that_another_agent_began_while_it_looked(node, monkeypatch):
+    await node.start_container(POD, "main", exiting(0))
+    await node.wait_container("p", "main")
+    async with kubeslice.connect(NodeConfig()) as slow:
+        runs, begun = slow._pods.runs, []
+        has_processes = runs.has_processes
+
+        async def after_the_other_start(unit, path):
+            if unit == UNIT and not begun:
+                begun.append(await node.start_container(POD, "main", SLEEP))
+            return await has_processes(unit, path)
+
+        monkeypatch.setattr(runs, "has_processes", after_the_other_start)
+        assert (await slow.start_container(POD, "main", SLEEP)).run_id == begun[0].run_id
+
+
 async def test_after_a_deadline_the_run_id_shows_that_the_exit_is_the_earlier_one(systemd):
     async with kubeslice.connect(NodeConfig(), timeout=2) as node:
         first = await node.start_container(POD, "main", exiting(1))
