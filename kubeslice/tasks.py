@@ -1,14 +1,17 @@
-"""Helpers for asyncio tasks: a bounded pool of workers, and reliable cancellation."""
+"""Helpers for asyncio tasks: a bounded pool, retries, background tasks and reliable cancellation."""
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from kubeslice.errors import InputError
+from kubeslice.errors import InputError, closed_error
 from kubeslice.findings import error
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -19,7 +22,7 @@ def running_loop(expected: asyncio.AbstractEventLoop | None = None) -> asyncio.A
         loop = asyncio.get_running_loop()
     except RuntimeError:
         cause = "kubeslice needs asyncio, and no asyncio event loop runs in this thread"
-        fix = "call it under asyncio.run(); from trio, do so in a thread of its own"
+        fix = "call it under asyncio.run(); from trio, do so in a separate thread"
         raise InputError(error("wrong-loop", cause, fix)) from None
     if expected not in (None, loop):
         cause = "this node was connected in another event loop"
@@ -47,9 +50,9 @@ async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], *, 
 
 
 class pauses:
-    """For retries with `async for`: one turn at once, and more after ever longer pauses, for `seconds`.
+    """A retry loop for `async for`. It yields at once, and then after growing pauses, for `seconds`.
 
-    It is no generator, because asyncio needs a task to close one that a loop has left early.
+    This is a class, because asyncio needs a task to close an abandoned async generator.
     """
 
     def __init__(self, seconds: float = math.inf) -> None:
@@ -71,3 +74,45 @@ async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
     # Before Python 3.12, wait_for can swallow a cancellation, so the tasks are cancelled repeatedly.
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=0.1)
+
+
+class BackgroundTasks:
+    """The tasks that a node has started. They outlive a cancelled caller, and end when the node closes."""
+
+    def __init__(self) -> None:
+        self.running: set[asyncio.Future[Any]] = set()
+        self.is_closed = False
+
+    def start(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        task = asyncio.ensure_future(work)
+        self.running.add(task)
+        task.add_done_callback(self._forget)
+        if self.is_closed:
+            task.cancel()
+        return task
+
+    async def close(self) -> None:
+        self.is_closed = True
+        await cancel_and_wait(*self.running)
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self.running.discard(task)
+        if not task.cancelled():
+            task.exception()  # `outcome` reports the exception, so asyncio need not log it.
+
+
+async def outcome(task: asyncio.Future[T]) -> T:
+    """Wait for a task. If the caller is cancelled, the task goes on, and its failure is logged."""
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        task.add_done_callback(_log_failure)
+        raise
+    if task.cancelled():
+        raise closed_error()
+    return task.result()
+
+
+def _log_failure(task: asyncio.Future[Any]) -> None:
+    if not task.cancelled() and task.exception():
+        log.warning("a call failed after its caller was cancelled: %s", task.exception())

@@ -54,18 +54,23 @@ CONTAINER = _known_keys(
     "resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath "
     "terminationMessagePolicy tty volumeDevices volumeMounts workingDir",
 )
-RESOURCES = _known_keys("requests limits", "claims")
+RESOURCE_KEYS = _known_keys("requests limits", "claims")
+
+
+def unusual(block: Mapping[Any, Any], usual: frozenset[str]) -> Iterator[Any]:
+    """The keys outside `usual`. Only the first hundred are given, because looking for a typo is slow."""
+    return islice((key for key in block if key not in usual), _MOST_COMPARED)
 
 
 def typos(block: Mapping[Any, Any], known: KnownKeys) -> Iterator[tuple[str, str, str]]:
     """The code, cause and fix of each key that was meant to be one that kubeslice reads."""
-    for key in islice((key for key in block if key not in known.usual), _MOST_COMPARED):
+    for key in unusual(block, known.usual):
         if key in _PARENT_KEYS:
             yield "key-misplaced", f"{key} is at the wrong indentation", f"put it under {_PARENT_KEYS[key]}"
         elif isinstance(key, str) and (meant := closest(key, known.read, 0.8)):
             typo = "has the wrong case" if key.lower() == meant.lower() else "is not a field"
             yield "key-misspelt", f"{quoted(key)} {typo}", f"write {meant}"
-        elif known is RESOURCES:
+        elif known is RESOURCE_KEYS:
             yield "key-misspelt", f"{quoted(key)} is not a field", "write requests or limits"
 
 

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from kubeslice.model.limits import LIMITS
-from kubeslice.model.names import QosClass
+from kubeslice.model.names import QosClass, container_in_unit
 from kubeslice.model.pods import Pod, PodSlice
 
 OWNER_MARK = "kubeslice v1 "
@@ -22,8 +23,8 @@ _HUGEPAGES = re.compile(r" hugepages-([0-9]{1,20})=([0-9]{1,20})")
 _STORAGE = re.compile(r" ephemeral-storage=([0-9]{1,20})")
 _RESIZING = re.compile(r" resizing=([0-9]{1,20})")
 _CONTAINER = OWNER_MARK + "container in "
-_CONTAINER_UNIT = re.compile(r"kubeslice-[^-]+-(.+)\.(?:scope|service)")
 _COMMAND = re.compile(r" command=([0-9a-f]+)")
+_SETTINGS = re.compile(r" settings=([0-9a-f]+)")
 _SLICE_STEM = re.compile(r"(.*kubepods)(?:-(burstable|besteffort))?-pod([^-]+)")
 _TIERS: Mapping[str | None, QosClass] = {
     None: "Guaranteed",
@@ -32,12 +33,21 @@ _TIERS: Mapping[str | None, QosClass] = {
 }
 
 
+class Digests(NamedTuple):
+    """What a container's service was started with."""
+
+    command: str | None
+    """The checksum of the program, its arguments, its folder, its user and its group."""
+    settings: str | None
+    """The keyed hash of its variables and privileges. Services from release 0.3.0 have none."""
+
+
 def describe_role(role: str, claims: Collection[str] = ()) -> str:
     return OWNER_MARK + role + (_SETS + ",".join(claims) if claims else "")
 
 
 def describe(pod: Pod, resize_started: int | None = None) -> str:
-    """A pod slice's Description. It stores the name and requests, which the limits cannot give back."""
+    """A pod slice's Description. It stores the name and requests, which cannot be derived from the limits."""
     words = [
         f"{OWNER_MARK}pod {_encode(pod.namespace)}/{_encode(pod.name)}",
         f"cpu={pod.cpu_request_millis}m memory={pod.memory_request_bytes}",
@@ -51,36 +61,41 @@ def describe(pod: Pod, resize_started: int | None = None) -> str:
 
 
 def container_units(uid: str, container: str) -> tuple[str, str]:
-    """The container's scope and its service. A cgroup's path alone thus tells whose it was."""
+    """The container's scope and its service. Their names show the pod and container of a cgroup."""
     stem = f"kubeslice-{uid.replace('-', '_')}-{container}"
     return f"{stem}.scope", f"{stem}.service"
 
 
 def container_pattern(uid: str | None) -> str:
-    """It matches the units of this pod's containers, or of any pod's."""
+    """A pattern for the units of one pod's containers, or of all containers if `uid` is None."""
     return "kubeslice-*-*" if uid is None else f"kubeslice-{uid.replace('-', '_')}-*"
-
-
-def container_of_unit(unit: str) -> str | None:
-    named = _CONTAINER_UNIT.fullmatch(unit)
-    return named[1] if named else None
 
 
 def describe_container(pod_unit: str) -> str:
     return _CONTAINER + pod_unit
 
 
-def describe_service(pod_unit: str, command_digest: str, token: str) -> str:
-    return f"{describe_container(pod_unit)} command={command_digest} start={token}"
+def describe_service(pod_unit: str, digests: Digests, token: str) -> str:
+    command, settings = digests
+    return f"{describe_container(pod_unit)} command={command} start={token} settings={settings}"
+
+
+def timer_of(service: str) -> str:
+    """The timer that keeps a container's service loaded after its exit."""
+    return f"{service.removesuffix('.service')}.timer"
+
+
+def describe_timer(service: str) -> str:
+    return f"{OWNER_MARK}keeps the exit of {service}"
 
 
 def is_container_in(description: str, pod_unit: str) -> bool:
     return f"{description} ".startswith(f"{describe_container(pod_unit)} ")
 
 
-def read_command_digest(description: str) -> str | None:
-    found = _COMMAND.search(description)
-    return found[1] if found else None
+def read_digests(description: str) -> Digests:
+    command, settings = _COMMAND.search(description), _SETTINGS.search(description)
+    return Digests(command[1] if command else None, settings[1] if settings else None)
 
 
 def read_container(unit: str, description: str) -> tuple[PodSlice, str] | None:
@@ -89,7 +104,7 @@ def read_container(unit: str, description: str) -> tuple[PodSlice, str] | None:
         return None
     pod, name = (
         read_pod_slice(description.removeprefix(_CONTAINER).partition(" ")[0]),
-        container_of_unit(unit),
+        container_in_unit(unit),
     )
     return (pod, name) if pod and name else None
 

@@ -1,4 +1,4 @@
-"""Changes to slices that arrive together share one turn at the write lock and one update of the tiers."""
+"""Changes to slices that arrive together take the write lock once, and update the tiers once."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ from typing import NamedTuple
 
 from kubeslice.errors import KubesliceError
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.pods.workers import Workers
+from kubeslice.tasks import BackgroundTasks
 
 
-class Request(NamedTuple):
+class SliceRequest(NamedTuple):
     """What is wanted of one pod's slice."""
 
     pod: Pod | None = None
-    """The manifest to bring it to, if any."""
+    """The manifest that the slice is to match, if any."""
     raise_only: bool | None = None
-    """True begins a resize in two halves, False finishes one, and None leaves that as it is."""
+    """True begins a resize in two halves, False finishes one, and None does neither."""
     admit_under: Collection[str] | None = None
     """The node's conditions, if the pod has to pass admission."""
     admit_resize: bool = False
-    """Whether it has to pass admission only if it takes up room already."""
+    """Whether to test admission if the pod already has a slice, so that the request may be a resize."""
     orphan: bool = False
     """Whether the newest list lacks the pod."""
     remove: bool = False
     stopped: bool = False
-    """Whether its processes have been ended, so that the units in it may stop with it."""
+    """Whether the pod's processes have been ended, so that its units may be stopped with the slice."""
 
 
 Outcomes = Mapping[str, "PodSlice | KubesliceError | None"]
@@ -35,13 +35,13 @@ Outcomes = Mapping[str, "PodSlice | KubesliceError | None"]
 class Batch:
     """The requests that are served together, by UID. A pod's worker sends one at a time."""
 
-    def __init__(self, waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]]) -> None:
+    def __init__(self, waiting: dict[str, tuple[SliceRequest, asyncio.Future[PodSlice | None]]]) -> None:
         self._waiting = waiting
-        self.requests: dict[str, Request] = {}
+        self.requests: dict[str, SliceRequest] = {}
         self.answers: dict[str, asyncio.Future[PodSlice | None]] = {}
 
     def take(self, uids: Iterable[str] | None = None) -> None:
-        """Take in the requests that have arrived since the batch began, or those of some pods."""
+        """Add the waiting requests to this batch: all of them, or only the requests for `uids`."""
         for uid in list(self._waiting if uids is None else uids):
             if uid in self._waiting:
                 self.requests[uid], self.answers[uid] = self._waiting.pop(uid)
@@ -50,17 +50,17 @@ class Batch:
 class Batcher:
     """Requests that arrive while a batch is served form the next one."""
 
-    def __init__(self, workers: Workers, serve: Callable[[Batch], Awaitable[Outcomes]]) -> None:
-        self._workers = workers
+    def __init__(self, tasks: BackgroundTasks, serve: Callable[[Batch], Awaitable[Outcomes]]) -> None:
+        self._tasks = tasks
         self._serve = serve
-        self._waiting: dict[str, tuple[Request, asyncio.Future[PodSlice | None]]] = {}
+        self._waiting: dict[str, tuple[SliceRequest, asyncio.Future[PodSlice | None]]] = {}
         self._task: asyncio.Future[None] | None = None
 
-    def submit(self, uid: str, request: Request) -> asyncio.Future[PodSlice | None]:
+    def submit(self, uid: str, request: SliceRequest) -> asyncio.Future[PodSlice | None]:
         answer: asyncio.Future[PodSlice | None] = asyncio.get_running_loop().create_future()
         self._waiting[uid] = request, answer
         if not self._task or self._task.done():
-            self._task = self._workers.own(self._run())
+            self._task = self._tasks.start(self._run())
         return answer
 
     async def _run(self) -> None:

@@ -1,21 +1,21 @@
-"""The pod API behind `Node`. This is the way of one call, `start_container` in a pod that is new:
+"""The pod API behind `Node`. `start_container` in a new pod passes through these files:
 
-    Node                 checks the arguments and the program                 command.py
+    Node                 checks the arguments and the program               containers/command.py
       |
-    the pod's worker     queues two wishes behind the pod's earlier ones      workers.py
+    the pod's worker     queues two tasks behind the pod's earlier tasks    container_calls.py, workers.py
       |
-      +- the slice       joins a batch, which holds the write lock:           batches.py, slices.py
-      |                    list the units                                     listing.py, cache.py
-      |                    test admission                                     admitting.py
-      |                    raise the tiers, write the pods, lower the tiers   update.py
+      +- the slice       joins a batch, which holds the write lock:         batches.py, slices.py
+      |                    list the units                                   listing.py, cache.py
+      |                    test admission                                   admitting.py
+      |                    raise the tiers, write the pods, lower the tiers update.py
       |
-      +- the container   holds no lock:                                       containers.py
-                           a service for start_container                      services.py
-                           a scope for spawn and attach_process               scopes.py, spawning.py
+      +- the container   holds no lock:
+                           a service for start_container                    containers/services.py
+                           a scope for spawn and attach_process             containers/scopes.py
 
-The first wish is left out while the slice is known to be right. A list gives a wish to the worker of each pod
-that it concerns (lists.py). A kill is a deadline on one run of one unit (ending.py). No process is waited for
-under the write lock, so no pod waits for another's.
+The first task is left out while the slice is known to be right. A call with a list of pods queues a task for
+each pod that it concerns (lists.py). No process is waited for under the write lock, so a slow process in one
+pod never delays another pod.
 """
 
 from __future__ import annotations
@@ -24,25 +24,27 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection
 
+from kubeslice.containers.ending import Deadline, Terminator
+from kubeslice.containers.exits import Exits
+from kubeslice.containers.runs import Runs
 from kubeslice.errors import RefusedError
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
+from kubeslice.model.observed import Unit
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.pods import Pod, PodSlice
-from kubeslice.pods.batches import Batch, Batcher, Outcomes, Request
-from kubeslice.pods.ending import Terminator
-from kubeslice.pods.exits import Exits
+from kubeslice.pods.batches import Batch, Batcher, Outcomes, SliceRequest
 from kubeslice.pods.later_calls import OpenLists
-from kubeslice.pods.runs import Runs
 from kubeslice.pods.slices import PodSlices
-from kubeslice.pods.workers import Deadline, Workers, outcome
+from kubeslice.pods.workers import Workers
 from kubeslice.slices.writer import writing
+from kubeslice.tasks import BackgroundTasks, outcome
 
 log = logging.getLogger(__name__)
 
 DEFAULT_GRACE_SECONDS = 10.0
-# These refuse a pod's new size, and not the pod. Admission's own codes start with OutOf.
+# These codes refuse only a pod's new size, so its containers may still start at the present size.
 _REFUSALS_OF_A_RESIZE = ("OutOf", "requests-unknown", "limit-below-use", "container-frozen")
 
 
@@ -52,17 +54,18 @@ class PodManager:
     ) -> None:
         self.host = host
         self.placed = placed
-        self.slices = PodSlices(host, desired, placed, self._before_removal)
-        self.workers = Workers()
+        self.slices = PodSlices(host, desired, placed, self._before_removal, self._save_exits)
+        self.tasks = BackgroundTasks()
+        self.workers = Workers(self.tasks)
         self.open_lists = OpenLists()
         self.runs = Runs(host, self.slices.cache.kubepods)
-        self.terminator = Terminator(host, self.runs, self.workers)
+        self.terminator = Terminator(host, self.runs, self.tasks)
         self.exits = Exits(host, self.runs, self.terminator)
         self._collect_oom_kills = collect_oom_kills
-        self._batcher = Batcher(self.workers, self._serve)
+        self._batcher = Batcher(self.tasks, self._serve)
 
     async def close(self) -> None:
-        await self.workers.close()
+        await self.tasks.close()
         self.runs.close()
 
     async def admit(self, pod: Pod, conditions: Collection[str]) -> list[Finding]:
@@ -77,7 +80,9 @@ class PodManager:
 
     async def ensure(self, pod: Pod, *, raise_only: bool, admit_under: Collection[str] | None) -> PodSlice:
         self.open_lists.note_pod(pod.uid, is_wanted=True)
-        pod_slice = await outcome(self.wish(pod.uid, Request(pod, raise_only, admit_under), self._batcher))
+        pod_slice = await outcome(
+            self.queue(pod.uid, SliceRequest(pod, raise_only, admit_under), self._batcher)
+        )
         assert pod_slice is not None
         return pod_slice
 
@@ -85,22 +90,22 @@ class PodManager:
         """With a grace period, the pod's processes are ended first."""
         self.open_lists.note_pod(uid, is_wanted=False)
         if grace_seconds is None:
-            await outcome(self.wish(uid, Request(remove=True), self._batcher))
+            await outcome(self.queue(uid, SliceRequest(remove=True), self._batcher))
         else:
-            await outcome(self.wish_stopped(uid, grace_seconds, self._batcher))
+            await outcome(self.queue_stop(uid, grace_seconds, self._batcher))
 
-    def wish(self, uid: str, request: Request, batcher: Batcher) -> asyncio.Future[PodSlice | None]:
+    def queue(self, uid: str, request: SliceRequest, batcher: Batcher) -> asyncio.Future[PodSlice | None]:
         return self.workers.of(uid).for_pod(lambda: batcher.submit(uid, request))
 
-    def wish_stopped(
+    def queue_stop(
         self, uid: str, grace_seconds: float, batcher: Batcher, *, is_orphan: bool = False
     ) -> asyncio.Future[PodSlice | None]:
-        """Wish for the end of the pod's processes, and then for its removal."""
+        """Queue a task that ends the pod's processes and then removes its slice."""
         worker, deadline, slices = self.workers.of(uid), Deadline(), self.slices
 
         async def stop_and_remove() -> PodSlice | None:
             try:
-                if not is_orphan:  # A list looks for a kubelet once, for all of its orphans.
+                if not is_orphan:  # For orphans, the list's call has already looked for a kubelet.
                     await slices.lister.refuse_beside_kubelet()
                 listed = await self.host.manager.units(slices.cache.units_for(uid))
                 worker.overtake_waiting_starts()
@@ -108,7 +113,7 @@ class PodManager:
                     await self.terminator.end_pod(unit, grace_seconds, deadline)
             finally:
                 worker.removals.remove(deadline)
-            return await batcher.submit(uid, Request(remove=True, stopped=True, orphan=is_orphan))
+            return await batcher.submit(uid, SliceRequest(remove=True, stopped=True, orphan=is_orphan))
 
         for earlier in worker.removals:
             earlier.bring_forward(grace_seconds)
@@ -116,24 +121,24 @@ class PodManager:
         return worker.for_pod(stop_and_remove)
 
     def prepare(self, pod: Pod) -> asyncio.Future[Pod] | None:
-        """Wish for the slice that a start needs, unless it is there. The result is the manifest in force."""
+        """Queue the slice that a start needs, unless it exists. The task gives the manifest in force."""
         self.open_lists.note_pod(pod.uid, is_wanted=True)
         worker = self.workers.busy.get(pod.uid)
-        if worker and worker.pod_wish:
+        if worker and worker.pod_task:
             if worker.preparing == pod:
-                return worker.pod_wish
+                return worker.pod_task
         elif self.slices.lister.is_intact(pod):
             return None
         worker = self.workers.of(pod.uid)
-        wish, worker.preparing = worker.for_pod(lambda: self._prepare(pod)), pod
-        return wish
+        task, worker.preparing = worker.for_pod(lambda: self._prepare(pod)), pod
+        return task
 
     async def _prepare(self, given: Pod) -> Pod:
         """A start goes ahead at the pod's present size if its manifest is outdated, or cannot be granted."""
         cache = self.slices.cache
         pod = cache.unless_replaced(given)
         try:
-            await self._batcher.submit(pod.uid, Request(pod, admit_resize=True))
+            await self._batcher.submit(pod.uid, SliceRequest(pod, admit_resize=True))
         except RefusedError as refusal:
             unit = cache.unit_of(pod)
             is_about_size = all(
@@ -154,10 +159,13 @@ class PodManager:
             log.log(logging.INFO if finding.severity == "info" else logging.WARNING, "%s", finding)
         return outcomes
 
-    async def _before_removal(self, uids: Collection[str]) -> None:
-        """A pod's OOM counters and its containers' exits go with its slice, so they are read first."""
-        self._collect_oom_kills()
+    def _before_removal(self, uids: Collection[str]) -> None:
+        self._collect_oom_kills()  # A pod's OOM counters disappear with its slice.
         for uid in uids:
-            await self.exits.save_for_waiters(uid)
             if worker := self.workers.busy.get(uid):
                 worker.overtake_waiting_starts()
+
+    async def _save_exits(self, units: list[Unit]) -> None:
+        for scope in filter(None, map(self.runs.container_in, units)):
+            if scope.is_service and (run := await self.runs.current(scope)):
+                await self.exits.save(run)

@@ -1,9 +1,10 @@
-"""The pods' slices: what is known of them, and the serving of one batch of requests."""
+"""Carry out one batch of requests for the pods' slices."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
+from kubeslice.containers.limits import ContainerLimits
 from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding
 from kubeslice.host.host import Host
@@ -13,22 +14,24 @@ from kubeslice.model.observed import Unit
 from kubeslice.model.oom import PlacedProcesses
 from kubeslice.model.plan import allocatable
 from kubeslice.pods.admitting import Admission
-from kubeslice.pods.batches import Outcomes, Request
+from kubeslice.pods.batches import Outcomes, SliceRequest
 from kubeslice.pods.cache import PodCache
-from kubeslice.pods.container_limits import ContainerLimits
 from kubeslice.pods.listing import Lister
 from kubeslice.pods.update import PodUpdate
 from kubeslice.slices.installed_limits import installed_slices
-from kubeslice.slices.writer import Writer
-
-BeforeRemoval = Callable[[Collection[str]], Awaitable[None]]
+from kubeslice.slices.writer import BeforeStop, Writer
 
 
 class PodSlices:
-    """`before_removal` gets the UIDs of pods that are about to go, to save what would go with them."""
+    """`before_removal` is called with the UIDs of the pods that a batch is about to remove."""
 
     def __init__(
-        self, host: Host, desired: Desired, placed: PlacedProcesses, before_removal: BeforeRemoval
+        self,
+        host: Host,
+        desired: Desired,
+        placed: PlacedProcesses,
+        before_removal: Callable[[Collection[str]], None],
+        save_exits: BeforeStop,
     ) -> None:
         desired.raise_if_invalid()
         self.tree = desired.tree_for(host.cgroups.version)
@@ -40,12 +43,13 @@ class PodSlices:
         self.container_limits = ContainerLimits(host, self.tree, placed)
         self._allocatable = allocatable(self.tree)
         self._before_removal = before_removal
+        self._save_exits = save_exits
 
     def admission(self) -> Admission:
         return Admission(self.cache, self.host.cgroups, self._allocatable)
 
     async def serve(
-        self, writer: Writer, units: Mapping[str, Unit], requests: Mapping[str, Request]
+        self, writer: Writer, units: Mapping[str, Unit], requests: Mapping[str, SliceRequest]
     ) -> tuple[Outcomes, list[Finding]]:
         """Returns each pod's slice or error, and the other findings. Errors about the whole node are raised.
 
@@ -57,13 +61,15 @@ class PodSlices:
             requests = {uid: request for uid, request in requests.items() if uid not in refusals}
         leaving = [uid for uid, request in requests.items() if request.remove]
         if leaving:
-            await self._before_removal(leaving)
-        update = PodUpdate(writer, self.desired, self.tree, self.cache, units, self.container_limits)
+            self._before_removal(leaving)
+        update = PodUpdate(
+            writer, self.desired, self.tree, self.cache, units, self.container_limits, self._save_exits
+        )
         await update.run(requests)
         cache = self.cache
-        made = {
+        ensured = {
             uid: cache.slices.get(cache.unit_of(request.pod))
             for uid, request in requests.items()
             if request.pod
         }
-        return {**made, **refusals, **update.failures}, update.findings
+        return {**ensured, **refusals, **update.failures}, update.findings

@@ -1,32 +1,30 @@
-"""One batch of pod changes. It raises the tiers' limits, changes the pods, and then lowers the tiers'."""
+"""One batch of pod changes. Tier limits are raised before the pods change, and lowered afterwards."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
+from kubeslice.containers.limits import ContainerLimits
 from kubeslice.errors import ApplyError, KubesliceError, RefusedError
 from kubeslice.findings import Finding, error, errors_in, info, warning
-from kubeslice.host.observe import units_below
+from kubeslice.host.environment_files import delete_environment_files
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.model.descriptions import read_container
 from kubeslice.model.diff import Step, is_adopted, limits_below_use
 from kubeslice.model.limits import LIMITS
 from kubeslice.model.observed import Unit
 from kubeslice.model.pods import Pod, PodSlice, pod_title, slice_of
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.tree import PodRequestTotals, Slice, SliceTree
-from kubeslice.pods.batches import Request
+from kubeslice.pods.batches import SliceRequest
 from kubeslice.pods.cache import PodCache
-from kubeslice.pods.container_limits import ContainerLimits
 from kubeslice.slices.compare import Goal
 from kubeslice.slices.rollback import roll_back
-from kubeslice.slices.writer import Writer
+from kubeslice.slices.writer import BeforeStop, Writer
 from kubeslice.tasks import for_each
 
 ABANDONED_RESIZE_SECONDS = 300
-# Beginning a resize again restarts its clock, but not so soon that a repeated call would write.
+# Beginning a resize again restarts its clock only after this time, so that a repeated call writes nothing.
 _RESTART_CLOCK_SECONDS = 60
 
 
@@ -41,7 +39,9 @@ class PodUpdate:
         cache: PodCache,
         units: Mapping[str, Unit],
         containers: ContainerLimits,
+        save_exits: BeforeStop,
     ) -> None:
+        self._save_exits = save_exits
         self._containers = containers
         self._desired = desired
         self._unenforceable: dict[object, list[Finding]] = {}
@@ -53,7 +53,7 @@ class PodUpdate:
         """The error of each pod that failed, by UID. Only errors about the whole node are raised."""
         self.findings: list[Finding] = []
 
-    async def run(self, requests: Mapping[str, Request]) -> None:
+    async def run(self, requests: Mapping[str, SliceRequest]) -> None:
         cache, pods = self._cache, [request.pod for request in requests.values() if request.pod]
         stale = {
             unit: pod
@@ -64,7 +64,11 @@ class PodUpdate:
         if stale:
             await self._update_tiers(cache.totals(stale), create=True)
         await for_each(list(stale.values()), lambda pod: self._ensure(pod, requests[pod.uid].raise_only))
-        leaving = [pod for uid, request in requests.items() if request.remove for pod in cache.slices_of(uid)]
+        leaving = []
+        for uid in (uid for uid, request in requests.items() if request.remove):
+            leaving += cache.slices_of(uid)
+            if not cache.slices_of(uid) and not self._writer.dry_run:  # Another program may have stopped it.
+                delete_environment_files(self._writer.host.state_dir, uid)
         await for_each(leaving, lambda pod: self._remove(pod, with_units=requests[pod.uid].stopped))
         cache.mark_orphans((uid for uid, request in requests.items() if request.orphan), orphaned=True)
         totals = cache.totals()
@@ -84,7 +88,7 @@ class PodUpdate:
             present = self._cache.slices.get(unit)
             if present and present.qos_class != pod.qos_class and self._units[unit].active:
                 cause = f"it is {present.qos_class}, and a resize cannot make it {pod.qos_class}"
-                yield error("qos-class-changed", cause, "keep its class, or remove the pod and make it anew")
+                yield error("qos-class-changed", cause, "keep its class, or remove the pod first")
         # Pods with the same kinds of limit get the same answer.
         kind = (pod.qos_class, bool(pod.cpu_limit_millis), bool(pod.memory_limit_bytes))
         if kind not in self._unenforceable:
@@ -160,7 +164,7 @@ class PodUpdate:
         await self._containers.resize(writer, steps)
 
     async def _apply(self, goal: Goal, step: Step) -> None:
-        """Change a pod's slice, and put it back if that fails."""
+        """Change a pod's slice, and roll it back if that fails."""
         writer, name = self._writer, goal.wanted.unit
         earlier = writer.take_changes(name)
         try:
@@ -169,8 +173,8 @@ class PodUpdate:
             if refusals := errors_in(step.findings):
                 raise RefusedError(*refusals)
         except (ApplyError, RefusedError) as failure:
-            undone = [] if writer.dry_run else await roll_back(writer, name, {})
-            raise type(failure)(*failure.findings, *undone) from failure
+            rolled_back = [] if writer.dry_run else await roll_back(writer, name, {})
+            raise type(failure)(*failure.findings, *rolled_back) from failure
         finally:
             # The first half of a resize is kept out of the rollback, and goes back into the report here.
             writer.record([*earlier, *writer.take_changes(name)])
@@ -179,8 +183,9 @@ class PodUpdate:
 
     async def _remove(self, pod: PodSlice, *, with_units: bool) -> None:
         try:
-            with_units = with_units or await self._holds_only_containers(pod)
-            left = await self._writer.stop(self._units[pod.unit], with_units=with_units)
+            left = await self._writer.stop(
+                self._units[pod.unit], with_units=with_units, before_stop=self._save_exits
+            )
         except ApplyError as failure:
             self._fail(pod, failure)
             return
@@ -189,22 +194,8 @@ class PodUpdate:
         else:
             self._cache.forget(pod.unit)
 
-    async def _holds_only_containers(self, pod: PodSlice) -> bool:
-        """A container's service stays active to keep its exit status. Only its processes occupy the pod."""
-        if pod.uid not in self._with_services:
-            return False
-        members = await units_below(self._writer.host, pod.unit)
-        services = (unit for unit in members if unit.is_live and not unit.name.endswith(".scope"))
-        return all(read_container(unit.name, unit.description) and not unit.has_job for unit in services)
-
-    @cached_property
-    def _with_services(self) -> set[str]:
-        services = (unit for unit in self._units.values() if unit.name.endswith(".service"))
-        found = (read_container(unit.name, unit.description) for unit in services)
-        return {pod.uid for pod, _ in filter(None, found)}
-
     async def _update_tiers(self, totals: PodRequestTotals | None, *, create: bool) -> None:
-        """Bring the enclosing slices to the plan. Those that are missing are made only with `create`."""
+        """Bring the enclosing slices to the plan. Missing slices are made only with `create`."""
         for wanted in self._cache.enclosing(totals or PodRequestTotals()):
             unit = self._units.get(wanted.unit) or Unit(wanted.unit)
             if (unit.active or create) and not self._cache.is_current(unit, wanted):

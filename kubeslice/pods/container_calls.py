@@ -1,4 +1,4 @@
-"""The container API behind `Node`. Each call is a wish to the worker of the container's pod."""
+"""The container API behind `Node`. Each call is queued as a task with the worker of the container's pod."""
 
 from __future__ import annotations
 
@@ -9,6 +9,14 @@ from asyncio.subprocess import Process
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import attrs
+
+from kubeslice.containers.command import Command
+from kubeslice.containers.limits import Wanted
+from kubeslice.containers.runs import StillEndingError, in_the_way
+from kubeslice.containers.scopes import place
+from kubeslice.containers.services import Services, check_for_systemd
+from kubeslice.containers.spawning import Streams, held_process
 from kubeslice.errors import ApplyError, RefusedError
 from kubeslice.findings import BOOT_WITH_V2, error, quoted
 from kubeslice.kernel.usage import is_frozen, read_processes
@@ -17,18 +25,13 @@ from kubeslice.model.containers import ContainerExit, ContainerScope, find_conta
 from kubeslice.model.descriptions import container_units
 from kubeslice.model.names import parse_container_name
 from kubeslice.model.pods import Pod, slice_of
-from kubeslice.pods.command import Command
-from kubeslice.pods.container_limits import Wanted
 from kubeslice.pods.manager import PodManager
-from kubeslice.pods.runs import StillEndingError, in_the_way
-from kubeslice.pods.scopes import place
-from kubeslice.pods.services import Services, check_for_systemd
-from kubeslice.pods.spawning import Streams, held_process
-from kubeslice.pods.workers import WaitingStart, outcome
+from kubeslice.pods.workers import WaitingStart
+from kubeslice.tasks import outcome
 
 T = TypeVar("T")
 
-# Further starts wait before the fork, which costs no descriptor. This also leaves the bus room for kills.
+# Starts beyond this number wait before they fork, so they hold no descriptor and do not crowd out kills.
 _MOST_STARTS = 16
 
 
@@ -39,16 +42,15 @@ class ContainerManager:
         self._workers = pods.workers
         self._runs = pods.runs
         self._limits = pods.slices.container_limits
-        self._services = Services(pods)
+        self._services = Services(pods.host, pods.runs, pods.terminator, pods.exits, self._limits)
         self._starts = asyncio.Semaphore(_MOST_STARTS)
 
     async def start(self, pod: Pod, name: str, command: Command) -> ContainerScope:
         async def start_service(wanted: Wanted) -> ContainerScope:
-            await self._services.start(wanted, command)
-            return wanted.scope
+            return attrs.evolve(wanted.scope, run_id=await self._services.start(wanted, command))
 
         check_for_systemd(command)
-        return await outcome(self._wish_started(pod, name, start_service, as_service=True))
+        return await outcome(self._queue_start(pod, name, start_service, as_service=True))
 
     async def attach(self, pod: Pod, name: str, pid: int) -> ContainerScope:
         async def move(wanted: Wanted) -> ContainerScope:
@@ -60,42 +62,43 @@ class ContainerManager:
         # To systemd, 0 stands for the caller.
         if type(pid) is not int or not 1 < pid < 2**31 or not os.path.exists(f"/proc/{pid}"):
             raise wrong_argument("pid", pid, "give the ID of a running process, other than 1")
-        return await outcome(self._wish_started(pod, name, move))
+        return await outcome(self._queue_start(pod, name, move))
 
     async def spawn(self, pod: Pod, name: str, command: Command, streams: Streams) -> Process:
-        """This wish does not outlive its caller, because nobody else could wait for the process."""
-        is_withdrawn = False
+        """Cancelling the caller cancels the start, because nobody else could wait for the process."""
+        is_cancelled = False
 
         async def fork(wanted: Wanted) -> Process:
-            if not is_withdrawn:
+            if not is_cancelled:
                 async with held_process(command, streams, self._pods.placed.note_exit) as process:
                     await place(self._host, self._limits, wanted, process.pid)
-                    if is_withdrawn:
+                    if is_cancelled:
                         raise asyncio.CancelledError
                 return process
             raise asyncio.CancelledError
 
-        wish = self._wish_started(pod, name, fork)
+        task = self._queue_start(pod, name, fork)
         try:
-            return await outcome(wish)
+            return await outcome(task)
         except asyncio.CancelledError:
-            is_withdrawn = True
-            wish.add_done_callback(_kill_unclaimed)
+            is_cancelled = True
+            task.add_done_callback(_kill_abandoned_process)
             raise
 
     async def wait(self, uid: str, name: str) -> ContainerExit:
-        async def find_run() -> None:
-            scope = await self._runs.find(uid, name)
-            waiter.run = await self._runs.current(scope) if scope and scope.is_service else None
-
         parse_container_name(name)
-        with self._pods.exits.waiter(uid, name) as waiter:
-            await outcome(self._workers.of(uid).for_container(name, find_run))
-            waiting = self._workers.own(self._pods.exits.wait(waiter))
+        # The run is looked up in the container's queue, so that it is the run of the last earlier start.
+        worker = self._workers.of(uid)
+        if run := await outcome(worker.for_container(name, lambda: self._runs.last_of_service(uid, name))):
+            waiting = self._pods.tasks.start(self._pods.exits.wait(run))
             try:
-                return await outcome(waiting)
+                if ended := await outcome(waiting):
+                    return ended
             finally:
                 waiting.cancel()
+        cause = f"systemd has no run of container {quoted(name)} in pod {uid}, and no exit of one"
+        fix = "start it with `start_container`; for one from `spawn`, wait for its process"
+        raise RefusedError(error("no-container", cause, fix, uid))
 
     async def kill(self, uid: str, name: str, grace_seconds: float) -> None:
         async def begin() -> asyncio.Future[None] | None:
@@ -111,8 +114,8 @@ class ContainerManager:
 
         parse_container_name(name)
         worker = self._workers.of(uid)
-        # An earlier start of this container may be waiting out its pod's grace period. The old run need not.
-        at_once = self._workers.own(begin()) if worker.removals and worker.has_wish_for(name) else None
+        # Kill the running container now, even if a queued start waits for the pod's removal.
+        at_once = self._pods.tasks.start(begin()) if worker.removals and worker.has_task_for(name) else None
         if ending := await outcome(worker.for_container(name, begin_in_turn)):
             await outcome(ending)
 
@@ -120,7 +123,7 @@ class ContainerManager:
         parse_container_name(name)
         await outcome(self._workers.of(uid).for_container(name, lambda: self._freeze(uid, name, frozen)))
 
-    def _wish_started(
+    def _queue_start(
         self, pod: Pod, name: str, launch: Callable[[Wanted], Awaitable[T]], *, as_service: bool = False
     ) -> asyncio.Future[T]:
         """If the container's last run is still ending, the start leaves the queue until that is over."""
@@ -138,58 +141,53 @@ class ContainerManager:
                 )
             cache = self._pods.slices.cache
             in_force = prepared.result() if prepared else cache.manifests.get(cache.unit_of(pod), pod)
-            wanted = self._wanted(pod, in_force, name, as_service=as_service)
             try:
-                await self._refuse_other_run(wanted)
+                wanted = await self._choose_unit(pod, in_force, name, as_service=as_service)
                 async with self._starts:
                     return await launch(wanted)
             except StillEndingError:
                 self._workers.busy[pod.uid].add_waiting_start(start)
                 raise
 
-        async def follow(wish: asyncio.Future[T]) -> T:
+        async def follow(task: asyncio.Future[T]) -> T:
             try:
                 while True:
                     try:
-                        return await wish
+                        return await task
                     except StillEndingError as obstacle:
                         await self._until_ended(obstacle.scope)
-                        wish = queue(
-                            None
-                        )  # Preparing again would bring back a pod that a later call removed.
+                        # Preparing the slice again would bring back a pod that a later call removed.
+                        task = queue(None)
             finally:
                 if worker := self._workers.busy.get(pod.uid):
                     worker.drop_waiting_start(start)
 
-        return self._workers.own(follow(queue(self._pods.prepare(pod))))
+        return self._pods.tasks.start(follow(queue(self._pods.prepare(pod))))
 
-    def _wanted(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
+    async def _choose_unit(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
+        """A container has one unit at a time, so a further process joins its service if that runs."""
         pod = in_force if any(container.name == name for container in in_force.containers) else given
-        scope, service = container_units(pod.uid, name)
         pod_slice = slice_of(pod, self._pods.slices.cache.unit_of(pod))
-        return self._limits.wanted(
-            pod, find_container(pod, name), pod_slice, service if as_service else scope
+        scope, service = (scope_of(pod_slice, name, unit) for unit in container_units(pod.uid, name))
+        for candidate in (scope, service):
+            if self._pods.terminator.ending_of(candidate.unit):
+                raise StillEndingError(candidate)
+        if as_service and await self._runs.has_processes(scope.unit, scope.path):
+            raise in_the_way(self._host, scope, "with a process from `spawn` or `attach_process`")
+        chosen = (
+            service if as_service or await self._runs.has_processes(service.unit, service.path) else scope
         )
-
-    async def _refuse_other_run(self, wanted: Wanted) -> None:
-        """A process must not join a run that is being killed, and a container has one unit at a time."""
-        scope = wanted.scope
-        for unit in container_units(scope.pod_uid, scope.name):
-            other = scope_of(wanted.pod_slice, scope.name, unit)
-            if self._pods.terminator.ending_of(unit):
-                raise StillEndingError(other)
-            if unit != scope.unit and await self._runs.has_processes(unit, other.path):
-                raise in_the_way(self._host, scope, unit)
+        return self._limits.wanted(pod, find_container(pod, name), pod_slice, chosen.unit)
 
     async def _until_ended(self, scope: ContainerScope) -> None:
         if ending := self._pods.terminator.ending_of(scope.unit):
             await outcome(ending)
             return
-        # Somebody else is stopping it, with a grace period that is not known here.
+        # Another program is stopping the unit, with a grace period that is not known here.
         deadline = asyncio.get_running_loop().time() + self._host.bus.timeout
         run = await self._runs.current(scope)
         if run and not await self._runs.until_over(run, deadline):
-            raise in_the_way(self._host, scope, scope.unit)
+            raise in_the_way(self._host, scope)
 
     async def _freeze(self, uid: str, name: str, frozen: bool) -> None:
         scope, cgroups = await self._runs.find(uid, name), self._host.cgroups
@@ -206,7 +204,7 @@ class ContainerManager:
             raise ApplyError(error("not-in-force", cause, f"see `{self._host.target.journalctl()}`", uid))
 
 
-def _kill_unclaimed(wish: asyncio.Future[Process]) -> None:
-    if not wish.cancelled() and not wish.exception():
+def _kill_abandoned_process(task: asyncio.Future[Process]) -> None:
+    if not task.cancelled() and not task.exception():
         with contextlib.suppress(ProcessLookupError):
-            wish.result().kill()
+            task.result().kill()
