@@ -21,7 +21,6 @@ _STEM = re.compile(r"[A-Za-z0-9][\w:.\\]*(-[\w:.\\]+)*", re.ASCII)
 _UID = re.compile(rf"[A-Za-z0-9:.-]{{1,{MAX_UID_LENGTH}}}")
 _CONTAINER = re.compile(r"[\w.-]{1,63}", re.ASCII)
 _CONTAINER_UNIT = re.compile(r"kubeslice-([^-]+)-(.+)\.(?:scope|service)")
-SCOPE_PATTERN = "kubeslice-*.scope"
 # systemd puts "_" before the directory of such a name, and the kubelet would not find it there.
 _ESCAPED_BY_SYSTEMD = re.compile(
     r"(cgroup|cpu|cpuacct|cpuset|io|blkio|memory|devices|pids|notify_on_release|release_agent)([.-]|$)"
@@ -135,15 +134,6 @@ def parse_container_name(name: object) -> str:
             "use up to 63 letters, digits and dashes",
         )
     return name
-
-
-def scope_unit(uid: str, container: str) -> str:
-    """The name holds both, so that a cgroup's path alone tells whose it was. Later releases must read it."""
-    return f"kubeslice-{uid.replace('-', '_')}-{container}.scope"
-
-
-def scope_pattern(uid: str) -> str:
-    return scope_unit(uid, "*")
 
 
 def container_in_unit(unit: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import gc
 import importlib
 import itertools
 import os
@@ -31,6 +32,7 @@ def load():
             importlib.import_module(module.name)
     # The stand-in kubelet either fails at once or not at all.
     health._SETTLE_SECONDS, health._POLL_SECONDS = 0.2, 0.05
+    gc.freeze()  # A collection in a forked run would copy every page.
 
 
 def fork(arguments, streams, environment=os.environ, fatal=None):
