@@ -119,11 +119,11 @@ async def _renew_unit_drop_in(host: Host, desired: Desired, *, dry_run: bool) ->
 def _within_pods(host: Host, desired: Desired, *, force: bool) -> tuple[Desired, tuple[Finding, ...], bool]:
     """The input to apply, the errors to report, and whether the limits of a kubelet's pods have to stay."""
     is_gated = host.is_node and desired.mode is ApplyMode.ALL_LIMITS and not force
-    if not (is_gated and (present := kubelets_input(desired))):
+    if not (is_gated and kubelets_input(desired)):
         return desired, (), False
     from kubeslice.gate.next_start import foresee  # Only a node with a kubelet needs this.
 
-    held_back, misfits, in_force = foresee(desired, present)
+    held_back, misfits, in_force = foresee(desired)
     errors = (
         attrs.evolve(
             finding, message=f"the pods' slice keeps its limits, since with this input {finding.message}"

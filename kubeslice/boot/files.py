@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_files import NO_SETTINGS
+from kubeslice.boot.last_start import LastStart
 from kubeslice.boot.record import Record, StoredRecord, read_record
 from kubeslice.boot.textfile import why_foreign
 from kubeslice.boot.units import Content, Link, Private
@@ -24,6 +25,7 @@ from kubeslice.model.installed_files import (
     COPIED_VARIABLE,
     KUBELET_DROP_IN,
     KUBELET_FOLDER,
+    LAST_START,
     MARK,
     RECORD_COPY,
     RECORDED_INPUT,
@@ -82,6 +84,11 @@ class Installation:
         """The text of that file."""
         return str(next(iter(self.named(KUBELET_DROP_IN).values()), NO_SETTINGS))
 
+    @property
+    def last_start(self) -> LastStart:
+        """An earlier release kept no note of it, so its installed settings are taken to be in force."""
+        return LastStart.parse(str(self.files.get(LAST_START, ""))) or LastStart(self.kubelet_settings)
+
     def named(self, *names: str) -> dict[str, Content]:
         return {path: content for path, content in self.files.items() if os.path.basename(path) in names}
 
@@ -134,6 +141,7 @@ class Installation:
         return [
             *drop_ins(SLICES_DROP_IN),
             units.PROGRAM_COPY,
+            LAST_START,
             RECORD_COPY,
             RECORDED_INPUT,
             *_UNITS,
@@ -166,7 +174,7 @@ class Installation:
         with contextlib.suppress(InputError, OSError):
             if path == units.PROGRAM_COPY:
                 return place.read_bytes()
-            if path == RECORD_COPY or (path == RECORDED_INPUT and self._is_record_ours()):
+            if path in (RECORD_COPY, LAST_START) or (path == RECORDED_INPUT and self._is_record_ours()):
                 return place.read_text(encoding="utf-8", errors="replace")
             if (text := read_text(str(place))).startswith((MARK, SLICES_MARK)):
                 return text if place.stat().st_mode & stat.S_IROTH else Private(text)

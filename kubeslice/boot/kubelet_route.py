@@ -108,8 +108,9 @@ def find_route(
     kubelet: NodeKubelet | None, version: KubeletVersion | None, recorded: str | None = None
 ) -> Route:
     """Raises `RefusedError` if there is no safe way. The `recorded` path of the drop-in is kept, if given."""
-    if kubelet and kubelet.layers.unreadable:
-        raise InputError(*kubelet.layers.unreadable)
+    unreadable = kubelet.layers.unreadable if kubelet else []
+    if unreadable and not recorded:
+        raise InputError(*unreadable)
     if not (kubelet and kubelet.unit):
         raise _refused("no unit of this node starts a kubelet", "install the kubelet first")
     unit, service, command, folder = kubelet.unit, kubelet.service, kubelet.command, kubelet.drop_in_folder
@@ -141,6 +142,8 @@ def find_route(
     # A kubelet that has no config file would get other defaults with one, for authentication among them.
     read_folder = folder or (KUBELET_FOLDER if command.option("config") else None)
     reads_drop_in = is_new_enough and posixpath.dirname(drop_in) == read_folder
+    if unreadable and not reads_drop_in:  # A flag would replace a whole map of the file that was not read.
+        raise InputError(*unreadable)
     return Route(kubelet, command, version, drop_in, reads_drop_in, takes_flags)
 
 

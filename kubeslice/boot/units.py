@@ -49,6 +49,9 @@ class Private(NamedTuple):
 
     text: str
 
+    def __str__(self) -> str:
+        return self.text
+
 
 Content = Union[str, bytes, Link, Private]
 

@@ -14,7 +14,7 @@ def check_next_start(context: CheckContext) -> tuple[CheckContext, list[Finding]
     desired, present = context.desired, context.kubelets_input
     if not present or present.errors or desired.machine.is_image:
         return context, []
-    held_back, misfits, in_force = foresee(desired if follows_kubeslice(desired) else present, present)
+    held_back, misfits, in_force = foresee(desired if follows_kubeslice(desired) else present)
     # The kubelet readmits its pods by the API server's allocatable, so they may last one more restart.
     losses = (
         attrs.evolve(finding, message=f"a restart of the kubelet will end pods: {finding.message}")

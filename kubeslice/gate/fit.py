@@ -31,45 +31,49 @@ class Misfit(NamedTuple):
     is_certain: bool
     """False if the node does not show enough of the requests to tell."""
     is_avoidable: bool
-    """Whether the kubelet would have more room without kubeslice's settings."""
+    """Whether holding back a setting of kubeslice's would help."""
 
 
-def find_misfits(pods: NodePods, coming: Desired, without_kubeslice: Desired) -> list[Misfit]:
+def find_misfits(pods: NodePods, coming: Desired) -> list[Misfit]:
     """`coming` is what the kubelet is about to get."""
-    room, own_room = (amounts_of(allocatable(each.tree)) for each in (coming, without_kubeslice))
+    room, own_room = (amounts_of(allocatable(each.tree)) for each in (coming, pods.own))
     misfits = [
-        Misfit(finding, is_certain, is_avoidable=left < own_room.get(resource, left))
+        misfit._replace(is_avoidable=misfit.is_avoidable and left < own_room.get(resource, left))
         for resource, left in room.items()
-        for finding, is_certain in _check_resource(pods, resource, left)
+        for misfit in _check_resource(pods, resource, left)
     ]
-    if pods.requests and _root_of(coming) != _root_of(pods.present):
-        cause = f"{len(pods.requests)} pods run under {pods.present.settings.kubepods.path}"
+    if pods.requests and _root_of(coming) != _root_of(pods.last):
+        cause = f"{len(pods.requests)} pods run under {pods.last.settings.kubepods.path}"
         cause += ", and would lose their cgroups with another root"
         fix = f"keep cgroupRoot and cgroupsPerQOS; or {_drain(pods)}, and reboot"
-        is_avoidable = _root_of(coming) != _root_of(without_kubeslice)
-        misfits.append(Misfit(error("pods-at-risk", cause, fix), True, is_avoidable))
+        misfits.append(
+            Misfit(error("pods-at-risk", cause, fix), True, _root_of(coming) != _root_of(pods.own))
+        )
     return misfits
 
 
-def _check_resource(pods: NodePods, resource: str, left: int) -> Iterator[tuple[Finding, bool]]:
+def _check_resource(pods: NodePods, resource: str, left: int) -> Iterator[Misfit]:
     least, most = requested_by(list(pods.requests.values())).get(resource, (0, 0))
     make_room = f"reserve less, or {_drain(pods)}"
+    # Only requests that are known take a setting away which is in force already.
+    is_new = left < pods.last_room.get(resource, 0)
     if least > left:
         verb = "take" if resource == PODS else "request" if least == most else "request at least"
-        yield error("pods-at-risk", shortfall(resource, least, left, verb), make_room), True
+        yield Misfit(error("pods-at-risk", shortfall(resource, least, left, verb), make_room), True, True)
     elif left >= pods.admitted_within.get(resource, 0):
         return  # The kubelet has admitted the pods within that much, whatever they request.
     elif (used := pods.used.get(resource) or 0) > left:
-        yield error("pods-at-risk", shortfall(resource, used, left, "use"), make_room), True
+        yield Misfit(error("pods-at-risk", shortfall(resource, used, left, "use"), make_room), True, is_new)
     elif most is None:
         unseen = sorted(uid for uid, requests in pods.requests.items() if requests[resource].most is None)
         which = f"pod {unseen[0]}" + (f" and {len(unseen) - 1} more" if unseen[1:] else "")
         source = "neither the node nor --pods shows" if pods.has_list else "the node does not show"
         cause = f"allocatable {resource} would fall, and {source} the requests of {which}"
-        yield error("requests-unknown", cause, _fetch(pods)), False
+        yield Misfit(error("requests-unknown", cause, _fetch(pods)), False, is_new)
     elif most > left:
         cause = shortfall(resource, most, left, "may request up to")
-        yield error("pods-at-risk", cause, f"for the exact amount, {_fetch(pods)}; or {_drain(pods)}"), False
+        fix = f"for the exact amount, {_fetch(pods)}; or {_drain(pods)}"
+        yield Misfit(error("pods-at-risk", cause, fix), False, is_new)
 
 
 def show_amount(resource: str, amount: int) -> str:

@@ -8,11 +8,11 @@ import attrs
 
 from kubeslice.config.settings import changed
 from kubeslice.findings import Finding, warning
-from kubeslice.gate.clearance import is_cleared
 from kubeslice.gate.fit import Misfit, find_misfits
 from kubeslice.gate.node_pods import read_node_pods
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.evaluate import as_kubelet_has_it, on_node
+from kubeslice.inputs.evaluate import kubelets_input, on_node
+from kubeslice.model.plan import allocatable
 
 
 class NextStart(NamedTuple):
@@ -33,16 +33,18 @@ def follows_kubeslice(desired: Desired) -> bool:
     )
 
 
-def foresee(coming: Desired, present: Desired) -> NextStart:
-    """`present` is what the kubelet has now."""
-    node, pods = coming.node, read_node_pods(present)
-    if not (follows_kubeslice(coming) and node.kubelet):
-        return NextStart([], find_misfits(pods, coming, coming), coming)
-    own = as_kubelet_has_it(node.kubelet, node, coming.options)
-    misfits = [] if is_cleared(pods, coming) else find_misfits(pods, coming, own)
+def foresee(coming: Desired) -> NextStart:
+    """The node must have a kubelet."""
+    pods = read_node_pods(coming)
+    if not follows_kubeslice(coming):
+        return NextStart([], find_misfits(pods, coming), coming)
+    installed = kubelets_input(coming)
+    is_installed = installed and allocatable(installed.tree) == allocatable(coming.tree)
+    is_cleared = is_installed and pods.are_cleared_for(coming.node.installed.kubelet_settings)
+    misfits = [] if is_cleared else find_misfits(pods, coming)
     held_back = [as_held_back(misfit.finding) for misfit in misfits if misfit.is_avoidable]
     others = [misfit for misfit in misfits if not misfit.is_avoidable]
-    return NextStart(held_back, others, _with_kubelets_amounts(coming, present) if held_back else coming)
+    return NextStart(held_back, others, _with_kubelets_amounts(coming, pods.last) if held_back else coming)
 
 
 def as_held_back(harm: Finding) -> Finding:
@@ -50,8 +52,8 @@ def as_held_back(harm: Finding) -> Finding:
     return warning(harm.code, cause, f"{harm.fix}, then run `kubeslice install --restart`")
 
 
-def _with_kubelets_amounts(desired: Desired, present: Desired) -> Desired:
+def _with_kubelets_amounts(desired: Desired, last: Desired) -> Desired:
     """A floor above what is really reserved would take memory from the pods."""
     options = attrs.evolve(desired.options, preset=None, fills_in=False)
-    held = on_node(changed(present.written, protect=desired.written.protect), desired.node, options)
+    held = on_node(changed(last.written, protect=desired.written.protect), desired.node, options)
     return attrs.evolve(held, typed=desired.typed, kubelet=desired.kubelet)

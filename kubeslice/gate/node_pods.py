@@ -2,73 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 
-from kubeslice.boot.kubelet_files import size_noted_in
+from kubeslice.boot.kubelet_files import digest_of, size_noted_in
 from kubeslice.gate.requests import Request, read_running_pods, read_saved_pods, requests_of, total
 from kubeslice.inputs.desired import Desired
+from kubeslice.inputs.evaluate import as_kubelet_has_it
 from kubeslice.kernel.cgroups import Cgroups
 from kubeslice.kernel.files import read
-from kubeslice.kernel.usage import read_current_use, read_memory_limit
+from kubeslice.kernel.processes import boot_time
+from kubeslice.kernel.usage import children, read_current_use, read_memory_limit
+from kubeslice.kubelet.signs import start_finished_at
 from kubeslice.model.limits import CPU_SHARE, MEMORY_CAP, millis_behind
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.pods import Pod
+from kubeslice.model.protection import MEBIBYTE
 from kubeslice.model.tree import PodRequestTotals
 
 PODS = "pods"
 
 
 class NodePods(NamedTuple):
-    present: Desired
-    """What the kubelet's input says now, with the installed settings."""
     requests: Mapping[str, Mapping[str, Request]]
     """Each pod's requests, by its UID."""
     used: Mapping[str, int | None]
-    admitted_within: Mapping[str, int]
-    """The allocatable with which the kubelet last ran."""
     has_list: bool
+    own: Desired
+    """What the kubelet's own input says now."""
+    last: Desired
+    """The same, with the settings that kubeslice gave the kubelet at its last start."""
+    last_room: Mapping[str, int]
+    """The allocatable that comes of `last`."""
+    admitted_within: Mapping[str, int]
+    """The allocatable that the kubelet really had. It is larger if its own input has changed since."""
 
     @property
     def node_name(self) -> str:
-        command = self.present.kubelet and self.present.kubelet.command
+        command = self.own.kubelet and self.own.kubelet.command
         named = command and command.option("hostname-override", "node-name")
-        return (named or read(f"{self.present.machine.root}/proc/sys/kernel/hostname") or "NODE").lower()
+        return (named or read(f"{self.own.machine.root}/proc/sys/kernel/hostname") or "NODE").lower()
+
+    def every_uid(self) -> Collection[str]:
+        """Those of pods that have ended count too, since another reading may take such a pod for live."""
+        folders = children(self.own.machine.locate(f"{self.own.settings.root_dir}/pods"))
+        return {*self.requests, *folders, *read_running_pods(self.last, needs_process=False)}
+
+    def are_cleared_for(self, drop_in: str) -> bool:
+        """Whether `install` has let these settings through for all of these pods."""
+        _, settings, pods = self.own.node.installed.last_start
+        return bool(settings) and settings == digest_of(drop_in) and set(pods) >= self.requests.keys()
 
 
-def read_node_pods(present: Desired, listed: Sequence[Pod] | None = None) -> NodePods:
+def read_node_pods(desired: Desired, listed: Sequence[Pod] | None = None) -> NodePods:
     """`listed` are the pods as the API server has them. An empty slice that they leave out is no pod."""
-    requests = read_running_pods(present, needs_process=listed is not None)
-    has_slices = present.kubelet and present.kubelet.process and present.settings.cgroups_per_qos
+    node, cgroups = desired.node, Cgroups.of(desired.machine)
+    drop_in = node.installed.last_start.drop_in
+    kubelet, last_kubelet = node.kubelet, node.kubelet_with(drop_in)
+    assert kubelet and last_kubelet
+    own, last = (as_kubelet_has_it(each, node, desired.options) for each in (kubelet, last_kubelet))
+    # Until a kubelet has run in this boot, the limits on the pods' slice are only the boot unit's.
+    has_run = bool(kubelet.process) or start_finished_at(kubelet) > (boot_time(node.machine) or 0)
+    cap = read_memory_limit(cgroups, last.settings.kubepods.path) if has_run else None
+    own_cap, last_cap = (_planned(each, MEMORY_CAP[cgroups.version]) for each in (own, last))
+    if cap and last_cap < own_cap < cap + MEBIBYTE:
+        last = own  # The kubelet has started without kubeslice, whose program may have been gone.
+
+    requests = read_running_pods(last, needs_process=listed is not None)
     if listed is not None:
         requests.update((pod.uid, requests_of(pod)) for pod in listed)
-    elif not (requests or has_slices):
-        requests = read_saved_pods(present)
-    cgroups = Cgroups.of(present.machine)
-    use = read_current_use(cgroups, present.settings.kubepods.path)
-    used = {"memory": use.working_set_bytes, "pid": use.tasks}
-    return NodePods(present, requests, used, _last_allocatable(present, cgroups), has_list=listed is not None)
+    elif not (requests or (kubelet.process and last.settings.cgroups_per_qos)):
+        requests = read_saved_pods(last)
+    use = read_current_use(cgroups, last.settings.kubepods.path)
+    last_room = _room_at_noted_size(last, drop_in)
+    return NodePods(
+        requests=requests,
+        used={"memory": use.working_set_bytes, "pid": use.tasks},
+        has_list=listed is not None,
+        own=own,
+        last=last,
+        last_room=last_room,
+        admitted_within={**last_room, **(_room_by_kernel(last, last_room, cgroups) if has_run else {})},
+    )
 
 
-def _last_allocatable(present: Desired, cgroups: Cgroups) -> dict[str, int]:
-    """The files may have changed since the kubelet read them, and the machine may have grown at a reboot."""
-    noted, capacity = size_noted_in(present.node.installed.kubelet_settings), present.capacity
-    smaller = {name: amount for name, amount in noted.items() if amount < capacity.amount(name).value}
-    amounts = amounts_of(allocatable(attrs.evolve(present.tree, capacity=capacity.overridden(smaller))))
+def _room_at_noted_size(last: Desired, drop_in: str) -> dict[str, int]:
+    """The machine may have grown at a reboot."""
+    capacity = last.capacity
+    smaller = {
+        name: size for name, size in size_noted_in(drop_in).items() if size < capacity.amount(name).value
+    }
+    return amounts_of(allocatable(attrs.evolve(last.tree, capacity=capacity.overridden(smaller))))
 
-    # The kubelet has left its own numbers on the pods' slice, and any excess there was allocatable too.
-    kubepods = present.tree.pod_tree(PodRequestTotals())[0]
-    cap, planned_cap = read_memory_limit(cgroups, kubepods.path), kubepods.limits[MEMORY_CAP[cgroups.version]]
-    if cap and planned_cap:
-        amounts["memory"] += max(0, cap - planned_cap)
-    name = CPU_SHARE[cgroups.version]
-    share = cgroups.read_limits(kubepods.path, [name]).get(name)
-    if share and share > (kubepods.limits[name] or 0):
-        amounts["cpu"] = min(millis_behind(share, cgroups.version)[1], present.capacity.cpu_millis)
+
+def _room_by_kernel(last: Desired, room: Mapping[str, int], cgroups: Cgroups) -> dict[str, int]:
+    """The kubelet has left its own numbers on the pods' slice, and any excess there was allocatable too."""
+    path, weight = last.settings.kubepods.path, CPU_SHARE[cgroups.version]
+    excess = (read_memory_limit(cgroups, path) or 0) - _planned(last, MEMORY_CAP[cgroups.version])
+    amounts = {"memory": room["memory"] + max(0, excess)}
+    share = cgroups.read_limits(path, [weight]).get(weight) or 0
+    if share > _planned(last, weight):
+        amounts["cpu"] = min(millis_behind(share, cgroups.version)[1], last.capacity.cpu_millis)
     return amounts
+
+
+def _planned(desired: Desired, limit: str) -> int:
+    """The limit that a kubelet with this input puts on the pods' slice."""
+    return desired.tree.pod_tree(PodRequestTotals())[0].limits.get(limit) or 0
 
 
 def amounts_of(room: Allocatable) -> dict[str, int]:

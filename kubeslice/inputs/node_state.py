@@ -103,12 +103,15 @@ class NodeState:
     @cached_property
     def configured_kubelet(self) -> NodeKubelet | None:
         """The kubelet together with the settings that kubeslice has installed for it."""
+        return self.kubelet and self.kubelet_with(self.installed.kubelet_settings)
+
+    def kubelet_with(self, drop_in: str) -> NodeKubelet | None:
+        """The kubelet as it would be if the installed drop-in had this text."""
         from kubeslice.boot.kubelet_route import find_route
 
         if self.kubelet and (path := self.installed.kubelet_drop_in):
-            with contextlib.suppress(KubesliceError):  # `check` reports a kubelet that they cannot reach.
-                route = find_route(self.kubelet, self.kubelet_version, path)
-                return route.deliver(self.installed.kubelet_settings)
+            with contextlib.suppress(KubesliceError):  # `check` reports a kubelet that it cannot reach.
+                return find_route(self.kubelet, self.kubelet_version, path).deliver(drop_in)
         return self.kubelet
 
     @cached_property

@@ -23,7 +23,7 @@ from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.reload import connect, manager_on, not_reloaded, reload_if_needed
 from kubeslice.installer.writing import write_files
 from kubeslice.kubelet.node_kubelet import NodeKubelet
-from kubeslice.model.installed_files import BOOT_UNIT, CLEARANCE_FILE, FLAGS_FILE, UNIT_DIR
+from kubeslice.model.installed_files import BOOT_UNIT, FLAGS_FILE, UNIT_DIR
 from kubeslice.model.target import Target
 from kubeslice.slices.remove import remove_slices
 
@@ -113,6 +113,7 @@ class _Rollout:
                     failures += failure.findings
             await self._wait_for_kubelet()
             await self._apply(earlier.files)
+            await self._confirm_settings(earlier.last_start.drop_in)
         except KubesliceError as failure:
             failures += failure.findings
         if not failures:
@@ -143,10 +144,14 @@ class _Rollout:
         for service in services:
             if not (await self._manager.unit(service)).active:
                 raise await self._failure(service, "exited")
-        if self._health and self._health.unit in services and digest_of(self._proposal.kubelet_settings):
-            given = read_given(await self._manager.invocation(self._health.unit))
-            if not (given and given.is_whole):
-                unit = self._health.unit
+        await self._confirm_settings(self._proposal.kubelet_settings)
+
+    async def _confirm_settings(self, drop_in: str) -> None:
+        """If the kubelet was restarted, it has all the settings of this drop-in."""
+        unit = self._health.unit if self._health else ""
+        if unit in self._restarted_at and (digest := digest_of(drop_in)):
+            given = read_given(await self._manager.invocation(unit))
+            if not (given and (given.is_whole or given.digest == digest)):
                 cause, fix = (
                     f"{unit} started without kubeslice's settings",
                     f"see `{Target().journalctl(unit)}`",
@@ -162,8 +167,7 @@ class _Rollout:
     async def _apply(self, files: Mapping[str, units.Content]) -> list[Finding]:
         """Bring the slices to what these files ask for."""
         if f"{UNIT_DIR}/{BOOT_UNIT}" not in files:
-            for path in (FLAGS_FILE, CLEARANCE_FILE):
-                Path(path).unlink(missing_ok=True)
+            Path(FLAGS_FILE).unlink(missing_ok=True)
             desired = resolve(None)
             host = await Host.open(Target(), desired.machine)
             with contextlib.closing(host.bus):

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 from kubeslice.boot.kubelet_route import Route
 from kubeslice.findings import Finding, errors_in, warning
-from kubeslice.gate.clearance import is_cleared
 from kubeslice.gate.fit import find_misfits
 from kubeslice.gate.next_start import as_held_back
 from kubeslice.gate.node_pods import read_node_pods
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.evaluate import as_kubelet_has_it
 from kubeslice.installer.caps import check_caps
 from kubeslice.installer.kubelet_drop_in import (
     Patch,
@@ -21,7 +19,7 @@ from kubeslice.installer.kubelet_drop_in import (
     patch_between,
     with_drop_in,
 )
-from kubeslice.installer.would_start import find_new_start_faults
+from kubeslice.installer.would_start import find_start_faults
 
 _Entries = dict[tuple[str, str], Any]
 """A patch by key and by the name in that key's map. The name is empty for a setting that is no map."""
@@ -36,34 +34,34 @@ class Choice(NamedTuple):
 
 def choose_settings(route: Route, desired: Desired) -> Choice:
     """Input that is absent or faulty asks for the installed settings again."""
-    trials = _Trials(route, desired)
-    earlier = patch_between(trials.own.written, trials.present.written)
-    is_usable = desired.mode is ApplyMode.ALL_LIMITS
-    wanted = patch_between(trials.own.written, desired.written) if is_usable else earlier
-    text = trials.text_of(wanted) if is_usable else desired.node.installed.kubelet_settings
+    trials, installed = _Trials(route, desired), desired.node.installed.kubelet_settings
+    is_usable, own = desired.mode is ApplyMode.ALL_LIMITS, trials.pods.own.written
+    wanted = patch_between(own, (desired if is_usable else trials.installed).written)
+    text = trials.text_of(wanted) if is_usable else installed
     result = with_drop_in(route, text, desired)
     findings = [conflict.with_severity("warning") for conflict in find_conflicts(wanted, result, route)]
 
-    misfits = [] if is_cleared(trials.pods, result) else trials.misfits(result)
+    misfits = [] if trials.pods.are_cleared_for(text) else trials.misfits(result)
     faults = [] if misfits else trials.start_faults(result)
     if not (misfits or faults):
         return Choice(text, True, findings)
     findings += [*map(as_held_back, misfits), *map(_as_kept_back, faults)]
     # A setting that is no longer wanted must not come back, since it may outrank the node's own by now.
-    fallbacks = {name: value for name, value in _entries(earlier).items() if name in _entries(wanted)}
-    for first_choices in (_entries(wanted), fallbacks):
+    earlier = _entries(patch_between(own, trials.pods.last.written))
+    fallbacks = {name: value for name, value in earlier.items() if name in _entries(wanted)}
+    for first_choices in (_entries(wanted), fallbacks, {}):
         patch = trials.fitting_part(first_choices, fallbacks)
         if not trials.start_faults(trials.result_of(patch)):
             return Choice(trials.text_of(patch), False, findings)
-    return Choice(trials.text_of({}), False, findings)
+    # A kubelet that does not start serves no pod at all.
+    return Choice(installed, False, findings)
 
 
 class _Trials:
     def __init__(self, route: Route, desired: Desired) -> None:
         self._route, self._desired = route, desired
-        self.own = as_kubelet_has_it(route.kubelet, desired.node, desired.options)
-        self.present = with_drop_in(route, desired.node.installed.kubelet_settings, desired)
-        self.pods = read_node_pods(self.present)
+        self.installed = with_drop_in(route, desired.node.installed.kubelet_settings, desired)
+        self.pods = read_node_pods(desired)
 
     def text_of(self, patch: Patch) -> str:
         return drop_in_for(patch, self._desired.capacity)
@@ -72,13 +70,16 @@ class _Trials:
         return with_drop_in(self._route, self.text_of(patch), self._desired)
 
     def misfits(self, result: Desired) -> list[Finding]:
-        return [misfit.finding for misfit in find_misfits(self.pods, result, self.own) if misfit.is_avoidable]
+        return [misfit.finding for misfit in find_misfits(self.pods, result) if misfit.is_avoidable]
 
     def start_faults(self, result: Desired) -> list[Finding]:
         """Asking the kubelet takes seconds, so it is asked only about settings that are new."""
-        if result.written == self.present.written:
-            return [] if self.own.errors else list(result.errors)
-        return [*find_new_start_faults(self.present, result), *errors_in(check_caps(result, {}))]
+        # If the installed settings make up for a fault of the kubelet's own input, that fault counts too.
+        anyway = self.pods.own if self.installed.errors or not self.pods.own.errors else self.installed
+        if result.written == self.installed.written:
+            return [fault for fault in result.errors if fault not in anyway.errors]
+        faults = find_start_faults(self.installed, result, unless_also_in=anyway)
+        return [*faults, *errors_in(check_caps(result, {}))]
 
     def fitting_part(self, first_choices: _Entries, fallbacks: _Entries) -> Patch:
         """Each entry with which the pods still fit, or else its fallback if they fit with that."""

@@ -7,6 +7,7 @@ systemd runs kubeslice once more, just before the kubelet and with the kubelet's
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +29,7 @@ from kubeslice.installer.holding_back import Choice, choose_settings
 from kubeslice.installer.lock import locked
 from kubeslice.installer.reload import has_stale_command, reload_systemd
 from kubeslice.installer.writing import write_files
-from kubeslice.model.installed_files import FLAGS_FILE, START_DROP_IN
+from kubeslice.model.installed_files import FLAGS_FILE, LAST_START, START_DROP_IN
 
 
 async def renew_unit_drop_in(host: Host, node: NodeState, *, dry_run: bool) -> list[Finding]:
@@ -71,11 +72,14 @@ def give_settings(node: NodeState, invocation: str) -> list[Finding]:
     flags: Sequence[str] = ()
     given, findings = Given(invocation, digest="", is_whole=False), list[Finding]()
     try:
-        if route := _find_route(node, asks_version=True):
-            choice = choose_settings(route, nodes_own(node))
-            route, about_writing = _write_drop_in(route, choice, node)
-            flags, findings = route.deliver(choice.text).added_flags, [*choice.findings, *about_writing]
+        if route := _find_route(node):
+            route, choice = _write_drop_in(route, choose_settings(route, nodes_own(node)), node)
+            flags, findings = route.deliver(choice.text).added_flags, choice.findings
             given = Given(invocation, digest_of(choice.text), choice.is_whole)
+            with contextlib.suppress(KubesliceError):  # A full disk only makes the next start more careful.
+                _write_if_changed(
+                    node, LAST_START, node.installed.last_start._replace(drop_in=choice.text).as_text()
+                )
     except KubesliceError as failure:
         findings = _not_configured(failure)
     replace_file(Path(node.machine.locate(FLAGS_FILE)), flags_file(flags, given).encode())
@@ -83,33 +87,38 @@ def give_settings(node: NodeState, invocation: str) -> list[Finding]:
     return findings
 
 
-def _find_route(node: NodeState, *, asks_version: bool = False) -> Route | None:
+def _find_route(node: NodeState) -> Route | None:
     """None unless the kubelet is to be configured."""
     record = node.installed.record
     path = record.inputs.kubelet_drop_in if record else node.installed.kubelet_drop_in
     if not (path and node.kubelet):
         return None
-    return find_route(node.kubelet, node.kubelet_version if asks_version else None, path)
+    return find_route(node.kubelet, node.kubelet_version, path)
 
 
-def _write_drop_in(route: Route, choice: Choice, node: NodeState) -> tuple[Route, list[Finding]]:
-    """Returns the route that the settings take. If the file cannot be written, they go as flags."""
-    earlier = node.installed.files.get(route.drop_in)
-    if earlier == choice.text:
-        return route, []
-    is_same = earlier is not None and digest_of(str(earlier)) == digest_of(choice.text)
+def _write_drop_in(route: Route, choice: Choice, node: NodeState) -> tuple[Route, Choice]:
+    """Returns the route that the settings take, and those that take it."""
+    earlier = node.installed.kubelet_settings
+    is_same = digest_of(earlier) == digest_of(choice.text) and route.drop_in in node.installed.files
     try:
-        change = FileChange(route.drop_in, "update" if earlier else "create")
-        write_files(node, [change], {route.drop_in: choice.text})
+        _write_if_changed(node, route.drop_in, choice.text)
     except KubesliceError as failure:
         if is_same:
-            return route, []
-        outcome = "gets kubeslice's settings as flags" if route.takes_flags else "keeps its earlier settings"
+            return route, choice
         (fault,) = failure.findings
+        outcome = "gets kubeslice's settings as flags" if route.takes_flags else "keeps its earlier settings"
         note = attrs.evolve(fault, severity="warning", message=f"{fault.message}, so the kubelet {outcome}")
-        return route._replace(reads_drop_in=False), [note]
+        if not route.takes_flags:
+            return route, Choice(earlier, False, [*choice.findings, note])
+        return route._replace(reads_drop_in=False), choice._replace(findings=[*choice.findings, note])
     note = info("kubelet-configured", f"{route.drop_in} was rewritten for this start of the kubelet")
-    return route, [] if is_same else [note]
+    return route, choice if is_same else choice._replace(findings=[*choice.findings, note])
+
+
+def _write_if_changed(node: NodeState, path: str, text: str) -> None:
+    earlier = node.installed.files.get(path)
+    if str(earlier) != text:
+        write_files(node, [FileChange(path, "update" if earlier else "create")], {path: text})
 
 
 def _not_configured(failure: KubesliceError) -> list[Finding]:

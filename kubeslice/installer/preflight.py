@@ -11,11 +11,10 @@ from kubeslice.formats.text import is_absent
 from kubeslice.gate.fit import find_misfits
 from kubeslice.gate.node_pods import NodePods
 from kubeslice.inputs.desired import ApplyMode
-from kubeslice.inputs.evaluate import as_kubelet_has_it
 from kubeslice.installer.caps import check_caps
 from kubeslice.installer.proposal import Proposal
 from kubeslice.installer.recording import path_on_node
-from kubeslice.installer.would_start import find_new_start_faults, find_start_faults
+from kubeslice.installer.would_start import find_start_faults
 
 FORCEABLE = ("pods-at-risk", "requests-unknown", "limit-below-use", "api-unreachable")
 """The harms to which `install --force` consents."""
@@ -63,7 +62,7 @@ def check_files(proposal: Proposal) -> Iterator[Finding]:
     node, before, after = proposal.node, proposal.before, proposal.after
     if before and after and proposal.changes_settings:
         # `uninstall` refuses only faults that it would cause.
-        yield from (find_start_faults if proposal.record else find_new_start_faults)(before, after)
+        yield from find_start_faults(before, after, unless_also_in=None if proposal.record else before)
     moves = {name: node.unit_files.own_slice(name)[0] for name in node.installed.services}
     moves.update((name, home) for name, home in proposal.placed.items() if home)
     for desired in filter(None, (proposal.desired, after)):
@@ -72,7 +71,6 @@ def check_files(proposal: Proposal) -> Iterator[Finding]:
 
 def check_pods(proposal: Proposal, pods: NodePods, *, is_kubelet_down: bool) -> Iterator[Finding]:
     """A kubelet that is down gets its own input at any start, so that input must not bar its rescue."""
-    node, after = proposal.node, proposal.after
-    assert node.kubelet and after
-    misfits = find_misfits(pods, after, as_kubelet_has_it(node.kubelet, node, after.options))
+    assert proposal.after
+    misfits = find_misfits(pods, proposal.after)
     return (misfit.finding for misfit in misfits if misfit.is_avoidable or not is_kubelet_down)

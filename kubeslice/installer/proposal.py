@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
-from kubeslice.boot.kubelet_files import NO_SETTINGS
+from kubeslice.boot.kubelet_files import NO_SETTINGS, digest_of
 from kubeslice.boot.kubelet_route import Route, find_route
+from kubeslice.boot.last_start import LastStart
 from kubeslice.boot.record import Record, format_record
 from kubeslice.checks.boot import FLEETING_ETC
 from kubeslice.checks.outranked import find_outranked
@@ -50,6 +51,7 @@ from kubeslice.model.daemons import DAEMONS
 from kubeslice.model.installed_files import (
     KUBELET_DROP_IN,
     KUBELET_FOLDER,
+    LAST_START,
     RECORD_COPY,
     RECORDED_INPUT,
     SLICES_DROP_IN,
@@ -106,6 +108,16 @@ class Proposal:
             (str(text) for path, text in self.files.items() if path.endswith(KUBELET_DROP_IN)), NO_SETTINGS
         )
 
+    def cleared_for(self, uids: Collection[str]) -> Proposal:
+        """The same, with a note that a start need not hold these settings back for these pods."""
+        if LAST_START not in self.files:
+            return self
+        note = LastStart(
+            self.node.installed.last_start.drop_in, digest_of(self.kubelet_settings), sorted(uids)
+        )
+        files = {**self.files, LAST_START: note.as_text()}
+        return attrs.evolve(self, files=files, changes=self.node.installed.changes_to(files, self.record))
+
 
 def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: bool) -> Proposal:
     earlier, findings = (None, []) if arguments.replace else earlier_record(node)
@@ -138,6 +150,8 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
     files: dict[str, units.Content] = {
         **_for_needed_slices(after, node),
         **({units.PROGRAM_COPY: program.copy} if program.copy else {}),
+        # The kubelet runs on with its earlier settings, which its next start has to know.
+        **({LAST_START: node.installed.last_start.as_text()} if route and not is_image else {}),
         **dict.fromkeys((RECORD_COPY, RECORDED_INPUT), format_record(record)),
         **units.render(
             record, placed, units.NodeTraits(kubelet_services(node), systemd_version, inputs.protect, floors)

@@ -5,14 +5,11 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, errors_in
-from kubeslice.formats.drafts import replace_file
-from kubeslice.gate.clearance import clearance_for
 from kubeslice.gate.node_pods import read_node_pods
 from kubeslice.host.devices import find_gpu_danger
 from kubeslice.inputs.node_state import NodeState
@@ -26,7 +23,6 @@ from kubeslice.installer.restarts import Restarts, plan_restarts
 from kubeslice.kernel.machine import Machine
 from kubeslice.manifests.lists import parse_pods, read_pods
 from kubeslice.model.arguments import check_flags
-from kubeslice.model.installed_files import CLEARANCE_FILE
 from kubeslice.model.pods import Pod
 from kubeslice.tasks import running_loop
 
@@ -119,7 +115,9 @@ async def change(arguments: InstallArguments | None, shared: SharedArguments) ->
         # The steps in threads run the kubelet's program, which must not hold up the caller's event loop.
         proposal = await asyncio.to_thread(_propose, arguments, node, is_image=is_image)
         restarts = Restarts() if is_image else await plan_restarts(proposal, will_make_them=shared.restart)
-        findings = [] if is_image else await asyncio.to_thread(_refuse_harms, proposal, restarts, shared)
+        findings: list[Finding] = []
+        if not is_image:
+            proposal, findings = await asyncio.to_thread(_refuse_harms, proposal, restarts, shared)
         if restarts_now:
             findings += await write_and_restart(
                 proposal, restarts.due, restarts.health, shared.progress or _ignore
@@ -136,21 +134,22 @@ def _propose(arguments: InstallArguments | None, node: NodeState, *, is_image: b
     return proposal
 
 
-def _refuse_harms(proposal: Proposal, restarts: Restarts, shared: SharedArguments) -> list[Finding]:
-    """Raises `RefusedError` if the change would do harm. Returns the harms that --force has accepted."""
+def _refuse_harms(
+    proposal: Proposal, restarts: Restarts, shared: SharedArguments
+) -> tuple[Proposal, list[Finding]]:
+    """Raises `RefusedError` if the change would do harm. The harms that remain are warnings."""
     listed, machine = _read_pods(shared.pods), proposal.node.machine
     harms = [*restarts.obstacles, *(check_files(proposal) if proposal.changes else ())]
-    clearance, is_gated = None, proposal.changes_settings or restarts.starts_kubelet
+    is_gated = proposal.changes_settings or restarts.starts_kubelet
     kubelet = proposal.node.kubelet
     if proposal.before and proposal.after and (is_gated or (kubelet and kubelet.unit in restarts.due)):
         pods = read_node_pods(proposal.before, listed)
-        misfits = check_pods(
-            proposal, pods, is_kubelet_down=bool(restarts.health and restarts.health.is_down)
-        )
+        is_down = bool(restarts.health and restarts.health.is_down)
+        misfits = list(check_pods(proposal, pods, is_kubelet_down=is_down))
         # A run that only lists the restart changes nothing for the pods, and just warns of it.
         harms += misfits if is_gated else (misfit.with_severity("warning") for misfit in misfits)
-        if proposal.record and (shared.force or listed is not None):
-            clearance = clearance_for(pods, proposal.after)
+        if shared.force or (listed is not None and not misfits):
+            proposal = proposal.cleared_for(pods.every_uid())
     if shared.force:
         # With --force, every error of `uninstall` becomes a warning.
         harms = [
@@ -160,9 +159,7 @@ def _refuse_harms(proposal: Proposal, restarts: Restarts, shared: SharedArgument
     if concern_systemd(proposal.changes) and (danger := find_gpu_danger(machine)):
         harms.append(danger)
     _refuse_errors(harms)
-    if clearance and not shared.dry_run:
-        replace_file(Path(CLEARANCE_FILE), clearance.encode())
-    return harms
+    return proposal, harms
 
 
 def _refuse_errors(findings: Sequence[Finding]) -> None:

@@ -16,15 +16,10 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.model.target import Target
 
 
-def find_start_faults(present: Desired, coming: Desired) -> list[Finding]:
-    """Each is what a kubelet's input says."""
-    return [*_check_input(coming), *_check_saved_state(present, coming)]
-
-
-def find_new_start_faults(present: Desired, coming: Desired) -> list[Finding]:
-    """The same, less the faults that the kubelet has with its present input too."""
-    faults = find_start_faults(present, coming)
-    anyway = _check_input(present) if faults else ()
+def find_start_faults(present: Desired, coming: Desired, *, unless_also_in: Desired | None) -> list[Finding]:
+    """Each argument is what a kubelet's input says. The last is one whose own faults do not count."""
+    faults = [*_check_input(coming), *_check_saved_state(present, coming)]
+    anyway = _check_input(unless_also_in) if faults and unless_also_in else ()
     return [fault for fault in faults if fault not in anyway]
 
 

@@ -67,7 +67,7 @@ def _processes(machine: Machine, names: Collection[str]) -> Iterator[tuple[str, 
         is_ending = re.search(r"(?m)^State:\s+Z", status) or {"--version", *INVALID_FLAGS} & {*arguments}
         if not (is_nested or is_foreign or is_ending):
             units = re.findall(r"(?m)^\d+:(?:name=systemd)?:.*/([^/\n]+\.(?:service|scope))", cgroups)
-            yield name, Process(pid, arguments, next(iter(units), None), _start_time(proc, pid))
+            yield name, Process(pid, arguments, next(iter(units), None), _start_time(machine, pid))
 
 
 def memory_cgroup_of(machine: Machine, pid: int, version: CgroupVersion) -> str | None:
@@ -77,8 +77,16 @@ def memory_cgroup_of(machine: Machine, pid: int, version: CgroupVersion) -> str 
     return found[1] if found else None
 
 
-def _start_time(proc: str, pid: int) -> float | None:
-    booted = re.search(r"(?m)^btime (\d+)", read(f"{proc}/stat") or "")
+def boot_time(machine: Machine) -> int | None:
+    """In seconds since the epoch."""
+    booted = re.search(r"(?m)^btime (\d+)", read(f"{machine.root}/proc/stat") or "")
+    return int(booted[1]) if booted else None
+
+
+def _start_time(machine: Machine, pid: int) -> float | None:
     # The start is field 22, in clock ticks since the boot. Field 2 is the name, which may hold blanks.
-    fields = (read(f"{proc}/{pid}/stat") or "").rpartition(")")[2].split()
-    return int(booted[1]) + int(fields[19]) / os.sysconf("SC_CLK_TCK") if booted and fields[19:] else None
+    booted, fields = (
+        boot_time(machine),
+        (read(f"{machine.root}/proc/{pid}/stat") or "").rpartition(")")[2].split(),
+    )
+    return booted + int(fields[19]) / os.sysconf("SC_CLK_TCK") if booted and fields[19:] else None

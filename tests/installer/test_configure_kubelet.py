@@ -197,6 +197,16 @@ def test_faulty_input_at_boot_leaves_the_kubelet_its_last_settings(node):
     assert node.kubelets_settings().kube_reserved["memory"] == "600Mi"
 
 
+def test_a_drop_in_that_only_root_may_read_and_a_config_that_kubeslice_cannot_read_cost_no_setting(node):
+    node.configure_and_start("--kube-reserved=memory=600Mi")
+    (node.path / OURS[1:]).chmod(0o600)
+    assert node.start_kubelet() == []
+    node.put(CONFIG, "{")
+    node.start_kubelet()
+    assert NodeState(node.machine).configured_kubelet.added_flags == [f"--config-dir={FOLDER}"]
+    assert yaml.safe_load(node.read(OURS))["kubeReserved"] == {"memory": "600Mi"}
+
+
 def test_a_file_that_has_gone_changes_none_of_the_kubelets_settings(node):
     sized = node.put("/etc/sized.yaml", "kubeReserved: {memory: 600Mi}\n")
     node.configure_and_start("--config=/etc/sized.yaml")

@@ -9,6 +9,7 @@ from kubeslice.kernel.machine import Machine
 from ..helpers import MI, burstable
 from ..inputs.distributions import CONFIG
 from .test_restart import PROTECT
+from .test_unit_shapes import RESERVE
 
 NEARLY_ALL = str(Machine().capacity().memory_bytes - 200 * MI)
 RESTART = {"protect": "full", "configure_kubelet": True, "restart": True}
@@ -100,3 +101,20 @@ def test_a_boot_without_the_program_is_one_finding_whose_fix_works(node):
     assert (problem["code"], problem["severity"]) == ("boot-unit-failed", "error")
     node.execute("sh", "-c", problem["fix"].split("`")[1])
     assert [found for found in node.findings().values() if found["severity"] != "info"] == []
+
+
+def test_settings_that_no_kubelet_has_had_are_gated_after_a_reboot_too(node):
+    node.install(*PROTECT)
+    node.add_pod("a", None)
+    node.reboot()
+    assert "memory" not in reserved(node)
+
+
+def test_a_list_vouches_beside_an_empty_slice_and_a_rollback_restores_the_amount(node):
+    node.add_pod("a", None)
+    node.add_pod("stuck", None)
+    node.put("/etc/pods.json", json.dumps([burstable("a")]))
+    node.install(*RESERVE, "--pods=/etc/pods.json", "--restart")
+    smaller = ["--kube-reserved=memory=300Mi,pid=13579"]
+    assert node.failure(flags=smaller, restart=True) == ["restart-failed", "undone"]
+    assert reserved(node) == {"memory": "600Mi"}

@@ -20,6 +20,7 @@ from ..recorded import BURSTABLE, KUBEPODS, RecordedNode
 from .test_configure_kubelet import Node
 
 FOLDER = "/var/lib/kubelet"
+SOCKET = f"{FOLDER}/device-plugins/kubelet.sock"
 
 
 class FullNode(Node):
@@ -85,7 +86,8 @@ def test_an_empty_slice_that_the_list_lacks_is_no_pod(node):
 
 
 def test_the_cap_that_the_kubelet_has_set_tells_whether_allocatable_falls(node):
-    node.configure(reserving("1Gi"))
+    node.configure_and_start(reserving("1Gi"))
+    node.put(SOCKET, "")
     node.add_pod("a")
     for cap, harms in ((15 * GI, []), (16 * GI, ["requests-unknown"])):
         node.kernel.write(KUBEPODS, "memory.max", f"{cap}\n")
@@ -116,6 +118,29 @@ def test_pods_that_use_much_take_no_reservation_away_that_is_in_force(node):
     node.add_pod("a")
     node.kernel.use_memory(KUBEPODS, 15 * GI - MI)
     assert node.start_kubelet() == []
+
+
+@pytest.mark.parametrize(
+    ("cap_mib", "has_run", "is_kept"),
+    [(15 * 1024, True, True), (16 * 1024, False, True), (16 * 1024, True, False)],
+    ids=["it had the settings", "the boot unit set that cap", "it ran without kubeslice"],
+)
+def test_unknown_pods_take_no_setting_away_that_was_in_force(node, cap_mib, has_run, is_kept):
+    node.configure_and_start(reserving("1Gi"))
+    node.add_pod("a")
+    node.kernel.write(KUBEPODS, "memory.max", f"{cap_mib * MI}\n")
+    os.utime(node.put(SOCKET, ""), None if has_run else (1, 1))
+    node.put(CONFIG, node.read(CONFIG) + "systemReserved: {memory: 100Mi}\n")
+    node.start_kubelet()
+    assert node.kubelets_settings().kube_reserved == ({"memory": "1Gi"} if is_kept else {})
+
+
+def test_a_kubelet_keeps_the_reservation_without_which_it_would_not_start(node):
+    node.put(CONFIG, node.read(CONFIG) + "cpuManagerPolicy: static\n")
+    node.configure_and_start("--kube-reserved=cpu=1")
+    node.add_pod("a", lasting={"cpu": "7500m"})
+    assert codes(node.start_kubelet()) == ["pods-at-risk"]
+    assert node.kubelets_settings().kube_reserved == {"cpu": "1"}
 
 
 def test_the_number_of_pods_the_cpu_and_the_root_count_too(node):
