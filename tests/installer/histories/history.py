@@ -13,8 +13,8 @@ TYPED = [[], [], ["--kube-reserved=memory=300Mi"], ["--kube-reserved=memory=1500
 DOOMED = "--system-reserved=pid=13579"
 # Any other cause of a failure would mean that the histories no longer test what they should.
 FAIR_FAILURES = (
-    "over an allocatable|No space left|containerd.service is stopped|agent.service did not start|13579"
-    "|kubelet.service exited|without kubeslice's settings|would reserve|exceeds"
+    "over an allocatable|No space left|containerd.service is stopped|agent.service did not start"
+    "|without kubeslice's settings"
 )
 CONFIGS = [
     {},
@@ -102,7 +102,7 @@ class History:
                 f"a second run did something:\n{again.output}"
             )
         elif not interruption:
-            assert re.search(FAIR_FAILURES, result.output), "it failed for no fair cause"
+            assert DOOMED in words or re.search(FAIR_FAILURES, result.output), "it failed for no fair cause"
             is_refusal = "Restarting" not in result.output
             assert not is_refusal or (node.files(), self.pid) == (files, pid), "a refusal changed something"
         return restarts and result.status == 0
