@@ -177,8 +177,9 @@ def settings_of(pid):
 
 
 def files():
+    """The hidden drafts of a command that was killed are left out, since any later command clears them."""
     folders = map(Path, (UNITS, "/etc/kubeslice", OWN_FOLDER))
-    return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for folder in folders for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def kubeslice(*words, interruption=None):

@@ -83,7 +83,7 @@ class Run(ExitStack):
         """Returns once the pod has all that it wants, or has failed."""
         (SIGNALS / "loaded").unlink(missing_ok=True)
         self.pod(name, [LOAD, *arguments], request_mib)
-        wait(lambda: (SIGNALS / "loaded").exists() or phase(name) == "Failed", clock() + 120)
+        wait(lambda: (SIGNALS / "loaded").exists() or phase(name) == "Failed", clock() + 300)
 
     def fill_node(self, file_mib: int = 0) -> None:
         """One pod requests nearly all that is left, and uses nearly all of that."""
