@@ -1,0 +1,71 @@
+"""Runs journalctl, with a deadline."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+import threading
+from collections.abc import Generator
+
+from kubeslice.errors import UnavailableError, bad_argument
+from kubeslice.findings import error
+
+_DAMAGE = re.compile(r"ignoring file|Failed to (?:iterate|get)|Bad message")
+# The caller's environment must neither colour the output nor translate the complaints.
+_PLAIN_OUTPUT = {"LC_ALL": "C", "SYSTEMD_COLORS": "0", "SYSTEMD_LOG_LEVEL": "info"}
+
+
+class Journalctl:
+    def __init__(self, root: str, deadline_seconds: float) -> None:
+        """`root` is empty for this machine's journal. The deadline holds for each run."""
+        self._root, self._deadline_seconds = root, deadline_seconds
+        self.damage: list[str] = []
+        """What journalctl has said about the files that it could not read."""
+
+    def lines(self, *arguments: str) -> Generator[str, None, None]:
+        """Its output, as it comes. Raises `UnavailableError` if it cannot run, fails or is too slow."""
+        command = ["journalctl", "--quiet", *([f"--root={self._root}"] if self._root else []), *arguments]
+        with tempfile.TemporaryFile("w+", errors="replace") as complaints:
+            try:
+                process = subprocess.Popen(
+                    command, stdout=subprocess.PIPE, stderr=complaints, env={**os.environ, **_PLAIN_OUTPUT}
+                )
+            except OSError as failure:
+                raise no_journal(f"journalctl: {failure.strerror}", "run it on a node with systemd") from None
+            deadline = threading.Timer(self._deadline_seconds, process.kill)
+            deadline.daemon = True
+            with process:
+                assert process.stdout
+                deadline.start()
+                try:
+                    # A journalctl that is killed may leave half a line.
+                    whole_lines = (line for line in process.stdout if line.endswith(b"\n"))
+                    yield from (line.decode(errors="replace") for line in whole_lines)
+                    process.wait()
+                finally:
+                    deadline.cancel()
+                    process.kill()
+            complaints.seek(0)
+            self._judge(process.returncode, complaints.read().splitlines())
+
+    def _judge(self, status: int, complaints: list[str]) -> None:
+        damage = [line.rstrip(".") for line in complaints if _DAMAGE.search(line)]
+        self.damage = list(dict.fromkeys([*self.damage, *damage]))
+        if status < 0:
+            cause = f"journalctl crashed, or did not finish in {self._deadline_seconds:g} s"
+            raise no_journal(cause, "read less of it, as with --since 12h")
+        # A search with no match exits 1 too. One complaint about a file ends with a hint on its own line.
+        faults = [line for line in complaints if not (_DAMAGE.search(line) or line.startswith("Use "))]
+        if not (status and faults):
+            return
+        if "timestamp" in faults[-1]:
+            raise bad_argument(f"--since: {faults[-1]}", "write it like 12h, yesterday or '2026-03-01 04:00'")
+        if "pattern matching" in faults[-1]:
+            raise no_journal(faults[-1], "copy /var/log/journal to another machine, and use --root there")
+        raise no_journal(faults[-1].rstrip("."), "run it as root, on the node")
+
+
+def no_journal(cause: str, fix: str) -> UnavailableError:
+    return UnavailableError(error("no-journal", f"cannot read the journal: {cause}", fix))
