@@ -12,15 +12,14 @@ from pathlib import Path
 
 from benchmarks.common import spread
 from kubeslice.model.daemons import DAEMONS
-from kubeslice.postmortem.journal import filters
-from kubeslice.postmortem.run import PATTERN
+from kubeslice.postmortem.run import filters
 from tests.postmortem.journals import daemon, kernel, write_journal
 
 LINES, ROUNDS = 1_000_000, 5
 FORK = "cgroup: fork rejected by pids controller in /system.slice/busy.service"
 CHATTER = 'I0301 04:00:00.000001 700 kubelet.go:2449] "SyncLoop (PLEG): event for pod" pod="shop/web-%d"'
 PEERS = {
-    "that looks for the same lines": filters(DAEMONS, PATTERN),
+    "that looks for the same lines": filters(DAEMONS),
     "that looks only for the one kind in this journal": [
         "--grep=fork rejected",
         "_TRANSPORT=kernel",

@@ -9,8 +9,9 @@ import attrs
 import click
 
 from kubeslice.cli.options import output_option, root_option
-from kubeslice.cli.output import print_json, print_lines
+from kubeslice.cli.output import findings_json, print_json, print_lines, severity_label
 from kubeslice.findings import printable
+from kubeslice.postmortem.incident import Incident
 from kubeslice.postmortem.run import Postmortem, examine
 
 
@@ -29,23 +30,36 @@ def incidents(since: str | None, root: str, output: str) -> None:
             {**attrs.asdict(each), "time": each.time.isoformat(), "last_time": each.last_time.isoformat()}
             for each in found.incidents
         ]
-        print_json(incidents=listed, seen_from=found.seen_from.isoformat())
+        print_json(
+            incidents=listed,
+            seen_from=found.seen_from.isoformat(),
+            seen_until=found.seen_until.isoformat(),
+            findings=findings_json(found.findings),
+        )
     else:
-        print_lines(map(printable, _lines(found, since)))
+        print_lines(_lines(found, since))
 
 
 def _lines(found: Postmortem, since: str | None) -> Iterator[str]:
     count = len(found.incidents)
     answer = f"{count} incident{'s' * (count != 1)}" if count else "No incident"
     yield f"{answer}{f' since {since}' if since else ''}. The journal goes back to {_shown(found.seen_from)}."
-    if not found.outlasts_reboot:
-        yield "It ends at each reboot. To keep it, run `mkdir /var/log/journal && journalctl --flush`."
-    for each in found.incidents:
-        repeats = f", {each.count} times until {_shown(each.last_time)}" if each.count > 1 else ""
+    if not found.incidents:
+        sources = printable(", ".join(["the kernel", "systemd", *found.daemons]))
+        yield f"Read up to {_shown(found.seen_until)}: {sources}."
+    for finding in found.findings:
+        yield f"{severity_label(finding)}: {finding}"
+    for incident in found.incidents:
         yield ""
-        yield f"{_shown(each.time)}  {each.cause}  {each.culprit or 'culprit unknown'}{repeats}"
-        yield f"  {each.evidence}"
-        yield f"  Fix: {each.fix}"
+        yield printable(_heading(incident))
+        yield f"  {incident.evidence}"
+        yield f"  Fix: {incident.fix}"
+
+
+def _heading(incident: Incident) -> str:
+    start, end = _shown(incident.time), _shown(incident.last_time)
+    repeats = f" {incident.count} times" * (incident.count > 1) + f" until {end}" * (end != start)
+    return f"{start}  {incident.cause}  {incident.culprit or 'culprit unknown'}{',' * bool(repeats)}{repeats}"
 
 
 def _shown(time: datetime) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import syslog
 import tempfile
 import threading
 from collections.abc import Generator
@@ -12,9 +13,16 @@ from collections.abc import Generator
 from kubeslice.errors import UnavailableError, bad_argument
 from kubeslice.findings import error
 
-_DAMAGE = re.compile(r"ignoring file|Failed to (?:iterate|get)|Bad message")
-# The caller's environment must neither colour the output nor translate the complaints.
-_PLAIN_OUTPUT = {"LC_ALL": "C", "SYSTEMD_COLORS": "0", "SYSTEMD_LOG_LEVEL": "info"}
+# journalctl tells only at the debug level that it has given up on a corrupt file. The prefix gives each
+# line's level. The caller's settings must neither colour nor translate the output.
+_ENVIRONMENT = {
+    "SYSTEMD_LOG_LEVEL": "debug",
+    "SYSTEMD_LOG_TARGET": "console-prefixed",
+    "SYSTEMD_COLORS": "0",
+    "LC_ALL": "C",
+}
+_DAMAGE = re.compile(r"ignoring file|Failed to (?:iterate|get)")
+_DAMAGE_AT_DEBUG_LEVEL = "Can't iterate through "
 
 
 class Journalctl:
@@ -30,7 +38,7 @@ class Journalctl:
         with tempfile.TemporaryFile("w+", errors="replace") as complaints:
             try:
                 process = subprocess.Popen(
-                    command, stdout=subprocess.PIPE, stderr=complaints, env={**os.environ, **_PLAIN_OUTPUT}
+                    command, stdout=subprocess.PIPE, stderr=complaints, env={**os.environ, **_ENVIRONMENT}
                 )
             except OSError as failure:
                 raise no_journal(f"journalctl: {failure.strerror}", "run it on a node with systemd") from None
@@ -51,20 +59,30 @@ class Journalctl:
             self._judge(process.returncode, complaints.read().splitlines())
 
     def _judge(self, status: int, complaints: list[str]) -> None:
-        damage = [line.rstrip(".") for line in complaints if _DAMAGE.search(line)]
-        self.damage = list(dict.fromkeys([*self.damage, *damage]))
+        faults = []
+        for level, text in map(_level_and_text, complaints):
+            if text.startswith(_DAMAGE_AT_DEBUG_LEVEL) or (
+                level <= syslog.LOG_WARNING and _DAMAGE.search(text)
+            ):
+                self.damage += [] if text in self.damage else [text]
+            elif level <= syslog.LOG_ERR:
+                faults.append(text)
         if status < 0:
             cause = f"journalctl crashed, or did not finish in {self._deadline_seconds:g} s"
             raise no_journal(cause, "read less of it, as with --since 12h")
-        # A search with no match exits 1 too. One complaint about a file ends with a hint on its own line.
-        faults = [line for line in complaints if not (_DAMAGE.search(line) or line.startswith("Use "))]
-        if not (status and faults):
+        if not (status and faults):  # A search with no match exits 1 too.
             return
         if "timestamp" in faults[-1]:
             raise bad_argument(f"--since: {faults[-1]}", "write it like 12h, yesterday or '2026-03-01 04:00'")
         if "pattern matching" in faults[-1]:
             raise no_journal(faults[-1], "copy /var/log/journal to another machine, and use --root there")
-        raise no_journal(faults[-1].rstrip("."), "run it as root, on the node")
+        raise no_journal(faults[-1], "run it as root, on the node")
+
+
+def _level_and_text(complaint: str) -> tuple[int, str]:
+    """The prefix is a priority of syslog, whose lowest three bits are the level."""
+    prefixed = re.fullmatch(r"<(\d+)>(.*?)\.?", complaint)
+    return (int(prefixed[1]) % 8, prefixed[2]) if prefixed else (syslog.LOG_ERR, complaint)
 
 
 def no_journal(cause: str, fix: str) -> UnavailableError:

@@ -10,9 +10,25 @@ import attrs
 
 from kubeslice.findings import printable
 
-Cause = Literal["container-oom", "pods-oom", "node-oom", "eviction", "pids", "stall", "daemon-exit"]
+Cause = Literal[
+    "container-oom",
+    "pods-oom",
+    "node-oom",
+    "reserved-oom",
+    "eviction",
+    "disk-full",
+    "pids",
+    "stall",
+    "daemon-exit",
+    "daemon-stopped",
+    "api-server",
+    "network-plugin",
+    "disk-error",
+    "kernel-bug",
+    "unclean-reboot",
+]
 
-_LONGEST_PAUSE = timedelta(hours=1)
+LONGEST_PAUSE = timedelta(hours=1)
 
 
 @attrs.frozen(kw_only=True)
@@ -24,9 +40,10 @@ class Incident:
     culprit: str | None
     """A pod with its UID, or a unit. None if the journal does not show who did it."""
     evidence: str = attrs.field(converter=printable)
-    fix: str
+    fix: str = attrs.field(converter=printable)
     count: int = 1
     last_time: datetime = attrs.Factory(lambda self: self.time, takes_self=True)
+    """The time of the last repeat, or the end of an incident that lasted."""
 
 
 def folded(incidents: Iterable[Incident]) -> list[Incident]:
@@ -36,10 +53,9 @@ def folded(incidents: Iterable[Incident]) -> list[Incident]:
     for incident in sorted(incidents, key=lambda each: each.time):
         key = incident.cause, incident.culprit, incident.fix
         index = newest.get(key)
-        if index is not None and incident.time - result[index].last_time < _LONGEST_PAUSE:
-            result[index] = attrs.evolve(
-                result[index], count=result[index].count + 1, last_time=incident.time
-            )
+        if index is not None and incident.time - (earlier := result[index]).last_time < LONGEST_PAUSE:
+            last_time = max(earlier.last_time, incident.last_time)
+            result[index] = attrs.evolve(earlier, count=earlier.count + incident.count, last_time=last_time)
         else:
             newest[key] = len(result)
             result.append(incident)

@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from datetime import datetime
 
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.descriptions import read_pod_slice
 from kubeslice.usage.names import names_in_logs
 
-# containerd logs this for each new pod. Version 2 writes the fields in another form.
-SANDBOX = (
-    r'^time="[^"]+" level=info msg="RunPodSandbox for (?:&PodSandboxMetadata\{)?'
-    r"[Nn]ame:\W*([a-z0-9.-]+)\W+[Uu]id:\W*([\w-]+)\W+[Nn]amespace:\W*([a-z0-9-]+)"
-)
 # On the cgroupfs driver, a pod's cgroup is a plain folder.
 _POD_FOLDER = re.compile(r"/kubepods/(?:\w+/)?pod([\w-]+)")
 
 
 def pod_of(cgroup: str) -> str | None:
     """The UID. Only the outermost counts, since a container may name the cgroups inside its own."""
-    pods = filter(None, map(read_pod_slice, cgroup.split("/")))
+    # A runtime that lacks the kubelet's systemd driver makes a folder SLICE:RUNTIME:ID in its own cgroup.
+    pods = filter(None, map(read_pod_slice, re.split("[/:]", cgroup)))
     plain = _POD_FOLDER.match(cgroup)
     return plain[1] if plain else next((pod.uid for pod in pods), None)
+
+
+def is_pod(owner: str) -> bool:
+    return owner.startswith("pod ")
 
 
 class Owners:
     def __init__(self, machine: Machine) -> None:
         self._names = {uid: "/".join(name) for uid, name in names_in_logs(machine).items()}
-        self._uids = {name: uid for uid, name in self._names.items()}
+        self._present_uids = {name: uid for uid, name in self._names.items()}
+        self._started: dict[str, dict[str, datetime]] = defaultdict(dict)
+        """When each pod of a name was started, by its UID."""
 
-    def note(self, text: str) -> None:
-        if started := re.match(SANDBOX, text):
-            name, uid, namespace = started.groups()
-            self._names[uid] = f"{namespace}/{name}"
-            self._uids[f"{namespace}/{name}"] = uid
+    def add(self, name: str, uid: str, time: datetime) -> None:
+        self._names[uid] = name
+        self._started[name].setdefault(uid, time)
 
     def of_cgroup(self, cgroup: str) -> str | None:
         if uid := pod_of(cgroup):
@@ -41,6 +43,9 @@ class Owners:
         units = (name for name in cgroup.split("/") if name.endswith((".service", ".scope")))
         return next(units, None)
 
-    def of_name(self, name: str) -> str:
-        """The newest pod that had this name."""
-        return f"pod {name} ({self._uids[name]})" if name in self._uids else f"pod {name}"
+    def of_name(self, name: str, time: datetime) -> str:
+        """The pod that had this name at that time. A StatefulSet gives a name to one pod after another."""
+        uid = self._present_uids.get(name)
+        if started := self._started.get(name):
+            uid = next((uid for uid in reversed(started) if started[uid] <= time), None)
+        return f"pod {name} ({uid})" if uid else f"pod {name}"

@@ -39,7 +39,7 @@ def test_a_missing_program_is_raised(tmp_path, monkeypatch):
 
 
 def test_damage_is_noted_once_and_no_match_is_no_failure(stand_in):
-    stand_in("echo 'Journal file a corrupted, ignoring file.' >&2; exit 1")
+    stand_in("printf '%s\\n' '<28>Journal file a corrupted, ignoring file.' '<31>Done.' >&2; exit 1")
     journalctl = Journalctl("", 600)
     assert [*journalctl.lines(), *journalctl.lines()] == []
     assert journalctl.damage == ["Journal file a corrupted, ignoring file"]
