@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import re
-import subprocess
 import time
 
 from kubeslice.checks.context import CheckContext
+from kubeslice.errors import KubesliceError
 from kubeslice.findings import Finding, Severity, error, warning
 from kubeslice.host.host import Host
+from kubeslice.host.journalctl import Journalctl
 from kubeslice.kubelet.node_kubelet import NodeKubelet
-from kubeslice.kubelet.program import last_error, run_program
+from kubeslice.kubelet.program import last_error
 from kubeslice.kubelet.signs import api_servers, reaches_api_server, start_finished_at
 from kubeslice.model.daemons import KUBELET
 from kubeslice.model.target import Target
@@ -101,15 +102,14 @@ def last_words(unit: str, kubelet: NodeKubelet, since: float | None = None) -> s
     None if there is no such line, no journalctl, or no permission to read the unit's log.
     """
     root = kubelet.machine.root
-    command = ["journalctl", "--quiet", "--output=cat", f"--lines={_JOURNAL_LINES}", f"--unit={unit}"]
-    command.append(f"--root={root}" if root else "--boot")
+    options = ["--output=cat", f"--lines={_JOURNAL_LINES}", f"--unit={unit}", *([] if root else ["--boot"])]
     if since is not None:
-        command.append(f"--since=@{since:.6f}")
+        options.append(f"--since=@{since:.6f}")
     try:
-        status, log = run_program(command, _JOURNAL_DEADLINE_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
+        log = "".join(Journalctl(root, _JOURNAL_DEADLINE_SECONDS).lines(*options))
+    except KubesliceError:
         return None
-    line = None if status else _last_line_of_command(log, unit) or last_error(log)
+    line = _last_line_of_command(log, unit) or last_error(log)
     return line and kubelet.hide_secrets(line)[:_LONGEST_LINE]
 
 
