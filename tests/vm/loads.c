@@ -117,8 +117,9 @@ static void leak(size_t mebibytes, int in_file) {
     char *program = map_file(DATA "program", PROT_READ, &size);
     int file = in_file ? creat("/scratch/leak", 0600) : -1;
     for (size_t taken = 0, step = mebibytes * MIB;; taken += step, step = MIB, usleep(125000)) {
-        if (in_file) fallocate(file, 0, taken, step);
-        else mmap(NULL, step, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        // The kubelet makes an emptyDir no larger than allocatable, and a call that exceeds that takes nothing.
+        for (size_t done = 0; in_file && done < step; done += MIB) fallocate(file, 0, taken + done, MIB);
+        if (!in_file) mmap(NULL, step, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
         touch(program, 8 * MIB);
         if (!taken) announce(RUN "loaded");
     }
