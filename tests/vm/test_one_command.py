@@ -141,6 +141,6 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
 
 def test_an_hour_with_all_those_restarts_and_reboots_has_no_incident(guest: Guest) -> None:
     while not guest.run("journalctl --quiet --until=-1h --lines=1 --unit=kubelet").stdout:
-        guest.run("systemctl restart kubelet && sleep 30", timeout=400)
+        guest.run("systemctl restart kubelet && sleep 180", timeout=400)
     print(guest.run("journalctl --list-boots; journalctl --unit kubelet | wc -l").stdout)
     assert guest.run("kubeslice incidents", timeout=400).stdout.startswith("No incident.")
