@@ -7,12 +7,15 @@ each start. That run writes the flags file, from which systemd adds flags to the
 from __future__ import annotations
 
 import hashlib
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kubeslice.boot.units import exec_word
 from kubeslice.config.export import KubeletConfiguration
+from kubeslice.config.flags import as_flag
+from kubeslice.config.settings import FLAG_ONLY
 from kubeslice.kernel.files import read
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.installed_files import FLAGS_FILE, MARK
@@ -20,6 +23,8 @@ from kubeslice.model.quantity import ceil_div
 
 _HEADER = f"{MARK} It is written anew before each start of the kubelet.\n"
 _SIZE_LINE = re.compile(r"(?m)^# For a machine of ([1-9]\d{0,5}) CPUs and ([1-9]\d{0,5})Gi\.$")
+# A key for this setting would be a fault in the kubelet's config, so it stands there as a comment.
+_RUNTIME_CGROUPS_LINE = re.compile(r"(?m)^# The kubelet takes this only as a flag: (--runtime-cgroups=.*)$")
 
 
 def config_drop_in(values: Mapping[str, Any], capacity: Capacity | None = None) -> str:
@@ -28,7 +33,9 @@ def config_drop_in(values: Mapping[str, Any], capacity: Capacity | None = None) 
     if capacity:
         cpus, gibibytes = ceil_div(capacity.cpu_millis, 1000), ceil_div(capacity.memory_bytes, 2**30)
         size = f"# For a machine of {cpus} CPUs and {gibibytes}Gi.\n"
-    return _HEADER + size + KubeletConfiguration(values).as_yaml()
+    keys = {key: value for key, value in values.items() if key not in FLAG_ONLY}
+    flags = [as_flag(key, values[key]).text for key in values.keys() & {"runtimeCgroups"}]
+    return _HEADER + size + KubeletConfiguration(keys, flags=flags).as_yaml()
 
 
 NO_SETTINGS = config_drop_in({})
@@ -39,9 +46,14 @@ def size_noted_in(drop_in: str) -> dict[str, int]:
     return {"cpu": int(size[1]), "memory": int(size[2]) * 2**30} if size else {}
 
 
+def flags_noted_in(drop_in: str) -> list[str]:
+    return _RUNTIME_CGROUPS_LINE.findall(drop_in)
+
+
 def digest_of(drop_in: str) -> str:
     """It stands for the settings alone, without the comments. It is empty if there are none."""
     settings, nothing = (re.sub(r"(?m)^#.*\n", "", text) for text in (drop_in, NO_SETTINGS))
+    settings += "".join(flags_noted_in(drop_in))
     return "" if settings == nothing else hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
@@ -57,7 +69,7 @@ def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, st
     ]
     if command_line:
         # A reload can take running containers' GPUs away.
-        withdraw = f"test -e {FLAGS_FILE} -o -e /dev/nvidiactl || {{ rm {path} && systemctl daemon-reload; }}"
+        withdraw = f"test -e {FLAGS_FILE} -o -e /dev/nvidiactl || {_withdrawal(path)}"
         lines += [
             "# If kubeslice cannot run, nothing renews this copy, so go back to the unit's own command.",
             f"ExecStartPre=-+sh -c '{withdraw}'",
@@ -66,6 +78,27 @@ def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, st
             f"ExecStart={command_line} $KUBESLICE_FLAGS",
         ]
     return _HEADER + "".join(f"{line}\n" for line in lines)
+
+
+def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_texts: Sequence[str]) -> str:
+    """It needs no program of kubeslice's, and deletes itself once the runtime moves or the unit changes."""
+    checksum = hashlib.sha256("".join(unit_texts).encode(errors="surrogateescape")).hexdigest()
+    show, runtime = "systemctl show --value --property", posixpath.basename(runtime_cgroup)
+    files = f"{show} FragmentPath,DropInPaths %n | xargs -n 1 | grep -v kubeslice"
+    is_needed = f"{show} ControlGroup {runtime} | grep -qx {runtime_cgroup}"
+    is_current = f"{files} | xargs cat | sha256sum | grep -q {checksum}"
+    return (
+        f"{MARK} `uninstall` left it, since {runtime} moves back only at the next reboot.\n"
+        "[Service]\n"
+        f"ExecStartPre=-+sh -c '{is_needed} && {is_current} || {_withdrawal(path)}'\n"
+        "ExecStart=\n"
+        f"ExecStart={command_line} --runtime-cgroups={runtime_cgroup}\n"
+    )
+
+
+def _withdrawal(path: str) -> str:
+    """Shell commands that give the starting kubelet its unit's own command again."""
+    return f"{{ rm {path} && systemctl daemon-reload; }}"
 
 
 class Given(NamedTuple):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.boot import units
-from kubeslice.boot.kubelet_files import unit_drop_in
+from kubeslice.boot.kubelet_files import flags_noted_in, parting_drop_in, unit_drop_in
 from kubeslice.config.commands import Command, find_command
 from kubeslice.config.file_kinds import Document
 from kubeslice.config.flags import as_flag, parse_arguments
@@ -58,7 +58,8 @@ class Route(NamedTuple):
         kubelet, place = self.kubelet, self.kubelet.machine.locate(self.drop_in)
         blocks = [block for block in parse_documents(text, place) if isinstance(block, LocatedMap)]
         document = Document(blocks[0] if blocks else LocatedMap(), place, "kubelet")
-        flags = list(self._flags_for(document)) if self.takes_flags else []
+        flags = [*self._flags_for(document), *flags_noted_in(text)] if self.takes_flags else []
+        flags = [units.plain_word(flag, "give that setting a plainer value") for flag in flags]
         layers, planned = kubelet.layers, {}
         layers = attrs.evolve(layers, flags=[*layers.flags, *parse_arguments(_words(flags))])
         if self.reads_drop_in and (document.block.keys() & BY_KEY or kubelet.drop_in_folder):
@@ -72,11 +73,9 @@ class Route(NamedTuple):
 
     def unit_files(self, program: Sequence[str]) -> dict[str, units.Content]:
         """The drop-in for the kubelet's unit. It lies in /run, so that no boot depends on `program`."""
-        path = f"{RUNTIME_UNIT_DIR}/{self.kubelet.unit}.d/{START_DROP_IN}"
-        source = self.kubelet.service.last_command_line
-        text = unit_drop_in(program, path, source.text if self.takes_flags else None, self._start_seconds())
-        # The unit's own flags may hold a secret.
-        return {path: units.Private(text) if self.takes_flags and not _is_public(source.file) else text}
+        path, command_line = _start_drop_in_path(self.kubelet), self.kubelet.service.last_command_line.text
+        text = unit_drop_in(program, path, command_line if self.takes_flags else None, self._start_seconds())
+        return {path: _as_private_as_unit(text, self.kubelet) if self.takes_flags else text}
 
     def _start_seconds(self) -> int:
         """How long systemd gives each command of the kubelet's start, if that is less than the default."""
@@ -101,7 +100,7 @@ class Route(NamedTuple):
                     value = [item for item in value if item not in getattr(own, setting.attribute)]
                     if not value:
                         continue
-                yield units.plain_word(as_flag(setting.key, value).text, "give that setting a plainer value")
+                yield as_flag(setting.key, value).text
 
 
 def find_route(
@@ -145,6 +144,31 @@ def find_route(
     if unreadable and not reads_drop_in:  # A flag would replace a whole map of the file that was not read.
         raise InputError(*unreadable)
     return Route(kubelet, command, version, drop_in, reads_drop_in, takes_flags)
+
+
+def can_add_flags(kubelet: NodeKubelet | None) -> bool:
+    command = kubelet.command if kubelet else None
+    if not (kubelet and command and command.is_certain and command.kind == "kubelet"):
+        return False
+    return _ends_with_kubelet(kubelet.service)
+
+
+def parting_files(
+    kubelet: NodeKubelet, runtime_cgroup: str, unit_texts: Sequence[str]
+) -> dict[str, units.Content]:
+    """What `uninstall` leaves in /run while the runtime cannot move back. `unit_texts` are the kubelet's."""
+    path = _start_drop_in_path(kubelet)
+    text = parting_drop_in(path, kubelet.service.last_command_line.text, runtime_cgroup, unit_texts)
+    return {path: _as_private_as_unit(text, kubelet)}
+
+
+def _start_drop_in_path(kubelet: NodeKubelet) -> str:
+    return f"{RUNTIME_UNIT_DIR}/{kubelet.unit}.d/{START_DROP_IN}"
+
+
+def _as_private_as_unit(text: str, kubelet: NodeKubelet) -> units.Content:
+    """A copy of the unit's command may hold a secret."""
+    return text if _is_public(kubelet.service.last_command_line.file) else units.Private(text)
 
 
 def _words(flags: Sequence[str]) -> list[Word]:

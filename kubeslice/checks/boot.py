@@ -28,7 +28,7 @@ from kubeslice.slices.state_file import StateFile, is_made_by_kubeslice
 FLEETING_ETC = warning(
     "boot-not-installed",
     "/etc is kept in memory, as on GKE's COS, so the installation ends at the next reboot",
-    "install at each boot, from the startup script",
+    "install at each boot, from a privileged DaemonSet such as examples/daemonset.yaml",
 )
 _UNIT_FILE = f"{UNIT_DIR}/{BOOT_UNIT}"
 _CANNOT_RUN = 126  # The shell and systemd exit with this status or a higher one if a program cannot be run.
@@ -101,7 +101,7 @@ def _check_files(context: BusContext, install: str) -> Iterator[Finding]:
     elif danger := danger_of_command(command, context.desired.machine):
         yield error("executable-unsafe", f"{_UNIT_FILE} runs as root, but {danger}", install, BOOT_UNIT)
     if context.desired.machine.keeps_etc_in_memory:
-        yield FLEETING_ETC.with_severity("info")  # The startup script may well install it at each boot.
+        yield FLEETING_ETC.with_severity("info")  # A DaemonSet may well install it at each boot.
     if bare := [name for name in context.daemons if name not in installed.services]:
         cause = f"kubeslice's drop-in is gone for {', '.join(bare)}, which may start outside {home}"
         yield warning("boot-not-installed", cause, install)

@@ -58,8 +58,9 @@ def _fix(context: BusContext, service: str, **wanted: str) -> str:
     restart = context.restart_after(context.systemctl("daemon-reload"), service)
     wrong = [key for key, value in wanted.items() if key not in winners or winners[key].value != value]
     if not wrong:
-        moved = service == KUBELET and context.tree.settings.kubelet_cgroups
-        return f"{'remove kubeletCgroups, then ' if moved else ''}{restart}"
+        if service == KUBELET and context.tree.settings.kubelet_cgroups:
+            return f"run `{context.desired.install_command('--configure-kubelet', '--restart')}`"
+        return restart
     if not context.host.is_node:
         lines = " and ".join(f"{key}={wanted[key]}" for key in wrong)
         return f"set {lines} with `{context.systemctl('edit', service)}`, then restart it"

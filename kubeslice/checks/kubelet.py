@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from kubeslice.checks.context import CheckContext
 from kubeslice.config.commands import Command
 from kubeslice.config.flags import FILE_FLAGS
-from kubeslice.config.settings import BY_FLAG
+from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.errors import InputError
 from kubeslice.findings import Finding, Severity, warning
 from kubeslice.inputs.desired import ApplyMode, Desired
+from kubeslice.inputs.node_state import NodeState
 from kubeslice.kubelet.node_kubelet import NodeKubelet
+from kubeslice.model.daemons import FOLLOWED
 from kubeslice.model.installed_files import KUBELET_DROP_IN, SERVICE_DROP_IN
 from kubeslice.model.parsed_settings import RESOURCES
 from kubeslice.model.plan import allocatable
@@ -28,6 +30,11 @@ def differences(checked: Desired, kubelets_input: Desired | None) -> list[str]:
         # kubeslice may name and limit a reserved slice that the kubelet leaves alone.
         if f"{reservation.key}Cgroup" in has:
             wanted[f"{reservation.key}Cgroup"] = reservation.slice.path
+    for key in ("kubeletCgroups", "runtimeCgroups"):
+        if checked.written.provenance.origins.get(key) == FOLLOWED:
+            wanted[key], has[key] = (
+                getattr(each.written, BY_KEY[key].attribute) for each in (checked, kubelets_input)
+            )
     names = (name for name in has if wanted[name] != has[name])
     return [f"{name} is {has[name] or 'unset'}, not {wanted[name] or 'unset'}" for name in names]
 
@@ -78,19 +85,21 @@ def check_kubelet_input(context: CheckContext) -> Iterator[Finding]:
         severity: Severity = "error" if kubelet.process else "warning"
         cause = f"{path} does not exist, and {context.unit} cannot start without it"
         yield Finding("input-absent", severity, cause, "join the cluster, or restore the file", context.unit)
-    if changes := list(_changes_since_start(kubelet)):
+    if changes := list(_changes_since_start(kubelet, context.desired.node)):
         cause = f"the running kubelet may have older values than its files: {'; '.join(changes)}"
         systemctl = context.target.systemctl
         restart = f"run `{systemctl('daemon-reload')} && {systemctl('restart', context.unit)}`"
         yield warning("kubelet-outdated", cause, restart if kubelet.unit else "restart it", context.unit)
 
 
-def _changes_since_start(kubelet: NodeKubelet) -> Iterator[str]:
+def _changes_since_start(kubelet: NodeKubelet, node: NodeState) -> Iterator[str]:
     running, planned, process = kubelet.running_command, kubelet.command, kubelet.process
     if not process:
         return
     if running and planned and planned.is_certain and running.kind == planned.kind == "kubelet":
         had, gets = _flag_values(running), _flag_values(planned)
+        if "runtime-cgroups" in had and had["runtime-cgroups"] in node.cgroups_of_runtimes.values():
+            gets["runtime-cgroups"] = had["runtime-cgroups"]  # A restart cannot improve on the right path.
         for name in sorted(name for name in {*had, *gets} if had.get(name) != gets.get(name)):
             yield f"--{name} was {had.get(name, 'unset')} and will be {gets.get(name, 'unset')}"
     files = [document.file for document in (*kubelet.layers.documents, *kubelet.layers.drop_ins)]
@@ -109,6 +118,8 @@ def _flag_values(command: Command) -> dict[str, str]:
     values: dict[str, list[str]] = {}
     with contextlib.suppress(InputError):  # The fault is reported with the rest of the kubelet's input.
         for flag in command.flags:
-            if flag.name in BY_FLAG or flag.name in FILE_FLAGS:
+            if flag.name in BY_FLAG and BY_FLAG[flag.name].kind == "text":
+                values[flag.name] = [flag.value]  # The last one wins.
+            elif flag.name in BY_FLAG or flag.name in FILE_FLAGS:
                 values.setdefault(flag.name, []).append(flag.value)
     return {name: ",".join(texts) for name, texts in values.items()}

@@ -9,6 +9,7 @@ from kubeslice.config.export import explain
 from kubeslice.findings import Finding, info, warning
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.evaluate import as_kubelet_has_it
+from kubeslice.model.daemons import FOLLOWED
 
 
 class Outranked(NamedTuple):
@@ -30,7 +31,8 @@ def find_outranked(desired: Desired, configured: Desired | None) -> Iterator[Out
     )
     for name, text, origin in explain(own):
         is_written = name in own.provenance.origins and text != "{}"
-        if is_written and text not in (wanted.get(name), given.get(name)):
+        is_followed = desired.written.provenance.origins.get(name) == FOLLOWED
+        if is_written and not is_followed and text not in (wanted.get(name), given.get(name)):
             yield Outranked(name, text, origin, given.get(name, "nothing"))
 
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from kubeslice.boot.kubelet_route import can_add_flags
 from kubeslice.boot.record import has_boot_unit
 from kubeslice.checks.boot import check_next_boot
 from kubeslice.checks.causes import (
@@ -133,10 +134,11 @@ def _about_missing_bus(desired: Desired, obstacle: Finding) -> Finding:
     return warning("checks-left-out", cause, obstacle.fix)
 
 
-def check_config(tree: SliceTree, *, are_moved: bool) -> list[Finding]:
+def check_config(tree: SliceTree, *, are_moved: bool, can_follow: bool = False) -> list[Finding]:
+    about_cgroups = find_daemon_cgroup_faults(tree.settings, are_moved=are_moved, can_follow=can_follow)
     return [
         finding.with_severity("error") if finding.code in FATAL_TO_THE_KUBELET else finding
-        for finding in (*find_faults(tree), *find_daemon_cgroup_faults(tree.settings, are_moved=are_moved))
+        for finding in (*find_faults(tree), *about_cgroups)
     ]
 
 
@@ -145,12 +147,13 @@ def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> l
     desired, own = context.desired, context.kubelets_input
     tree = desired.tree_for(cgroups.version)
     are_moved = has_boot_unit(desired.machine) or not context.kubelet
-    findings = check_config(tree, are_moved=are_moved)
+    can_follow = are_moved and can_add_flags(desired.kubelet)
+    findings = check_config(tree, are_moved=are_moved, can_follow=can_follow)
     if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))
     if own and not own.unreadable:
         # The faults of the kubelet's own input stop it, whichever input was checked.
-        faults = check_config(own.tree_for(cgroups.version), are_moved=are_moved)
+        faults = check_config(own.tree_for(cgroups.version), are_moved=are_moved, can_follow=can_follow)
         findings += (
             finding for finding in faults if finding.severity == "error" or finding.code == "flags-dropped"
         )

@@ -30,7 +30,7 @@ def _shared_options(command: Command) -> Command:
     return with_options(
         command,
         click.option(
-            "--pods", type=click.Path(), help="The node's pods, if it cannot tell their argumentss itself."
+            "--pods", type=click.Path(), help="The node's pods, if it cannot tell their requests itself."
         ),
         click.option("--force", is_flag=True, help="Go on although pods may be lost."),
         click.option(

@@ -78,6 +78,15 @@ class NodeState:
         )
 
     @cached_property
+    def cgroups_of_runtimes(self) -> dict[str, str]:
+        """The cgroup of each container runtime that runs, by the name of its unit."""
+        from kubeslice.kernel.processes import find_daemons, memory_cgroup_of
+
+        _, runtimes = find_daemons(self.machine)
+        cgroups = (memory_cgroup_of(self.machine, runtime.pid, self.cgroup_version) for runtime in runtimes)
+        return {os.path.basename(cgroup): cgroup for cgroup in cgroups if cgroup}
+
+    @cached_property
     def stored(self) -> StoredRecord:
         return read_record(self.machine)
 

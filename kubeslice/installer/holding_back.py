@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from kubeslice.boot.kubelet_files import config_drop_in
 from kubeslice.boot.kubelet_route import Route
 from kubeslice.findings import Finding, errors_in, warning
 from kubeslice.gate.fit import find_misfits
@@ -14,7 +15,6 @@ from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.installer.caps import check_caps
 from kubeslice.installer.kubelet_drop_in import (
     Patch,
-    drop_in_for,
     find_conflicts,
     patch_between,
     with_drop_in,
@@ -64,7 +64,7 @@ class _Trials:
         self.pods = read_node_pods(desired)
 
     def text_of(self, patch: Patch) -> str:
-        return drop_in_for(patch, self._desired.capacity)
+        return config_drop_in(patch, self._desired.capacity)
 
     def result_of(self, patch: Patch) -> Desired:
         return with_drop_in(self._route, self.text_of(patch), self._desired)

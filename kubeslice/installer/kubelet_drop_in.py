@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kubeslice.boot.kubelet_files import config_drop_in
 from kubeslice.boot.kubelet_route import Route
 from kubeslice.config.flags import as_flag
 from kubeslice.config.settings import BY_KEY, FLAG_ONLY, SETTINGS, Settings
@@ -15,7 +14,6 @@ from kubeslice.findings import Finding, error
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.evaluate import as_kubelet_has_it
 from kubeslice.kubelet.known_files import find_distribution
-from kubeslice.model.capacity import Capacity
 
 Patch = Mapping[str, Any]
 """Changes to the kubelet's config, by their keys. Maps merge by key, and None deletes an entry."""
@@ -34,10 +32,6 @@ def patch_between(own: Settings, wanted: Settings) -> Patch:
         elif had != gets:
             patch[setting.key] = gets
     return patch
-
-
-def drop_in_for(patch: Patch, capacity: Capacity | None) -> str:
-    return config_drop_in({key: value for key, value in patch.items() if key not in FLAG_ONLY}, capacity)
 
 
 def with_drop_in(route: Route, text: str, desired: Desired) -> Desired:

@@ -44,7 +44,10 @@ def place(others: Iterable[str], desired: Desired) -> tuple[Placed, list[Finding
         else:
             placed[name] = None
             cause = f"{line}: {name} has a slice of its own, {own}"
-            fix = f"add --kube-reserved-cgroup={own.path}, or delete that line"
+            fix = "delete that line"
+            # On kind, the kubelet's slice holds the pods too.
+            if not own.contains(desired.settings.kubepods):
+                fix = f"add --kube-reserved-cgroup={own.path}, or {fix}"
             if desired.settings.protect:
                 findings.append(error("own-slice", f"{cause}, which protection would not reach", fix, name))
             else:

@@ -33,6 +33,10 @@ def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
         yield error(
             "protect-ineffective", "--disk-limits has no effect without protection", "add --protection full"
         )
+    home = desired.settings.daemons.slice
+    if typed.protect and home.contains(desired.settings.kubepods):
+        cause = f"{home} holds the pods too, so it cannot protect the daemons from them"
+        yield error("protect-ineffective", cause, "add --kube-reserved-cgroup=/podruntime.slice", home.unit)
     # Before a node joins its cluster, a file may still be on its way.
     has_joined = node.kubelet and node.kubelet.process and not node.kubelet.absent
     for path in (path_on_node(path, node.installed.root) for path in typed.files):

@@ -98,7 +98,7 @@ def _program_for_this_node() -> Program:
     if not (python := _find_python(copy)):
         cause = f"the units cannot run this kubeslice as root, since {danger or 'it is a copy'}"
         cause += ", and no Python that only root can write is able to run a copy of it"
-        fix = f"install the distribution's Python 3.9 or later, and put kubeslice.pyz at {_USUAL_PLACE}"
+        fix = "install the distribution's Python 3.9 or later, and run kubeslice.pyz with that"
         raise _refusal(cause, fix)
     cause = f"the units run a copy of kubeslice, {PROGRAM_COPY}, since {danger}"
     notes = [info("executable-unsafe", cause, "install again after an upgrade, to renew the copy")]
@@ -108,10 +108,11 @@ def _program_for_this_node() -> Program:
 def _own_command(root: Path) -> list[str]:
     """How to run this kubeslice again. A link is kept, because its target may change in an upgrade."""
     if archive := _archive():
-        # Its first line asks for python3, which at boot may be absent or too old. An image has its own.
+        if root != Path("/"):  # An image has its own Python.
+            return [archive] if os.access(archive, os.X_OK) else [sys.executable, archive]
+        # The Python comes first, since SELinux lets systemd run no file that came from a home folder.
         python = shutil.which("python3", path=os.pathsep.join(PATH_AT_BOOT))
-        has_python = root != Path("/") or (python and os.path.samefile(python, sys.executable))
-        return [archive] if has_python and os.access(archive, os.X_OK) else [sys.executable, archive]
+        return [python if python and os.path.samefile(python, sys.executable) else sys.executable, archive]
     for script in (sys.argv[0], os.path.join(os.path.dirname(sys.executable), "kubeslice")):
         if os.path.basename(script) == "kubeslice" and os.path.isfile(script) and os.access(script, os.X_OK):
             return [script]

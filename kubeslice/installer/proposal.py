@@ -10,7 +10,7 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.files import FileChange
-from kubeslice.boot.kubelet_files import NO_SETTINGS, digest_of
+from kubeslice.boot.kubelet_files import NO_SETTINGS, config_drop_in, digest_of
 from kubeslice.boot.kubelet_route import Route, find_route
 from kubeslice.boot.last_start import LastStart
 from kubeslice.boot.record import Record, format_record
@@ -18,18 +18,18 @@ from kubeslice.checks.boot import FLEETING_ETC
 from kubeslice.checks.outranked import find_outranked
 from kubeslice.config.arguments import Inputs, StrPath
 from kubeslice.errors import RefusedError, bad_argument
-from kubeslice.findings import Finding, info, quoted
+from kubeslice.findings import Finding, quoted
 from kubeslice.inputs.amounts import as_given
 from kubeslice.inputs.desired import ApplyMode, Desired
 from kubeslice.inputs.evaluate import as_kubelet_has_it
 from kubeslice.inputs.node_state import NodeState
 from kubeslice.installer.kubelet_drop_in import (
     by_hand,
-    drop_in_for,
     find_conflicts,
     patch_between,
     with_drop_in,
 )
+from kubeslice.installer.leftovers import files_to_keep, for_needed_slices
 from kubeslice.installer.placement import Placed, kubelet_services, place
 from kubeslice.installer.program import choose_program
 from kubeslice.installer.recording import (
@@ -54,9 +54,7 @@ from kubeslice.model.installed_files import (
     LAST_START,
     RECORD_COPY,
     RECORDED_INPUT,
-    SLICES_DROP_IN,
 )
-from kubeslice.slices.needed import lost_at_reboot, slices_drop_in, slices_drop_in_path
 
 
 class InstallArguments(NamedTuple):
@@ -148,7 +146,7 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
     placed, about_services = place(record.services, desired)
     systemd_version, floors = node.unit_files.systemd_version(), floors_of_services(desired)
     files: dict[str, units.Content] = {
-        **_for_needed_slices(after, node),
+        **for_needed_slices(after, node),
         **({units.PROGRAM_COPY: program.copy} if program.copy else {}),
         # The kubelet runs on with its earlier settings, which its next start has to know.
         **({LAST_START: node.installed.last_start.as_text()} if route and not is_image else {}),
@@ -185,10 +183,7 @@ def propose_uninstall(node: NodeState) -> Proposal:
     """Faulty input must not bar `uninstall`, so the kubelet's input is all that is read."""
     installed = node.installed
     before, after = _kubelets_inputs(node, (installed.record or Record()).inputs)
-    files = _for_needed_slices(after, node) if installed.files else {}
-    notes = [
-        info("kept-for-boot", f"{path} stays, since the kubelet exits without its slices") for path in files
-    ]
+    files, notes = files_to_keep(after, node)
     return Proposal(
         node=node,
         files=files,
@@ -249,15 +244,6 @@ def _settings_for_kubelet(
         return text, with_drop_in(route, text, desired), []
     # An image gets no amount that depends on the machine's size. Its first boot fills those in.
     patch = patch_between(own.written, as_given(desired.written) if is_image else desired.written)
-    text = drop_in_for(patch, None if is_image else desired.capacity)
+    text = config_drop_in(patch, None if is_image else desired.capacity)
     result = with_drop_in(route, text, desired)
     return text, result, list(find_conflicts(patch, result, route))
-
-
-def _for_needed_slices(after: Desired | None, node: NodeState) -> dict[str, units.Content]:
-    """The kubelet has to start even if kubeslice is gone. While its needs are unknown, the drop-in stays."""
-    kubelet = after.kubelet if after else None
-    if not (after and kubelet and kubelet.unit and kubelet.has_config) or after.unreadable:
-        return node.installed.named(SLICES_DROP_IN)
-    lost = lost_at_reboot(after)
-    return {slices_drop_in_path(kubelet.unit): slices_drop_in(lost)} if lost else {}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 
+from kubeslice.boot.kubelet_route import can_add_flags
 from kubeslice.boot.record import Record
 from kubeslice.config.arguments import Inputs, is_map_flag, map_entries
 from kubeslice.config.layers import Layers, read_files
@@ -113,5 +114,6 @@ def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tup
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
-    stale = find_daemon_cgroup_faults(desired.settings, are_moved=True)
+    can_follow = can_add_flags(desired.kubelet)
+    stale = find_daemon_cgroup_faults(desired.settings, are_moved=True, can_follow=can_follow)
     return desired, [*findings, *(fault.with_severity("warning") for fault in stale)]

@@ -6,7 +6,7 @@ import contextlib
 import fnmatch
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -102,7 +102,10 @@ async def _find_restarts(manager: Manager, proposal: Proposal) -> Restarts:
         is_misplaced = cgroup and (
             not _is_in(cgroup, wanted) if wanted else _is_in(cgroup, _slice_for(name, released))
         )
-        is_outdated = name == kubelet and _has_other_settings(proposal, await manager.invocation(name))
+        is_outdated = name == kubelet and (
+            _has_other_settings(proposal, await manager.invocation(name))
+            or _names_moving_runtime(proposal, restarts.due)
+        )
         if not (is_misplaced or is_outdated):
             continue
         harm = await _harm_of_restart(manager, name, node)
@@ -123,6 +126,11 @@ def _has_other_settings(proposal: Proposal, invocation: str) -> bool:
     """Whether the running kubelet lacks what this run, or an earlier one, gives it or takes away."""
     given, wanted = read_given(invocation), digest_of(proposal.kubelet_settings)
     return proposal.changes_settings or (given.digest if given else "") != wanted
+
+
+def _names_moving_runtime(proposal: Proposal, due: Sequence[str]) -> bool:
+    """Whether the kubelet's --runtime-cgroups has to follow a runtime that is about to be restarted."""
+    return bool(proposal.after and proposal.after.settings.runtime_cgroups.endswith(tuple(due)))
 
 
 async def _harm_of_restart(manager: Manager, service: str, node: NodeState) -> str | None:

@@ -13,11 +13,20 @@ KUBELET = "kubelet.service"
 CONTAINERD, CRIO, DOCKER = "containerd.service", "crio.service", "docker.service"
 RUNTIMES = (CONTAINERD, CRIO, DOCKER)
 DAEMONS = (*RUNTIMES, KUBELET)
+FOLLOWED = "where the daemon runs"
+"""The origin of a cgroup's path that kubeslice has made to follow its daemon."""
 WHY_NOT_MOVED = "leave it there, since RKE2's stop hook needs it in system.slice; protection covers it there"
+_HAVE_IT_FOLLOW = "run `kubeslice install --configure-kubelet --restart`, which corrects the path"
+_NO_MOVE = ("/", SYSTEM_SLICE.path)
 
 
-def find_daemon_cgroup_faults(settings: ParsedSettings, *, are_moved: bool) -> Iterator[Finding]:
-    """Unless the daemons `are_moved` or have a reserved cgroup, their units may lie in any slice."""
+def find_daemon_cgroup_faults(
+    settings: ParsedSettings, *, are_moved: bool, can_follow: bool = False
+) -> Iterator[Finding]:
+    """Unless the daemons `are_moved` or have a reserved cgroup, their units may lie in any slice.
+
+    `can_follow` says that `install --configure-kubelet` could correct a path, so that nobody edits a file.
+    """
     home = settings.daemons.slice.path
 
     def is_unit(path: str) -> bool:
@@ -33,10 +42,12 @@ def find_daemon_cgroup_faults(settings: ParsedSettings, *, are_moved: bool) -> I
         ("systemCgroups", settings.system_cgroups),
     ):
         path, is_kubelet = literal_path(text), key == "kubeletCgroups"
-        if not text or (is_unit(path) and path.endswith(f"/{KUBELET}") if is_kubelet else path == "/"):
+        # Under systemd, the root cgroup has no stray process that the kubelet could move to system.slice.
+        is_harmless = is_unit(path) and path.endswith(f"/{KUBELET}") if is_kubelet else path in _NO_MOVE
+        if not text or is_harmless or place(key).origin == FOLLOWED:
             continue
         moves = f"{place(key)}: {quoted(text)} moves {'the kubelet' if is_kubelet else 'stray processes'}"
-        fix = f"remove {key}: systemd places the daemons"
+        fix = _HAVE_IT_FOLLOW if is_kubelet and can_follow else f"remove {key}: systemd places the daemons"
         if path in with_children:
             cause = (
                 f"{moves} into a slice that has children, which cgroup v2 refuses and systemd does not expect"
@@ -49,13 +60,14 @@ def find_daemon_cgroup_faults(settings: ParsedSettings, *, are_moved: bool) -> I
 
     # From 1.24 the kubelet does not move the runtime. It only reads the use of this cgroup.
     path = literal_path(settings.runtime_cgroups)
-    if settings.runtime_cgroups and not is_unit(path):
-        service = posixpath.basename(path) if path.endswith(".service") else "containerd.service"
+    if settings.runtime_cgroups and not is_unit(path) and place("runtimeCgroups").origin != FOLLOWED:
+        service = posixpath.basename(path) if path.endswith(".service") else CONTAINERD
+        fix = f"pass --runtime-cgroups={home}/{service}"
         yield warning(
             "cgroup-has-children" if path in with_children else "daemon-moved",
             f"{place('runtimeCgroups')}: {quoted(settings.runtime_cgroups)} is not the runtime's unit "
             f"in {home}, so the kubelet reports other processes' use as the runtime's, or none",
-            f"pass --runtime-cgroups={home}/{service}",
+            _HAVE_IT_FOLLOW if can_follow and service in RUNTIMES and path.endswith(service) else fix,
         )
 
 

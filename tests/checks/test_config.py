@@ -90,7 +90,7 @@ def test_a_fault_whose_fix_is_a_line_to_paste(run, code, exit_code, fault, advic
         ("cgroup-has-children", 3, "kubeletCgroups", "/podruntime.slice/", "remove kubeletCgroups"),
         ("daemon-moved", 0, "kubeletCgroups", "/systemd/system.slice", "remove kubeletCgroups"),
         ("daemon-moved", 0, "kubeletCgroups", "/system.slice/kubelet.service", "remove kubeletCgroups"),
-        ("cgroup-has-children", 0, "systemCgroups", "/system.slice", "remove systemCgroups"),
+        ("cgroup-has-children", 0, "systemCgroups", "/podruntime.slice", "remove systemCgroups"),
         ("system-cgroups-invalid", 3, "systemCgroups", "/", "remove systemCgroups"),
         ("daemon-moved", 0, "systemCgroups", "/misc", "remove systemCgroups"),
     ],

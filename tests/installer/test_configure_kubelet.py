@@ -304,7 +304,7 @@ def test_a_named_file_adds_to_the_installation_and_replace_drops_it(node):
     ("config", "flag", "code"),
     [
         ("", "--cpu-manager-policy=static", "manager-state-differs"),
-        ("", "--runtime-cgroups=/podruntime.slice/containerd.service", "kubelet-not-configurable"),
+        ("", "--root-dir=/srv/kubelet", "kubelet-not-configurable"),
         ("cpuManagerPolicy: static\n", "--system-reserved=cpu=2", "manager-state-differs"),
     ],
 )
