@@ -18,21 +18,23 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from .client import Client, GuestError
-from .guest import KINDS, Guest
+from .guest import ALL_KINDS, Guest
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m tests.vm", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("guest", help=f"{', '.join(KINDS)}, or the socket of a guest that is being served")
+    parser.add_argument(
+        "guest", help=f"{', '.join(ALL_KINDS)}, or the socket of a guest that is being served"
+    )
     parser.add_argument("commands", nargs="*", metavar="command")
     parser.add_argument("--copy", action="append", default=[], metavar="HOST:GUEST")
     parser.add_argument("--serve", type=Path, metavar="SOCKET")
     parser.add_argument("--user", default="root", help="root or alice")
     parser.add_argument("--timeout", type=float, default=900, help="seconds, for each command")
     arguments = parser.parse_intermixed_args()
-    if arguments.guest not in KINDS and (arguments.serve or not Path(arguments.guest).is_socket()):
+    if arguments.guest not in ALL_KINDS and (arguments.serve or not Path(arguments.guest).is_socket()):
         parser.error(f"{arguments.guest} is not a kind of guest, nor a socket to attach to")
     if not all(":" in copy for copy in arguments.copy):
         parser.error("--copy takes HOST:GUEST")
@@ -57,7 +59,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         guest: Client
-        if arguments.guest in KINDS:
+        if arguments.guest in ALL_KINDS:
             guest = stack.enter_context(Guest(arguments.guest, socket_path=arguments.serve))
         else:
             guest = stack.enter_context(closing(Client()))

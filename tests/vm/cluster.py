@@ -119,11 +119,15 @@ def node_status(guest: Guest, *, pods: int) -> dict:
     return json.loads(wait_for(guest, command))["status"]
 
 
-def start_stock_node(guest: Guest) -> ExitStack:
-    """Returns its control plane."""
-    # The runtime calls the node ready once it has any network config. No pod uses it.
+def pretend_network_plugin(guest: Guest) -> None:
+    """The runtime calls the node ready once it has any network config. No pod uses it."""
     network = {"cniVersion": "0.4.0", "name": "unused", "plugins": [{"type": "loopback"}]}
     guest.write("/etc/cni/net.d/unused.conflist", json.dumps(network))
+
+
+def start_stock_node(guest: Guest) -> ExitStack:
+    """Returns its control plane."""
+    pretend_network_plugin(guest)
     running = start_control_plane(guest, STOCK_CONFIG)
     guest.run("systemctl enable kubelet")
     kubeadm(guest, "kubelet-start")

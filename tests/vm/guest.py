@@ -16,7 +16,7 @@ from .control_plane import free_port
 
 
 class Kind(NamedTuple):
-    suite: str
+    image: str
     kernel_arguments: str = ""
 
 
@@ -24,6 +24,13 @@ KINDS = {
     "257": Kind("trixie"),
     "252-hybrid": Kind("bookworm", "systemd.unified_cgroup_hierarchy=0"),
     "247": Kind("bullseye"),
+}
+"""The kinds in which most tests run."""
+ALL_KINDS = {
+    **KINDS,
+    "sid": Kind("sid"),
+    "plus": Kind("trixie-plus"),
+    "selinux": Kind("trixie-plus", "security=selinux enforcing=1"),
 }
 API_SERVER = "192.0.2.100:6443"
 # With more than two guests at once, a small machine starves them into time-outs.
@@ -47,8 +54,8 @@ class Guest(Client):
 
         A guest with tools has a network, on which it reaches only `API_SERVER`: the host's `api_port`.
         """
-        if kind not in KINDS:
-            raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(KINDS)}")
+        if kind not in ALL_KINDS:
+            raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(ALL_KINDS)}")
         super().__init__()
         self.kind = kind
         self._socket_path = socket_path
@@ -62,7 +69,7 @@ class Guest(Client):
         with ExitStack() as stack:
             stack.callback(self.close)
             images.require("qemu-system-x86_64", "the Debian package qemu-system-x86")
-            image = images.image(KINDS[self.kind].suite)
+            image = images.image(ALL_KINDS[self.kind].image)
             stack.enter_context(cache.lock_one_of(*SLOTS))
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubeslice-guest-")))
             self._console = scratch / "console.log"
@@ -101,7 +108,7 @@ class Guest(Client):
         kernel_arguments = (
             "root=/dev/vda rw console=ttyS0 quiet systemd.show_status=1 fsck.mode=skip noresume "
             "mitigations=off cryptomgr.notests no_timer_check "
-            f"kubeslice_guest={self.kind} {KINDS[self.kind].kernel_arguments}"
+            f"kubeslice_guest={self.kind} {ALL_KINDS[self.kind].kernel_arguments}"
         )
         forward = f"guestfwd=tcp:{API_SERVER}-cmd:socat STDIO TCP:127.0.0.1:{self.api_port}"
         for_cluster = (

@@ -1,4 +1,4 @@
-"""Builds the guests' disk images. `python -m tests.vm.images [SUITE ...]` does so ahead of time."""
+"""Builds the guests' disk images. `python -m tests.vm.images [NAME ...]` does so ahead of time."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from . import busybox, cache
 
 HERE = Path(__file__).parent
 OVERLAY = HERE / "overlay"
-PYTHONS = {"trixie": "3.13", "bookworm": "3.11", "bullseye": "3.9"}
 KUBELET = "kubernetes-node=1.34.3"
 DEBIAN_PACKAGES = (
     "systemd,systemd-sysv,udev,kmod,dbus,dbus-user-session,libpam-systemd,procps,python3,python3-pystemd,"
-    "linux-image-cloud-amd64,initramfs-tools,containerd,runc,busybox-static"
+    "initramfs-tools,containerd,runc,busybox-static"
 )
-EXTRA_PACKAGES = {"trixie": ",curl,dbus-broker"}
+KERNEL = "linux-image-cloud-amd64"
 PYTHON_PACKAGES = ["attrs", "click", "PyYAML", "dbus-next", "pytest", "pytest-asyncio"]
 # pip judges environment markers by the host's Python, so it would leave these out.
 BACKPORTS = {"3.9": ["exceptiongroup", "tomli", "backports.asyncio.runner", "typing-extensions"]}
@@ -32,6 +32,32 @@ SMALL_INITRAMFS = (
 )
 # Bullseye's security index lists files that can no longer be fetched.
 NO_SECURITY_ARCHIVE = 'sed -i /-security/d "$1/etc/apt/sources.list"'
+BACKPORTS_ARCHIVE = (
+    'sed -n "s/ trixie main/ trixie-backports main/p" "$1/etc/apt/sources.list"'
+    ' > "$1/etc/apt/sources.list.d/backports.list"'
+)
+
+
+class Image(NamedTuple):
+    suite: str
+    python: str
+    packages: str = KERNEL
+    """Those besides `DEBIAN_PACKAGES`."""
+    setup_hooks: tuple[str, ...] = ()
+
+
+IMAGES = {
+    "trixie": Image("trixie", "3.13", f"{KERNEL},curl,dbus-broker"),
+    "bookworm": Image("bookworm", "3.11"),
+    "bullseye": Image("bullseye", "3.9", setup_hooks=(NO_SECURITY_ARCHIVE,)),
+    "sid": Image("sid", "3.14", f"{KERNEL},curl,crun"),
+    "trixie-plus": Image(
+        "trixie",
+        "3.13",
+        f"{KERNEL}/trixie-backports,curl,docker.io,docker-cli,selinux-policy-default,policycoreutils",
+        (BACKPORTS_ARCHIVE,),
+    ),
+}
 
 # Runs in the new root. No device is ever plugged in, so udev is not needed after the initramfs.
 CONFIGURE = """
@@ -52,6 +78,9 @@ systemctl disable containerd.service
 if [ -e /usr/bin/dbus-broker ]; then
     systemctl disable dbus-broker.service && systemctl --global disable dbus-broker.service
 fi
+if [ -e /usr/sbin/dockerd ]; then
+    systemctl disable docker.service docker.socket
+fi
 systemctl set-default multi-user.target
 for unit in systemd-udevd.service systemd-udevd-control.socket systemd-udevd-kernel.socket \
     systemd-udev-trigger.service systemd-hwdb-update.service systemd-journal-catalog-update.service \
@@ -67,15 +96,18 @@ echo /src > "$site/checkout.pth"
 # Compile now, at native speed. Running pytest once caches the plug-ins that it rewrites.
 python3 -m compileall -q "$site"
 cd /src && /opt/kubeslice/bin/python -m pytest -q -p no:cacheprovider || test $? = 5
+if [ -e /etc/selinux/default ]; then
+    setfiles -m /etc/selinux/default/contexts/files/file_contexts / && rm -f /.autorelabel
+fi
 """
 
 
-def image(suite: str) -> Path:
+def image(name: str) -> Path:
     """A folder with `disk.img`, `vmlinuz` and `initrd.img`, built on first use."""
     overlay = sorted(path for path in OVERLAY.rglob("*") if path.is_file() and path.suffix != ".pyc")
     recipe = [(str(path.relative_to(HERE)), path.read_bytes()) for path in overlay]
-    recipe += [(name, (HERE / name).read_bytes()) for name in ["images.py", "busybox.py"]]
-    return cache.cached(suite, recipe, lambda result: _build(suite, result))
+    recipe += [(file, (HERE / file).read_bytes()) for file in ["images.py", "busybox.py"]]
+    return cache.cached(name, recipe, lambda result: _build(IMAGES[name], result))
 
 
 def require(program: str, source: str) -> None:
@@ -83,7 +115,7 @@ def require(program: str, source: str) -> None:
         raise RuntimeError(f"the guest tests need {program} on PATH: install {source}")
 
 
-def _build(suite: str, result: Path) -> None:
+def _build(wanted: Image, result: Path) -> None:
     if os.geteuid() != 0:
         raise RuntimeError("building a guest image needs root, for chroot and for the files' owners")
     require("mmdebstrap", "the Debian packages mmdebstrap and debian-archive-keyring")
@@ -92,12 +124,12 @@ def _build(suite: str, result: Path) -> None:
 
     root = result / "root"
     root.mkdir()
-    _run("tar", "--extract", "--numeric-owner", "--file", _debian(suite), "--directory", root)
+    _run("tar", "--extract", "--numeric-owner", "--file", _debian(wanted), "--directory", root)
     _run("cp", "--recursive", f"{OVERLAY}/.", root)
     shutil.copy(kubelet, root / "usr/bin/kubelet")
     busybox.make_rootfs(root / "bin/busybox", root / "opt/busybox/rootfs")
     busybox.make_image(root / "opt/busybox/rootfs", root / "opt/busybox/image.tar")
-    _install_python_packages(PYTHONS[suite], root)
+    _install_python_packages(wanted.python, root)
     _run("chroot", root, "/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "sh", "-ec", CONFIGURE)
 
     for name in ["vmlinuz", "initrd.img"]:
@@ -107,20 +139,20 @@ def _build(suite: str, result: Path) -> None:
     shutil.rmtree(root)
 
 
-def _debian(suite: str) -> Path:
+def _debian(wanted: Image) -> Path:
     """The plain Debian system. It is cached apart, as it is the slow step and seldom changes."""
     command = [
         "mmdebstrap",
         "--variant=apt",
         "--architectures=amd64",
-        f"--include={DEBIAN_PACKAGES}{EXTRA_PACKAGES.get(suite, '')}",
+        f"--include={DEBIAN_PACKAGES},{wanted.packages}",
         # The index of a suite that has left support is no longer renewed.
         '--aptopt=Acquire::Check-Valid-Until "false"',
-        f"--setup-hook={SMALL_INITRAMFS}",
-        *([f"--setup-hook={NO_SECURITY_ARCHIVE}"] if suite == "bullseye" else []),
-        suite,
+        *(f"--setup-hook={hook}" for hook in (SMALL_INITRAMFS, *wanted.setup_hooks)),
+        wanted.suite,
     ]
-    folder = cache.cached(f"debian-{suite}", command, lambda result: _run(*command, result / "root.tar"))
+    name = f"debian-{wanted.suite}"
+    folder = cache.cached(name, command, lambda result: _run(*command, result / "root.tar"))
     return folder / "root.tar"
 
 
@@ -156,5 +188,5 @@ def _run(*command: str | Path) -> None:
 
 
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or PYTHONS:
-        print(image(wanted))
+    for name in sys.argv[1:] or IMAGES:
+        print(image(name))

@@ -82,7 +82,10 @@ def test_the_rpm_uninstalls_on_removal_only_and_only_its_own(releases, tmp_path)
     """Debian stands in for the distribution, so the dependencies' names are not checked."""
     root = tmp_path / "root"
     root.mkdir()
-    subprocess.run(["tar", "--extract", "--file", images._debian("trixie"), "--directory", root], check=True)
+    subprocess.run(
+        ["tar", "--extract", "--file", images._debian(images.IMAGES["trixie"]), "--directory", root],
+        check=True,
+    )
     unit = root / "etc/systemd/system/kubeslice.service"
 
     def run(*command):
@@ -100,7 +103,7 @@ def test_the_rpm_uninstalls_on_removal_only_and_only_its_own(releases, tmp_path)
     install()
     rpm("--upgrade", releases[1].rpm)
     assert run("chroot", root, "kubeslice", "--version").split()[-1] == LATER
-    assert "\nExecStart=/usr/bin/kubeslice apply" in unit.read_text()
+    assert "\nExecStart=/usr/bin/python3 /usr/bin/kubeslice apply" in unit.read_text()
     rpm("--erase", "kubeslice")
     assert list(root.glob("etc/**/*kubeslice*")) == []
 

@@ -1,4 +1,4 @@
-"""Programs that only some guests need: those of a cluster, an older kubelet, and the loads."""
+"""Programs that only some guests need: those of a cluster, older kubelets, and the loads."""
 
 import shutil
 import subprocess
@@ -14,6 +14,8 @@ CONTENTS = [
         ["etcd", "kube-apiserver", "kubeadm", "kubectl"],
     ),
     ("1.29", ["kubernetes-node=1.29.4"], ["kubelet"]),
+    ("1.30", ["kubernetes-node=1.30.3"], ["kubelet"]),
+    ("1.32", ["kubernetes-node=1.32.3"], ["kubelet"]),
 ]
 
 

@@ -1,0 +1,103 @@
+"""The README's command and its way back, on each row of the table of set-ups."""
+
+import re
+
+import pytest
+
+from ..package.building import build_one_file
+from .booting import cgroup_of, check, show, wait_for
+from .cluster import FILES, PODS, container, reboot_node, run_json, sleepers, start_pod
+from .guest import Guest
+from .set_ups import SET_UPS, SetUp
+from .set_ups.set_up import start_node
+from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, settings_in_force, start_usual_pods
+from .tools import tools_disk
+
+OPTIONS = "install --protection full --configure-kubelet --restart"
+IN_CI = ("Kubespray", "GKE")
+UNTIL_REBOOT = {"daemon-outside-slice", "charged-outside"}
+
+
+@pytest.fixture(scope="module")
+def one_file(tmp_path_factory):
+    return build_one_file(tmp_path_factory.mktemp("one-file"))
+
+
+def run_readmes_command(guest: Guest, set_up: SetUp) -> None:
+    command = f"{set_up.program} {OPTIONS} 2>&1"
+    if set_up.needs_pod_list:
+        kubelet, refused = show(guest, "kubelet", "MainPID"), guest.run(command, check=False, timeout=400)
+        assert (refused.returncode, show(guest, "kubelet", "MainPID")) == (1, kubelet)
+        assert guest.run(FILES).stdout == ""
+        fetch, options = re.findall(r"run `(.*)`, and give install (.*)", refused.stdout)[0]
+        guest.run(f"KUBECONFIG=/etc/kubernetes/kubelet.conf /mnt/{fetch}", timeout=400)
+        command += f" {options}"
+    print(guest.run(command, timeout=900).stdout)
+
+
+def faults(guest: Guest) -> dict[str, str]:
+    findings = check(guest)[1]
+    return {finding["code"]: finding["message"] for finding in findings if finding["severity"] != "info"}
+
+
+def assert_keeps_its_settings(guest: Guest, set_up: SetUp, settings: dict, flags: list[str]) -> None:
+    kept = dict(settings)
+    if "kubeletCgroups" in kept:
+        kept["kubeletCgroups"] = f"{set_up.home}/kubelet.service"
+    if not any("podPidsLimit" in text or "pod-max-pids" in text for text in set_up.files.values()):
+        del kept["podPidsLimit"]  # This is only the kubelet's default, so it is filled in.
+    now = settings_in_force(guest)
+    assert {name: now.get(name) for name in kept} == kept
+    assert {"kubeReserved.memory", "kubeReserved.pid"} <= now.keys()
+    assert flags_in_force(guest)[: len(flags)] == flags
+    assert cgroup_of(guest, "kubelet") == f"{set_up.home}/kubelet.service"
+
+
+def leak_in_a_pod(guest: Guest) -> None:
+    leaking = {**container(), "command": ["/bin/busybox", "tail", "/dev/zero"]}
+    start_pod(guest, "leak", containers=[leaking], restartPolicy="Never")
+    wait_for(guest, f"{PODS}/leak | grep -E 'OOMKilled|Evicted'")
+    guest.run(f"{PODS}/leak -X DELETE")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.ci] if name in IN_CI else []) for name in SET_UPS]
+)
+def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file) -> None:
+    set_up = SET_UPS[name]
+    count = len(POD_SPECS) + set_up.has_docker
+    with Guest(set_up.guest, tools=tools_disk()) as guest:
+        start_node(guest, set_up)
+        start_usual_pods(guest)
+        pods, settings, flags = sleepers(guest, count), settings_in_force(guest), flags_in_force(guest)
+        guest.copy_in(one_file, "/root/kubeslice.pyz")
+        guest.run("install -m 755 /root/kubeslice.pyz /usr/local/bin/kubeslice")
+
+        def assert_protected_and_whole() -> None:
+            assert_healthy(guest)
+            assert sleepers(guest, count) == pods
+            assert_keeps_its_settings(guest, set_up, settings, flags)
+
+        run_readmes_command(guest, set_up)
+        assert_protected_and_whole()
+        assert {code: text for code, text in faults(guest).items() if code not in UNTIL_REBOOT} == {}
+
+        reboot_node(guest)
+        pods = sleepers(guest, count)
+        assert_protected_and_whole()
+        assert (faults(guest), cgroup_of(guest, "containerd")) == ({}, f"{set_up.home}/containerd.service")
+        verdicts = run_json(guest, "status --interval 0")["protection"]
+        assert {each["resource"] for each in verdicts if not each["is_protected"]} <= {"disk"}
+
+        for _ in range(2):
+            guest.run("systemctl restart kubelet", timeout=400)
+            assert_protected_and_whole()
+        kubelet = show(guest, "kubelet", "MainPID")
+        leak_in_a_pod(guest)
+        assert_protected_and_whole()
+        assert show(guest, "kubelet", "MainPID") == kubelet
+
+        print(guest.run(f"{set_up.program} uninstall --restart 2>&1", timeout=900).stdout)
+        assert_healthy(guest)
+        assert (sleepers(guest, count), settings_in_force(guest)) == (pods, settings)
+        assert (flags_in_force(guest)[: len(flags)], guest.run(FILES).stdout) == (flags, "")
