@@ -4,7 +4,7 @@ import gc
 
 
 def run() -> None:
-    # A short-lived process makes little garbage, and looking for it would take a tenth of its time.
+    # A short-lived process makes little garbage, and collecting it would take a tenth of the run time.
     gc.set_threshold(200_000)
     from kubeslice.cli import main
 

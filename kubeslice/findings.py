@@ -13,7 +13,7 @@ Severity = Literal["error", "warning", "info"]
 BOOT_WITH_V2 = "boot with systemd.unified_cgroup_hierarchy=1"
 """The fix for whatever cgroup v1 cannot do."""
 FATAL_TO_THE_KUBELET = ("kubelet-refuses", "unquoted-number")
-"""The codes of what kubeslice can read, and the kubelet cannot. `check_config` makes errors of them."""
+"""The codes for input that kubeslice can read and the kubelet cannot. `check_config` makes them errors."""
 
 
 def printable(text: str) -> str:
@@ -70,7 +70,7 @@ class Finding:
     subject: str = ""
     """The unit name or pod UID that the finding concerns, or an empty string."""
     place: Place = attrs.field(default=_NOWHERE, eq=False, repr=False)
-    """Code that needs to know where a finding lies reads this, and never searches `message`."""
+    """The location in the input. Code must read it from here, and never search `message` for it."""
 
     def at(self, place: Place) -> Finding:
         """The same finding, with its place recorded and put before its message."""

@@ -47,7 +47,7 @@ from kubeslice.usage.watcher import watch
 
 
 class Node:
-    """`connect` returns it. Its methods are safe to call from many tasks at once, and to cancel."""
+    """The result of `connect`. Its methods are safe to call from many tasks at once, and to cancel."""
 
     def __init__(self, host: Host, desired: Desired, cleanup: contextlib.AsyncExitStack) -> None:
         self._host = host
@@ -72,10 +72,10 @@ class Node:
         prune: bool = False,
         allow_empty: bool = False,
     ) -> Report:
-        """Bring the node to the plan, reading every value back. Without `pods`, their slices are left alone.
+        """Bring the node to the plan, reading every value back. Without `pods`, pod slices are left alone.
 
         Without `force`, it lowers no limit below present use and leaves a running kubelet's pod tree alone.
-        If a step fails, it rolls the node's own slices back and raises the error, unless `keep_going`.
+        If a step fails, it rolls back the slices other than pods' and raises the error, unless `keep_going`.
         """
         running_loop(self._loop)
         check_flags(dry_run=dry_run, force=force, keep_going=keep_going, prune=prune, allow_empty=allow_empty)
@@ -173,7 +173,7 @@ class Node:
         user: str | int | None = None,
         group: str | int | None = None,
     ) -> ContainerScope:
-        """Ensure the pod, and have systemd run a program as this container, unless it does so already.
+        """Ensure the pod, and have systemd run a program as this container, unless it is running already.
 
         The result's `run_id` is that of the run's `ContainerExit`, and its invocation ID in the journal.
         """
@@ -254,13 +254,13 @@ class Node:
         """The pod that a cgroup belongs to. The path may be from /proc/PID/cgroup, cgroupfs or a log."""
         if not isinstance(path, (str, os.PathLike)):
             raise wrong_argument("path", path, "give a cgroup's path, as in /proc/PID/cgroup")
-        found = self._meter.pod_containing("/".join(os.fsdecode(path).splitlines()))
-        return found and await self._meter.names.describe(found)
+        pod = self._meter.pod_containing("/".join(os.fsdecode(path).splitlines()))
+        return pod and await self._meter.names.describe(pod)
 
     def watch_pressure(self) -> AsyncGenerator[PressureEvent, None]:
         """Eviction thresholds as they are crossed and cleared, and OOM kills, until closed or cancelled.
 
-        It measures only while it is awaited, so each `evict` event reflects what was done about the last.
+        It measures only while it is awaited, so each `evict` event reflects the previous eviction.
         OOM kills count from this call on.
         """
         kills = OomKills(self._meter, self._placed)
@@ -287,7 +287,7 @@ class Node:
     @property
     def _meter(self) -> Meter:
         running_loop(self._loop)
-        return self._own_meter
+        return self._cached_meter
 
     @property
     def _pods(self) -> PodManager:
@@ -308,7 +308,7 @@ class Node:
         return self._desired.tree_for(self._host.cgroups.version)
 
     @cached_property
-    def _own_meter(self) -> Meter:
+    def _cached_meter(self) -> Meter:
         return Meter(self._tree, self._host.machine, self._host.cgroups, self._host.manager)
 
     @cached_property
@@ -319,7 +319,7 @@ class Node:
         return manager
 
     def _collect_oom_kills(self) -> None:
-        """A pod's counters go with its slice, so the watchers have to read them first."""
+        """A pod's OOM counters disappear with its slice, so the watchers read them before its removal."""
         for kills in self._watchers:
             kills.collect()
 
@@ -334,7 +334,7 @@ async def connect(
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     root: str | os.PathLike[str] = "",
 ) -> AsyncIterator[Node]:
-    """A `Node` on the system bus, on the caller's own systemd (`user`), or on the one at `bus_address`.
+    """A `Node` on the system bus, on the caller's user systemd (`user`), or on the one at `bus_address`.
 
     With no `config`, missing slices are made with the kubelet's defaults and no existing limit is changed.
     `timeout` bounds each call to systemd. `root` is where the host's /proc, /sys and /run are, if not at /.

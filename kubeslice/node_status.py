@@ -64,11 +64,11 @@ class Status:
     summary: Summary
     cgroups: tuple[CgroupStatus, ...]
     thresholds: Mapping[str, Mapping[str, int]]
-    """For each signal in the summary, its `hard` and `soft` level, as far as it has them."""
+    """For each signal in the summary, its `hard` and `soft` levels, where those are set."""
     protection: tuple[Verdict, ...]
-    """What the daemons are protected from, and what not."""
+    """For each resource, whether the daemons are protected from the pods."""
     trends: tuple[Trend, ...]
-    """There are none until the node has a history."""
+    """Empty until the node has a history."""
     capacity: Capacity
     cgroup_version: Literal[1, 2]
     files: tuple[str, ...]
@@ -97,7 +97,7 @@ async def status(
 ) -> Status:
     """Use beside limit and reservation. It changes nothing, and needs neither root nor the system bus.
 
-    With no `config`, it reads the node's own. CPU use is measured over `interval` seconds, and 0 leaves it
+    With no `config`, it reads the node's config. CPU use is measured over `interval` seconds, and 0 leaves it
     out. The other arguments are those of `connect`.
     """
     desired = resolve(Inputs() if config is None else config, root=root, capacity=capacity, allow_image=True)
@@ -118,7 +118,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
             cleanup.callback(host.bus.close)
             cgroups, manager = host.cgroups, host.manager
         except (UnavailableError, DeadlineError) as failure:
-            # Reading cgroupfs without a bus is valid only for the system's own systemd.
+            # Reading cgroupfs without a bus is valid only for the system's systemd, PID 1.
             if target.user or target.bus_address:
                 raise
             cause = f"{failure.findings[0].message}, so pods may be shown by UID alone"

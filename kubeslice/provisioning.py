@@ -50,7 +50,7 @@ def apply_sync(
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     root: str | os.PathLike[str] = "",
 ) -> Report:
-    """`Node.apply` for a script with no event loop. It takes the arguments of that and of `connect`."""
+    """`Node.apply` for a script with no event loop. It also takes the arguments of `connect`."""
     with contextlib.suppress(RuntimeError):
         asyncio.get_running_loop()
         cause = "apply_sync was called inside a running event loop"
@@ -89,7 +89,7 @@ async def apply_once(
             node = Node(host, desired, cleanup)
             report += await node.apply(pods=pods, prune=prune, allow_empty=allow_empty, **options)
         weights: dict[str, int | None] = {}
-        with contextlib.suppress(KubesliceError):  # The report must not be lost for the sake of these.
+        with contextlib.suppress(KubesliceError):  # A failure to read the weights must not lose the report.
             weights = await host.cpu_shares_after(report.changes)
         return Applied(report, desired.tree_for(host.cgroups.version), weights)
 
@@ -107,7 +107,7 @@ async def apply_before_kubelet(command: Sequence[str]) -> Report:
 
 
 async def _renew_unit_drop_in(host: Host, desired: Desired, *, dry_run: bool) -> list[Finding]:
-    # The kubelet has to keep its settings while the record is damaged too.
+    # The kubelet has to keep its settings even while the record is damaged.
     is_configured = desired.is_nodes_own and (desired.options.kubelet_drop_in or desired.node.stored.faults)
     if not (is_configured and host.is_system):
         return []

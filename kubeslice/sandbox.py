@@ -1,7 +1,7 @@
 """A private, throw-away, real systemd, with a bus of its own.
 
-It lives in one new cgroup. Where the machine runs systemd, that is a delegated scope, which serves an
-ordinary user too and may bring real controllers. Elsewhere root makes it by hand, and no limit is enforced.
+It lives in one new cgroup. Where the machine runs systemd, the cgroup is a delegated scope, which needs no
+root and may have real controllers. Elsewhere root makes the cgroup by hand, and no limit is enforced.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from kubeslice.model.target import SEARCH_PATH, Target
 
 _START_SECONDS = 60
 
-# There is no <limit>, so dbus-daemon uses the system bus's. A session bus's higher limits would hide faults.
+# There is no <limit>, so the system bus's limits apply. A session bus's higher limits would hide faults.
 _BUS_CONFIG = """<busconfig>
   <listen>unix:runtime=yes</listen>
   <auth>EXTERNAL</auth>
@@ -54,7 +54,7 @@ class Sandbox:
     unit_dir: Path
     """Unit files and drop-ins that are put here are found at the next reload."""
     environment: dict[str, str]
-    """Variables that point kubeslice, `systemctl --user` and other clients at it."""
+    """Variables that point kubeslice, `systemctl --user` and other clients at the sandbox."""
 
     def __enter__(self) -> Sandbox:
         name = f"kubeslice-sandbox-{os.urandom(8).hex()}.scope"
@@ -177,8 +177,8 @@ def _launcher(name: str, hierarchy: str, script: list[str]) -> list[str]:
         raise _unavailable(
             "only root can make a cgroup on a machine that runs no systemd", "run it with sudo"
         )
-    own = (read("/proc/self/cgroup") or "").rpartition("0::")[2].partition("\n")[0].rstrip("/")
-    return [*script, "enter", f"{hierarchy}{own}/{name}", *isolate]
+    callers_cgroup = (read("/proc/self/cgroup") or "").rpartition("0::")[2].partition("\n")[0].rstrip("/")
+    return [*script, "enter", f"{hierarchy}{callers_cgroup}/{name}", *isolate]
 
 
 def _temporary_folder() -> str:
@@ -197,10 +197,10 @@ def _cgroup2_mount() -> str:
 
 
 def _program(name: str, path: str = SEARCH_PATH) -> str:
-    found = shutil.which(name, path=path)
-    if not found:
+    program = shutil.which(name, path=path)
+    if not program:
         raise _unavailable(f"{name} is not installed", "install the packages systemd, dbus and util-linux")
-    return found
+    return program
 
 
 def _unavailable(cause: str, fix: str) -> UnavailableError:

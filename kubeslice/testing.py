@@ -26,7 +26,7 @@ def make_summary(
     processes: Mapping[str, int] | None = None,
     signals: Mapping[str, tuple[str | int, str | int]] | None = None,
 ) -> Summary:
-    """A `Summary` of these pods, with figures by UID or by name. A pod with none has not been measured.
+    """A `Summary` of these pods, with figures by UID or by name. A pod without figures is unmeasured.
 
     Each of `signals` is the amount available and the capacity. Amounts may be quantities, such as "1Gi".
     """

@@ -169,9 +169,9 @@ def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
     return {
         name
         for name, limit in LIMITS.items()
-        if limit.kernel_sign
+        if limit.probe_file
         and limit.controller in cgroups.controllers
-        and is_absent(cgroups.mount + limit.kernel_sign)
+        and is_absent(cgroups.mount + limit.probe_file)
     }
 
 

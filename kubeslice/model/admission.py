@@ -33,7 +33,7 @@ def find_obstacles(
     admitted: Requests,
     conditions: Collection[str],
 ) -> Iterator[Finding]:
-    """Why the pod does not fit. The first finding has the reason that the kubelet would give as its code.
+    """Why the pod does not fit. The first finding's code is the reason that the kubelet would give.
 
     `present` is the pod's slice, if `admitted` already counts it. Such a pod is being resized, so only
     the requests that grow are tested, and pressure does not refuse it.

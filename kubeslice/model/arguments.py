@@ -32,7 +32,7 @@ def check_flags(**flags: object) -> None:
 
 
 def uid_argument(value: object) -> str:
-    """The UID itself, or that of a pod which kubeslice returned."""
+    """Takes a UID, or a pod that kubeslice returned, and gives the UID."""
     if isinstance(value, (Pod, PodSlice, PodUsage)):
         return value.uid
     if value is None or isinstance(value, (bool, float, bytes, dict, list)):

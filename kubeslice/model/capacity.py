@@ -1,4 +1,4 @@
-"""What a machine has."""
+"""A machine's CPU, memory, PIDs, huge pages and storage."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ HUGEPAGES_PREFIX = "hugepages-"
 
 @attrs.frozen(kw_only=True)
 class Capacity:
-    """What a machine has: its own figures, or those given as `capacity`."""
+    """What a machine has: the figures from /proc and /sys, or those given as `capacity`."""
 
     cpu_millis: int
     memory_bytes: int
@@ -40,7 +40,7 @@ class Capacity:
         return min(limit, pods_per_core * self.amount("cpu").value) if pods_per_core > 0 else limit
 
     def overridden(self, amounts: Mapping[str, object]) -> Capacity:
-        """This capacity with `amounts`, such as `{"cpu": "6", "memory": "8Gi"}`, in place of its own."""
+        """A copy in which `amounts`, such as `{"cpu": "6", "memory": "8Gi"}`, replace those resources."""
         capacity = self
         faults: list[Finding] = []
         for resource, text in amounts.items():

@@ -1,4 +1,4 @@
-"""A container's values: what the kubelet asks of a runtime, and what the runtime makes of that."""
+"""A container's values: what the kubelet asks of a runtime, and what the runtime then sets."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class ContainerScope:
     name: str
     unit: str
     path: str
-    """Its cgroup."""
+    """The unit's cgroup."""
     frozen: bool = False
     run_id: str | None = attrs.field(default=None, eq=False)
     """From `start_container`, the `run_id` that this run's `ContainerExit` will have. Otherwise None."""
@@ -194,7 +194,7 @@ def _memory_high(tree: SliceTree, container: Container) -> int | None:
 
 
 def _swap_limit(tree: SliceTree, pod: Pod, container: Container, swap_bytes: int) -> int:
-    """A Burstable container gets the share of swap that it requests of memory."""
+    """A Burstable container's share of the swap equals its request's share of the memory."""
     request, memory = container.memory_request_bytes, tree.capacity.memory_bytes
     may_swap = tree.settings.limited_swap and pod.qos_class == "Burstable" and not pod.critical
     if not may_swap or request == container.memory_limit_bytes or request > memory:
@@ -203,7 +203,7 @@ def _swap_limit(tree: SliceTree, pod: Pod, container: Container, swap_bytes: int
 
 
 def _oom_score(pod: Pod, container: Container, memory_bytes: int) -> int:
-    """The more of the node a Burstable container requests, the later the kernel picks it."""
+    """The more of the node a Burstable container requests, the later the OOM killer picks it."""
     if pod.node_critical or pod.qos_class == "Guaranteed":
         return _GUARANTEED_OOM_SCORE
     if pod.qos_class == "BestEffort":

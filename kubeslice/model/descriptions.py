@@ -18,7 +18,7 @@ OWNER_MARK = "kubeslice v1 "
 """A unit whose Description starts with this was made by kubeslice."""
 _SETS = " sets "
 _DESCRIPTION = re.compile(OWNER_MARK + r"pod ([^/ ]*)/([^/ ]*) cpu=([0-9]{1,20})m memory=([0-9]{1,20})( .*)?")
-# These fields are optional, and a reader passes over any others that a later release adds.
+# These fields are optional, and a reader skips any others that a later release adds.
 _HUGEPAGES = re.compile(r" hugepages-([0-9]{1,20})=([0-9]{1,20})")
 _STORAGE = re.compile(r" ephemeral-storage=([0-9]{1,20})")
 _RESIZING = re.compile(r" resizing=([0-9]{1,20})")

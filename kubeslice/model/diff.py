@@ -30,7 +30,7 @@ class Step(NamedTuple):
     changes: list[Change]
     """The properties that have to be sent, and a change of ActiveState if the slice is not active."""
     findings: list[Finding]
-    """Each error here is about a limit that was refused, and is left out of `target`."""
+    """Each error here is about a refused limit, which is left out of `target`."""
 
     @property
     def send(self) -> dict[str, Value]:
@@ -109,7 +109,7 @@ def without_lowering(wanted: Slice, present: Mapping[str, Value]) -> Slice:
 
 
 def is_lowering(change: Change) -> bool:
-    """Whether this change of a limit leaves the unit less. An unset cap is highest, and a weight lowest."""
+    """Whether this change lowers a limit. An unset cap counts as infinite, and an unset weight as zero."""
     limit = LIMITS[change.property]
     unset = limit.unset if limit.default is None else 0
     old, new = (unset if value is None else int(value) for value in (change.old, change.new))

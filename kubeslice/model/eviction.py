@@ -16,7 +16,7 @@ from kubeslice.model.pods import Pod
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.usage import PodUsage, Reading
 
-Kind = Literal["crossed", "evict", "cleared", "eased", "oom-kill"]
+EventKind = Literal["crossed", "evict", "cleared", "eased", "oom-kill"]
 
 CONDITIONS = {MEMORY: "MemoryPressure", ALLOCATABLE_MEMORY: "MemoryPressure", PIDS: "PIDPressure"}
 EVICT_AGAIN_SECONDS = 0.5
@@ -30,7 +30,7 @@ _FASTEST_FALL = {MEMORY: 2**31, ALLOCATABLE_MEMORY: 2**31, PIDS: 20_000}
 class PressureEvent:
     """A change in memory or PID pressure, or an OOM kill."""
 
-    kind: Kind
+    kind: EventKind
     """`crossed` and `cleared` are about a threshold, and `evict` says that its grace period is over.
 
     `eased` is the end of a node condition, one transition period after its last threshold cleared.
@@ -43,14 +43,14 @@ class PressureEvent:
     threshold: int | None = None
     hard: bool = False
     pod_uid: str | None = None
-    """The pod in which the kernel made these `kills`, if that can be told."""
+    """The pod in which the kernel made these `kills`, if that is known."""
     kills: int = 0
     container: str | None = None
-    """The name of the container in which they ran, if that can be told."""
+    """The name of the container in which the victims ran, if that is known."""
     unit: str | None = None
     """That container's scope."""
     limit: LimitOwner | None = None
-    """Whose memory limit was met, if that can be told. `node` is also for kubepods and the tiers."""
+    """Whose memory limit was reached, if that is known. `node` also stands for kubepods and the tiers."""
 
     def __str__(self) -> str:
         if self.kind == "oom-kill":
@@ -87,7 +87,7 @@ class _Tracked:
         self.margin: int | None = None
         """How far the signal is above the level at which the threshold is met."""
 
-    def observe(self, reading: Reading | None, now: float) -> Kind | None:
+    def observe(self, reading: Reading | None, now: float) -> EventKind | None:
         threshold, was_met = self.threshold, self.met_since is not None
         self.margin = None
         if reading:
@@ -113,7 +113,7 @@ class _Tracked:
 class Pressure:
     def __init__(self, thresholds: Iterable[Threshold], transition_seconds: float) -> None:
         watched = dict.fromkeys(threshold for threshold in thresholds if threshold.signal in CONDITIONS)
-        # The order in which they may evict: memory first, and hard before soft.
+        # Thresholds trigger evictions in this order: memory first, and hard before soft.
         in_order = sorted(watched, key=lambda threshold: (threshold.signal == PIDS, threshold.grace_seconds))
         self._tracked = [_Tracked(threshold) for threshold in in_order]
         self._transition_seconds = transition_seconds
@@ -153,7 +153,7 @@ class Pressure:
             if state.margin is not None and state.margin >= 0:
                 yield state.margin / _FASTEST_FALL[state.threshold.signal]
 
-    def _event(self, kind: Kind, tracked: _Tracked, readings: Mapping[str, Reading]) -> PressureEvent:
+    def _event(self, kind: EventKind, tracked: _Tracked, readings: Mapping[str, Reading]) -> PressureEvent:
         threshold = tracked.threshold
         reading = readings.get(threshold.signal)
         return PressureEvent(

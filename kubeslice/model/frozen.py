@@ -1,4 +1,4 @@
-"""Containers that cannot be changed, for the values inside a frozen config."""
+"""Collections that cannot be changed, for the values inside a frozen config."""
 
 from __future__ import annotations
 

@@ -10,19 +10,19 @@ from typing import Literal, NamedTuple
 
 from kubeslice.model.samples import (
     DAY_SECONDS,
-    Kind,
     Point,
+    ReservationKind,
     Sample,
     cap_at_oom_kill,
     observed_seconds,
     series,
 )
 
-RESOURCES = ("cpu", "memory", "pid")
+MEASURED_RESOURCES = ("cpu", "memory", "pid")
 
 _MEBIBYTE = 2**20
-# What one more pod costs, until the node's own history shows it. Most of it is the runtime's shim.
-_USUAL_COST_PER_POD: dict[Kind, dict[str, float]] = {
+# What one more pod costs, until the node's history shows its real cost. Most of it is the runtime's shim.
+_USUAL_COST_PER_POD: dict[ReservationKind, dict[str, float]] = {
     "kube": {"cpu": 2, "memory": 8 * _MEBIBYTE, "pid": 15},
     "system": {"cpu": 0.25, "memory": _MEBIBYTE, "pid": 1},
 }
@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
     per_pod: float
     is_per_pod_measured: bool
     projected: int
-    """The need with the most pods, with a week's growth and with room after an OOM kill."""
+    """The use projected to the most pods, plus a week's growth, and more if there was an OOM kill."""
     growth: int
     was_oom_killed: bool
     margin: float
@@ -55,13 +55,17 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    samples: Sequence[Sample], kind: Kind, resource: str, max_pods: int, seconds: float | None = None
+    samples: Sequence[Sample],
+    kind: ReservationKind,
+    resource: str,
+    max_pods: int,
+    seconds: float | None = None,
 ) -> Estimate:
-    """`samples` are those of one node, oldest first. `seconds` is how much of their time counts."""
+    """`samples` are those of one node, oldest first. `seconds` is the trusted part of their span."""
     points = list(series(samples, kind, resource)) or [Point(0, max_pods, 0)]
     usual = _USUAL_COST_PER_POD[kind][resource]
-    own = _own_cost_per_pod(points, usual)
-    per_pod = usual if own is None else own
+    measured_cost = _measured_cost_per_pod(points, usual)
+    per_pod = usual if measured_cost is None else measured_cost
     full = [Point(at, pods, value + per_pod * max(0, max_pods - pods)) for at, pods, value in points]
     growth = _DAYS_AHEAD * _growth_per_day(full)
     projected = _peak(full, resource) + growth
@@ -76,7 +80,7 @@ def estimate(
         resource=resource,
         measured=math.ceil(_peak(points, resource)),
         per_pod=per_pod,
-        is_per_pod_measured=own is not None,
+        is_per_pod_measured=measured_cost is not None,
         projected=math.ceil(projected),
         growth=math.ceil(growth),
         was_oom_killed=cap is not None,
@@ -86,7 +90,7 @@ def estimate(
 
 
 def margin_after(seconds: float) -> float:
-    """It is 40% at first, 28% after a day and 18% after a week, and always stays above 15%."""
+    """The margin is 40% at first, 28% after a day and 18% after a week, and always stays above 15%."""
     return 0.15 + 0.25 / (1 + seconds / DAY_SECONDS)
 
 
@@ -109,7 +113,7 @@ def _peak(points: Sequence[Point], resource: str) -> float:
     return values[len(values) * 95 // 100 if resource == "cpu" else -1]
 
 
-def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
+def _measured_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
     """The upper bound of the slope of use against pods. None if the samples leave it too uncertain."""
     by_pods: dict[int, list[float]] = {}
     for point in points:
@@ -118,7 +122,7 @@ def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
         return None
     # Each number of pods counts once, since a thousand samples of one state prove no more than one does.
     typical = [(pods, statistics.median(by_pods[pods])) for pods in sorted(by_pods, reverse=True)]
-    # This is the Theil-Sen estimate, which one odd state, such as a drained node, does not bend.
+    # This is the Theil-Sen estimate, which one odd state, such as a drained node, does not skew.
     pairs = itertools.combinations(typical, 2)
     slopes = sorted((use - other_use) / (pods - other) for (pods, use), (other, other_use) in pairs)
     count, middle = len(typical), len(slopes) // 2
@@ -129,7 +133,7 @@ def _own_cost_per_pod(points: Sequence[Point], usual: float) -> float | None:
 
 
 def _growth_per_day(points: Sequence[Point]) -> float:
-    """A leak's daily growth. Medians are taken, so that neither a burst nor a restart bends it."""
+    """A leak's daily growth. Medians are taken, so that neither a burst nor a restart skews the result."""
     end = points[-1].seconds
     days = itertools.groupby(points, key=lambda point: (end - point.seconds) // DAY_SECONDS)
     levels = [

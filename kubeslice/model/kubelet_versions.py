@@ -30,8 +30,8 @@ HUGEPAGES_RESERVABLE = (1, 38)
 
 def find_version(text: str) -> KubeletVersion | None:
     """The version in text such as `1.29` or `Kubernetes v1.34.3+k3s1`."""
-    found = re.search(r"(?:^|\s)v?1\.([0-9]{1,3})(?![0-9])(?:[.+-]\S*)?(?:\s|$)", text)
-    return (1, int(found[1])) if found else None
+    match = re.search(r"(?:^|\s)v?1\.([0-9]{1,3})(?![0-9])(?:[.+-]\S*)?(?:\s|$)", text)
+    return (1, int(match[1])) if match else None
 
 
 def parse_version(text: object) -> KubeletVersion | None:
@@ -64,7 +64,7 @@ def gates_needed(settings: ParsedSettings) -> dict[str, str]:
 
 
 def find_version_faults(settings: ParsedSettings) -> Iterator[Finding]:
-    """There are none unless the kubelet's version is known."""
+    """The settings that this version of the kubelet refuses or ignores. Empty if the version is unknown."""
     kubelet, provenance = name_of_kubelet(settings), settings.provenance
 
     def refused(place: Place, what: str, fix: str) -> Finding:
@@ -82,7 +82,7 @@ def find_version_faults(settings: ParsedSettings) -> Iterator[Finding]:
             yield refused(
                 provenance.place(key), f"it without the {gate} gate", f"set featureGates: {{{gate}: true}}"
             )
-    # A gate that was typed on kubeslice's own command line never reaches the kubelet.
+    # A gate that was typed on kubeslice's command line never reaches the kubelet.
     is_in_file = not provenance.origins.get(f"featureGates.{HUGEPAGE_GATE}", "--").startswith("--")
     if is_in_file and is_before(settings, HUGEPAGE_GATE_KNOWN):
         yield refused(provenance.place("featureGates", HUGEPAGE_GATE), "this gate", "remove it")

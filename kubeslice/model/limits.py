@@ -23,7 +23,7 @@ PERIOD = "CPUQuotaPeriodUSec"
 DEFAULT_PERIOD_USEC = 100_000
 FLOOR_OF_MEMBERS = "DefaultMemoryMin"
 FLOORS_OF_MEMBERS = (FLOOR_OF_MEMBERS, "DefaultMemoryLow")
-"""The floors of each unit in a slice. The slice has no file for them: the kernel shows them in the units'."""
+"""The floors of each unit in a slice. The kernel shows them in the units' cgroups, not in the slice's."""
 
 
 class Limit(NamedTuple):
@@ -31,12 +31,12 @@ class Limit(NamedTuple):
     v2_file: str | None
     v1_file: str | None
     unset: int = INFINITY
-    """What stands for "unlimited" on the bus."""
+    """The value that stands for "unlimited" on the bus."""
     default: int | None = None
-    """What the kernel shows while it is unset, if that is a number."""
+    """The number that the kernel shows while the limit is unset, if it shows a number."""
     unit_file_name: str | None = None
-    """Its name for systemctl, where that is not the one on the bus."""
-    kernel_sign: str | None = None
+    """The limit's name for systemctl, if that differs from its name on the bus."""
+    probe_file: str | None = None
     """A file of cgroupfs that is missing if the kernel was built or booted without this limit."""
     is_weight: bool = False
 
@@ -59,11 +59,11 @@ LIMITS: Mapping[str, Limit] = {
     "DefaultMemoryLow": Limit("memory", None, None, unset=0, default=0),
     "MemoryHigh": Limit("memory", "memory.high", None),
     "MemoryMax": Limit("memory", "memory.max", None),
-    "MemorySwapMax": Limit("memory", "memory.swap.max", None, kernel_sign="/init.scope/memory.swap.max"),
+    "MemorySwapMax": Limit("memory", "memory.swap.max", None, probe_file="/init.scope/memory.swap.max"),
     "MemoryLimit": Limit("memory", None, "memory.limit_in_bytes"),
     "TasksMax": Limit("pids", "pids.max", "pids.max"),
     # io.weight comes with io.cost, whose files are in the root even while no slice has the io controller.
-    "IOWeight": Limit("io", "io.weight", None, default=100, kernel_sign="/io.cost.qos", is_weight=True),
+    "IOWeight": Limit("io", "io.weight", None, default=100, probe_file="/io.cost.qos", is_weight=True),
 }
 MEMORY_CAP: Mapping[CgroupVersion, str] = {1: "MemoryLimit", 2: "MemoryMax"}
 CPU_SHARE: Mapping[CgroupVersion, str] = {1: "CPUShares", 2: "CPUWeight"}
@@ -100,17 +100,17 @@ def quota_per_second(quota_usec: int, period_usec: int) -> int:
     return ceil_div(quota_usec * 10**6 // period_usec, 10_000) * 10_000
 
 
-def in_force(name: str, wanted: int | None, found: int | None, page_size: int) -> bool:
-    """Whether the kernel's value is the wanted one, allowing for how it rounds."""
+def in_force(name: str, wanted: int | None, actual: int | None, page_size: int) -> bool:
+    """Whether the kernel's `actual` value is the wanted one, allowing for the kernel's rounding."""
     limit = LIMITS[name]
     if limit.controller == "memory" and wanted is not None:
         # The kernel rounds down to a page, and shows the last page below 2^63 as no cap.
         wanted = wanted - wanted % page_size if wanted < 2**63 - page_size else limit.infinite
-    wanted, found = (limit.default if value is None else value for value in (wanted, found))
-    if name in (QUOTA, PERIOD) and wanted and found:
+    wanted, actual = (limit.default if value is None else value for value in (wanted, actual))
+    if name in (QUOTA, PERIOD) and wanted and actual:
         # The file holds whole microseconds, of a period that may be as short as 1 ms.
-        return abs(found - wanted) <= (1000 if name == QUOTA else wanted // 1000)
-    return found == wanted
+        return abs(actual - wanted) <= (1000 if name == QUOTA else wanted // 1000)
+    return actual == wanted
 
 
 def show_value(name: str, value: Value) -> str:

@@ -51,7 +51,7 @@ class SliceName:
 
     @property
     def path(self) -> str:
-        """The cgroup, relative to systemd's own."""
+        """The cgroup, relative to systemd's root cgroup."""
         parts = self.stem.split("-") if self.stem else []
         return "/" + "/".join("-".join(parts[: depth + 1]) + ".slice" for depth in range(len(parts)))
 

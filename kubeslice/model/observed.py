@@ -36,7 +36,7 @@ class Unit(NamedTuple):
 
     @property
     def limits_claimed(self) -> list[str]:
-        """The limits that kubeslice set, if it made this reserved or parent slice. It leaves others alone."""
+        """The limits that kubeslice set on a reserved or parent slice that it made. It changes only those."""
         return read_claims(self.description) if self.ours else []
 
 
@@ -51,7 +51,7 @@ class CurrentUse(NamedTuple):
 class Observed(NamedTuple):
     unit: Unit
     exists: bool
-    """Whether it has to be adopted or updated, rather than created."""
+    """Whether the slice has to be adopted or updated, rather than created."""
     properties: Mapping[str, Value]
     kernel: Limits
     """The limits in force, for each one whose file is there."""

@@ -1,4 +1,4 @@
-"""What is known about an OOM victim beforehand, and whose limit it met."""
+"""What is known about an OOM victim beforehand, and whose limit caused the kill."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class Placed(NamedTuple):
 
 
 class PlacedProcesses:
-    """The latest placed processes. They are remembered because a victim's scope is soon gone."""
+    """The processes that this agent last put into containers. An OOM victim's scope is soon gone."""
 
     def __init__(self) -> None:
         self.by_pid: dict[int, Placed] = {}
         self.by_path: dict[str, Placed] = {}
         self.killed: dict[str, int] = {}
-        """For each scope whose process has ended by SIGKILL, the number of the latest such end."""
+        """For each scope in which a process has ended by SIGKILL, `kill_count` as of its latest such kill."""
         self.kill_count = 0
 
     def add(self, pid: int, path: str, pod: Pod, container: Container) -> None:
@@ -76,7 +76,7 @@ def limit_owner(
 
 
 def _as_declared(owner: LimitOwner, placed: Placed | None) -> LimitOwner:
-    """Where a container and its pod have the same limit, the kernel may meet either. The manifest decides."""
+    """Where a container and its pod have the same limit, either may cause the kill. The manifest decides."""
     if placed and owner == "pod" and placed.sets_pod_limit:
         return "container"
     return "pod" if placed and owner == "container" and not placed.memory_limit_bytes else owner

@@ -52,7 +52,7 @@ def _peak(steps: Sequence[tuple[Amounts, bool]]) -> Amounts:
 
 
 def pod_defaults(written: Resources, containers: Sequence[Resources]) -> Resources:
-    """Pod-level resources, with what they leave out taken from the containers."""
+    """The pod-level resources, with their missing amounts filled in from the containers."""
     total = aggregate(containers)
     named = {*COMPUTE, *written.requests}
     limits = {

@@ -17,7 +17,7 @@ ContainerKind = Literal["init", "sidecar", "app"]
 class ProcessSettings:
     """What a manifest says about a container's processes.
 
-    No cgroup depends on these settings, so they all compare equal. They may hold secrets, so none is shown.
+    No cgroup depends on these settings, so they all compare equal. They may hold secrets, so `repr` is empty.
     """
 
     env: Mapping[str, str] = attrs.field(factory=dict)

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
 class Preset(NamedTuple):
     kind: str
-    """Which reservation it sizes: `kube` or `system`."""
+    """The reservation that the preset sizes: `kube` or `system`."""
     formula: Callable[[Shape], dict[str, str]]
 
     @property
@@ -54,7 +54,7 @@ def _eks(shape: Shape) -> dict[str, str]:
 
 
 def _gke(shape: Shape) -> dict[str, str]:
-    # The edges are thousands of MiB, not GiB, in Google's own predictor too.
+    # The edges are thousands of MiB, not GiB, as in Google's own predictor.
     percents = ((4000, 25), (8000, 20), (16_000, 10), (128_000, 6), (_REST, 2))
     mib = _banded(shape.memory_mib, percents) // 100 if shape.memory_mib > 1000 else 255
     millis = _ladder_millis(shape.cpus) + (400 if shape.max_pods > 110 else 0)

@@ -39,7 +39,7 @@ class Report:
     changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()
     orphans: tuple[PodSlice, ...] = ()
-    """Slices that remain, of pods that were not in the list."""
+    """The remaining slices of pods that were not in the list."""
 
     @property
     def changed(self) -> bool:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-Kind = Literal["kube", "system"]
-KINDS: tuple[Kind, ...] = ("kube", "system")
+ReservationKind = Literal["kube", "system"]
+KINDS: tuple[ReservationKind, ...] = ("kube", "system")
 DAY_SECONDS = 86_400
 WINDOW_SECONDS = 14 * DAY_SECONDS
-"""Older samples do not count, so that a fault that was cured stops raising the figure."""
+"""Older samples do not count, so that a fault that was fixed stops raising the reservation."""
 
 # A longer gap means that the timer was off, and nothing was observed meanwhile.
 _LONGEST_STEP_SECONDS = 3600
@@ -42,11 +42,11 @@ class Sample(NamedTuple):
     kube: Use
     system: Use
 
-    def use(self, kind: Kind) -> Use:
+    def use(self, kind: ReservationKind) -> Use:
         return self.kube if kind == "kube" else self.system
 
     def seconds_since(self, earlier: Sample) -> float:
-        """0 across a reboot, where the time between them is not known."""
+        """This is 0 across a reboot, where the time between two samples is not known."""
         return max(0, self.uptime - earlier.uptime) if self.boot == earlier.boot else 0
 
     def observed_since(self, earlier: Sample) -> float:
@@ -64,7 +64,7 @@ def observed_seconds(samples: Sequence[Sample]) -> float:
     return sum(later.observed_since(earlier) for earlier, later in zip(samples, samples[1:]))
 
 
-def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Point]:
+def series(samples: Sequence[Sample], kind: ReservationKind, resource: str) -> Iterator[Point]:
     """Memory in bytes, PIDs, or CPU in thousandths of a core."""
     if resource == "cpu":
         yield from _cpu_series(samples, kind)
@@ -74,7 +74,7 @@ def series(samples: Sequence[Sample], kind: Kind, resource: str) -> Iterator[Poi
         yield Point(seconds, sample.pods, use.memory if resource == "memory" else use.tasks)
 
 
-def _cpu_series(samples: Sequence[Sample], kind: Kind) -> Iterator[Point]:
+def _cpu_series(samples: Sequence[Sample], kind: ReservationKind) -> Iterator[Point]:
     span, used_usec, has_point = 0.0, 0, False
     for seconds, earlier, sample in _steps(samples):
         elapsed, step = sample.seconds_since(earlier), sample.use(kind).cpu_usec - earlier.use(kind).cpu_usec
@@ -93,10 +93,10 @@ def _steps(samples: Sequence[Sample]) -> Iterator[tuple[float, Sample, Sample]]:
         yield seconds, earlier, sample
 
 
-def cap_at_oom_kill(samples: Sequence[Sample], kind: Kind) -> int | None:
-    """The highest cap under which a process was killed for lack of memory. None if none was."""
+def cap_at_oom_kill(samples: Sequence[Sample], kind: ReservationKind) -> int | None:
+    """The highest cap under which a process was OOM-killed. None if there was no OOM kill."""
     # Kills from before the first sample count until the history covers the whole window.
-    # The cap that they met is not known, so it is given as 0.
+    # The cap at those kills is not known, so it is given as 0.
     is_full = observed_seconds(samples) > WINDOW_SECONDS - _LONGEST_STEP_SECONDS
     caps = [0 for first in samples[:1] if first.use(kind).oom_kills and not is_full]
     for earlier, sample in zip(samples, samples[1:]):

@@ -1,4 +1,4 @@
-"""Which systemd a call works on, and the commands that reach the same one from a shell."""
+"""Which systemd a call works on, and the shell commands that reach the same systemd."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-"""Where systemd looks for a program, whatever the caller's own PATH is."""
+"""Where systemd looks for a program, whatever the caller's PATH is."""
 
 
 class Target(NamedTuple):
     user: bool = False
     bus_address: str | None = None
-    """None stands for the system bus, or for the caller's own bus with `user`."""
+    """None stands for the system bus, or with `user` for the caller's user bus."""
     timeout: float = DEFAULT_TIMEOUT_SECONDS
 
     def systemctl(self, *words: str) -> str:
@@ -24,8 +24,10 @@ class Target(NamedTuple):
 
     def journalctl(self, unit: str | None = None) -> str:
         """The command that shows this boot's log of the unit, or of systemd itself."""
-        own_log = ["-t", "systemd"] if self.user else ["_PID=1"]
-        return shlex.join(["journalctl", *self._manager_flags, "-b", *(["-u", unit] if unit else own_log)])
+        systemds_log = ["-t", "systemd"] if self.user else ["_PID=1"]
+        return shlex.join(
+            ["journalctl", *self._manager_flags, "-b", *(["-u", unit] if unit else systemds_log)]
+        )
 
     @property
     def _manager_flags(self) -> list[str]:

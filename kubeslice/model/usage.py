@@ -21,7 +21,7 @@ class Usage(NamedTuple):
     path: str
     cpu_nanoseconds: int | None = None
     cpu_nanocores: int | None = None
-    """The mean since the previous summary."""
+    """The mean CPU use since the previous summary."""
     cpu_limit_millis: int | None = None
     cpu_periods: int | None = None
     cpu_throttled_periods: int | None = None
@@ -98,7 +98,7 @@ class Summary:
     signals: Mapping[str, Reading]
 
     def as_dict(self) -> dict[str, Any]:
-        """A subset of the kubelet's Summary API. What that has no field for is under `kubeslice`."""
+        """A subset of the kubelet's Summary API. Figures that the API lacks are under `kubeslice`."""
         containers = [{"name": name, **self._stats(usage)} for name, usage in self.system_containers.items()]
         node: dict[str, Any] = {
             "nodeName": self.node_name,

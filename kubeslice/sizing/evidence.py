@@ -12,7 +12,7 @@ from kubeslice.model.capacity import Capacity
 from kubeslice.model.headroom import Estimate, confidence_after, estimate
 from kubeslice.model.protection import pods_that_fit
 from kubeslice.model.quantity import show_bytes
-from kubeslice.model.samples import DAY_SECONDS, KINDS, Kind, Sample, observed_seconds
+from kubeslice.model.samples import DAY_SECONDS, KINDS, ReservationKind, Sample, observed_seconds
 from kubeslice.sizing.history import HISTORY, NodeHistory, read_own_history_with_times
 
 _OLDEST_DAYS = 90  # By then the node is likely to run another kubelet, and other pods.
@@ -28,14 +28,14 @@ class Evidence(NamedTuple):
     """For how long they show the node at work, in recent months."""
     shortfall: list[Finding]
     """Why `seconds` is less than the time that was observed, if that lowers the confidence."""
-    rare_peaks: dict[Kind, Finding]
+    rare_peaks: dict[ReservationKind, Finding]
 
     def pods_to_size_for(self, pod_limit: int) -> int:
         """As many as the node's memory can hold, or as it has been seen to run."""
         fit = pods_that_fit(capacity_of(self.samples[-1]), pod_limit)
         return min(pod_limit, max(fit, *(sample.pods for sample in self.samples)))
 
-    def estimate(self, kind: Kind, resource: str, pods: int) -> Estimate:
+    def estimate(self, kind: ReservationKind, resource: str, pods: int) -> Estimate:
         return estimate(self.samples, kind, resource, pods, self.seconds)
 
 
@@ -85,7 +85,9 @@ def weigh(history: NodeHistory) -> Evidence:
     return Evidence(samples, seconds, shortfall, rare_peaks)
 
 
-def _without_lone_peak(samples: list[Sample], kind: Kind, name: str) -> tuple[list[Sample], Finding | None]:
+def _without_lone_peak(
+    samples: list[Sample], kind: ReservationKind, name: str
+) -> tuple[list[Sample], Finding | None]:
     """A peak that was seen twice may come again. One that was seen once must not cost most of the node."""
     if len(samples) < _FEWEST_TO_CALL_A_PEAK_RARE:
         return samples, None

@@ -23,7 +23,7 @@ from kubeslice.inputs.resolve import resolve
 from kubeslice.model.arguments import wrong_argument
 from kubeslice.model.capacity import Capacity
 from kubeslice.model.fit import find_faults
-from kubeslice.model.headroom import RESOURCES, Estimate, confidence_after
+from kubeslice.model.headroom import MEASURED_RESOURCES, Estimate, confidence_after
 from kubeslice.model.plan import Allocatable, allocatable
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.samples import DAY_SECONDS, KINDS, observed_seconds
@@ -83,7 +83,7 @@ class _Pool:
         evidence, last, observed = weigh(history), history.samples[-1], observed_seconds(history.samples)
         pod_limit = self._max_pods or last.max_pods
         pods = self._max_pods or evidence.pods_to_size_for(pod_limit)
-        for key in itertools.product(KINDS, RESOURCES):
+        for key in itertools.product(KINDS, MEASURED_RESOURCES):
             need = _Need(evidence.estimate(*key, pods), evidence.seconds, observed, evidence.shortfall)
             self.neediest[key] = max(self.neediest.get(key, need), need, key=_rank)
         self.nodes += 1
