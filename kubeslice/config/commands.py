@@ -21,7 +21,7 @@ _PROCESS_LINE = re.compile(
 
 class Command(NamedTuple):
     kind: str
-    """`kubelet`, or the program that holds it, such as `k3s`."""
+    """`kubelet`, or the program that embeds the kubelet, such as `k3s`."""
     program: str
     arguments: Sequence[Word] = ()
     is_certain: bool = True
@@ -33,7 +33,7 @@ class Command(NamedTuple):
 
     @property
     def flags(self) -> list[Flag]:
-        """The kubelet's flags. Those of a program that holds the kubelet are not among them."""
+        """The kubelet's flags. The options of an embedding program such as k3s are not among them."""
         if self.distribution.takes_kubelet_arg:
             values = option_values(self.arguments, K3S_FLAG)
             return [parse_k3s_argument(value.text, value.place) for value in values]
@@ -43,7 +43,7 @@ class Command(NamedTuple):
         return parse_arguments(word for bundle in bundles for word in split_words(bundle))
 
     def option(self, *names: str) -> str | None:
-        """The last value of one of the program's own options."""
+        """The last value that this command line gives to any of these options."""
         return next((value.text for value in reversed(option_values(self.arguments, *names))), None)
 
 

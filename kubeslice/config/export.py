@@ -55,7 +55,7 @@ def kubelet_dropin(written: Settings, settings: ParsedSettings) -> KubeletConfig
     values = {setting.key: getattr(written, setting.attribute) for setting in SETTINGS}
     enforced = list(values["enforceNodeAllocatable"])
     for reservation in settings.reservations:
-        # The kubelet refuses reserved cgroups beside reserved CPUs.
+        # The kubelet refuses reserved cgroups together with reserved CPUs.
         values[f"{reservation.key}Cgroup"] = "" if settings.reserved_cpus else reservation.slice.path
         if settings.protect:
             # Either kind of enforcement would make the kubelet overwrite the slice's CPU weight.

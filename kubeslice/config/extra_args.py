@@ -18,7 +18,7 @@ from kubeslice.model.syntax import closest
 K3S_KEYS = (K3S_FLAG, f"{K3S_FLAG}+")
 _KUBEADM_KEY = "kubeletExtraArgs"
 ARGUMENT_KEYS = (*K3S_KEYS, _KUBEADM_KEY)
-# The keys that lead down to kubeletExtraArgs, in kubeadm's own files and in Cluster API's.
+# The keys that lead down to kubeletExtraArgs, in the files of kubeadm and of Cluster API.
 _PARENTS = (
     "spec",
     "template",
@@ -32,7 +32,7 @@ _PARENTS = (
 def kubeadm_flags(blocks: Sequence[LocatedMap], file: str, findings: list[Finding]) -> list[Flag] | None:
     """None if `blocks` have no `kubeletExtraArgs`."""
     sets = []
-    for block in (inner for outer in blocks for inner in _holders(outer)):
+    for block in (inner for outer in blocks for inner in _nested_blocks(outer)):
         findings += [*find_argument_typos(block, file), *_unread_files(block, file)]
         if _KUBEADM_KEY in block:
             sets.append(list(_flags(block[_KUBEADM_KEY], file, block.place(file, _KUBEADM_KEY))))
@@ -70,7 +70,7 @@ def _unread_files(block: LocatedMap, file: str) -> Iterator[Finding]:
         yield info("part-not-read", cause, f"if one of them is for the kubelet, {USE_RENDERED}")
 
 
-def _holders(block: LocatedMap) -> Iterator[LocatedMap]:
+def _nested_blocks(block: LocatedMap) -> Iterator[LocatedMap]:
     pending = [block]
     while pending:
         yield (inner := pending.pop())

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Faults:
-    """A setting of the wrong type is reported at once, and has its default in `settings`."""
+    """A setting of the wrong type is reported at once, and `settings` has its default instead."""
 
     def __init__(self, settings: Settings) -> None:
         self.findings: list[Finding] = [*settings.provenance.unreadable, *settings.provenance.findings]

@@ -38,10 +38,10 @@ class Source:
         self.findings: list[Finding] = []
         self.kubeadm_flags: list[Flag] | None = None
         self.k3s_blocks: list[LocatedMap] = []
-        self.is_kubelets_own = False
+        self.is_kubelet_config = False
         """Whether a kubelet could be given the file as it is."""
         self.flag_text = ""
-        """The text of a unit, an environment file or a script. Its meaning depends on the files beside it."""
+        """The text of a unit, an environment file or a script. Its meaning depends on the other files."""
         text = read_text(path, allow_nul=True)
         self.process = find_process(text, self.file)
         if self.process:
@@ -59,14 +59,16 @@ class Source:
         blocks = [item for value in values for item in _items(value) if isinstance(item, LocatedMap)]
         if len(blocks) > MAX_DOCUMENTS:
             raise past_limit(self.file, f"it holds more than {MAX_DOCUMENTS} documents")
-        blocks.sort(key=lambda block: block.get("kind") == "InstanceGroup")  # It overrides its Cluster.
-        for document in (found for block in blocks for found in self._documents_in(block)):
+        blocks.sort(
+            key=lambda block: block.get("kind") == "InstanceGroup"
+        )  # A kops group overrides its Cluster.
+        for document in (inner for block in blocks for inner in self._documents_in(block)):
             self.documents.append(document)
-            # One document stands for a node, or else a kops Cluster and one of its InstanceGroups.
-            if len(self.documents) > 1 + all(found.dialect == "kops" for found in self.documents):
+            # A node has one document, or with kops two: a Cluster and one of its InstanceGroups.
+            if len(self.documents) > 1 + all(earlier.dialect == "kops" for earlier in self.documents):
                 fix = "keep the one for this node, or give each as a file of its own"
                 raise not_understood(self.file, "it holds several kubelet configurations", fix)
-        self.is_kubelets_own = len(values) == 1 and text_at(values[0], "kind") == KIND
+        self.is_kubelet_config = len(values) == 1 and text_at(values[0], "kind") == KIND
         self.kubeadm_flags = kubeadm_flags(blocks, self.file, self.findings)
         self.k3s_blocks = [block for block in blocks if not block.keys().isdisjoint(K3S_KEYS)]
         has_remarks = any(finding.code != "part-not-read" for finding in self.findings)

@@ -1,6 +1,6 @@
 """The kubelet's flags in text that no unit refers to: bare flags, a script or a file of variables.
 
-Such a file may be meant for a shell or for systemd, so the habits of both are understood.
+Such a file may be meant for a shell or for systemd, so the syntax of both is accepted.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ class Scripts:
                 words += _unbundled(word)
             elif variable[1] in self._variables:
                 words += self._variables[variable[1]]
-                # A second use would change nothing, and a file full of them would take very long.
+                # Expanding it again would change nothing, and a file full of such uses would be very slow.
                 self._variables[variable[1]] = []
             else:
                 self.wanted[variable[1]] = word.place
@@ -118,7 +118,7 @@ def _as_shell(text: str) -> str:
     """Rewrite what only systemd allows: `;` comments, blanks around `=`, and a lone quote in a value."""
 
     def escape_lone_quotes(line: re.Match[str]) -> str:
-        return re.sub(r"""("[^"]*"|'[^']*'|\\.)|(["'])""", lambda found: found[1] or f"\\{found[2]}", line[0])
+        return re.sub(r"""("[^"]*"|'[^']*'|\\.)|(["'])""", lambda match: match[1] or f"\\{match[2]}", line[0])
 
     text = _SPACED_ASSIGNMENT.sub(r"\1=", _SEMICOLON_COMMENT.sub("", text))
     return _UNQUOTED_ASSIGNMENT.sub(
@@ -133,7 +133,7 @@ def _are_flags(words: list[Word]) -> bool:
 
 
 def _holding_flags(variables: Mapping[str, list[Word]]) -> dict[str, list[Word]]:
-    """Those with the kubelet's name, if there are any, since one file may also serve kube-proxy."""
+    """The variables with flags. Any with KUBELET in their name win, as a file may also serve kube-proxy."""
     with_flags = {name: words for name, words in variables.items() if _are_flags(words)}
     named = {name: words for name, words in variables.items() if not words or name in with_flags}
     return {name: words for name, words in named.items() if "KUBELET" in name.upper()} or with_flags

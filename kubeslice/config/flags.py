@@ -15,7 +15,7 @@ DASHES = "-\u2013\u2014"  # Word processors and web pages turn two hyphens into 
 K3S_FLAG = "kubelet-arg"
 FILE_FLAGS = ("config", "config-dir")
 IGNORE_KEY = "ignore-key"
-"""kubeslice's own option. It travels with the caller's kubelet flags, and is recorded with them."""
+"""An option of kubeslice's. It travels with the caller's kubelet flags, and is recorded with them."""
 
 _SHELL_SYNTAX = ("-", "$", "&", "|", ">", "2>", "\\")
 
@@ -25,7 +25,7 @@ class Flag(NamedTuple):
     value: str
     place: str = ""
     adds: bool = False
-    """Whether it adds to the value below it, as k3s's `name+=value` does, and does not replace it."""
+    """Whether the flag adds to the earlier value instead of replacing it, as k3s's `name+=value` does."""
 
     @property
     def origin(self) -> str:
@@ -44,22 +44,22 @@ def parse_arguments(words: Iterable[Word]) -> list[Flag]:
     """Every flag among `words`, whether or not it concerns kubeslice."""
     flags: list[Flag] = []
     pending = list(words)[::-1]
-    follows_ours = False
+    follows_known_flag = False
     while pending:
         word = pending.pop()
         text, place = word.text, word.place
         written, has_value, value = text.partition("=")
         name = flag_name(written)
         if not text.startswith("--") or not name:
-            _refuse_lost_word(text, place or "flags", flags[-1].name if follows_ours else None)
-            follows_ours = False
+            _refuse_lost_word(text, place or "flags", flags[-1].name if follows_known_flag else None)
+            follows_known_flag = False
             continue
-        follows_ours = name in BY_FLAG
-        if not has_value and follows_ours and BY_FLAG[name].kind == "bool":
+        follows_known_flag = name in BY_FLAG
+        if not has_value and follows_known_flag and BY_FLAG[name].kind == "bool":
             value = "true"
         elif not has_value and pending and (name == K3S_FLAG or not pending[-1].text.startswith("--")):
             value = pending.pop().text
-        elif not has_value and follows_ours:
+        elif not has_value and follows_known_flag:
             raise not_understood(place or "flags", f"--{name} has no value", f"write --{name}=VALUE")
         value = value.replace("\\\n", "")
         flags.append(parse_k3s_argument(value, place) if name == K3S_FLAG else Flag(name, value, place))
@@ -93,7 +93,7 @@ def _plain(value: object) -> str:
 
 
 def option_values(words: Sequence[Word], *names: str) -> list[Word]:
-    """The values that any program's options of these names have, as `--name=value` or `--name value`."""
+    """The values of these options in any program's arguments, as `--name=value` or `--name value`."""
     values: list[Word] = []
     for word, following in zip(words, [*words[1:], None]):
         name, has_value, value = word.text.partition("=")
@@ -109,7 +109,7 @@ def flags_named_in(text: str) -> list[str]:
 
 
 def _refuse_lost_word(text: str, place: str, after: str | None) -> None:
-    """A word that is no flag is passed over, unless it was meant as one of ours or as part of its value."""
+    """Refuse a stray word that was meant as a flag that kubeslice reads, or as part of that flag's value."""
     name = flag_name(text.partition("=")[0])
     if name in BY_FLAG:
         raise not_understood(place, f"{quoted(text)} lacks its two hyphens", f"write --{name}")

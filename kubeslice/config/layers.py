@@ -39,7 +39,7 @@ _GIVE_FLAGS = "give its flags or its config file"
 @attrs.define
 class Layers:
     distribution: Distribution = KUBEADM
-    """It matters only where a program such as k3s holds the kubelet."""
+    """The distribution matters only where a program such as k3s embeds the kubelet."""
     documents: list[Document] = attrs.field(factory=list)
     """The first is the main config file."""
     drop_ins: list[Document] = attrs.field(factory=list)
@@ -48,7 +48,7 @@ class Layers:
     """The config files of a program such as k3s, which hold its token."""
     config_file: str | None = None
     drop_in_files: list[str] = attrs.field(factory=list)
-    """These two name the files that the kubelet opens itself, even those that kubeslice cannot understand."""
+    """With `config_file`, the files that the kubelet opens itself, even if kubeslice cannot parse them."""
     has_config_dir: bool = False
     is_old_k3s: bool = False
     """Whether the files show a k3s or RKE2 from before 1.32."""
@@ -62,7 +62,7 @@ class Layers:
 
     @property
     def defaults(self) -> Document | None:
-        """What a program such as k3s sets for the kubelet that it holds."""
+        """What a program such as k3s sets for the kubelet that it embeds."""
         values = self.distribution.defaults
         block = {
             key: LocatedMap(value) if isinstance(value, dict) else value for key, value in values.items()
@@ -92,8 +92,8 @@ class Layers:
             {flag.name for flag in self.flags if not flag.adds},
             self.distribution.defaults_label,
         )
-        own = (as_flag(key, value, label) for key, value in self.distribution.defaults.items())
-        flags[:0] = (flag for flag in own if flag.name not in replaced)
+        default_flags = (as_flag(key, value, label) for key, value in self.distribution.defaults.items())
+        flags[:0] = (flag for flag in default_flags if flag.name not in replaced)
         return attrs.evolve(self.without(lambda file: f"{K3S_FOLDER}/" in file), flags=flags)
 
     @contextlib.contextmanager
@@ -127,14 +127,14 @@ class Layers:
                 self.findings.append(warning("kubelet-refuses", cause, _ADD_HEADER))
 
     def add_config_dir(self, folder: str, follow: Callable[[str], str] = str) -> None:
-        """`follow` says where a link in it leads."""
+        """`follow` resolves a symbolic link in the folder."""
         with self.noting_faults():
             for path in files_below(folder, ""):
                 self.add_drop_in(path, follow)
         self.has_config_dir = True
 
     def add_drop_in(self, path: str, follow: Callable[[str], str] = str, *, is_renamed: bool = False) -> None:
-        """Add a file of the kubelet's folder of drop-ins, if its name makes it one, or its copy's does."""
+        """Add a drop-in. Its name must end in .conf, unless k3s renames its copy (`is_renamed`)."""
         if not (is_renamed or path.endswith(".conf")):
             self.findings += find_wrong_suffix(path, "the kubelet", ".conf")
             return
@@ -162,9 +162,9 @@ def read_files(paths: Sequence[str]) -> Layers:
     for source in sources:
         layers.files.append(source.file)
         layers.documents += source.documents
-        if source.is_kubelets_own and layers.config_file:
+        if source.is_kubelet_config and layers.config_file:
             layers.drop_in_files.append(source.file)
-        elif source.is_kubelets_own:
+        elif source.is_kubelet_config:
             layers.config_file = source.file
         layers.findings += source.findings
         layers.flags += by_file.pop(source.file, source.kubeadm_flags or [])
@@ -213,7 +213,7 @@ def _read_flag_files(sources: list[Source], layers: Layers, is_alone: bool) -> d
 
 
 def _position_in(service: Service, file: str) -> int:
-    """Where the unit names this environment file. A copy of the file is known by its last name."""
+    """The position of this file among the unit's environment files. A copy is matched by its base name."""
     named = [entry.pattern for entry in service.environment_files]
     for path, paths in ((file, named), (posixpath.basename(file), list(map(posixpath.basename, named)))):
         if path in paths:

@@ -1,4 +1,4 @@
-"""Lays files, drop-ins and flags over each other, in the kubelet's order and by its rules."""
+"""Merges files, drop-ins and flags, in the kubelet's order and by its rules."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _NO_THRESHOLDS = info(
 def merge(
     layers: Layers, flags: Sequence[Flag], on_top: Layers | None = None, version: KubeletVersion | None = None
 ) -> Settings:
-    """`on_top` and `flags` are the caller's own. In that order, they win over everything in `layers`."""
+    """`on_top` and `flags` come from the caller. `on_top` overrides `layers`, and `flags` override both."""
     layers, on_top = layers.for_kubelet(version), on_top or Layers()
     merged = _Merged(ignored={flag.value for flag in flags if flag.name == IGNORE_KEY})
     merged.findings += layers.findings
@@ -103,7 +103,7 @@ class _Merged:
         self._places.pop(key, None)
 
     def load(self, document: Document) -> None:
-        """The main file, which alone brings the eviction defaults."""
+        """Load the main config file. Only that file brings the default eviction thresholds."""
         self.patch(document, is_main=True)
         block = document.block
         if document.dialect == "configz":
@@ -141,7 +141,8 @@ class _Merged:
         for document in added.documents:
             self.patch(document)
         self.set_flags(added.flags)
-        self.findings = earlier + [each for each in self.findings if each.code not in FATAL_TO_THE_KUBELET]
+        relevant = [finding for finding in self.findings if finding.code not in FATAL_TO_THE_KUBELET]
+        self.findings = earlier + relevant
 
     def set_flags(self, flags: Sequence[Flag]) -> None:
         """One command line: a flag replaces what was there, and its repeats accumulate."""
@@ -187,7 +188,7 @@ class _Merged:
             if setting.kind == "gates":
                 value = self._read("bool", written, place, document)
             elif written is None or type(written) is str:
-                value = written or ""  # The amount's parser explains an empty or unfilled one better.
+                value = written or ""  # The amount's parser has a better error for an empty value.
             elif isinstance(written, Number):
                 value = self._read("text", written, place, document)
             else:

@@ -112,7 +112,7 @@ def _with_slice(faults: Faults, reservation: Reservation) -> Reservation:
     text, key = reservation.cgroup, f"{reservation.key}Cgroup"
     if not text:
         return reservation
-    # The kubelet never looks at a name that it does not enforce.
+    # The kubelet ignores the cgroup's name unless it enforces the reservation.
     report = faults.warn if reservation.enforcement == "none" else faults.reject
     use_default = f"set {key}: {reservation.slice.path}"
     try:

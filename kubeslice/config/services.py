@@ -37,7 +37,7 @@ def _kubelet_in_script(script: Word, service: Service) -> Command | None:
     statements = (
         list(group) for _, group in itertools.groupby(words, lambda word: word.text in _SHELL_OPERATORS)
     )
-    # The last is taken, since the ones before it prepare for the kubelet, and may name its folders.
+    # The last match is taken, since earlier statements prepare for the kubelet, and may name its folders.
     command = next(filter(None, map(find_command, reversed(list(statements)))), None)
     return command and command._replace(is_certain=not any("$" in word.text for word in command.arguments))
 
@@ -51,7 +51,7 @@ def find_dropped_flags(dropped: Iterable[Dropped]) -> Iterator[Finding]:
 
 
 def find_misspelt_directives(text: str, file: str) -> Iterator[Finding]:
-    """systemd passes over a key that it does not know, with no more than a line in its own log."""
+    """systemd ignores a key that it does not know, and only logs a line about it."""
     for section, key, value, line, _ in read_directives(text):
         is_unknown = section == "Service" and key not in _DIRECTIVES and not re.fullmatch(_LOOKALIKES, key)
         if is_unknown and (meant := closest(key, _DIRECTIVES, 0.8)):
@@ -61,7 +61,7 @@ def find_misspelt_directives(text: str, file: str) -> Iterator[Finding]:
 
 
 def find_service_faults(service: Service, command: Command) -> Iterator[Finding]:
-    """Faults other than those of syntax, which are in `service.dropped`."""
+    """The service's faults, apart from syntax errors. Those are in `service.dropped`."""
     yield from find_dropped_flags(service.overridden)
     used = service.references
     yield from find_dropped_flags(

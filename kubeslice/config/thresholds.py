@@ -62,7 +62,8 @@ def _warn_of_lost_defaults(faults: Faults) -> None:
         faults.findings.append(
             info("no-eviction-defaults", f"{origin} have no memory eviction threshold", fix)
         )
-    elif off and set(given.values()).difference(_SWITCHED_OFF):  # kind switches eviction off on purpose.
+    # If every signal is at 0% or 100%, as in a kind cluster, eviction is off on purpose.
+    elif off and set(given.values()).difference(_SWITCHED_OFF):
         added = (f'{signal}: "{DEFAULT_EVICTION_HARD[signal]}"' for signal in lost)
         flagged = (f"{signal}<{DEFAULT_EVICTION_HARD[signal]}" for signal in lost)
         faults.warn(

@@ -18,8 +18,8 @@ from kubeslice.model.syntax import closest
 # Comparing spellings is slow, and the kubelet has far fewer settings than this.
 MOST_COMPARED = 500
 _LIKENESS = 0.84
-# Settings that are spelt much like one of ours.
-# The memory manager is the only one without policy options so far, and they would get this name.
+# Valid settings that are spelt much like one that kubeslice reads.
+# memoryManagerPolicyOptions does not exist yet, but the other managers have such a setting.
 _LOOKALIKE_KEYS = frozenset(
     {
         "topologyManagerPolicyOptions",
@@ -39,7 +39,7 @@ _LOOKALIKE_FLAGS = frozenset(
 _MEANT_TO_COUNT = re.compile(
     r"(?!README)(\w[\w-]*)(\.conf)?(\.(ya?ml|json|cfg|cnf|conf|config))?", re.IGNORECASE
 )
-OWN_OPTIONS = ("preset", "protect", "protection", "capacity")
+_KUBESLICE_OPTIONS = ("preset", "protect", "protection", "capacity")
 _GATES = ("MemoryQoS", "QOSReserved")
 _PARENTS = {
     **dict.fromkeys(RESOURCES, "kubeReserved or systemReserved"),
@@ -49,7 +49,7 @@ _PARENTS = {
 
 
 def meant_key(key: str) -> str | None:
-    """The key of ours that `key` is, or is a typo for."""
+    """The key that kubeslice reads which `key` equals, or is a typo for."""
     if key in OUR_KEYS or key in _LOOKALIKE_KEYS:
         return key if key in OUR_KEYS else None
     if key.lstrip("-") in BY_FLAG:
@@ -58,7 +58,7 @@ def meant_key(key: str) -> str | None:
 
 
 def stray_keys(block: LocatedMap, file: str, ignored: Collection[str]) -> Iterator[Finding]:
-    """Keys that were meant for kubeslice's settings, and that the kubelet would pass over."""
+    """Keys that were meant for kubeslice's settings, and that the kubelet would ignore."""
     for key in islice((key for key in block if key not in OUR_KEYS and key not in ignored), MOST_COMPARED):
         place = Place(block.place(file, key), key)
         if key in _PARENTS:
@@ -104,7 +104,7 @@ def stray_flags(flags: Iterable[Flag], ignored: Collection[str]) -> Iterator[Fin
     for flag in islice(others, MOST_COMPARED):
         name, place = flag.name.split(" ")[0], Place(flag.origin, flag.name)
         meant = BY_KEY[name].flag if name in BY_KEY else closest(name, BY_FLAG, _LIKENESS)
-        if name in OWN_OPTIONS:
+        if name in _KUBESLICE_OPTIONS:
             cause = f"{flag.origin}: --{name} is an option of kubeslice, and the kubelet would refuse it"
             fix = "give it to kubeslice itself, as an option or an argument"
             yield error("key-misplaced", cause, fix, place=place)
@@ -114,7 +114,7 @@ def stray_flags(flags: Iterable[Flag], ignored: Collection[str]) -> Iterator[Fin
 
 
 def find_wrong_suffix(path: str, reader: str, suffix: str) -> Iterator[Finding]:
-    """For a file that `reader` passes over. A backup or a disabled file is meant to be passed over."""
+    """Warn of a file that `reader` ignores for its suffix, unless it is a backup or a disabled file."""
     if named := _MEANT_TO_COUNT.fullmatch(posixpath.basename(path)):
         cause = f"{path}: {reader} reads only the files here whose names end in {suffix}"
         meant = f"{posixpath.dirname(path)}/{named[1]}{suffix}"

@@ -1,4 +1,4 @@
-"""A flag's text or a file's value, as the type that its setting has."""
+"""Converts a flag's text or a file's value to the type of its setting."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def parse_text(kind: Kind, text: str) -> Any:
 
 
 def parse_value(kind: Kind, value: Any) -> Any:
-    """A value from YAML or JSON, other than a map, whose entries are read one by one."""
+    """A value from YAML or JSON, but not a map. The caller reads a map's entries one by one."""
     if kind in MAP_KINDS and isinstance(value, str) and re.match(r"[\w.-]+:\S", value):
         raise BadValueError(
             f"{quoted(value)} lacks a blank after the colon", "write each entry as name: value"
@@ -88,8 +88,8 @@ def _pairs(text: str, separator: str) -> dict[str, str]:
     pairs = {}
     # A comma between digits stays in its value, so that the message about `1,5Gi` can name the cause.
     for item in filter(str.strip, re.split(r"(?<![0-9]),|,(?![0-9])", text)):
-        name, found, value = map(str.strip, item.partition(separator))
-        if not found:
+        name, has_separator, value = map(str.strip, item.partition(separator))
+        if not has_separator:
             meant = re.sub(r"\s*[:=<>]+\s*|\s+|$", separator, item.strip()[:80], count=1)
             fix = f"write {meant}{'VALUE' if meant.endswith(separator) else ''}"
             raise BadValueError(f"{quoted(item.strip())} has no {separator}", fix)
@@ -100,8 +100,8 @@ def _pairs(text: str, separator: str) -> dict[str, str]:
 
 
 def _numa_node(text: str) -> dict[str, Any]:
-    number, found, limits = text.partition(":")
-    if not found:
+    number, has_colon, limits = text.partition(":")
+    if not has_colon:
         raise BadValueError(f"{quoted(text)} names no NUMA node", "write it like 0:memory=1Gi")
     return {"numaNode": parse_text("int", number), "limits": _pairs(limits, "=")}
 

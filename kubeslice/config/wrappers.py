@@ -1,4 +1,4 @@
-"""Names the files of tools that compute or add settings on the way to a node. kubeslice reads none."""
+"""Recognises the files of tools that generate a kubelet's config, so that an error can name the tool."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ MAX_WORDS = 10_000
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _REFERENCE = re.compile(r"\$\$|\$\{([^}:$]*)\}")
-# The specifiers that stand for a fixed text in the system's own systemd. Others are left as they are.
+# The specifiers that stand for a fixed text in the system's systemd. Others are left as they are.
 _SPECIFIERS = {"%%": "%", "%C": "/var/cache", "%E": "/etc", "%L": "/var/log", "%S": "/var/lib", "%t": "/run"}
 
 _QUOTED = r"""[ \t]*(?:'(?P<single>[^']*)'?|"(?P<double>(?:[^"\\]+|\\.?)*)"?)"""
@@ -27,7 +27,7 @@ _ENVIRONMENT_LINE = re.compile(
 
 
 class Dropped(NamedTuple):
-    """Text that systemd passes over, though its author probably meant it to count."""
+    """Text that systemd ignores, though its author probably meant it to count."""
 
     text: Word
     cause: str
@@ -40,7 +40,7 @@ class EnvironmentFile(NamedTuple):
 
 
 class Service:
-    """Give it the unit file, then each drop-in, and then each environment file, in systemd's order."""
+    """One service. The caller reads its unit file, its drop-ins and its environment files, in that order."""
 
     def __init__(self) -> None:
         self.commands: list[list[Word]] = []
@@ -53,7 +53,7 @@ class Service:
         """The values of every other key in the [Service] section."""
         self.dropped: list[Dropped] = []
         self.overridden: list[Dropped] = []
-        """Sound assignments that may still not count, such as those that lose to an environment file."""
+        """Valid assignments that may have no effect, such as those that an environment file overrides."""
         self._from_units: dict[str, Word] = {}
 
     def read_unit(
@@ -129,11 +129,11 @@ class Service:
         return [program, *_limited(_expand(arguments, self.environment, keep_unset=keep_unset), program)]
 
     def running(self, words: Sequence[str]) -> Service:
-        """The same service with the command that systemd has made of `ExecStart`, prefixes included."""
+        """The same service with `words`, which systemd has expanded from `ExecStart`, prefixes included."""
         place, service = self.last_command_line, copy.copy(self)
         # The prefix ":" keeps `command` from filling in variables a second time.
         service.commands = [[place._replace(text=text) for text in (f":{words[0]}", *words[1:])]]
-        # Where the files give the same words, they also tell the line that each comes from.
+        # If the files give the same words, the original is kept, because it knows each word's line.
         is_same = [word.text for word in service.command()] == [word.text for word in self.command()]
         return self if is_same else service
 
@@ -185,7 +185,7 @@ def _fill_specifiers(text: str) -> str:
 
 
 def _expand(words: Iterable[Word], variables: Mapping[str, Word], *, keep_unset: bool) -> Iterator[Word]:
-    """`$NAME` counts only as a whole word, and may give several. `${NAME}` counts anywhere, and gives one."""
+    """`$NAME` counts only as a whole word, and is split into words. `${NAME}` counts anywhere, unsplit."""
 
     def fill(reference: re.Match[str]) -> str:
         if reference[1] in variables:

@@ -1,4 +1,4 @@
-"""Files to text, however an editor saved them."""
+"""Reads files as text, in whichever encoding and with whichever line ends they were saved."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ STDIN = "-"
 MAX_CONFIG_BYTES = 2**20
 MAX_PODS_BYTES = 64 * 2**20
 
-# A shell names the pipe of `<(...)` by its descriptor. Whoever does that has a writer at the other end.
+# A shell names the pipe of `<(...)` by its descriptor. Such a pipe has a writer, so it is safe to read.
 OPEN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _NULL_DEVICE = os.makedev(1, 3)
 
@@ -67,7 +67,7 @@ def refuse_special_file(path: str, status: os.stat_result) -> None:
 
 
 def is_absent(path: str | os.PathLike[str]) -> bool:
-    """False where that cannot be told, so that reading reports it, and nothing falls back to defaults."""
+    """False if in doubt, so that reading the file reports the error, and nothing falls back to defaults."""
     try:
         os.stat(path)
     except (OSError, ValueError) as fault:
@@ -77,7 +77,7 @@ def is_absent(path: str | os.PathLike[str]) -> bool:
 
 def read_text(path: str, most_bytes: int = MAX_CONFIG_BYTES, *, allow_nul: bool = False) -> str:
     data = _read_bytes(path, most_bytes)
-    # Replacing is safe: every value that matters is ASCII, and is refused if it holds anything else.
+    # Replacing invalid bytes is safe: every value that matters is refused unless it is ASCII.
     text = data.decode(json.detect_encoding(data), "replace").removesuffix("\x1a")
     if "\0" in text and not allow_nul:
         raise not_text(name_of(path))
@@ -114,9 +114,9 @@ def _read_bytes(path: str, most_bytes: int) -> bytes:
 def files_below(directory: str, suffix: str, follow: Callable[[str], str] = str) -> list[str]:
     """In the kubelet's order: by name, entering each subdirectory where its name falls.
 
-    `follow` says where a link leads, if the folder belongs to a machine with another root.
+    `follow` resolves a symbolic link, if the folder belongs to a machine with another root.
     """
-    found, pending = [], [(directory, True)]
+    files, pending = [], [(directory, True)]
     while pending:
         path, is_directory = pending.pop()
         if is_directory:
@@ -124,5 +124,5 @@ def files_below(directory: str, suffix: str, follow: Callable[[str], str] = str)
                 below = [(entry.path, entry.is_dir(follow_symlinks=False)) for entry in entries]
             pending += sorted(below, reverse=True)
         elif path.endswith(suffix):
-            found.append(follow(path) if os.path.islink(path) else path)
-    return found
+            files.append(follow(path) if os.path.islink(path) else path)
+    return files

@@ -58,7 +58,7 @@ def read_directives(text: str) -> Iterator[Directive]:
 
 
 def last_value(text: str, key: str) -> str | None:
-    return next((found.value for found in reversed(list(read_directives(text))) if found.key == key), None)
+    return next((entry.value for entry in reversed(list(read_directives(text))) if entry.key == key), None)
 
 
 def split_value(

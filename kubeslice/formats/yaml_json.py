@@ -27,7 +27,7 @@ TEMPLATE = re.compile(r"\{[{%]|\$[{(A-Za-z_]|<%")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _PLAIN_WORD = re.compile(r"[A-Za-z][\w./-]+", re.ASCII)
 _BLANKS = re.compile(r"\s*")
-# PyYAML's own parser, unlike libyaml, repeats what it has found.
+# The pure Python parser, unlike libyaml, quotes the input in its errors, and that may show a secret.
 _QUOTED_BY_PARSER = re.compile(r""", but (found|got) .*|(?<=character|ag handle) ['"].*['"]""")
 _WORDS: Mapping[str, bool | None] = {
     spelling: value
@@ -43,7 +43,7 @@ _UNESCAPED_TAB = re.compile(r"(?<!\\)\t")
 class PureLoader(yaml.SafeLoader):
     """The parser for a PyYAML that has no libyaml, as in kubeslice.pyz.
 
-    libyaml and the kubelet take a tab for a space except in indentation. PyYAML's own scanner does not.
+    libyaml and the kubelet take a tab for a space except in indentation. The pure Python scanner does not.
     """
 
     def __init__(self, text: str) -> None:
@@ -235,7 +235,7 @@ class _Builder:
 
 
 def _syntax_error(fault: Exception, text: str, file: str) -> InputError:
-    """It gives the place and quotes nothing, since a token or a password may stand on any line."""
+    """The error gives the place and quotes no input, since any line may hold a token or a password."""
     mark = getattr(fault, "problem_mark", None)
     if mark is None:
         return not_understood(file, "it holds a control character", "remove it, or save the file as UTF-8")

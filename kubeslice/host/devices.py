@@ -16,7 +16,7 @@ _CONTAINER_SCOPES = ("system.slice/docker-*.scope", "*.slice/**/*kubepods*-pod*.
 def find_gpu_danger(machine: Machine) -> Finding | None:
     """At a reload, systemd allows each container's devices anew, and finds them only through /dev/char.
 
-    NVIDIA's driver makes its devices without udev, so on many nodes they have none.
+    NVIDIA's driver makes its devices without udev, so on many nodes they have no link there.
     """
     unlinked = [
         path for path in sorted(glob.glob(f"{glob.escape(machine.root)}/dev/nvidia*")) if _lacks_link(path)

@@ -48,7 +48,7 @@ class Host:
     cgroups: Cgroups
     abilities: Abilities
     is_system: bool
-    """False for a user's or a sandbox's systemd, which may well lack controllers."""
+    """False for a user's or a sandbox's systemd, which often lacks controllers."""
     state_dir: Path
     write_lock: WriteLock
     journal: Journal = attrs.field(factory=Journal)
@@ -64,13 +64,13 @@ class Host:
         manager = Manager(bus)
         try:
             unit_path: list[str] = await manager.own_property("UnitPath")
-            own_cgroup, properties = await asyncio.gather(
+            root_cgroup, properties = await asyncio.gather(
                 manager.own_property("ControlGroup"), manager.slice_properties("-.slice")
             )
             # systemd is asked, and not the caller, because any bus can be named as the system bus.
             is_system = any(folder.endswith("/system.control") for folder in unit_path)
             view = _view_of(bus.listener_pid, machine)
-            cgroups = _cgroups_of(view, own_cgroup.rstrip("/"), bus.listener_pid, is_system=is_system)
+            cgroups = _cgroups_of(view, root_cgroup.rstrip("/"), bus.listener_pid, is_system=is_system)
         except BaseException:
             bus.close()
             raise
@@ -101,20 +101,20 @@ class Host:
 
     @property
     def is_node(self) -> bool:
-        """Whether the files in /etc belong to this systemd. Those of a user or a sandbox do not."""
+        """Whether the files in /etc belong to this systemd. False for a user's or a sandbox's systemd."""
         return self.is_system or bool(self.machine.root)
 
     async def cpu_shares_after(self, changes: Iterable[Change]) -> dict[str, int | None]:
         """The CPU weight or shares of each slice at the top of the tree, also after a dry run's changes."""
         key, units = CPU_SHARE[self.cgroups.version], await self.manager.units_matching(["*.slice"])
         names = [name for name, unit in units.items() if unit.active and "-" not in name]
-        found = await asyncio.gather(*map(self.manager.slice_properties, names))
-        shares = {name: properties.get(key) for name, properties in zip(names, found)}
+        of_slices = await asyncio.gather(*map(self.manager.slice_properties, names))
+        shares = {name: properties.get(key) for name, properties in zip(names, of_slices)}
         shares.update((unit, new) for unit, name, _, new in changes if name == key and "-" not in unit)
         return {name: share if isinstance(share, int) else None for name, share in shares.items()}
 
     async def kubelet_pid(self) -> int | None:
-        """A running kubelet of this systemd's, unless it is the very program that embeds this library."""
+        """The PID of a kubelet that runs under this systemd, unless that is the program calling kubeslice."""
         if self.is_system and (process := find_kubelet(self.machine)):
             return process.pid
         service = (await self.manager.units_matching([KUBELET])).get(KUBELET)
@@ -130,7 +130,7 @@ class Host:
         }
         names = {name for name, _ in asked - {(PERIOD, DEFAULT_PERIOD_USEC)}}
         optional = names & {name for wanted in slices for name in wanted.optional}
-        # The newest systemds lack the members' floors. That needs no warning while services inherit theirs.
+        # The newest systemds lack FLOORS_OF_MEMBERS. That needs no warning if services inherit the floors.
         not_needed = set(FLOORS_OF_MEMBERS) if floors_are_inherited(self.machine.cgroup_options) else set()
         lacking = (name for name in sorted(optional - not_needed) if not self.abilities.has(name))
         notes = [f"{name} is not enforced here: this systemd or kernel lacks it" for name in lacking]
@@ -176,7 +176,7 @@ def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
 
 
 def _view_of(pid: int, machine: Machine) -> Machine:
-    """The file system as a private systemd sees it, if that differs from ours."""
+    """The file system as a private systemd sees it, if it is in another mount namespace."""
     try:
         apart = pid > 1 and not os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt")
     except OSError:
@@ -184,20 +184,20 @@ def _view_of(pid: int, machine: Machine) -> Machine:
     return Machine(f"/proc/{pid}/root") if apart and not machine.root else machine
 
 
-def _cgroups_of(view: Machine, own: str, listener_pid: int, *, is_system: bool) -> Cgroups:
+def _cgroups_of(view: Machine, root_cgroup: str, listener_pid: int, *, is_system: bool) -> Cgroups:
     """That systemd's cgroups. Its init.scope is checked first, so that another systemd's are never used."""
-    cgroups = Cgroups.of(view, own)
+    cgroups = Cgroups.of(view, root_cgroup)
     pids = read(f"{cgroups.directory('systemd', '/init.scope')}/cgroup.procs")
     if pids is not None and (is_system or str(listener_pid) in pids.split()):
         return cgroups
     if is_system:
-        cause = f"systemd's cgroups are not at {cgroups.mount}{own}"
+        cause = f"systemd's cgroups are not at {cgroups.mount}{root_cgroup}"
         raise UnavailableError(error("no-cgroupfs", cause, "run it on the host, or in its cgroup namespace"))
     return Cgroups(2, os.devnull)
 
 
 def _runtime_dir(unit_path: list[str], *, is_system: bool) -> str:
-    """The folder of the transient units, which is /run for PID 1. The state file lasts as long as they do."""
+    """systemd's runtime folder, which is /run for PID 1. State there lasts as long as the transient units."""
     beside_units = (
         path.removesuffix("/systemd/transient") for path in unit_path if path.endswith("/systemd/transient")
     )

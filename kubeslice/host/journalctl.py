@@ -33,7 +33,7 @@ class Journalctl:
         """What journalctl has said about the files that it could not read."""
 
     def lines(self, *arguments: str) -> Generator[str, None, None]:
-        """Its output, as it comes. Raises `UnavailableError` if it cannot run, fails or is too slow."""
+        """Yields the output. Raises `UnavailableError` if journalctl cannot run, fails or is too slow."""
         command = ["journalctl", "--quiet", *([f"--root={self._root}"] if self._root else []), *arguments]
         with tempfile.TemporaryFile("w+", errors="replace") as complaints:
             try:

@@ -57,7 +57,7 @@ def listed(names: list[str], most: int = 5) -> str:
 
 
 def find_cgroupfs_pods(cgroups: Cgroups, settings: ParsedSettings) -> list[Finding]:
-    """On that driver the kubelet makes a plain `kubepods` directory, in which no slice has any effect."""
+    """On the cgroupfs driver, the kubelet makes a plain `kubepods` directory, which no slice affects."""
     root = settings.root.stem.replace("-", "/").replace("_", "-")
     folder = cgroups.directory("memory", f"/{root}/kubepods".replace("//", "/"))
     if not os.path.isdir(folder):

@@ -27,7 +27,7 @@ class WriteLock:
         self._token = b""
         """The token that this process last saw or wrote."""
         self._unannounced: int | None = None
-        """The lock file, while it is held and this turn has not put a token in it."""
+        """The lock file's descriptor, while the lock is held and its holder has not written a new token."""
         self.epoch = 0
         """Incremented when another process has written or a write has failed. Drop cached state then."""
 
@@ -37,7 +37,7 @@ class WriteLock:
             try:
                 if not dry_run:
                     deadline = asyncio.get_running_loop().time() + self._timeout
-                    # A waiter holds the queue lock, so a busy agent cannot keep retaking the lock before it.
+                    # A waiter holds the queue lock, so a busy agent cannot starve it by retaking the lock.
                     async with self._locked("queue", deadline):
                         self._read_token(await held.enter_async_context(self._locked("lock", deadline)))
                 yield
@@ -64,11 +64,11 @@ class WriteLock:
 
     def _read_token(self, descriptor: int) -> None:
         self._unannounced = descriptor
-        found = os.pread(descriptor, _TOKEN_LENGTH, 0)
-        if not found or found != self._token:
+        stored = os.pread(descriptor, _TOKEN_LENGTH, 0)
+        if not stored or stored != self._token:
             self.invalidate_caches()
-        self._token = found
-        if not found:
+        self._token = stored
+        if not stored:
             self.announce_write()
 
     def _locked(self, name: str, deadline: float) -> contextlib.AbstractAsyncContextManager[int]:

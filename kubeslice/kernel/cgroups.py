@@ -19,12 +19,12 @@ V1_UNLIMITED = 2**62  # cgroup v1 shows "no limit" as a number just under 2^63.
 
 @attrs.frozen
 class Cgroups:
-    """Paths such as `/kubepods.slice` are relative to that systemd's own cgroup."""
+    """Paths such as `/kubepods.slice` are relative to that systemd's root cgroup."""
 
     version: CgroupVersion
     mount: str
     own: str = ""
-    """systemd's own cgroup: empty for PID 1."""
+    """The root cgroup of this systemd. It is empty for PID 1."""
     controllers: frozenset[str] = frozenset()
 
     @classmethod
@@ -45,7 +45,7 @@ class Cgroups:
         return f"{hierarchy}{self.own}{path.rstrip('/')}"
 
     def inode(self, path: str) -> int | None:
-        """It tells a cgroup from an earlier one of the same name. None if there is no such cgroup."""
+        """The inode tells a cgroup from an earlier one of the same name. None if there is no such cgroup."""
         try:
             return os.stat(self.directory("systemd", path)).st_ino
         except OSError:
@@ -58,19 +58,19 @@ class Cgroups:
 
     def read_limits(self, path: str, names: Iterable[str]) -> dict[str, int | None]:
         """The values of these limits, in systemd's units. A limit whose file is absent is left out."""
-        found: dict[str, int | None] = {}
+        values: dict[str, int | None] = {}
         for name in names:
             limit = LIMITS.get(name)
             file = limit and (limit.v2_file if self.version == 2 else limit.v1_file)
             if name == FLOOR_OF_MEMBERS:
-                # system.slice is not judged, since any service in it may have chosen to have no floor.
+                # system.slice is not checked, since any service in it may have chosen to have no floor.
                 if "kubepods" not in path and path != SYSTEM_SLICE.path and self.services_without_floor(path):
-                    found[name] = 0
+                    values[name] = 0
             elif limit and file and limit.controller in self.controllers:
                 text = read(f"{self.directory(limit.controller, path)}/{file}")
                 if text:
-                    found[name] = self._parse_limit(path, name, text.removeprefix("default ").split())
-        return found
+                    values[name] = self._parse_limit(path, name, text.removeprefix("default ").split())
+        return values
 
     def pod_slices(self, kubepods: SliceName) -> list[str]:
         top = self.directory("pids", kubepods.path)

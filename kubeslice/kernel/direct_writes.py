@@ -1,7 +1,7 @@
 """The only module that writes to cgroupfs or /proc. It covers what systemd has no property for.
 
 That is hugetlb, v1 cpuset, io.cost, a process's OOM score, and a scope's OOM group before systemd 253.
-Every cgroup's path comes from `Cgroups.directory`, so nothing above systemd's own is ever written.
+Every cgroup's path comes from `Cgroups.directory`, so nothing above systemd's root cgroup is written.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def remove_leftovers(cgroups: Cgroups, name: SliceName) -> None:
 
 
 def set_disk_cost(cgroups: Cgroups, file: str, line: str) -> None:
-    """Only the root cgroup has these files, so they are missing for any systemd but the machine's own."""
+    """Only the root cgroup has these files, so a user's or a sandbox's systemd lacks them."""
     write(f"{cgroups.directory('io', '/')}/{file}", line)
 
 
@@ -74,7 +74,7 @@ def exchange_oom_score(pid: int, score: int) -> int | None:
 
 
 def set_oom_group(cgroups: Cgroups, path: str) -> None:
-    """The file came with Linux 4.19."""
+    """Make an OOM kill take the whole cgroup. Before Linux 4.19 the file is missing, and nothing is done."""
     file = f"{cgroups.directory('memory', path)}/memory.oom.group"
     if read(file) == "0":
         write(file, "1")
@@ -120,8 +120,11 @@ def _hugepage_limits(cgroups: Cgroups, wanted: Slice, page_sizes: Iterable[int])
         plain, reserved = (f"hugetlb.{hugetlb_size_name(size)}{kind}.{suffix}" for kind in ("", ".rsvd"))
         # The second file, which limits reservations, came with Linux 5.7.
         for file in (plain, reserved) if os.path.exists(f"{parent}/{reserved}") else (plain,):
-            found = read_number(f"{directory}/{file}")
-            if found != amount:
+            present = read_number(f"{directory}/{file}")
+            if present != amount:
                 yield Change(
-                    wanted.unit, file, found if found is not None and found < V1_UNLIMITED else None, amount
+                    wanted.unit,
+                    file,
+                    present if present is not None and present < V1_UNLIMITED else None,
+                    amount,
                 )

@@ -86,7 +86,7 @@ class Notifier:
 
 
 class Watch:
-    """One task's wait for changes of one cgroup. It also wakes by itself, soon if the kernel cannot tell."""
+    """One task's wait for changes of one cgroup. It also polls, and faster if the kernel cannot notify."""
 
     def __init__(self) -> None:
         self.is_notified = False
@@ -123,7 +123,7 @@ class CgroupWatcher:
         self._libc: Any = None
         self._descriptor = -1
         self._watches: dict[int, dict[bytes, list[Watch]]] = {}
-        """By inotify's number, and then by the name that its events carry."""
+        """By inotify's watch descriptor, and then by the file name in its events."""
 
     @contextlib.contextmanager
     def watch(self, directory: str) -> Iterator[Watch]:
@@ -150,7 +150,7 @@ class CgroupWatcher:
             self._descriptor = -1
 
     def _add(self, path: bytes, mask: int) -> int:
-        """Negative if the file is missing, as on cgroup v1, or if inotify is not to be had."""
+        """The watch descriptor. Negative if the file is missing, as on cgroup v1, or inotify is unusable."""
         if self._descriptor < 0:
             try:
                 import ctypes  # It is slow to import, and some Pythons are built without it.

@@ -9,7 +9,7 @@ from kubeslice.formats.text import reading, refuse_special_file
 
 # Reading an open file fails with ENODEV once its cgroup is removed, and with ESRCH once its process exits.
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH, errno.EOPNOTSUPP, errno.EACCES)
-# These are faults of the file. Any other error is the kernel's answer, which the caller may expect.
+# These mean that the file itself is faulty. Other errors are raised as they are, for the caller to handle.
 _UNREADABLE = (errno.ELOOP, errno.EISDIR, errno.ENXIO, errno.EIO, errno.ENAMETOOLONG)
 
 

@@ -1,4 +1,4 @@
-"""Memory that cannot be given back at no cost. A working set is larger, since it counts active page cache."""
+"""Memory that cannot be reclaimed at no cost. A working set is larger, since it counts active page cache."""
 
 from __future__ import annotations
 
@@ -54,12 +54,12 @@ def swapped_outside(machine: Machine, cgroups: Cgroups, path: str) -> int:
 
 
 def mapped_by_processes(machine: Machine, pids: Iterable[int]) -> int:
-    """Their mapped files, wherever those are charged. Processes of one program share theirs."""
+    """The bytes of files that these processes map, wherever those are charged. Each program counts once."""
     by_program: dict[str, int] = {}
     for pid in pids:
         status = read(f"{machine.root}/proc/{pid}/status") or ""
-        if found := re.search(r"(?s)Name:\s*([^\n]*).*\nRssFile:\s+(\d+) kB", status):
-            by_program[found[1]] = max(by_program.get(found[1], 0), int(found[2]) * 1024)
+        if match := re.search(r"(?s)Name:\s*([^\n]*).*\nRssFile:\s+(\d+) kB", status):
+            by_program[match[1]] = max(by_program.get(match[1], 0), int(match[2]) * 1024)
     return sum(by_program.values())
 
 

@@ -38,14 +38,14 @@ class Machine:
         return machine
 
     def locate(self, path: str) -> str:
-        """Where to open one of the machine's files from here. Its symbolic links lead from its own root."""
+        """Where to open one of the machine's files from here. Symbolic links resolve below `root`."""
         if not self.root:
             return path
         *_, end = self.way_to(path)
         return self.root + end
 
     def follow(self, place: str) -> str:
-        """The same for a path on this machine, which may lie below the root. Any other stays as it is."""
+        """Like `locate`, for a path that already starts with `root`. Any other path stays as it is."""
         is_below = self.root and (whole := os.path.abspath(place)).startswith(f"{self.root}/")
         return self.locate(whole.removeprefix(self.root)) if is_below else place
 
@@ -55,8 +55,12 @@ class Machine:
         for part in filter(None, pattern.split("/")):
             if glob.has_magic(part):
                 folders = ((path, self.locate(path or "/")) for path in paths)
-                found = ((path, glob.glob(os.path.join(glob.escape(place), part))) for path, place in folders)
-                paths = [f"{path}/{os.path.basename(match)}" for path, matches in found for match in matches]
+                globbed = (
+                    (path, glob.glob(os.path.join(glob.escape(place), part))) for path, place in folders
+                )
+                paths = [
+                    f"{path}/{os.path.basename(match)}" for path, matches in globbed for match in matches
+                ]
             else:
                 paths = [f"{path}/{part}" for path in paths if os.path.lexists(f"{self.locate(path)}/{part}")]
         return sorted(paths)
@@ -109,7 +113,7 @@ class Machine:
 
     @property
     def keeps_etc_in_memory(self) -> bool:
-        """Whether what is written to /etc ends at a reboot, as it does on GKE's COS."""
+        """Whether what is written to /etc is lost at a reboot, as on GKE's COS."""
         mounts = re.findall(r"(?m)^\S+ (\S+) (\S+) (\S+)", read(self._mounts) or "")
 
         def holding(path: str) -> tuple[str, str, str]:

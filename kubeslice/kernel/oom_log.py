@@ -6,7 +6,7 @@ For one kill the kernel writes up to three kinds of line, in this order:
     Memory cgroup out of memory: Killed process PID ...                             always
     Tasks in GROUP are going to be killed due to memory.oom.group set               for an OOM group
 
-After the third, each process of the group gets a "Killed process" line, and as a rule the victim another.
+After the third, each process of the group gets a "Killed process" line, and the victim usually a second one.
 """
 
 from __future__ import annotations
@@ -46,11 +46,11 @@ class LoggedKill:
     seen_in: str | None = None
     """The cgroup of the process with this ID, if there still was one when the line was read."""
     after_group: LoggedKill | None = None
-    """The victim whose OOM group was killed just before. This process may have been a part of that."""
+    """The victim whose OOM group was killed just before. This process may have been in that group."""
 
 
 class OomLog:
-    """It starts at the log's end. Reading the log takes root or CAP_SYSLOG, and without that it is empty."""
+    """Follows the kernel's log from its present end. Without root or CAP_SYSLOG, it sees no kills."""
 
     def __init__(self, machine: Machine, version: CgroupVersion) -> None:
         self._machine = machine

@@ -29,7 +29,7 @@ class Process(NamedTuple):
     """In seconds since the epoch."""
 
     def is_older_than(self, file: str) -> bool:
-        """Whether the file has changed since the process started. False if that cannot be told."""
+        """Whether the file has changed since the process started. False if that is not known."""
         try:
             return bool(self.started and os.path.getmtime(file) > self.started + _CLOCK_SLACK_SECONDS)
         except OSError:
@@ -43,9 +43,9 @@ def find_kubelet(machine: Machine) -> Process | None:
 
 def find_daemons(machine: Machine) -> tuple[Process | None, list[Process]]:
     """The running kubelet, and every container runtime that runs."""
-    found = list(_processes(machine, _KUBELET_PROCESSES | _RUNTIME_PROCESSES))
-    kubelet = next((process for name, process in found if name in _KUBELET_PROCESSES), None)
-    return kubelet, [process for name, process in found if name in _RUNTIME_PROCESSES]
+    processes = list(_processes(machine, _KUBELET_PROCESSES | _RUNTIME_PROCESSES))
+    kubelet = next((process for name, process in processes if name in _KUBELET_PROCESSES), None)
+    return kubelet, [process for name, process in processes if name in _RUNTIME_PROCESSES]
 
 
 def has_shims(machine: Machine) -> bool:
@@ -73,8 +73,8 @@ def _processes(machine: Machine, names: Collection[str]) -> Iterator[tuple[str, 
 def memory_cgroup_of(machine: Machine, pid: int, version: CgroupVersion) -> str | None:
     """The cgroup to which the kernel charges this process's memory. None from another cgroup namespace."""
     hierarchy = "0:" if version == 2 else r"\d+:memory"
-    found = re.search(rf"(?m)^{hierarchy}:(/(?!\.\.).*)", read(f"{machine.root}/proc/{pid}/cgroup") or "")
-    return found[1] if found else None
+    match = re.search(rf"(?m)^{hierarchy}:(/(?!\.\.).*)", read(f"{machine.root}/proc/{pid}/cgroup") or "")
+    return match[1] if match else None
 
 
 def boot_time(machine: Machine) -> int | None:

@@ -55,15 +55,15 @@ def read_oom_kills(cgroups: Cgroups, path: str) -> dict[str, int]:
 def read_limit_hits(cgroups: Cgroups, path: str) -> tuple[int, int]:
     """How often this cgroup, and how often those below it, ran out of memory at a limit of their own.
 
-    cgroup v1 knows only the first, and also counts the times when it could reclaim enough.
+    cgroup v1 has only the first count, and includes the hits after which enough memory was reclaimed.
     """
     directory = cgroups.directory("memory", path)
     if cgroups.version == 1:
         return _read_figure(f"{directory}/memory.failcnt") or 0, 0
-    # The total is read first, so that a hit between the two reads is not taken for one below.
+    # The total is read first, so that a hit between the two reads is not taken for a child's.
     total = number(_read_table(f"{directory}/memory.events"), "oom") or 0
-    own = (number(_read_table(f"{directory}/memory.events.local"), "oom") or 0) if total else 0
-    return own, max(0, total - own)
+    local = (number(_read_table(f"{directory}/memory.events.local"), "oom") or 0) if total else 0
+    return local, max(0, total - local)
 
 
 def read_processes(cgroups: Cgroups, path: str, *, below: bool = True) -> list[int] | None:
@@ -89,8 +89,8 @@ def children(directory: str) -> list[str]:
 
 def number(table: str, key: str, scale: int = 1) -> int | None:
     """The number after `key`. `table` must start and end with a newline. This avoids parsing every line."""
-    _, found, rest = table.partition(f"\n{key} ")
-    return int(rest[: rest.index("\n")]) * scale if found else None
+    _, has_key, rest = table.partition(f"\n{key} ")
+    return int(rest[: rest.index("\n")]) * scale if has_key else None
 
 
 def read_psi(file: str) -> Psi | None:
@@ -246,8 +246,8 @@ class NodeGauges:
         return read_working_set(self._cgroups, "/")
 
     def tasks(self) -> int | None:
-        _, found, rest = (read(f"{self._proc}/loadavg") or "").partition("/")
-        return int(rest.split()[0]) if found else None
+        _, has_slash, rest = (read(f"{self._proc}/loadavg") or "").partition("/")
+        return int(rest.split()[0]) if has_slash else None
 
     def oom_kills(self) -> int | None:
         """The number of OOM kills since boot, including those caused by a cgroup's limit."""

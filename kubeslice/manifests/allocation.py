@@ -1,7 +1,7 @@
 """What a pod's status says about a resize.
 
-A resize changes the spec at once, but cgroups follow what the kubelet has allocated. While it has not
-granted the resize, only the status holds those amounts.
+A resize changes the spec at once, but cgroups follow what the kubelet has allocated. Until the kubelet
+grants the resize, only the status holds the allocated amounts.
 """
 
 from __future__ import annotations

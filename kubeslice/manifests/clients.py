@@ -62,9 +62,9 @@ def from_client(value: Any, fields: Mapping[str, Any] | None = _POD) -> Any:
 def _field(value: Any, key: str) -> Any:
     """The typed client spells its fields in snake case, and the dynamic client as the API does."""
     for name in (_snake_case(key), key):
-        found = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
-        if found is not None:
-            return found
+        field = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+        if field is not None:
+            return field
     return None
 
 

@@ -26,7 +26,7 @@ from kubeslice.manifests.reader import PodReader
 from kubeslice.model.pods import Pod
 
 MAX_PODS = 10_000
-# Lines and commas stand for the number of values, each of which takes time and memory to parse.
+# Lines and commas approximate the number of values, each of which takes time and memory to parse.
 MAX_LINES_AND_COMMAS = 2_000_000
 MORE_FOR_EACH_POD = 500
 # Each pod has this key once. The patterns do not match the copies of it in annotations and managedFields.
@@ -44,7 +44,7 @@ class PodList:
     given: int
     """The number of manifests, including finished pods and rejected manifests."""
     uncertain: tuple[str, ...] = ()
-    """The manifests whose UID is in doubt. Any running pod may be one of them, so none is an orphan."""
+    """The manifests whose UID is in doubt. Any running pod may be one of them, so no pod is an orphan."""
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self.pods)
@@ -58,7 +58,7 @@ class PodList:
 def read_pod(manifest: object) -> Pod:
     """A manifest's UID, QoS class, totals and containers. It changes nothing, and needs no bus.
 
-    Raises `InputError` with every fault. Whatever takes a manifest also takes the result.
+    Raises `InputError` with every fault. Every call that takes a manifest also takes the resulting `Pod`.
     """
     if isinstance(manifest, Pod):
         return manifest
@@ -86,7 +86,7 @@ def parse_pods(manifests: Iterable[object]) -> PodList:
 
 
 def require_manifests(items: Iterable[object]) -> Iterable[object]:
-    """For a call that passes over bad manifests in silence: refuse what is no manifest at all, like a UID."""
+    """Refuse an item that is not a manifest at all, like a UID. This is for calls that skip bad manifests."""
     if isinstance(items, PodList):
         return items
     listed = list(islice(_unwrapped(items), MAX_PODS + 1))

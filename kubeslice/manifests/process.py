@@ -17,7 +17,7 @@ from kubeslice.model.syntax import closest
 
 MAX_ID = 2**31 - 1
 
-Faults = list[tuple[str, str]]
+_CausesAndFixes = list[tuple[str, str]]
 
 _NOTHING = ProcessSettings()
 _APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
@@ -136,7 +136,7 @@ def _stray_keys(
             yield f"{path}: {quoted(key)} is not a field", f"write {meant}"
 
 
-def _security_context(parent: Mapping[str, Any], path: str, faults: Faults) -> dict[str, Any]:
+def _security_context(parent: Mapping[str, Any], path: str, faults: _CausesAndFixes) -> dict[str, Any]:
     """The fields that are set and valid."""
     context, path = parent.get("securityContext") or {}, f"{path}.securityContext"
     if not isinstance(context, Mapping):
@@ -159,7 +159,7 @@ def _capability_names(listed: Any) -> frozenset[str]:
     return frozenset(name.lower().removeprefix("cap_") for name in listed or ())
 
 
-def _plain_values(listed: object, path: str, faults: Faults) -> dict[str, str]:
+def _plain_values(listed: object, path: str, faults: _CausesAndFixes) -> dict[str, str]:
     """A `valueFrom` needs an API server, so it is left to the caller."""
     if not isinstance(listed, (list, tuple)):
         faults.append((f"{path} is not a list", "give a list of names and values"))

@@ -60,7 +60,7 @@ class PodReader(Fields):
         self.is_admitted = bool(metadata.get("resourceVersion") or self._status.get("phase"))
         self._is_resize_pending = bool(self._status) and is_resize_pending(self._status)
         if "namespace" in top or "uid" in top or "namespace" in self._spec or "uid" in self._spec:
-            self.is_uid_certain = False  # They belong under metadata.
+            self.is_uid_certain = False  # These keys belong under metadata.
 
     @property
     def title(self) -> str:

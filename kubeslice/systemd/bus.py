@@ -28,7 +28,7 @@ from kubeslice.tasks import running_loop
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Each unfinished job costs systemd a match rule, and dbus-daemon disconnects it when it has over 512.
+# Each unfinished job costs systemd a match rule, and dbus-daemon disconnects systemd at over 512 rules.
 MAX_OPEN = 32
 _SIGNAL_WAIT_SECONDS = 1.0
 _FIRST_CONTACT_SECONDS = 2.0
@@ -148,7 +148,7 @@ class Bus:
             self._connection.close()
 
     async def _await_until(self, deadline: float, future: asyncio.Future[T]) -> T:
-        """Like `wait_for`, but faster. Unlike that before Python 3.12, it never loses a cancellation."""
+        """Like `wait_for`, but faster. Before Python 3.12, `wait_for` can also lose a cancellation."""
         timer = self._loop.call_at(deadline, _expire, future)
         try:
             return await future

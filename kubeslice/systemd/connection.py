@@ -55,8 +55,8 @@ class Connection:
 
     def send(self, call: Call) -> asyncio.Future[Reply]:
         """Send a call. The future fails with ConnectionError if the connection ends before the reply."""
-        # The library closes a broken socket before it reports that. A send in between would register the old
-        # descriptor with the event loop, although its number may belong to another file by now.
+        # The library closes a broken socket before it reports the loss. A send in between would register the
+        # old descriptor with the event loop, although its number may belong to another file by now.
         if not self._bus.connected:
             self.close()
         if self.closed:

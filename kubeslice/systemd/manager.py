@@ -42,6 +42,7 @@ class Manager:
         self._known_properties: dict[tuple[str, str], bool] = {}
 
     async def own_property(self, name: str) -> Any:
+        """A property of systemd's Manager object, as opposed to one of a unit."""
         (variant,) = await self._bus.call(Call("Get", "ss", [MANAGER, name], MANAGER_PATH, _PROPERTIES))
         return variant.value
 
@@ -122,7 +123,7 @@ class Manager:
         return await self._has_property("dbus.service", name, "Service")
 
     async def leaves_frozen_units_alone(self) -> bool:
-        """From 256, systemd writes no limit of a frozen unit. EffectiveMemoryMax came with 256 too."""
+        """From 256, systemd writes no limit of a frozen unit. EffectiveMemoryMax marks that version."""
         return await self._has_property("-.slice", "EffectiveMemoryMax", "Slice")
 
     async def _has_property(self, unit: str, name: str, interface: str) -> bool:
