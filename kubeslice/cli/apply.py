@@ -42,9 +42,8 @@ def apply(inputs: Inputs, target: TargetOptions, pods: str | None, output: str, 
     With no input at all, it makes what is missing and changes no limit.
     """
     command = click.get_current_context().args
-    if options.pop(
-        "before_kubelet"
-    ):  # Only the kubelet's unit gives this, followed by the kubelet's command.
+    # Only the kubelet's unit gives this option, followed by the kubelet's command.
+    if options.pop("before_kubelet"):
         say(asyncio.run(apply_before_kubelet(command)).findings)
         return
     if command:

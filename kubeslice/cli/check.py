@@ -79,7 +79,7 @@ def check(
 
 @contextlib.contextmanager
 def _reporting_failure(output: str, textfile: str | None) -> Iterator[None]:
-    """A monitor does not read standard error, so it is told in its own format that the check failed."""
+    """A monitor does not read standard error, so a failure is also reported in the monitor's format."""
     try:
         yield
     except Exception as failure:
@@ -122,15 +122,17 @@ def _lines(result: CheckResult, files: Sequence[str] | None) -> Iterator[str]:
     yield from () if files is None else (files_line(files),)
     # What was not checked qualifies the answer, so that note is always shown.
     shown = [
-        found
-        for found in result.findings
-        if files is not None or found.severity != "info" or found.code == "checks-left-out"
+        finding
+        for finding in result.findings
+        if files is not None or finding.severity != "info" or finding.code == "checks-left-out"
     ]
-    fixes = {found.fix for found in shown}
-    verdicts = [each._replace(fix="") if each.fix in fixes else each for each in result.protection]
+    fixes = {finding.fix for finding in shown}
+    verdicts = [
+        verdict._replace(fix="") if verdict.fix in fixes else verdict for verdict in result.protection
+    ]
     yield from ("", *verdict_lines(verdicts)) if verdicts else ()
     yield from ("",) if shown else ()
-    for finding in sorted(shown, key=lambda found: found.severity != "info"):
+    for finding in sorted(shown, key=lambda finding: finding.severity != "info"):
         yield f"{severity_label(finding)} [{finding.code}] {finding.message}"
         if finding.fix:
             yield f"  Fix: {finding.fix}"

@@ -44,7 +44,8 @@ def _lines(planned: ClusterPlan) -> list[str]:
         lines += ["", *_pool_table(planned.pools)]
     # Each kind of finding gets as many lines as the screen has room for, and at least one.
     for most in range(_MOST_OF_A_KIND, 0, -1):
-        shown = [f"{severity_label(found)}: {found.message}" for found in misfits[:most] + mismatches[:most]]
+        first_few = misfits[:most] + mismatches[:most]
+        shown = [f"{severity_label(finding)}: {finding.message}" for finding in first_few]
         if left_out := len(planned.findings) - len(shown):
             shown.append(f"... and {left_out} more, which `--output json` lists.")
         text = [*lines, "", *shown, f"Next: {planned.next_step}"]

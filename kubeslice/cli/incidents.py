@@ -24,32 +24,37 @@ def incidents(since: str | None, root: str, output: str) -> None:
 
     It reads the journal, earlier boots too, and needs no installation. It changes nothing.
     """
-    found = examine(since, root)
+    postmortem = examine(since, root)
     if output == "json":
         listed = [
-            {**attrs.asdict(each), "time": each.time.isoformat(), "last_time": each.last_time.isoformat()}
-            for each in found.incidents
+            {
+                **attrs.asdict(incident),
+                "time": incident.time.isoformat(),
+                "last_time": incident.last_time.isoformat(),
+            }
+            for incident in postmortem.incidents
         ]
         print_json(
             incidents=listed,
-            seen_from=found.seen_from.isoformat(),
-            seen_until=found.seen_until.isoformat(),
-            findings=findings_json(found.findings),
+            seen_from=postmortem.seen_from.isoformat(),
+            seen_until=postmortem.seen_until.isoformat(),
+            findings=findings_json(postmortem.findings),
         )
     else:
-        print_lines(_lines(found, since))
+        print_lines(_lines(postmortem, since))
 
 
-def _lines(found: Postmortem, since: str | None) -> Iterator[str]:
-    count = len(found.incidents)
+def _lines(postmortem: Postmortem, since: str | None) -> Iterator[str]:
+    count = len(postmortem.incidents)
     answer = f"{count} incident{'s' * (count != 1)}" if count else "No incident"
-    yield f"{answer}{f' since {since}' if since else ''}. The journal goes back to {_shown(found.seen_from)}."
-    if not found.incidents:
-        sources = printable(", ".join(["the kernel", "systemd", *found.daemons]))
-        yield f"Read up to {_shown(found.seen_until)}: {sources}."
-    for finding in found.findings:
+    period = f" since {since}" if since else ""
+    yield f"{answer}{period}. The journal goes back to {_shown(postmortem.seen_from)}."
+    if not postmortem.incidents:
+        sources = printable(", ".join(["the kernel", "systemd", *postmortem.daemons]))
+        yield f"Read up to {_shown(postmortem.seen_until)}: {sources}."
+    for finding in postmortem.findings:
         yield f"{severity_label(finding)}: {finding}"
-    for incident in found.incidents:
+    for incident in postmortem.incidents:
         yield ""
         yield printable(_heading(incident))
         yield f"  {incident.evidence}"

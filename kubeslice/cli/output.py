@@ -38,7 +38,7 @@ def say(findings: Iterable[Finding]) -> None:
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function that takes the share that is done. A bar appears at its first call, on a terminal."""
+    """Yields a function to call with the finished fraction. On a terminal, its first call shows the bar."""
     with contextlib.ExitStack() as cleanup:
         bars: list[Any] = []
 
@@ -65,7 +65,7 @@ def print_json(**fields: object) -> None:
 def print_kubelet_config(config: KubeletConfiguration, output: str) -> None:
     if output == "json":
         click.echo(json.dumps(config.as_dict(), indent=2))
-        # JSON has no comments, in which the YAML form names these.
+        # The YAML form names these flags in comments, which JSON lacks.
         cause = "the kubelet takes this setting only as a flag"
         say(warning("flag-only", cause, f"pass {flag}") for flag in config.flags)
     else:
@@ -94,7 +94,7 @@ def has_unicode() -> bool:
 
 
 def table(rows: Sequence[Sequence[str]], *, left: Iterable[int] = (0,)) -> list[str]:
-    """Aligned lines, the first a heading. A column with nothing under its heading is left out."""
+    """Aligned lines under a heading row. A column with nothing under its heading is left out."""
     flush_left = set(left)
     columns = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
     widths = {index: max(len(click.unstyle(row[index])) for row in rows) for index in columns}
@@ -130,7 +130,7 @@ def tree_branches(paths: Iterable[str]) -> Mapping[str, str]:
 
 
 def verdict_lines(verdicts: Sequence[Verdict]) -> list[str]:
-    """Resources with the same fix share one line for it."""
+    """The protection of each resource. A fix that several resources share is printed once."""
     if not verdicts:
         return []
     lines = ["Protection of the daemons:"]

@@ -24,7 +24,7 @@ from kubeslice.model.protection import OOMD_SETTING
 from kubeslice.model.quantity import Quantity, show_bytes, show_millis
 from kubeslice.model.tree import Slice, SliceTree
 
-# Every node has these beside the planned slices, and they compete for CPU at the default weight.
+# Every node has these slices besides the planned ones, and they compete for CPU at the default weight.
 _NEIGHBOURS = (SYSTEM_SLICE, SliceName("user"))
 
 
@@ -105,8 +105,8 @@ def _tree(plan: Plan, in_force: Mapping[str, int | None] | None) -> list[str]:
     slices = {wanted.name: wanted for wanted in plan.slices}
     planned = {name: slices[name].limits.get(share) for name in slices if name.parent == ROOT}
     neighbours = dict.fromkeys(_NEIGHBOURS) if not in_force else {}
-    found = {SliceName.of_unit(unit): weight for unit, weight in (in_force or {}).items()}
-    top = {**neighbours, **planned, **found}
+    actual = {SliceName.of_unit(unit): weight for unit, weight in (in_force or {}).items()}
+    top = {**neighbours, **planned, **actual}
     weights = {name: weight or LIMITS[share].default or 0 for name, weight in top.items()}
     names = [*slices, *(name for name in top if name not in slices)]
     columns = [QUOTA, MEMORY_CAP[version], "MemoryHigh", "MemoryMin", "MemoryLow"]

@@ -104,7 +104,7 @@ def _recommend_measured(
     say(sizing.findings)
     config = sizing.config
     values = {
-        # Each node keeps its own limit unless one was asked for, as that may be set by its addresses.
+        # maxPods is printed only if it was asked for, since a node's limit may come from its IP addresses.
         **({"maxPods": max_pods} if max_pods else {}),
         "kubeReserved": config.kube_reserved,
         "systemReserved": config.system_reserved,
@@ -175,35 +175,37 @@ def headline(sizing: Sizing) -> str:
 def sizing_lines(sizing: Sizing) -> Iterator[str]:
     heading = ["", "Measured", "Each pod", f"With {sizing.max_pods} pods", "Margin", "Reserve"]
     yield from (headline(sizing), "", *table([heading, *map(_estimate_row, sizing.estimates)]))
-    if not all(found.is_per_pod_measured for found in sizing.estimates):
+    if not all(estimate.is_per_pod_measured for estimate in sizing.estimates):
         yield "* A usual figure, since the samples do not show this node's own."
 
-    own = sizing.allocatable
+    recommended = sizing.allocatable
     rows = [["Allocatable", "CPU", "Memory", "CPU gained", "Memory gained"]]
-    rows.append(["as recommended", f"{own.cpu_millis}m", _mebibytes(own.memory_bytes), "", ""])
+    rows.append(
+        ["as recommended", f"{recommended.cpu_millis}m", _mebibytes(recommended.memory_bytes), "", ""]
+    )
     for name, other in sizing.alternatives.items():
         gains = (
-            f"{own.cpu_millis - other.cpu_millis:+}m",
-            _mebibytes(own.memory_bytes - other.memory_bytes, "+"),
+            f"{recommended.cpu_millis - other.cpu_millis:+}m",
+            _mebibytes(recommended.memory_bytes - other.memory_bytes, "+"),
         )
         title = name if name == "now" else f"preset {name}"
         rows.append([title, f"{other.cpu_millis}m", _mebibytes(other.memory_bytes), *gains])
     yield from ("", *table(rows), "")
 
 
-def _estimate_row(found: Estimate) -> list[str]:
+def _estimate_row(estimate: Estimate) -> list[str]:
     def show(amount: float) -> str:
-        if found.resource == "memory":
+        if estimate.resource == "memory":
             return f"{round(amount / 2**20, 1):g}Mi" if amount < 10 * 2**20 else _mebibytes(amount)
-        return f"{round(amount, 1):g}" + ("m" if found.resource == "cpu" else "")
+        return f"{round(amount, 1):g}" + ("m" if estimate.resource == "cpu" else "")
 
     return [
-        f"{found.reservation}.{found.resource}",
-        show(found.measured),
-        show(found.per_pod) + (" " if found.is_per_pod_measured else "*"),
-        show(found.projected),
-        f"{found.margin:.0%}",
-        found.quantity,
+        f"{estimate.reservation}.{estimate.resource}",
+        show(estimate.measured),
+        show(estimate.per_pod) + (" " if estimate.is_per_pod_measured else "*"),
+        show(estimate.projected),
+        f"{estimate.margin:.0%}",
+        estimate.quantity,
     ]
 
 

@@ -16,7 +16,7 @@ from kubeslice.inputs.desired import Desired
 
 
 def status_lines(desired: Desired, target: TargetOptions) -> list[str]:
-    """There are none if the node cannot be measured, and the check's own result still stands."""
+    """The metrics of `status`. Empty if the node cannot be measured, so the check's result still stands."""
     from kubeslice.node_status import measure_status  # Most checks do not need the code that measures.
 
     try:
@@ -27,7 +27,7 @@ def status_lines(desired: Desired, target: TargetOptions) -> list[str]:
 
 
 def write_textfile(path: str, lines: Iterable[str]) -> bool:
-    """Returns whether it was written. If not, the earlier file stays, and its timestamp shows its age."""
+    """Returns whether the file was written. If not, the old one stays, and its timestamp shows its age."""
     if foreign := why_foreign(path):
         say([foreign])
         return False

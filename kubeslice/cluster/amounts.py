@@ -1,6 +1,7 @@
 """What a node would have allocatable after `install --configure-kubelet`.
 
-A Node shows how much it withholds, and not under which setting. So the answer is a range:
+A Node object shows only the total that is withheld from pods, and not which setting withholds it. So
+the answer is a range:
 
 - A typed amount takes the place of what the node withholds, or comes on top of it.
 - A preset and protection fill in only what the node does not reserve. They add nothing to a reservation,
@@ -29,8 +30,8 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.model.parsed_settings import STORAGE
 from kubeslice.model.plan import allocatable
 
-RESOURCES = ("cpu", "memory", STORAGE, PODS)
-"""Those whose allocatable amount a setting can change."""
+ADJUSTABLE_RESOURCES = ("cpu", "memory", STORAGE, PODS)
+"""The resources whose allocatable amount a setting can change."""
 
 
 class Forecast(NamedTuple):
@@ -46,7 +47,7 @@ class Forecaster:
         self._planned = merged_settings(read_source(typed, Machine()))
         if faults := self._planned.provenance.unreadable or errors_in(parse_settings(self._planned).findings):
             raise InputError(*faults)
-        # Every kubelet has some eviction thresholds already, so those of the defaults cost nothing new.
+        # Every kubelet has some eviction thresholds already, so the default thresholds cost nothing new.
         self._stock = merged_settings(read_source(Inputs(), Machine()))
         thresholds = {**self._stock.eviction_hard, **self._planned.eviction_hard}
         self._planned = changed(self._planned, eviction_hard=thresholds)
@@ -61,15 +62,15 @@ class Forecaster:
     def _work_out(self, node: ClusterNode) -> Forecast:
         planned, faults = self._allocatable(self._planned, self._options, node)
         (typed, _), (stock, _) = (
-            self._allocatable(each, Inputs(), node) for each in (self._planned, self._stock)
+            self._allocatable(settings, Inputs(), node) for settings in (self._planned, self._stock)
         )
         best, worst = dict(node.allocatable), dict(node.allocatable)
-        for resource in node.allocatable.keys() & RESOURCES:
+        for resource in node.allocatable.keys() & ADJUSTABLE_RESOURCES:
             now = node.allocatable[resource]
             # With localStorageCapacityIsolation off, a plan has no storage.
             with_all, with_typed, unreserved = (room.get(resource, now) for room in (planned, typed, stock))
             worst[resource] = max(0, now - max(0, unreserved - with_all))
-            if "evictionHard" in self._planned.provenance.origins:  # The node's may be below the defaults.
+            if "evictionHard" in self._planned.provenance.origins:  # The node's thresholds may be low.
                 worst[resource] = min(worst[resource], with_all)
             may_reserve = now not in (unreserved, _whole(node, resource))
             # A node that lacks the default threshold does not get it from kubeslice.
@@ -87,7 +88,7 @@ class Forecaster:
 
 
 def _whole(node: ClusterNode, resource: str) -> int | None:
-    """What a kubelet without even an eviction threshold offers, as that of k3s does for memory."""
+    """What a kubelet without even an eviction threshold offers, as k3s does for memory."""
     capacity = node.capacity
     memory = capacity.memory_bytes - sum(capacity.hugepages.values())
     return {"memory": memory, STORAGE: capacity.ephemeral_storage_bytes}.get(resource)

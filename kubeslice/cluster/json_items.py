@@ -50,7 +50,7 @@ def _check_size(path: str, size: int) -> None:
 
 
 class _Scanner:
-    """It follows the punctuation around the items, and leaves each item to Python's parser."""
+    """Reads the punctuation around the items, and leaves each item to Python's parser."""
 
     def __init__(self, file: IO[bytes], path: str) -> None:
         self._file, self._path = file, path

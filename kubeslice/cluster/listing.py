@@ -77,7 +77,7 @@ def read_cluster(path: str) -> Cluster:
 
 
 def _with_resources_of(node: ClusterNode, pod: ClusterPod) -> ClusterPod:
-    """A resource that the pod's own node lacks is not one that nodes provide, so it needs no room."""
+    """Drop the requests for resources that the pod's node lacks. Nodes evidently do not provide those."""
     if pod.requests.keys() <= node.allocatable.keys():
         return pod
     return pod._replace(
@@ -226,7 +226,7 @@ def _read_term(term: Mapping[str, Any]) -> Iterator[Requirement]:
 
 
 def _other_constraints(spec: Mapping[str, Any], containers: list[Mapping[str, Any]]) -> Iterator[object]:
-    """Something true for each rule of the scheduler that the pod has, and that kubeslice does not follow."""
+    """Yields a true value for each scheduling constraint of the pod that kubeslice does not check."""
     yield spec.get("resourceClaims")
     yield from (_at(spec, "affinity", kind, _REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))
     for spread in _list(spec, "topologySpreadConstraints"):

@@ -12,33 +12,33 @@ from typing import NamedTuple
 
 import attrs
 
-from kubeslice.cluster.amounts import RESOURCES
+from kubeslice.cluster.amounts import ADJUSTABLE_RESOURCES
 from kubeslice.cluster.scheduling import Amounts, ClusterNode, ClusterPod, Rules
 
 _HOSTNAME = "kubernetes.io/hostname"
 _FAILURES_KEPT = 32
-# These taints tell of one node's state, so a new node of its pool would not have them.
-_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+# These taints reflect one node's state, so a new node of its pool would not have them.
+_TEMPORARY_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 
 
-class Placed(NamedTuple):
+class MovedPod(NamedTuple):
     pod: ClusterPod
     target: str | None
-    """The name of a node that has room, or None if it takes a new node."""
+    """The name of a node that has room, or None if the pod needs a new node."""
     pool: str
 
 
 class Placement(NamedTuple):
-    moves: dict[ClusterNode, list[Placed]]
-    """For each full node that can be relieved. The list is empty if its terminating pods make the room."""
+    moves: dict[ClusterNode, list[MovedPod]]
+    """The pods to move off each full node. The list is empty if terminating pods make enough room."""
     stuck: set[ClusterNode]
-    """The full nodes that no move and no new node relieves."""
+    """The nodes that stay too full, whichever pods move and however many nodes are added."""
     added: Counter[str]
     """The number of new nodes, by pool."""
 
 
 def left_over(allocatable: Amounts, pods: Iterable[ClusterPod]) -> dict[str, int]:
-    """It is negative for a resource that the node is short of."""
+    """Allocatable less the pods' requests. An amount is negative if the node is short of that resource."""
     free = dict(allocatable)
     for pod in pods:
         _take(free, pod.requests)
@@ -46,7 +46,7 @@ def left_over(allocatable: Amounts, pods: Iterable[ClusterPod]) -> dict[str, int
 
 
 def short_of(free: Amounts) -> list[str]:
-    return [resource for resource in RESOURCES if free.get(resource, 0) < 0]
+    return [resource for resource in ADJUSTABLE_RESOURCES if free.get(resource, 0) < 0]
 
 
 def _take(free: dict[str, int], requests: Amounts, times: int = 1) -> None:
@@ -71,9 +71,9 @@ class _Host(NamedTuple):
     node: ClusterNode
     free: dict[str, int]
 
-    def accept(self, pod: ClusterPod) -> Placed:
+    def accept(self, pod: ClusterPod) -> MovedPod:
         _take(self.free, pod.requests)
-        return Placed(pod, self.node.name or None, self.node.pool)
+        return MovedPod(pod, self.node.name or None, self.node.pool)
 
 
 class _Hosts:
@@ -83,7 +83,7 @@ class _Hosts:
         self._hosts = list(hosts)
         self._last = 0
         self._failed: dict[Rules | None, list[Amounts]] = {}
-        """Requests that found no place under these rules. Those under None fit nowhere, under any rules."""
+        """Requests that found no place under these rules. The key None stands for any rules."""
 
     def add(self, host: _Host) -> None:
         self._last = len(self._hosts)
@@ -154,13 +154,13 @@ def _blank_copy(node: ClusterNode, allocatable: Amounts) -> _Host:
         node,
         name="",
         labels={**node.labels, _HOSTNAME: ""},
-        taints=tuple(taint for taint in node.taints if not taint.key.startswith(_PASSING_TAINTS)),
+        taints=tuple(taint for taint in node.taints if not taint.key.startswith(_TEMPORARY_TAINTS)),
     )
     return _Host(blank, left_over(allocatable, (pod for pod in node.pods if pod.is_per_node)))
 
 
 def _choose_leaving(host: _Host, roomy: _Hosts, addable: _Hosts) -> list[ClusterPod] | None:
-    """Pods without which the rest fit, or None if there are none. Small ones find a place most easily."""
+    """The pods to move so that the rest fit, or None if that cannot be done. Small pods are tried first."""
     free = dict(host.free)
     movable = []
     for pod in host.node.pods:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from kubeslice.cluster.amounts import RESOURCES, Forecast, Forecaster
+from kubeslice.cluster.amounts import ADJUSTABLE_RESOURCES, Forecast, Forecaster
 from kubeslice.cluster.listing import read_cluster
 from kubeslice.cluster.placement import Placement, left_over, place, short_of
 from kubeslice.cluster.scheduling import Amounts, ClusterNode
@@ -29,17 +29,17 @@ class Pool(NamedTuple):
     full: int
     """The number of nodes on which the pods would not fit."""
     maybe_full: int
-    """The number of further nodes on which they would not fit at the upper end of the loss."""
+    """The number of further nodes on which the pods would not fit in the worst case."""
     least_added: int
     most_added: int
-    """About how many more nodes it needs, at each end of the loss."""
+    """About how many more nodes the pool needs, in the best and in the worst case."""
 
 
 class Move(NamedTuple):
     pod: str
     node: str
     target: str | None
-    """A node that has room for the pod, or None if it takes a new node."""
+    """A node that has room for the pod, or None if the pod needs a new node."""
     may_not_move: bool
     """The pod has no controller, or a volume or a rule of the scheduler that was not checked."""
 
@@ -58,15 +58,15 @@ class ClusterPlan(NamedTuple):
     least_lost: Mapping[str, int]
     most_lost: Mapping[str, int]
     has_room: bool
-    """Whether the present nodes can hold every pod, even at the upper end of the loss."""
+    """Whether the present nodes can hold every pod, even in the worst case."""
     pools: list[Pool]
-    """Those that need the most come first."""
+    """The pools that need the most new nodes come first."""
     moves: list[Move]
-    """The pods that have to move at the upper end of the loss."""
+    """The pods that have to move in the worst case."""
     stuck_nodes: list[str]
-    """The full nodes that no move and no new node relieves."""
+    """The nodes that stay too full, whichever pods move and however many nodes are added."""
     skipped_nodes: list[str]
-    """Windows and virtual nodes, which count for nothing else here."""
+    """Windows and virtual nodes, which the other fields leave out."""
     next_step: str
 
 
@@ -79,7 +79,7 @@ def plan_cluster(
 ) -> ClusterPlan:
     """What this input would cost the cluster whose `kubectl get nodes,pods -A -o json` is in `listing`.
 
-    The input is taken as `install(configure_kubelet=True)` would take it. Nothing of this machine's is read.
+    The input is taken as `install(configure_kubelet=True)` would take it. This machine's config is not read.
     """
     return plan_for_cluster(
         os.fspath(listing), Inputs.from_python(paths, None, flags, protect=protect, preset=preset)
@@ -93,7 +93,7 @@ def plan_for_cluster(path: str, typed: Inputs) -> ClusterPlan:
     forecaster = Forecaster(typed)
     nodes, skipped = read_cluster(path)
     forecasts = {node: forecaster.forecast(node) for node in nodes}
-    best, worst = _place_at_both_ends(forecasts)
+    best, worst = _place_for_best_and_worst(forecasts)
     stuck = [node for node in nodes if node in best.stuck or forecasts[node].faults]
     has_room = not (stuck or worst.stuck or worst.added)
 
@@ -139,7 +139,7 @@ def plan_for_cluster(path: str, typed: Inputs) -> ClusterPlan:
     )
 
 
-def _place_at_both_ends(forecasts: Mapping[ClusterNode, Forecast]) -> tuple[Placement, Placement]:
+def _place_for_best_and_worst(forecasts: Mapping[ClusterNode, Forecast]) -> tuple[Placement, Placement]:
     valid = {node: forecast for node, forecast in forecasts.items() if not forecast.faults}
     worst = place({node: forecast.worst for node, forecast in valid.items()})
     # Places that were found for the larger loss serve for the smaller one too.
@@ -150,11 +150,13 @@ def _place_at_both_ends(forecasts: Mapping[ClusterNode, Forecast]) -> tuple[Plac
 
 def _total(amounts: Iterable[Amounts]) -> dict[str, int]:
     listed = list(amounts)
-    return {resource: sum(of_node.get(resource, 0) for of_node in listed) for resource in RESOURCES}
+    return {
+        resource: sum(of_node.get(resource, 0) for of_node in listed) for resource in ADJUSTABLE_RESOURCES
+    }
 
 
 def _loss(before: Amounts, after: Amounts) -> dict[str, int]:
-    return {resource: before[resource] - after[resource] for resource in RESOURCES}
+    return {resource: before[resource] - after[resource] for resource in ADJUSTABLE_RESOURCES}
 
 
 def _pools(nodes: list[ClusterNode], misfits: list[Finding], best: Placement, worst: Placement) -> list[Pool]:

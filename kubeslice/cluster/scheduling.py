@@ -122,6 +122,6 @@ class ClusterNode:
     allocatable: Amounts
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
-    """Only those that keep pods away."""
+    """Only the taints that keep pods away."""
     is_schedulable: bool
     pods: list[ClusterPod]

@@ -29,7 +29,7 @@ MOST_OPEN_FILES = 2**20
 _LONGEST_WORD = 2**17 - 64  # The kernel takes 128 KiB for each argument or variable.
 
 
-class Command(NamedTuple):
+class ContainerCommand(NamedTuple):
     program: str
     """The absolute path of `argv[0]`."""
     argv: Sequence[str]
@@ -38,15 +38,15 @@ class Command(NamedTuple):
     cwd: str | None
     uid: int | None
     gid: int | None
-    """None, for `uid` too, keeps the ID of the parent, which is systemd or the agent."""
+    """A `uid` or `gid` of None keeps the ID of the parent, which is systemd or the agent."""
     setpriv_options: Sequence[str]
-    """They give the process its IDs and take its privileges away. Empty if it may run like its parent."""
+    """Options that set the process's IDs and drop its privileges. Empty if it may run like its parent."""
 
     @property
     def environment(self) -> dict[str, str]:
         return {"PATH": os.environ.get("PATH", os.defpath), **self.env}
 
-    def wrapped(self) -> Command:
+    def wrapped(self) -> ContainerCommand:
         """The same command, run by way of `setpriv` and `env`, so that no parent sees its variables.
 
         A parent may drop or change a variable, and `setpriv` would obey one such as LD_PRELOAD as root. So
@@ -92,7 +92,7 @@ def make_command(
     group: str | int | None,
     *,
     parent_uid: int,
-) -> Command:
+) -> ContainerCommand:
     """Check the arguments and the manifest. `parent_uid` is the user of the process that will fork."""
     settings = _checked_settings(pod, name)
     words = _checked_words(argv)
@@ -111,7 +111,7 @@ def make_command(
     if gid is None and uid is not None:
         account = _account_of(uid)
         gid = account.pw_gid if account else uid
-    command = Command(
+    command = ContainerCommand(
         "", words, variables, folder, uid, gid, _setpriv_options(settings, uid, gid, parent_uid)
     )
     return command._replace(program=locate(words[0], folder, command.environment["PATH"]))
@@ -181,7 +181,7 @@ def _check_variables(variables: Mapping[str, str]) -> None:
                 "give a mapping of strings to strings",
             )
         if not name or "=" in name:
-            # What follows the sign may be a secret.
+            # What follows the equals sign may be a secret.
             cause = f"the name of the variable {quoted(name.partition('=')[0])} is empty or holds '='"
             raise bad_argument(cause, "give the name as the key, and the value separately")
         _check_text(f"the variable {quoted(name)}", f"{name}={value}")

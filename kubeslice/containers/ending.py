@@ -30,7 +30,7 @@ from kubeslice.tasks import BackgroundTasks
 
 _KILL_ATTEMPTS = 10
 _SECONDS_BETWEEN_KILLS = 0.5
-# Each unfinished job costs systemd a match rule, and dbus-daemon disconnects it when it has over 512.
+# Each unfinished job costs systemd a match rule, and dbus-daemon disconnects systemd at over 512 rules.
 _MOST_STOP_JOBS = 256
 _JOB_POLL_SECONDS = 0.1
 

@@ -1,4 +1,4 @@
-"""The exits that kubeslice has had systemd discard, for any agent that was still waiting for one.
+"""A log of the exits whose units kubeslice has discarded, for any agent that was still waiting for one.
 
 Each line of the file is `v1 RUN_ID EXIT_CODE SIGNAL OOM_KILLED`, with `-` for None. This is a stored format.
 """
@@ -14,7 +14,7 @@ from kubeslice.model.containers import ContainerExit
 
 log = logging.getLogger(__name__)
 
-# A file of this size holds about 6,000 exits. The one before it is kept too.
+# A file of this size holds about 6,000 exits. The previous file is kept too.
 _ROTATE_BYTES = 2**18
 
 

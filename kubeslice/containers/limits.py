@@ -31,7 +31,7 @@ from kubeslice.model.tree import SliceTree
 from kubeslice.slices.writer import Writer, cgroupfs_fault
 
 
-class Wanted(NamedTuple):
+class WantedContainer(NamedTuple):
     """One container's unit, with the values that it is to have."""
 
     pod: Pod
@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
     limits: Mapping[str, Value]
 
     def properties(self, *, has_oom_policy: bool) -> dict[str, Value]:
-        """The properties for a new unit. Unset limits are left out, but TasksMax has a default to lift."""
+        """The properties for a new unit. Unset limits are left out, but not TasksMax, which has a default."""
         asked = {
             name: value for name, value in self.limits.items() if value is not None or name == "TasksMax"
         }
@@ -51,7 +51,7 @@ class Wanted(NamedTuple):
 
 
 class ContainerStep(NamedTuple):
-    wanted: Wanted
+    wanted: WantedContainer
     step: Step
 
 
@@ -61,7 +61,7 @@ class ContainerLimits:
         self._tree = tree
         self._placed = placed
 
-    def wanted(self, pod: Pod, container: Container, pod_slice: PodSlice, unit: str) -> Wanted:
+    def wanted(self, pod: Pod, container: Container, pod_slice: PodSlice, unit: str) -> WantedContainer:
         # kubeslice pins no CPUs, so each container keeps its quota under the static CPU policy.
         values = resources_of(self._host, self._tree, pod, container, pinned=False)
         cgroups, known = self._host.cgroups, self._host.abilities.properties
@@ -70,9 +70,11 @@ class ContainerLimits:
         has_memory = "memory" in cgroups.controllers
         if has_memory and not cgroups.read_limits(pod_slice.cgroup_parent, ["MemorySwapMax"]):
             limits.pop("MemorySwapMax", None)
-        return Wanted(pod, container, pod_slice, scope_of(pod_slice, container.name, unit), values, limits)
+        return WantedContainer(
+            pod, container, pod_slice, scope_of(pod_slice, container.name, unit), values, limits
+        )
 
-    def finish_start(self, wanted: Wanted, pids: Iterable[int], *, is_new: bool) -> None:
+    def finish_start(self, wanted: WantedContainer, pids: Iterable[int], *, is_new: bool) -> None:
         """Write what systemd has no property for, and read the limits back."""
         scope = wanted.scope
         with Writer(self._host) as writer, self._unless_ended(scope):
@@ -134,7 +136,7 @@ class ContainerLimits:
             with self._unless_ended(wanted.scope):
                 self._set_oom_group(wanted)
 
-    def _set_oom_group(self, wanted: Wanted) -> None:
+    def _set_oom_group(self, wanted: WantedContainer) -> None:
         """Before systemd 253 a scope has no OOMPolicy, and each change of its limits clears this file."""
         if wanted.values.oom_group and "memory" in self._host.cgroups.controllers:
             with _cgroupfs_errors(wanted.scope.unit, "set its memory.oom.group"):

@@ -6,7 +6,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from kubeslice.containers.limits import ContainerLimits, Wanted
+from kubeslice.containers.limits import ContainerLimits, WantedContainer
 from kubeslice.containers.runs import CLEARING_SECONDS, StillEndingError, in_the_way
 from kubeslice.errors import ApplyError, RefusedError, UnitExistsError
 from kubeslice.findings import error
@@ -18,7 +18,7 @@ from kubeslice.tasks import pauses
 log = logging.getLogger(__name__)
 
 
-async def place(host: Host, limits: ContainerLimits, wanted: Wanted, pid: int) -> None:
+async def place(host: Host, limits: ContainerLimits, wanted: WantedContainer, pid: int) -> None:
     with _oom_score(host, pid, wanted.values.oom_score_adj):
         if wanted.scope.is_service:
             await _join_service(host, wanted, pid)
@@ -26,7 +26,7 @@ async def place(host: Host, limits: ContainerLimits, wanted: Wanted, pid: int) -
     limits.finish_start(wanted, [pid], is_new=is_new)
 
 
-async def _join_service(host: Host, wanted: Wanted, pid: int) -> None:
+async def _join_service(host: Host, wanted: WantedContainer, pid: int) -> None:
     scope = wanted.scope
     try:
         await host.manager.attach(scope.unit, pid)
@@ -43,7 +43,7 @@ async def _join_service(host: Host, wanted: Wanted, pid: int) -> None:
         raise
 
 
-async def _create_or_join(host: Host, wanted: Wanted, pid: int) -> bool:
+async def _create_or_join(host: Host, wanted: WantedContainer, pid: int) -> bool:
     """Returns whether the scope is new."""
     manager, scope, description = host.manager, wanted.scope, describe_container(wanted.pod_slice.unit)
     properties = wanted.properties(has_oom_policy=await manager.scopes_have_oom_policy())

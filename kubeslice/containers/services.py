@@ -13,10 +13,10 @@ import re
 import zlib
 from typing import Any
 
-from kubeslice.containers.command import MOST_OPEN_FILES, PLAIN_NAME, Command
+from kubeslice.containers.command import MOST_OPEN_FILES, PLAIN_NAME, ContainerCommand
 from kubeslice.containers.ending import Terminator
 from kubeslice.containers.exits import FINAL_STATES, Exits
-from kubeslice.containers.limits import ContainerLimits, Wanted
+from kubeslice.containers.limits import ContainerLimits, WantedContainer
 from kubeslice.containers.runs import CLEARING_SECONDS, Runs, StillEndingError, in_the_way
 from kubeslice.errors import ApplyError, DeadlineError, RefusedError, UnitExistsError, bad_argument
 from kubeslice.findings import error, quoted
@@ -36,7 +36,7 @@ from kubeslice.model.limits import INFINITY
 from kubeslice.model.observed import Unit
 from kubeslice.tasks import pauses
 
-# systemd would add these variables, and also pass on its own environment.
+# systemd would add these variables, and would also pass on its manager's environment.
 _ADDED_BY_SYSTEMD = (
     "HOME INVOCATION_ID JOURNAL_STREAM LOGNAME MANAGERPID MANAGERPIDFDID MEMORY_PRESSURE_WATCH "
     "MEMORY_PRESSURE_WRITE SHELL SYSTEMD_EXEC_PID USER"
@@ -51,10 +51,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 # systemd reads the unit's file again at each reload, where these characters would be syntax.
 _UNFIT_FOR_A_FOLDER = re.compile(r"[\x00-\x1f\x7f]|[\\ ]$")
 _UNFIT_FOR_A_PROGRAM = re.compile(r"""[\x00-\x1f\x7f'"\\$;]|/\.\.?/""")
-_MOST_ARGUMENT_BYTES = 200_000  # Escaped, the arguments must fit in that file's longest line of 1 MiB.
+_MOST_ARGUMENT_BYTES = 200_000  # Escaped, the arguments must fit in a unit file's line of 1 MiB.
 
 
-def check_for_systemd(command: Command) -> None:
+def check_for_systemd(command: ContainerCommand) -> None:
     """Refuse what could not reach the program unchanged."""
     texts = {f"argv[{index}]": word for index, word in enumerate(command.argv)}
     texts.update(
@@ -84,7 +84,7 @@ class Services:
         self._limits = limits
         self._defaults: tuple[list[str], int] | None = None
 
-    async def start(self, wanted: Wanted, command: Command) -> str:
+    async def start(self, wanted: WantedContainer, command: ContainerCommand) -> str:
         """Returns the run's ID. Once systemd has forked, this succeeds however soon the program exits."""
         scope, host, digests = wanted.scope, self._host, self._digests(command)
         # A call whose answer was lost is sent again. The token then shows that this start made the unit.
@@ -109,13 +109,13 @@ class Services:
             raise
         return run.invocation
 
-    def _digests(self, command: Command) -> Digests:
+    def _digests(self, command: ContainerCommand) -> Digests:
         """The agent's PATH is left out, since a restarted agent may have another."""
         identity = json.dumps([command.program, command.argv, {}, command.cwd, command.uid, command.gid])
         settings = json.dumps([sorted(command.env.items()), command.setpriv_options])
         return Digests(f"{zlib.crc32(identity.encode()):08x}", keyed_digest(self._host.state_dir, settings))
 
-    async def _create(self, wanted: Wanted, properties: dict[str, Any], digests: Digests) -> bool:
+    async def _create(self, wanted: WantedContainer, properties: dict[str, Any], digests: Digests) -> bool:
         """Returns False if the container already runs this command."""
         scope, pod_unit = wanted.scope, wanted.pod_slice.unit
         timer = {
@@ -143,7 +143,9 @@ class Services:
             return True
         raise in_the_way(self._host, scope)
 
-    async def _runs_already(self, wanted: Wanted, unit: Unit, timer_run: str, digests: Digests) -> bool:
+    async def _runs_already(
+        self, wanted: WantedContainer, unit: Unit, timer_run: str, digests: Digests
+    ) -> bool:
         """Examine the unit that has the service's name. If it only keeps an exit, discard it."""
         scope = wanted.scope
         if unit.load_state == "not-found" and not unit.is_live:  # It has been unloaded meanwhile.
@@ -195,16 +197,18 @@ class Services:
             with contextlib.suppress(ApplyError):
                 await self._manager.stop_invocation(timer_run)
 
-    async def _check_control_characters(self, command: Command) -> None:
+    async def _check_control_characters(self, command: ContainerCommand) -> None:
         """Before 248, systemd drops such a variable, and writes its value to the journal."""
         names = [name for name, value in command.env.items() if _CONTROL.search(name + value)]
-        if names and not await self._manager.services_have("ExtensionImages"):  # That came with 248 too.
+        if names and not await self._manager.services_have("ExtensionImages"):  # This property marks 248.
             cause = (
                 f"the variable {quoted(names[0])} holds a control character, which this systemd does not pass"
             )
             raise bad_argument(cause, "encode it, or use spawn")
 
-    async def _properties(self, wanted: Wanted, command: Command, file: str) -> dict[str, Any]:
+    async def _properties(
+        self, wanted: WantedContainer, command: ContainerCommand, file: str
+    ) -> dict[str, Any]:
         inherited, open_files = self._defaults = self._defaults or await self._read_defaults()
         # OOMPolicy came with 243. Type=exec, whose job ends only once the program runs, came with 240.
         is_recent = await self._manager.services_have("OOMPolicy")
@@ -213,7 +217,7 @@ class Services:
             "Type": "exec" if is_recent else "simple",
             # With True, no exit counts as a failure. A failed unit would make the machine "degraded".
             "ExecStart": [[command.program, [word.replace("$", "$$") for word in command.argv], True]],
-            # An OOM kill still counts as one. Waiting for a restart that never comes avoids the failed state.
+            # An OOM kill is still a failure. Waiting for a restart that never comes avoids the failed state.
             "Restart": "on-failure",
             "RestartUSec": INFINITY,
             "EnvironmentFiles": [[file, False]],
@@ -235,7 +239,7 @@ class Services:
         return inherited, min(await self._manager.own_property("DefaultLimitNOFILE"), MOST_OPEN_FILES)
 
 
-def _can_run_directly(command: Command) -> bool:
+def _can_run_directly(command: ContainerCommand) -> bool:
     """systemd drops a variable such as `log.level`, and refuses some characters in a program's path."""
     has_plain_names = all(map(PLAIN_NAME.fullmatch, command.env))
     return (
@@ -243,7 +247,7 @@ def _can_run_directly(command: Command) -> bool:
     )
 
 
-def _refuse_other_command(wanted: Wanted, running: Digests, asked: Digests) -> None:
+def _refuse_other_command(wanted: WantedContainer, running: Digests, asked: Digests) -> None:
     if running.command != asked.command:
         difference = "another command, folder or user"
     elif running.settings not in (None, asked.settings):

@@ -24,7 +24,7 @@ from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process, SubprocessStreamP
 from collections.abc import AsyncIterator, Callable
 from typing import IO, Any, NamedTuple, Union
 
-from kubeslice.containers.command import MOST_OPEN_FILES, PLAIN_NAME, Command
+from kubeslice.containers.command import MOST_OPEN_FILES, PLAIN_NAME, ContainerCommand
 from kubeslice.containers.programs import cannot_start
 from kubeslice.errors import KubesliceError, RefusedError
 from kubeslice.findings import error
@@ -36,7 +36,7 @@ OnExit = Callable[[int, int], None]
 
 _WAITING = "kubeslice-held"
 _WAIT_THEN_RUN = f'printf {_WAITING} >/proc/self/comm; read -r _ && unset _ PWD OLDPWD SHLVL && exec "$@"'
-# dash or bash would change or obey these variables, and the loader would run code before the placing.
+# dash or bash would change or obey these variables, and the loader would run code outside the cgroup.
 _NOT_FOR_THE_SHELL = re.compile(
     r"_|IFS|ENV|OPT(IND|ERR|ARG)|(OLD)?PWD|SHLVL|PS[0-4]|PPID|LINENO|E?UID|S?RANDOM|SECONDS|GROUPS|TMOUT"
     r"|SHELLOPTS|POSIXLY_CORRECT|HISTCMD|DIRSTACK|FUNCNAME|PIPESTATUS|COMP_WORDBREAKS|(BASH|EPOCH|LD_).*"
@@ -99,7 +99,9 @@ class _Transport(BaseSubprocessTransport):
 
 
 @contextlib.asynccontextmanager
-async def held_process(command: Command, streams: Streams, on_exit: OnExit) -> AsyncIterator[Process]:
+async def held_process(
+    command: ContainerCommand, streams: Streams, on_exit: OnExit
+) -> AsyncIterator[Process]:
     """The program runs once the block ends without an error. `on_exit` gets the PID and the status."""
     await command.check_privileges()
     is_plain = not command.setpriv_options and all(
@@ -141,7 +143,10 @@ async def held_process(command: Command, streams: Streams, on_exit: OnExit) -> A
 
 
 def _fork(
-    command: Command, streams: Streams, protocol: SubprocessStreamProtocol, connected: asyncio.Future[None]
+    command: ContainerCommand,
+    streams: Streams,
+    protocol: SubprocessStreamProtocol,
+    connected: asyncio.Future[None],
 ) -> _Transport:
     script = _WAIT_THEN_RUN if streams.stdin == PIPE else f"{_WAIT_THEN_RUN} </dev/null"
     # The shell finds the same program again, unless it would take the name for an option.
@@ -168,7 +173,7 @@ def _raise_open_file_limit(pid: int) -> None:
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (most, most))
 
 
-async def _until_running(transport: _Transport, command: Command, helpers: set[str]) -> None:
+async def _until_running(transport: _Transport, command: ContainerCommand, helpers: set[str]) -> None:
     waited, pid = 0.0, transport.get_pid() or 0
     while transport.get_returncode() is None and waited < _MOST_LOADING_SECONDS:
         pause = max(0.001, waited / 4)
@@ -189,7 +194,7 @@ def _name_of(pid: int) -> str | None:
         return None
 
 
-def _failed(command: Command, failure: OSError) -> KubesliceError:
+def _failed(command: ContainerCommand, failure: OSError) -> KubesliceError:
     if failure.errno not in _EXHAUSTED:
         return cannot_start(command.argv[0], str(failure))
     cause = f"no further process can be started: {failure.strerror}"

@@ -36,9 +36,11 @@ class Misfit(NamedTuple):
 
 def find_misfits(pods: NodePods, coming: Desired) -> list[Misfit]:
     """`coming` is what the kubelet is about to get."""
-    room, own_room = (amounts_of(allocatable(each.tree)) for each in (coming, pods.own))
+    room, room_without_kubeslice = (amounts_of(allocatable(each.tree)) for each in (coming, pods.own))
     misfits = [
-        misfit._replace(is_avoidable=misfit.is_avoidable and left < own_room.get(resource, left))
+        misfit._replace(
+            is_avoidable=misfit.is_avoidable and left < room_without_kubeslice.get(resource, left)
+        )
         for resource, left in room.items()
         for misfit in _check_resource(pods, resource, left)
     ]
@@ -55,8 +57,8 @@ def find_misfits(pods: NodePods, coming: Desired) -> list[Misfit]:
 def _check_resource(pods: NodePods, resource: str, left: int) -> Iterator[Misfit]:
     least, most = requested_by(list(pods.requests.values())).get(resource, (0, 0))
     make_room = f"reserve less, or {_drain(pods)}"
-    # Only requests that are known take a setting away which is in force already.
-    is_new = left < pods.last_room.get(resource, 0)
+    # A setting that is already in force is held back only for requests that are known to exceed it.
+    is_new = left < pods.last_allocatable.get(resource, 0)
     if least > left:
         verb = "take" if resource == PODS else "request" if least == most else "request at least"
         yield Misfit(error("pods-at-risk", shortfall(resource, least, left, verb), make_room), True, True)

@@ -1,4 +1,4 @@
-"""What the kubelet's next start will do to the pods, whoever makes it."""
+"""What the kubelet's next start will do to the pods, whoever starts it."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ class NextStart(NamedTuple):
     held_back: list[Finding]
     """A warning for each of kubeslice's settings that the kubelet will not get, since the pods do not fit."""
     misfits: list[Misfit]
-    """The others, which kubeslice cannot prevent."""
+    """The misfits that holding back a setting would not prevent."""
     in_force: Desired
-    """The input by which the slices go. While amounts are held back, it has those that the kubelet has."""
+    """The input to apply to the slices. While settings are held back, it has the kubelet's real amounts."""
 
 
 def follows_kubeslice(desired: Desired) -> bool:
@@ -34,7 +34,7 @@ def follows_kubeslice(desired: Desired) -> bool:
 
 
 def foresee(coming: Desired) -> NextStart:
-    """The node must have a kubelet."""
+    """What the next start would do with the input `coming`. The node must have a kubelet."""
     pods = read_node_pods(coming)
     if not follows_kubeslice(coming):
         return NextStart([], find_misfits(pods, coming), coming)

@@ -1,4 +1,4 @@
-"""All that the node shows of its pods' needs."""
+"""What the node's pods request and use, and the allocatable within which the kubelet admitted them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from kubeslice.boot.kubelet_files import digest_of, size_noted_in
-from kubeslice.gate.requests import Request, read_running_pods, read_saved_pods, requests_of, total
+from kubeslice.gate.requests import RequestRange, read_running_pods, read_saved_pods, requests_of, total
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.evaluate import as_kubelet_has_it
 from kubeslice.kernel.cgroups import Cgroups
@@ -27,18 +27,18 @@ PODS = "pods"
 
 
 class NodePods(NamedTuple):
-    requests: Mapping[str, Mapping[str, Request]]
+    requests: Mapping[str, Mapping[str, RequestRange]]
     """Each pod's requests, by its UID."""
     used: Mapping[str, int | None]
     has_list: bool
     own: Desired
-    """What the kubelet's own input says now."""
+    """What the kubelet's input says now, without kubeslice's settings."""
     last: Desired
-    """The same, with the settings that kubeslice gave the kubelet at its last start."""
-    last_room: Mapping[str, int]
-    """The allocatable that comes of `last`."""
+    """That input, with the settings that kubeslice gave the kubelet at its last start."""
+    last_allocatable: Mapping[str, int]
+    """The allocatable that results from `last`."""
     admitted_within: Mapping[str, int]
-    """The allocatable that the kubelet really had. It is larger if its own input has changed since."""
+    """The allocatable that the kubelet really had. It may be larger if the input has been edited since."""
 
     @property
     def node_name(self) -> str:
@@ -47,18 +47,18 @@ class NodePods(NamedTuple):
         return (named or read(f"{self.own.machine.root}/proc/sys/kernel/hostname") or "NODE").lower()
 
     def every_uid(self) -> Collection[str]:
-        """Those of pods that have ended count too, since another reading may take such a pod for live."""
+        """Every pod's UID. Pods that have ended count too, since a later reading may take them for live."""
         folders = children(self.own.machine.locate(f"{self.own.settings.root_dir}/pods"))
         return {*self.requests, *folders, *read_running_pods(self.last, needs_process=False)}
 
     def are_cleared_for(self, drop_in: str) -> bool:
-        """Whether `install` has let these settings through for all of these pods."""
+        """Whether `install` has already accepted this drop-in for all of these pods, by --pods or --force."""
         _, settings, pods = self.own.node.installed.last_start
         return bool(settings) and settings == digest_of(drop_in) and set(pods) >= self.requests.keys()
 
 
 def read_node_pods(desired: Desired, listed: Sequence[Pod] | None = None) -> NodePods:
-    """`listed` are the pods as the API server has them. An empty slice that they leave out is no pod."""
+    """`listed` are the pods as the API server has them. An empty slice that is not listed is ignored."""
     node, cgroups = desired.node, Cgroups.of(desired.machine)
     drop_in = node.installed.last_start.drop_in
     kubelet, last_kubelet = node.kubelet, node.kubelet_with(drop_in)
@@ -67,8 +67,8 @@ def read_node_pods(desired: Desired, listed: Sequence[Pod] | None = None) -> Nod
     # Until a kubelet has run in this boot, the limits on the pods' slice are only the boot unit's.
     has_run = bool(kubelet.process) or start_finished_at(kubelet) > (boot_time(node.machine) or 0)
     cap = read_memory_limit(cgroups, last.settings.kubepods.path) if has_run else None
-    own_cap, last_cap = (_planned(each, MEMORY_CAP[cgroups.version]) for each in (own, last))
-    if cap and last_cap < own_cap < cap + MEBIBYTE:
+    cap_without_kubeslice, last_cap = (_planned(each, MEMORY_CAP[cgroups.version]) for each in (own, last))
+    if cap and last_cap < cap_without_kubeslice < cap + MEBIBYTE:
         last = own  # The kubelet has started without kubeslice, whose program may have been gone.
 
     requests = read_running_pods(last, needs_process=listed is not None)
@@ -77,20 +77,23 @@ def read_node_pods(desired: Desired, listed: Sequence[Pod] | None = None) -> Nod
     elif not (requests or (kubelet.process and last.settings.cgroups_per_qos)):
         requests = read_saved_pods(last)
     use = read_current_use(cgroups, last.settings.kubepods.path)
-    last_room = _room_at_noted_size(last, drop_in)
+    last_allocatable = _room_at_noted_size(last, drop_in)
     return NodePods(
         requests=requests,
         used={"memory": use.working_set_bytes, "pid": use.tasks},
         has_list=listed is not None,
         own=own,
         last=last,
-        last_room=last_room,
-        admitted_within={**last_room, **(_room_by_kernel(last, last_room, cgroups) if has_run else {})},
+        last_allocatable=last_allocatable,
+        admitted_within={
+            **last_allocatable,
+            **(_room_by_kernel(last, last_allocatable, cgroups) if has_run else {}),
+        },
     )
 
 
 def _room_at_noted_size(last: Desired, drop_in: str) -> dict[str, int]:
-    """The machine may have grown at a reboot."""
+    """Allocatable at the machine size that the drop-in notes, as the machine may have grown at a reboot."""
     capacity = last.capacity
     smaller = {
         name: size for name, size in size_noted_in(drop_in).items() if size < capacity.amount(name).value
@@ -99,7 +102,7 @@ def _room_at_noted_size(last: Desired, drop_in: str) -> dict[str, int]:
 
 
 def _room_by_kernel(last: Desired, room: Mapping[str, int], cgroups: Cgroups) -> dict[str, int]:
-    """The kubelet has left its own numbers on the pods' slice, and any excess there was allocatable too."""
+    """Allocatable as the limits on the pods' slice show it, if the kubelet set higher ones than planned."""
     path, weight = last.settings.kubepods.path, CPU_SHARE[cgroups.version]
     excess = (read_memory_limit(cgroups, path) or 0) - _planned(last, MEMORY_CAP[cgroups.version])
     amounts = {"memory": room["memory"] + max(0, excess)}
@@ -121,6 +124,6 @@ def amounts_of(room: Allocatable) -> dict[str, int]:
     return amounts if storage is None else {**amounts, STORAGE: storage}
 
 
-def requested_by(pods: Sequence[Mapping[str, Request]]) -> dict[str, Request]:
+def requested_by(pods: Sequence[Mapping[str, RequestRange]]) -> dict[str, RequestRange]:
     totals = {resource: total([pod[resource] for pod in pods]) for resource in ("cpu", "memory", STORAGE)}
-    return {**totals, PODS: Request(len(pods), len(pods))}
+    return {**totals, PODS: RequestRange(len(pods), len(pods))}

@@ -24,7 +24,7 @@ class PodCache:
         self.slices: dict[str, PodSlice] = {}
         """Each pod's slice, by unit. Only `put` and `forget` change it."""
         self.written: dict[str, tuple[Pod | Slice, bool]] = {}
-        """For each unit, the pod or slice that it last matched, and whether it had kubeslice's mark."""
+        """For each unit, the pod or slice that it last matched, and whether kubeslice owned it."""
         self.inodes: dict[str, int | None] = {}
         """For each pod's unit, the inode that its cgroup had when it was written."""
         self.manifests: dict[str, Pod] = {}
@@ -126,7 +126,7 @@ class PodCache:
         return unit is not None and unit.active and self.written.get(unit.name) == (wanted, unit.ours)
 
     def totals(self, arriving: Mapping[str, Pod] | None = None) -> PodRequestTotals | None:
-        """The total requests, including the `arriving` pods (by unit). None if some pod's are unknown."""
+        """The total requests, including the `arriving` pods (by unit). None if any are unknown."""
         arriving = arriving or {}
         others = [pod for unit, pod in self._counted.items() if unit not in arriving]
         if any(pod.name is None for pod in others):

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import attrs
 
-from kubeslice.containers.command import Command
-from kubeslice.containers.limits import Wanted
+from kubeslice.containers.command import ContainerCommand
+from kubeslice.containers.limits import WantedContainer
 from kubeslice.containers.runs import StillEndingError, in_the_way
 from kubeslice.containers.scopes import place
 from kubeslice.containers.services import Services, check_for_systemd
@@ -45,15 +45,15 @@ class ContainerManager:
         self._services = Services(pods.host, pods.runs, pods.terminator, pods.exits, self._limits)
         self._starts = asyncio.Semaphore(_MOST_STARTS)
 
-    async def start(self, pod: Pod, name: str, command: Command) -> ContainerScope:
-        async def start_service(wanted: Wanted) -> ContainerScope:
+    async def start(self, pod: Pod, name: str, command: ContainerCommand) -> ContainerScope:
+        async def start_service(wanted: WantedContainer) -> ContainerScope:
             return attrs.evolve(wanted.scope, run_id=await self._services.start(wanted, command))
 
         check_for_systemd(command)
         return await outcome(self._queue_start(pod, name, start_service, as_service=True))
 
     async def attach(self, pod: Pod, name: str, pid: int) -> ContainerScope:
-        async def move(wanted: Wanted) -> ContainerScope:
+        async def move(wanted: WantedContainer) -> ContainerScope:
             await place(self._host, self._limits, wanted, pid)
             return wanted.scope
 
@@ -64,11 +64,11 @@ class ContainerManager:
             raise wrong_argument("pid", pid, "give the ID of a running process, other than 1")
         return await outcome(self._queue_start(pod, name, move))
 
-    async def spawn(self, pod: Pod, name: str, command: Command, streams: Streams) -> Process:
+    async def spawn(self, pod: Pod, name: str, command: ContainerCommand, streams: Streams) -> Process:
         """Cancelling the caller cancels the start, because nobody else could wait for the process."""
         is_cancelled = False
 
-        async def fork(wanted: Wanted) -> Process:
+        async def fork(wanted: WantedContainer) -> Process:
             if not is_cancelled:
                 async with held_process(command, streams, self._pods.placed.note_exit) as process:
                     await place(self._host, self._limits, wanted, process.pid)
@@ -124,7 +124,12 @@ class ContainerManager:
         await outcome(self._workers.of(uid).for_container(name, lambda: self._freeze(uid, name, frozen)))
 
     def _queue_start(
-        self, pod: Pod, name: str, launch: Callable[[Wanted], Awaitable[T]], *, as_service: bool = False
+        self,
+        pod: Pod,
+        name: str,
+        launch: Callable[[WantedContainer], Awaitable[T]],
+        *,
+        as_service: bool = False,
     ) -> asyncio.Future[T]:
         """If the container's last run is still ending, the start leaves the queue until that is over."""
         start = WaitingStart(name)
@@ -164,7 +169,9 @@ class ContainerManager:
 
         return self._pods.tasks.start(follow(queue(self._pods.prepare(pod))))
 
-    async def _choose_unit(self, given: Pod, in_force: Pod, name: str, *, as_service: bool) -> Wanted:
+    async def _choose_unit(
+        self, given: Pod, in_force: Pod, name: str, *, as_service: bool
+    ) -> WantedContainer:
         """A container has one unit at a time, so a further process joins its service if that runs."""
         pod = in_force if any(container.name == name for container in in_force.containers) else given
         pod_slice = slice_of(pod, self._pods.slices.cache.unit_of(pod))

@@ -16,7 +16,7 @@ from kubeslice.manifests.lists import PodList
 @attrs.define(eq=False)
 class LaterCalls:
     wanted: set[str] = attrs.field(factory=set)
-    """Pods that a later call has ensured, listed or started a container in. None is an orphan."""
+    """Pods that a later call has ensured, listed or started a container in. They are never orphans."""
     decided: set[str] = attrs.field(factory=set)
     """Pods that a later call has ensured or removed."""
     has_list: bool = False

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 PodSource = Callable[[], Union[Iterable[object], Awaitable[Iterable[object]]]]
 
-_FIRST_BATCH = ""  # No pod has this UID. A request for it gives even an empty list a first batch.
+_FIRST_BATCH = ""  # No pod has this UID. Its request makes a first batch even for an empty list.
 
 
 class ListOptions(NamedTuple):

@@ -34,7 +34,7 @@ def for_pids(setup: NodeSetup) -> str:
 
 
 def for_refused_fork(setup: NodeSetup, cgroup: str) -> str:
-    """The kernel does not say which limit was met, so this names the lowest that holds the cgroup."""
+    """The kernel does not say which limit was hit, so this names the lowest that applies to the cgroup."""
     look = "see why it forks so much"
     if not pod_of(cgroup):
         return f"{look}, or raise its TasksMax"

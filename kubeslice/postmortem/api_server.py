@@ -16,7 +16,7 @@ _FIXES_BY_ERROR = {
     "not found": "restart the kubelet, so that it registers its deleted node again",
     "": "check the API server, and the network between it and this node",
 }
-# An API server that restarts gives these for a while, and marks no node NotReady meanwhile.
+# A restarting API server causes these errors for a while, and no node is marked NotReady meanwhile.
 _ERRORS_OF_A_RESTART = ("connection refused", "connection reset", "EOF", "shutting down")
 
 
@@ -26,9 +26,9 @@ def find_lost_contact(boot: Boot, unexplained: list[Event]) -> Iterator[Incident
         period = merged(failures)
         error = error_in(max(failures, key=lambda failure: failure.count).entry.text)
         timeout_count = sum(failure.count for failure in failures if failure.sign == "lease-timeout")
-        may_pass = timeout_count or any(words in error for words in _ERRORS_OF_A_RESTART)
+        may_be_transient = timeout_count or any(words in error for words in _ERRORS_OF_A_RESTART)
         cause: Cause
-        if period.end - period.start >= (2 * MINUTE if may_pass else MINUTE):
+        if period.end - period.start >= (2 * MINUTE if may_be_transient else MINUTE):
             cause, evidence = (
                 "api-server",
                 f"the kubelet could not report to the API server: {boot.quote(error)}",

@@ -38,7 +38,7 @@ class Boot:
             self._events.append(event)
 
     def events(self, *signs: str) -> list[Event]:
-        """Those of these signs, in the journal's order."""
+        """The events that have one of these signs, in the journal's order."""
         return [event for event in self._events if event.sign in signs]
 
     def during(self, start: datetime, end: datetime, *signs: str) -> Event | None:
@@ -53,7 +53,7 @@ class Boot:
         return int(logged[0].values["kib"]) * 1024 if logged else self.setup.machine.meminfo("MemTotal") or 0
 
     def last_entries(self, count: int, *matches: str, until: datetime | None = None) -> list[Entry]:
-        """These are looked up in the journal, so they need not have a known wording."""
+        """The boot's last entries. They are read from the journal, so they need not have a known wording."""
         limit = [f"--until={time_argument(until)}"] if until else []
         return self.journal.last(count, *limit, f"_BOOT_ID={self.first.boot}", *matches)
 

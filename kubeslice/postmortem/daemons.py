@@ -47,7 +47,7 @@ def find_exits(boot: Boot) -> Iterator[Incident]:
 
 
 def _unasked_exits(boot: Boot, unit: str) -> Iterator[Event]:
-    """Each has the values `how`, which systemd gave, and `words`, which the daemon gave."""
+    """The daemon's unrequested exits. The value `how` is from systemd, and `words` is from the daemon."""
     this_run: dict[str, Event] = {}
     signs = ("starting", "started", "stopping", "no-thread", "last-words", "exited", "failed", "child-exited")
     for event in (event for event in boot.events(*signs) if event.entry.unit == unit):
@@ -66,7 +66,7 @@ def _unasked_exits(boot: Boot, unit: str) -> Iterator[Event]:
 
 
 def _last_error(boot: Boot, end: Entry) -> str:
-    """What a daemon that gave up said last. The last line of one that was killed explains nothing."""
+    """The last error of a daemon that exited by itself. A killed daemon's last line explains nothing."""
     if "'exit-code'" not in end.text:
         return ""
     entries = boot.last_entries(30, *from_units([end.unit]), until=end.time)
@@ -107,8 +107,8 @@ def find_outages(boot: Boot, boot_end: Entry, has_kubelet_run_before: bool) -> I
     yield from (Outage(unit, reason, boot_end, has_ended=False) for unit, reason in down.items())
 
 
-def is_missed(boot: Boot, outage: Outage) -> bool:
-    """Whether the node needed this daemon. It may have a runtime that its kubelet does not use."""
+def was_needed(boot: Boot, outage: Outage) -> bool:
+    """Whether the node needed this daemon. A node may have a runtime that its kubelet does not use."""
     setup = boot.setup
     if outage.unit not in RUNTIME_UNITS:
         return setup.kubelet_unit in (None, outage.unit)
@@ -118,7 +118,7 @@ def is_missed(boot: Boot, outage: Outage) -> bool:
 
 
 def find_absences(boot: Boot, outages: Sequence[Outage], is_last_boot: bool) -> Iterator[Incident]:
-    for outage in (outage for outage in outages if outage.is_long and is_missed(boot, outage)):
+    for outage in (outage for outage in outages if outage.is_long and was_needed(boot, outage)):
         unit, reason = outage.unit, outage.reason
         fix = f"see {boot.journalctl('-u', unit)}"
         if is_last_boot and not outage.has_ended and reason.sign in _FIXES_OF_ABSENCE:

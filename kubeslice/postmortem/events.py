@@ -1,4 +1,4 @@
-"""An event is a line that has one of the wordings, together with its close repeats."""
+"""An event is a journal line that matches a pattern in wordings.py, together with its close repeats."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ SECOND, MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 @attrs.define
 class Event:
     sign: str
+    """The kind of line, as wordings.py names it, such as `oom-kill`."""
     entry: Entry
     """The first line."""
     values: Mapping[str, str]

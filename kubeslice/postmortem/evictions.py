@@ -26,13 +26,13 @@ class Shortage:
     """The kubelet's attempts, one after another, to reclaim one resource."""
 
     resource: str
-    """It is empty if the node lacked nothing, and a pod was evicted for exceeding its own limit."""
+    """Empty if the node lacked nothing, and a pod was evicted for exceeding its storage limit."""
     period: Event
     evictions: list[Event] = attrs.Factory(list)
 
     @property
-    def has_stayed(self) -> bool:
-        """The kubelet's figures lag, so it may evict one pod more than it had to."""
+    def has_lasted(self) -> bool:
+        """Two evictions do not count as lasting: the kubelet's figures lag, so it may evict one too many."""
         first = self.evictions[0] if self.evictions else self.period
         return len(self.evictions) > 2 or self.period.end - first.start >= MINUTE
 
@@ -47,7 +47,7 @@ def find_shortages(boot: Boot) -> list[Shortage]:
             shortages[-1].period.end = event.end
             shortages[-1].evictions += [event] if event.sign == "evicted" else []
         previous = None if event.sign == "reclaimed" else event
-    return [shortage for shortage in shortages if shortage.evictions or shortage.has_stayed]
+    return [shortage for shortage in shortages if shortage.evictions or shortage.has_lasted]
 
 
 def _continues(shortage: Shortage, previous: Event, event: Event) -> bool:
@@ -60,7 +60,7 @@ def _continues(shortage: Shortage, previous: Event, event: Event) -> bool:
 def judge_shortage(boot: Boot, shortage: Shortage, suspects: Suspects) -> Incident:
     """The first pod is to blame only if its eviction soon ended the shortage."""
     resource, period, pods = shortage.resource, shortage.period, list(_evicted_pods(boot, shortage))
-    culprit = pods[0] if pods and not shortage.has_stayed else None
+    culprit = pods[0] if pods and not shortage.has_lasted else None
     if not resource:
         evidence = "the kubelet found it over a limit"
         return period.incident("eviction", culprit, evidence, _FIT.format("ephemeral-storage"))

@@ -13,7 +13,7 @@ from kubeslice.postmortem.suspects import Suspects
 
 
 def find_refused_forks(boot: Boot) -> Iterator[Incident]:
-    """Those that met the limit of a cgroup."""
+    """The forks that failed at a cgroup's limit on tasks."""
     refusals = boot.events("fork-refused")
     of_pods = [event for event in refusals if pod_of(event.values["cgroup"])]
     of_units = [[event] for event in refusals if not pod_of(event.values["cgroup"])]
@@ -34,7 +34,7 @@ def find_refused_forks(boot: Boot) -> Iterator[Incident]:
 def find_lack_of_pids(boot: Boot, suspects: Suspects) -> Iterator[Incident]:
     """The kernel logs nothing when the machine's PIDs are used up, but the daemons do."""
     for event in map(merged, grouped(boot.events("no-pid", "no-thread"), MINUTE)):
-        # Nothing is logged of who holds the machine's PIDs, but forking without end takes much CPU.
+        # No log shows who holds the machine's PIDs, but a fork loop takes much CPU.
         suspect = suspects.during(event.start, event.end, "cpu")
         evidence = f"{event.entry.unit} could not start a process or a thread"
         evidence += f"; {suspect}" if suspect else ""

@@ -1,4 +1,4 @@
-"""What `incidents` could not read. Without these warnings, a gap would pass for a quiet time."""
+"""What `incidents` could not read. Without these warnings, a gap would look like a quiet time."""
 
 from __future__ import annotations
 

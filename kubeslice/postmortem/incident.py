@@ -47,10 +47,10 @@ class Incident:
 
 
 def folded(incidents: Iterable[Incident]) -> list[Incident]:
-    """Repeats with less than an hour between them become one, which has the evidence of the first."""
+    """Repeats with less than an hour between them become one incident, with the first one's evidence."""
     result: list[Incident] = []
     newest: dict[tuple[str, str | None, str], int] = {}
-    for incident in sorted(incidents, key=lambda each: each.time):
+    for incident in sorted(incidents, key=lambda incident: incident.time):
         key = incident.cause, incident.culprit, incident.fix
         index = newest.get(key)
         if index is not None and incident.time - (earlier := result[index]).last_time < LONGEST_PAUSE:

@@ -15,7 +15,7 @@ from kubeslice.findings import quoted
 from kubeslice.host.journalctl import Journalctl
 
 KERNEL, SYSTEMD, JOURNALD = "kernel", "systemd", "journald"
-# journald itself sets the fields that begin with "_", so no process can pass for one of these sources.
+# journald itself sets the fields that begin with "_", so no process can pose as one of these sources.
 # A write to /dev/kmsg has the kernel's transport, but never its facility.
 FROM_KERNEL, FROM_SYSTEMD = ["_TRANSPORT=kernel", "SYSLOG_FACILITY=0"], ["_PID=1"]
 # journald writes its complaints to /dev/kmsg, and its other lines straight to the journal.

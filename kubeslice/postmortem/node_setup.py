@@ -46,7 +46,7 @@ class NodeSetup:
         installed_limit = re.search(r"(?m)^podPidsLimit: (\d+)", installed.kubelet_settings)
         limit = installed_limit[1] if installed_limit else setting("podPidsLimit", "pod-max-pids")
         self.pod_pids_limit = (int(limit) if limit.isdecimal() else 0) or (None if is_protected else math.inf)
-        """None if protection fills it in, and the files do not show the amount."""
+        """None if protection sets the limit, and the files do not show the amount."""
         self.default_tasks_max = _default_tasks_max(machine)
         self.reservations = {"/system.slice": "system-reserved", "/podruntime.slice": "kube-reserved"}
         """The name of each reservation, by the paths that its cgroup may have."""
@@ -56,7 +56,7 @@ class NodeSetup:
 
 
 def _default_tasks_max(machine: Machine) -> float | None:
-    """None if it is a share of the machine's tasks, and their number is unknown."""
+    """systemd's DefaultTasksMax. None if it is a percentage of a limit on tasks that is unknown."""
     files = (path for pattern in _SYSTEMD_CONFIGS for path in machine.glob(pattern))
     text = "\n".join(read(machine.locate(path)) or "" for path in files)
     value = ["15%", *re.findall(r"(?m)^\s*DefaultTasksMax\s*=\s*(\d+(?:\.\d+)?%|\d+|infinity)", text)][-1]

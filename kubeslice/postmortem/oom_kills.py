@@ -16,7 +16,7 @@ from kubeslice.postmortem.owners import is_pod, pod_of
 from kubeslice.postmortem.suspects import Suspects
 
 
-class Process(NamedTuple):
+class LoggedProcess(NamedTuple):
     size: int
     pid: str
     name: str
@@ -24,20 +24,20 @@ class Process(NamedTuple):
 
 class Kill(NamedTuple):
     event: Event
-    victim: Process
+    victim: LoggedProcess
     owner: str | None
-    """The victim's pod or unit. Before 5.0, the kernel does not tell if the machine was full."""
+    """The victim's pod or unit. Before Linux 5.0, it is not logged when the whole machine runs out."""
     full: str
-    """The cgroup that was full. It is empty if the machine was."""
-    largest: Process | None
+    """The cgroup that ran out of memory. Empty if the whole machine did."""
+    largest: LoggedProcess | None
     """The largest process, if it held over a quarter of the memory."""
-    kept_request: str | None
-    """The victim's request in words, if the victim held much of the memory and still kept to that."""
+    within_request: str | None
+    """The victim's request in words, if the victim held much of the memory but no more than it requested."""
 
 
 def find_kills(boot: Boot) -> list[Kill]:
     kills: list[Kill] = []
-    processes: list[Process] = []
+    processes: list[LoggedProcess] = []
     used, place = 0, None
     for event in boot.events("oom-use", "oom-reserved", "oom-task", "oom-place", "oom-kill"):
         values = event.values
@@ -47,7 +47,7 @@ def find_kills(boot: Boot) -> list[Kill]:
         elif event.sign == "oom-reserved":
             used -= size
         elif event.sign == "oom-task":
-            processes.append(Process(size, values["pid"], values.get("name", "")))
+            processes.append(LoggedProcess(size, values["pid"], values.get("name", "")))
         elif event.sign == "oom-place":
             place = values
         else:
@@ -55,18 +55,20 @@ def find_kills(boot: Boot) -> list[Kill]:
             is_alone = not kills or event.start - kills[-1].event.start > MINUTE
             if place is not None or (is_alone and event.entry.text.startswith("Out")):
                 cgroup, full = (place or {}).get("cgroup", ""), (place or {}).get("full", "")
-                victim = Process(rss_bytes(event.entry.text), values["pid"], values.get("name", "a process"))
+                victim = LoggedProcess(
+                    rss_bytes(event.entry.text), values["pid"], values.get("name", "a process")
+                )
                 large = (process for process in processes or [victim] if process.size * 4 > used > 0)
                 largest = max(large, default=None)
                 # A small process proves nothing, since its pod may hold the memory as files.
                 total = max(boot.memory_bytes, used) if full else used
-                request = _kept_request(event, cgroup, total) if victim.size * 4 > used else None
+                request = _within_request(event, cgroup, total) if victim.size * 4 > used else None
                 kills.append(Kill(event, victim, boot.owners.of_cgroup(cgroup), full, largest, request))
             used, processes, place = 0, [], None
     return kills
 
 
-def _kept_request(kill: Event, cgroup: str, machine_bytes: int) -> str | None:
+def _within_request(kill: Event, cgroup: str, machine_bytes: int) -> str | None:
     score = re.search(r"oom_score_adj:(-?\d+)", kill.entry.text)
     if not (score and pod_of(cgroup)):
         return None
@@ -80,7 +82,7 @@ def _kept_request(kill: Event, cgroup: str, machine_bytes: int) -> str | None:
 
 
 def judge_kills(boot: Boot, kills: Sequence[Kill], suspects: Suspects) -> Iterator[Incident]:
-    owners_by_pid = {kill.victim.pid: kill.owner for kill in kills if not kill.kept_request}
+    owners_by_pid = {kill.victim.pid: kill.owner for kill in kills if not kill.within_request}
     for kill in kills:
         event, victim, full = kill.event, kill.victim, kill.full
         killed = f"the kernel killed {victim.name}, of {show_bytes(victim.size)}"
@@ -97,10 +99,10 @@ def judge_kills(boot: Boot, kills: Sequence[Kill], suspects: Suspects) -> Iterat
             evidence = f"the pods together met the limit of {full}, and {killed}{why}"
             limits = "that pod a memory limit" if culprit else "the pods memory limits, or move some away"
             yield event.incident("pods-oom", culprit, evidence, f"give {limits}")
-        elif not full:  # A service's own limit is not the node's affair. systemd reports a daemon's end.
+        elif not full:  # A kill at a service's limit is no incident. `find_exits` reports a daemon's exit.
             culprit, why = _blame(kill, owners_by_pid, suspects)
             # Protection does not help a pod that was promised memory which the machine did not have.
-            is_overpromised = kill.kept_request and not culprit
+            is_overpromised = kill.within_request and not culprit
             fix = advice.RESERVE_MORE if is_overpromised else advice.for_memory(boot.setup, culprit)
             yield event.incident(
                 "node-oom", culprit, f"the machine ran out of memory, and {killed}{why}", fix
@@ -110,7 +112,7 @@ def judge_kills(boot: Boot, kills: Sequence[Kill], suspects: Suspects) -> Iterat
 def _blame(kill: Kill, owners_by_pid: dict[str, str | None], suspects: Suspects) -> tuple[str | None, str]:
     """The culprit and the reason. The kernel chooses by QoS class too, so its victim need not be to blame."""
     largest, time = kill.largest, kill.event.start
-    why = f"; that was within {kill.kept_request}, so the pod is a victim" if kill.kept_request else ""
+    why = f"; that was within {kill.within_request}, so the pod is a victim" if kill.within_request else ""
     if largest and largest.pid != kill.victim.pid:
         why += f"; the largest was {largest.name}, with {show_bytes(largest.size)}"
     # The kernel gives a process's cgroup only when it kills that process.

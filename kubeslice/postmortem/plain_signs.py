@@ -1,4 +1,4 @@
-"""The signs that are an incident by themselves, at once or when they have lasted."""
+"""The kinds of log line that are an incident by themselves, either at once or after some minutes."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from kubeslice.host.journalctl import no_journal
 from kubeslice.kernel.files import read
 from kubeslice.kernel.machine import Machine
 from kubeslice.postmortem.boot import Boot
-from kubeslice.postmortem.daemons import Outage, find_absences, find_exits, find_outages, is_missed
+from kubeslice.postmortem.daemons import Outage, find_absences, find_exits, find_outages, was_needed
 from kubeslice.postmortem.evictions import find_shortages, judge_shortage
 from kubeslice.postmortem.forks import find_lack_of_pids, find_refused_forks
 from kubeslice.postmortem.gaps import find_gaps, gap
@@ -54,9 +54,9 @@ class Postmortem(NamedTuple):
     """The time of the journal's oldest entry."""
     seen_until: datetime
     daemons: list[str]
-    """The units of the kubelet and the runtime of which the journal tells."""
+    """The units of the kubelet and the runtime that appear in the journal."""
     findings: list[Finding]
-    """What could not be read, and a daemon that has stopped too lately to be an incident."""
+    """What could not be read, and any daemon that stopped too recently to count as an incident."""
 
 
 async def incidents(
@@ -86,21 +86,25 @@ def examine(since: str | datetime | None, root: str | os.PathLike[str]) -> Postm
         findings += [] if first else [gap("the journal has no entry in that time", "give an earlier --since")]
     boots = _read_boots(journal, setup, oldest, newest, start)
 
-    found: list[Incident] = []
+    all_incidents: list[Incident] = []
     seen: set[str] = set()
     for boot, next_boot in itertools.zip_longest(boots, boots[1:]):
         if not (start and next_boot and next_boot.first.time < start):
             shutdown = shutdown_of(boot)
             tail = [shutdown] if shutdown else boot.last_entries(_TAIL_ENTRIES) or [boot.first]
-            outages = list(find_outages(boot, _now(tail[-1], machine), setup.kubelet_unit in seen))
+            outages = list(find_outages(boot, _end_of_boot(tail[-1], machine), setup.kubelet_unit in seen))
             of_boot = [*_find_incidents(boot, outages), *find_absences(boot, outages, not next_boot)]
             if not shutdown and next_boot:
                 of_boot.append(unclean_reboot(boot, tail, of_boot, next_boot.first.time))
             elif not shutdown:
                 findings += _fresh_outages(boot, outages)
-            found += folded(incident for incident in of_boot if not start or incident.last_time >= start)
+            all_incidents += folded(
+                incident for incident in of_boot if not start or incident.last_time >= start
+            )
         seen |= boot.daemons_seen
-    return Postmortem(found, oldest.time, newest.time, sorted(seen), [*findings, *find_gaps(journal, setup)])
+    return Postmortem(
+        all_incidents, oldest.time, newest.time, sorted(seen), [*findings, *find_gaps(journal, setup)]
+    )
 
 
 def filters(daemons: Sequence[str]) -> list[str]:
@@ -109,7 +113,7 @@ def filters(daemons: Sequence[str]) -> list[str]:
 
 
 def _oldest_entry(journal: Journal, machine: Machine) -> Entry:
-    """Raises `UnavailableError` for a journal that is out of sight, which would pass for a quiet one."""
+    """Raises `UnavailableError` for a journal that cannot be seen, which would look like a quiet one."""
     if entry := journal.first(*any_of(FROM_KERNEL, FROM_SYSTEMD)):
         return entry
     if journal.damage:
@@ -145,7 +149,7 @@ def _matching_entries(journal: Journal, setup: NodeSetup, start: datetime | None
 
 def _find_incidents(boot: Boot, outages: Sequence[Outage]) -> Iterator[Incident]:
     kills = find_kills(boot)
-    suspects = Suspects(boot, innocent={kill.owner for kill in kills if kill.kept_request})
+    suspects = Suspects(boot, innocent={kill.owner for kill in kills if kill.within_request})
     of_memory = []
     for incident in judge_kills(boot, kills, suspects):
         of_memory += [incident] if incident.cause in ("node-oom", "pods-oom") else []
@@ -161,7 +165,7 @@ def _find_incidents(boot: Boot, outages: Sequence[Outage]) -> Iterator[Incident]
 
 def _fresh_outages(boot: Boot, outages: Sequence[Outage]) -> Iterator[Finding]:
     for outage in outages:
-        if not (outage.has_ended or outage.is_long) and is_missed(boot, outage):
+        if not (outage.has_ended or outage.is_long) and was_needed(boot, outage):
             cause = f"{outage.unit} was not running when the journal ended"
             yield warning("daemon-down", cause, f"see `systemctl status {outage.unit}`", outage.unit)
 
@@ -170,8 +174,8 @@ def _running_boot(machine: Machine) -> str:
     return (read(f"{machine.root}/proc/sys/kernel/random/boot_id") or "").replace("-", "")
 
 
-def _now(last_entry: Entry, machine: Machine) -> Entry:
-    """The end of a boot. The one that is running has gone on since its last entry."""
+def _end_of_boot(last_entry: Entry, machine: Machine) -> Entry:
+    """The end of a boot: its last entry, or the present moment if that boot is still running."""
     if machine.root or last_entry.boot != _running_boot(machine):
         return last_entry
     return last_entry._replace(time=datetime.now(timezone.utc), uptime=time.monotonic())

@@ -31,7 +31,7 @@ _SYMPTOMS = {
 _MOST_OF_MEMORY = 0.75
 _LEAST_SHIM_TIMEOUTS = 3
 _SLOW_SECONDS = 30
-"""A sandbox, or a round of the kubelet's main loop, takes a few seconds at most on a node that is well."""
+"""A sandbox, or a round of the kubelet's main loop, takes a few seconds at most on a healthy node."""
 
 
 class _Explanation(NamedTuple):
@@ -85,7 +85,7 @@ def _symptoms(boot: Boot, outages: Sequence[Outage], suspects: Suspects) -> Iter
 
 
 def _slow_steps(boot: Boot) -> Iterator[Event]:
-    """Each starts when the step began, although its line was written when the step ended."""
+    """Slow loops and sandboxes. Each event starts when the step began, though it was logged at its end."""
     sandboxes_begun: dict[tuple[str, str], float] = {}
     for event in boot.events("slow-loop", "sandbox-begun", "sandbox-done"):
         uptime, pod = event.entry.uptime, (event.values.get("namespace", ""), event.values.get("name", ""))
@@ -99,7 +99,7 @@ def _slow_steps(boot: Boot) -> Iterator[Event]:
 
 
 def _described(boot: Boot, symptoms: Sequence[Event]) -> str:
-    """The two that tell most."""
+    """The two most telling symptoms, in words."""
     first_of = {symptom.sign: symptom for symptom in reversed(symptoms)}
     return " and ".join(
         _SYMPTOMS[event.sign].format(

@@ -1,6 +1,7 @@
 """Who likely starved the node, by what systemd says that a unit had consumed when it ended.
 
-systemd gives the memory peak from version 255 on. These totals show no moment, so they prove nothing.
+systemd gives the memory peak from version 255 on. The totals do not show when the use occurred, so they are
+only hints.
 """
 
 from __future__ import annotations

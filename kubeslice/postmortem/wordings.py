@@ -1,7 +1,7 @@
-"""The lines that `incidents` looks for. Each row is a sign, and one wording of it.
+"""The lines that `incidents` looks for. Each row has a sign, which is a kind of line, and a pattern for it.
 
-Every pattern matches from the start of a line. The kubelet and the runtime repeat what pods say, such as a
-probe's output, but never there. journalctl searches with the same patterns, so they must suit PCRE too.
+Every pattern matches from the start of a line. The kubelet and the runtime quote what pods say, such as a
+probe's output, but never at the start. journalctl searches with the same patterns, so they must suit PCRE.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ _OF_SYSTEMD = [
     ("ended", r"\S+\.service: (?:Deactivated successfully|Succeeded)"),
     ("exited", r"\S+: (?P<how>Main process exited.*)"),
     ("failed", r"\S+: (?P<how>Failed with result '.*')"),
-    ("failed", r"\S+: Scheduled restart job"),  # A clean exit that nobody asked for shows only by this.
+    ("failed", r"\S+: Scheduled restart job"),  # A clean exit that nobody asked for logs only this.
     ("consumed", r"\S+: Consumed (?P<cpu>.+?) CPU time"),
     ("oomd-kill", r"(?:kubepods|cri-containerd|crio)\S*: systemd-oomd killed "),
     ("systemd-frozen", r"Freezing execution"),
@@ -114,7 +114,7 @@ _OF_RUNTIME = [
     ("child-exited", r"Kubelet exited: "),  # RKE2 restarts its kubelet without systemd.
     ("last-words", r"(?:Shutdown request received: \W*)?(?:kubelet|containerd) exited: "),
 ]
-# These have no header, or only the header tells.
+# These lines have no header, or are recognised by their header alone.
 _OF_ANY_DAEMON = [
     ("no-thread", r"runtime(?:/cgo: pthread_create failed|: failed to create new OS thread)"),
     ("last-words", r"panic: |fatal error: |SIG[A-Z]+: |Error: |containerd: |failed to start daemon"),
@@ -152,13 +152,13 @@ def _either(patterns: Iterable[str]) -> str:
     return f"(?:{'|'.join(patterns)})"
 
 
-# Each header stands only once, because journalctl tries this on every line. PCRE refuses a repeated name.
+# Each header appears once, since journalctl tries this on every line. PCRE refuses repeated group names.
 _ANY_WORDING = _either(header + _either(row[1] for row in rows) for _, header, rows in _TABLES)
 GREP = ("--grep=^" + re.sub(r"\?P<\w+>", "?:", _ANY_WORDING), "--case-sensitive=true")
 
 
 def recognise(entry: Entry) -> Event | None:
-    """The first row that fits counts."""
+    """The event for the first row that matches the entry, or None."""
     writer = entry.source if entry.source in (KERNEL, JOURNALD, SYSTEMD) else _DAEMON
     for source, header, rows in _COMPILED:
         if source == writer and (start := header.match(entry.text)):
@@ -177,8 +177,8 @@ def without_header(text: str) -> str:
 
 def error_in(text: str) -> str:
     """The error that a line of the kubelet's gives, without the request that failed."""
-    found = re.search(r'(?: err=|,"err":)"((?:[^"\\]|\\.)*)"|(?:error|err|message): ?(.*?)"?}?$', text)
-    said = (found[1] or found[2] or "").replace('\\"', '"') if found else without_header(text)
+    match = re.search(r'(?: err=|,"err":)"((?:[^"\\]|\\.)*)"|(?:error|err|message): ?(.*?)"?}?$', text)
+    said = (match[1] or match[2] or "").replace('\\"', '"') if match else without_header(text)
     return re.sub(r'^.*?\b[A-Z][a-z]+ "?https://\S+ ', "", said)
 
 

@@ -16,22 +16,22 @@ from kubeslice.model.samples import DAY_SECONDS, KINDS, ReservationKind, Sample,
 from kubeslice.sizing.history import HISTORY, NodeHistory, read_own_history_with_times
 
 _OLDEST_DAYS = 90  # By then the node is likely to run another kubelet, and other pods.
-_SIZE_FACTOR = 3  # The daemons' use follows the pods, so a history outlives a resize by one step.
+_SIZE_FACTOR = 3  # The daemons' use follows the pods, so a history stays valid after a small resize.
 _PEAK_FACTOR = 3
 _FEWEST_TO_CALL_A_PEAK_RARE = 96
 
 
 class Evidence(NamedTuple):
     samples: Sequence[Sample]
-    """Those from which the amounts are worked out."""
+    """The samples from which the amounts are worked out."""
     seconds: float
-    """For how long they show the node at work, in recent months."""
+    """The time that counts: when the node ran a kubelet and pods, in recent months."""
     shortfall: list[Finding]
     """Why `seconds` is less than the time that was observed, if that lowers the confidence."""
     rare_peaks: dict[ReservationKind, Finding]
 
     def pods_to_size_for(self, pod_limit: int) -> int:
-        """As many as the node's memory can hold, or as it has been seen to run."""
+        """As many pods as the node's memory can hold, or as it has run, but no more than `pod_limit`."""
         fit = pods_that_fit(capacity_of(self.samples[-1]), pod_limit)
         return min(pod_limit, max(fit, *(sample.pods for sample in self.samples)))
 
@@ -45,17 +45,17 @@ def capacity_of(sample: Sample) -> Capacity:
 
 
 def read_history_of_this_machine(desired: Desired) -> tuple[NodeHistory, list[Finding]]:
-    """The node's own history, less what came with its image from a machine of quite another size."""
+    """The node's history, without samples that its image brought from a machine of a very different size."""
     (samples, times), findings = read_own_history_with_times(desired.machine)
-    memory, own = desired.capacity.memory_bytes, NodeHistory([], [])
+    memory, kept = desired.capacity.memory_bytes, NodeHistory([], [])
     for sample, taken in zip(samples, times):
         if memory / _SIZE_FACTOR <= sample.memory_bytes <= memory * _SIZE_FACTOR:
-            own.samples.append(sample)
-            own.times.append(taken)
-    if count := len(samples) - len(own.samples):
+            kept.samples.append(sample)
+            kept.times.append(taken)
+    if count := len(samples) - len(kept.samples):
         cause = f"{HISTORY}: passed over {count} samples from a machine of quite another size"
         findings.append(_misleading(cause, "leave that file out of the node's image"))
-    return own, findings
+    return kept, findings
 
 
 def weigh(history: NodeHistory) -> Evidence:

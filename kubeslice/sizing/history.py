@@ -38,7 +38,7 @@ class NodeHistory(NamedTuple):
     samples: list[Sample]
     """One machine's samples, oldest first."""
     times: list[float | None]
-    """When each was taken, by that machine's clock, which may have been wrong."""
+    """When each sample was taken, by that machine's clock, which may have been wrong."""
 
 
 class _Line(NamedTuple):
@@ -57,19 +57,19 @@ def read_own_history_with_times(
 ) -> tuple[NodeHistory, list[Finding]]:
     try:
         path = machine.locate(HISTORY)
-        # Damage to the first bytes must not be taken for the sign of another encoding.
+        # Damage to the first bytes must not be mistaken for another encoding.
         text = "" if is_absent(path) else read_verbatim(path, allow_nul=True)
     except InputError as failure:
         cause = f"the history is not used: {failure.findings[0].message}"
         fix = "delete it, and the timer starts a new one"
         return NodeHistory([], []), [warning("history-damaged", cause, fix)]
     bad_lines: list[int] = []
-    # The file is this machine's, even if the machine has had another name.
+    # Every sample here counts as this machine's, even one that has an earlier host name.
     return _last(seconds, _newest_first(text, bad_lines)), _damage(path, bad_lines)
 
 
 def read_history(path: str) -> tuple[list[NodeHistory], list[Finding]]:
-    """Each machine in a copy of a history, or in the joined histories of many."""
+    """One history for each machine in a file. The file may be the joined histories of many machines."""
     bad_lines: list[int] = []
     boots: dict[tuple[str, str], list[_Line]] = {}
     for line in _newest_first(read_text(path, 64 * MOST_BYTES, allow_nul=True), bad_lines):
@@ -144,14 +144,14 @@ def append_sample(machine: Machine, sample: Sample) -> str:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _append(path, line)
     except BlockingIOError:
-        pass  # Another process is recording this very moment.
+        pass  # Another process is recording a sample right now.
     except OSError as failure:
         raise unwritable(path, failure) from failure
     return path
 
 
 def format_samples(samples: Iterable[Sample]) -> str:
-    """The time says only how old a sample is. No duration is worked out from it."""
+    """The samples as lines. `time` says only how old a sample is, and durations come from `uptime`."""
     head = {"version": VERSION, "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
     records = (
         {**head, **sample._asdict(), **{kind: sample.use(kind)._asdict() for kind in KINDS}}

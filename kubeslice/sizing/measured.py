@@ -40,9 +40,9 @@ class Sizing:
     """The result of `recommend_measured`."""
 
     config: NodeConfig
-    """It has `kube_reserved`, `system_reserved` and `max_pods`."""
+    """The recommended `kube_reserved`, `system_reserved` and `max_pods`."""
     estimates: tuple[Estimate, ...]
-    """How each amount came about. In a pool, each is that of the node that needs most."""
+    """How each amount came about. In a pool, each estimate is from the node that needs most."""
     nodes: int
     samples: int
     seconds: float
@@ -50,9 +50,9 @@ class Sizing:
     confidence: Literal["low", "medium", "high"]
     most_pods_seen: int
     max_pods: int
-    """The pods that the amounts are for: those asked for, or else the most that the node can hold."""
+    """The number of pods that the amounts cover: as asked for, or else the most that the node can hold."""
     capacity: Capacity
-    """In a pool, this is that of the node with the least memory."""
+    """In a pool, this is the capacity of the node with the least memory."""
     allocatable: Allocatable
     alternatives: Mapping[str, Allocatable]
     """What is allocatable with each preset, and under `now` with the node's present reservations."""
@@ -69,7 +69,7 @@ class _Need(NamedTuple):
 
 
 class _Pool:
-    """What is kept of the nodes so far. Their samples are not, since a pool may have thousands of nodes."""
+    """Running totals of the nodes so far. No samples are kept, since a pool may have thousands of nodes."""
 
     def __init__(self, max_pods: int | None) -> None:
         self._max_pods = max_pods
@@ -123,7 +123,7 @@ async def recommend_measured(
 
     With `seconds`, it measures for that long, and calls `progress` with the share of it that has passed. With
     `histories`, which are files or folders, it sizes for all of their nodes. Otherwise it uses this node's
-    history, and without one it measures briefly. `config` and `max_pods` default to the node's own.
+    history, and without one it measures briefly. `config` and `max_pods` default to this node's.
     """
     _check_arguments(seconds, histories, max_pods)
     present = None if histories else _resolve_node(config, root)
@@ -146,7 +146,11 @@ async def recommend_measured(
         cause += f", and a limit of {pool.pod_limit} refuses some"
         findings.append(warning("pods-at-risk", cause, "give a higher --max-pods"))
     kube, system = (
-        {found.resource: found.quantity for found in estimates if found.reservation == f"{kind}Reserved"}
+        {
+            estimate.resource: estimate.quantity
+            for estimate in estimates
+            if estimate.reservation == f"{kind}Reserved"
+        }
         for kind in KINDS
     )
     # With podsPerCore, the node may run fewer pods than its maxPods, which must not change for that.
@@ -198,10 +202,10 @@ def _rank(need: _Need) -> tuple[int, float]:
     return need.estimate.amount, need.trusted_seconds
 
 
-def _limit_cpu(found: Estimate, capacity: Capacity) -> Estimate:
+def _limit_cpu(estimate: Estimate, capacity: Capacity) -> Estimate:
     """Daemons can use more CPU than is reserved, so a busy spell must not leave the pods none."""
     most = capacity.cpu_millis // 4
-    return found._replace(amount=min(found.amount, most)) if found.resource == "cpu" else found
+    return estimate._replace(amount=min(estimate.amount, most)) if estimate.resource == "cpu" else estimate
 
 
 def _check_arguments(seconds: object, histories: object, max_pods: object) -> None:
@@ -219,7 +223,7 @@ def _check_arguments(seconds: object, histories: object, max_pods: object) -> No
 
 
 def _resolve_node(config: NodeConfig | None, root: StrPath) -> Desired:
-    """A faulty config does not stop the measuring, since a new reservation may be its cure."""
+    """A faulty config does not stop the measuring, since a new reservation may fix it."""
     desired = resolve(Inputs() if config is None else config, root=root, allow_image=True)
     desired.raise_if_invalid(keep_going=True)
     return desired
@@ -255,7 +259,7 @@ def _read_pool(histories: Sequence[StrPath], pool: _Pool) -> None:
         for file in files:
             nodes, findings = read_history(file)
             if not nodes:
-                # Passing over a node's file could leave out the very node that needs most.
+                # Skipping a node's file could leave out the node that needs most.
                 cause = "it holds no sample, which is one line of JSON as `kubeslice sample` writes it"
                 raise not_understood(file, cause, f"give an unchanged copy of a node's {HISTORY}")
             pool.note(findings)
@@ -285,17 +289,15 @@ def _remarks(estimates: Sequence[Estimate], seconds: float, sized: Desired) -> I
     if confidence_after(seconds) != "high":
         cause = "less than a week was observed, so the margin is wider, and a peak may have been missed"
         yield info("history-short", cause, "let `kubeslice install --timer` record a week, and ask again")
-    for found in (found for found in estimates if found.amount < found.projected):
-        cause = (
-            f"{found.reservation}.cpu is held at a quarter of the node, though {found.projected}m is needed"
-        )
+    for held in (estimate for estimate in estimates if estimate.amount < estimate.projected):
+        cause = f"{held.reservation}.cpu is held at a quarter of the node, though {held.projected}m is needed"
         yield warning("cpu-held", cause, "see what is busy with `kubeslice status`, or use a larger node")
-    for found in (found for found in estimates if found.resource == "memory"):
-        place = f"{found.reservation}.memory"
-        if found.was_oom_killed:
+    for estimate in (estimate for estimate in estimates if estimate.resource == "memory"):
+        place = f"{estimate.reservation}.memory"
+        if estimate.was_oom_killed:
             cause = f"a process was killed for lack of memory, so {place} was raised"
             yield warning("oom-killed", cause, "see `journalctl -k -g oom-kill`")
-        if found.growth * 10 > found.measured:
+        if estimate.growth * 10 > estimate.measured:
             cause = f"the use of {place} grows from day to day, and the figure covers only the next week"
             yield warning("use-growing", cause, "look for a leak")
     yield from (fault for fault in find_faults(sized.tree) if fault.code == "little-left")

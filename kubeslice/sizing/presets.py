@@ -49,7 +49,7 @@ def recommend(
 
 
 def pod_limit_of_node(capacity: Mapping[str, object] | None) -> int:
-    """What this node's input allows, by `maxPods` and `podsPerCore`. Off a node, the kubelet's default."""
+    """The most pods that this node's `maxPods` and `podsPerCore` allow. Off a node, the kubelet's default."""
     desired = resolve(Inputs(), capacity=capacity)
     if unreadable := desired.unreadable:
         fix = "give the node's limit with --max-pods, or "
@@ -60,7 +60,7 @@ def pod_limit_of_node(capacity: Mapping[str, object] | None) -> int:
 def size_presets(
     only: str | None, capacity: Mapping[str, object] | None, max_pods: int, disk: str | None
 ) -> list[Recommendation]:
-    """Every preset, with its faults as findings; or `only` that one, whose faults are raised."""
+    """Every preset, with its faults as findings. If `only` names one preset, its faults are raised."""
     unreserved = resolve(NodeConfig(max_pods=max_pods), capacity=capacity)
     disk_gib = None if disk is None else _whole_gib(str(disk))
     max_pods = unreserved.settings.max_pods

@@ -1,4 +1,4 @@
-"""Splits a node's use into that of the pods, of the kubelet and the runtime, and of all the rest."""
+"""Splits a node's use into three parts: the pods, the kubelet with the runtime, and all the rest."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Sampler:
         machine, cgroups, settings = self._machine, self._cgroups, self._settings
         daemons, pods = self._daemons_cgroups(), settings.kubepods.path
         charged, of_pods = footprint_of_cgroups(cgroups, daemons), footprint_of_cgroups(cgroups, [pods])
-        # The runtime is charged for the images that it unpacked, so its processes are asked what they map.
+        # The runtime is charged for the images that it unpacked, so only what its processes map counts.
         pids = (pid for path in daemons for pid in read_processes(cgroups, path) or ())
         mapped, whole = mapped_by_processes(machine, pids), footprint_of_machine(machine)
         kube = self._use(daemons, charged.held + mapped, settings.kube.slice.path)
@@ -92,12 +92,12 @@ class Sampler:
         """The kube-reserved slice, and each daemon that runs outside it. None lies within another."""
         settings, version = self._settings, self._cgroups.version
         paths = {path for unit, path in self._meter.services() if unit in DAEMONS}
-        # k3s and RKE2 run the kubelet and the runtime in a unit of their own.
-        own = self._kubelet and memory_cgroup_of(self._machine, self._kubelet.pid, version)
-        paths.update([own] if own and own != "/" else ())
-        home = settings.kube.slice
-        if not (home.contains(settings.system.slice) or home.contains(settings.kubepods)):
-            paths.add(home.path)
+        # k3s and RKE2 run the kubelet and the runtime together in one unit, which has another name.
+        of_kubelet = self._kubelet and memory_cgroup_of(self._machine, self._kubelet.pid, version)
+        paths.update([of_kubelet] if of_kubelet and of_kubelet != "/" else ())
+        reserved = settings.kube.slice
+        if not (reserved.contains(settings.system.slice) or reserved.contains(settings.kubepods)):
+            paths.add(reserved.path)
         return sorted(path for path in paths if not any(path.startswith(f"{other}/") for other in paths))
 
     def _cgroups_beside(self, parent: str, pods: str) -> Iterator[str]:

@@ -38,7 +38,7 @@ _MOST_SAMPLES = 30_000
 _CAPACITIES_SECONDS = 5.0  # Capacities change only by hotplug or sysctl, so they are cached.
 
 Gauge = tuple[Optional[int], Optional[int]]
-"""A limit, and the use against it."""
+"""A limit, and the use that counts against it."""
 _UNREAD: Gauge = (None, None)
 Samples = dict[str, tuple[int, int]]
 """By cgroup: when it was read, and its CPU time then, both in nanoseconds."""
@@ -118,14 +118,14 @@ class Meter:
         )
 
     async def pod_usage(self, uid: str) -> PodUsage | None:
-        if not (found := self._pod_slice(uid)):
+        if not (pod := self._pod_slice(uid)):
             return None
         # Samples of removed pods would pile up in an agent that never asks for a summary.
         if len(self._samples) > _MOST_SAMPLES:
             self._samples = {path: sample for path, sample in self._samples.items() if self._exists(path)}
             self.container_names.keep_only({os.path.basename(path) for path in self._samples})
         samples: Samples = {}
-        usage = self._pod_usage(self.names.known.get(found.unit) or await self.names.describe(found), samples)
+        usage = self._pod_usage(self.names.known.get(pod.unit) or await self.names.describe(pod), samples)
         self._samples.update(samples)
         return usage
 
@@ -191,14 +191,16 @@ class Meter:
         return next((read_pod_slice(name.unit) for name in names if self._exists(name.path)), None)
 
     def _pod_usage(self, pod: PodSlice, samples: Samples, *, containers: bool = True) -> PodUsage | None:
-        path, found = pod.cgroup_parent, {}
+        path, by_name = pod.cgroup_parent, {}
         for unit in sorted(children(self.cgroups.directory("systemd", path))) if containers else ():
             if figures := self._figures(f"{path}/{unit}", samples):
                 name = self.container_names.of(unit)
                 # A runtime can hold two runs of one container for a moment.
-                found[unit if name in found else name] = ContainerUsage(name, unit, *figures)
+                by_name[unit if name in by_name else name] = ContainerUsage(name, unit, *figures)
         figures = self._figures(path, samples)
-        return PodUsage(pod.uid, pod.namespace, pod.name, pod.qos_class, *figures, found) if figures else None
+        return (
+            PodUsage(pod.uid, pod.namespace, pod.name, pod.qos_class, *figures, by_name) if figures else None
+        )
 
     def _figures(self, path: str, samples: Samples) -> tuple[int, Usage] | None:
         """The number of processes, and the usage."""

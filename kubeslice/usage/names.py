@@ -53,14 +53,14 @@ class PodNames:
         """The pod slices by unit. Their requests are those from when each slice was first seen."""
 
     async def look_up(self, units: list[str]) -> list[PodSlice]:
-        """systemd is asked only about slices that are new."""
+        """These pod slices with their names. systemd is asked only about slices that are new."""
         known = self.known
         new = [unit for unit in units if unit not in known]
         descriptions = await self._descriptions(new)
-        found = (
+        described = (
             known.get(unit) or read_pod_slice(unit, (descriptions or {}).get(unit, "")) for unit in units
         )
-        pods = self._with_kubelets_names([pod for pod in found if pod])
+        pods = self._with_kubelets_names([pod for pod in described if pod])
         self.known = {pod.unit: pod for pod in pods if descriptions is not None or pod.unit in known}
         return pods
 
@@ -70,15 +70,15 @@ class PodNames:
         return self._with_kubelets_names([read_pod_slice(pod.unit, description) or pod])[0]
 
     async def _descriptions(self, units: list[str]) -> Mapping[str, str] | None:
-        """None if systemd does not answer."""
+        """Each unit's Description, or None if systemd does not answer."""
         if not units or not self._manager:
             return {}
         try:
-            found = await asyncio.wait_for(self._manager.units(units), _TIMEOUT_SECONDS)
+            answer = await asyncio.wait_for(self._manager.units(units), _TIMEOUT_SECONDS)
         except (KubesliceError, asyncio.TimeoutError) as failure:
             log.warning("new pods have no names in this summary: %s", str(failure) or "systemd is slow")
             return None
-        return {name: unit.description for name, unit in found.items()}
+        return {name: unit.description for name, unit in answer.items()}
 
     def _with_kubelets_names(self, pods: list[PodSlice]) -> list[PodSlice]:
         if all(pod.name for pod in pods):
@@ -98,7 +98,7 @@ class ContainerNames:
         self._known: dict[str, str] = {}
 
     def of(self, unit: str) -> str:
-        """The unit's own name stands in for one that cannot be found."""
+        """The name of the container in this unit, or the unit's name if the container's is unknown."""
         scope = None if unit in self._known else _RUNTIME_SCOPE.fullmatch(unit)
         if scope and (name := self._from_bundle(scope[1]) or self._from_log_link(scope[1])):
             self._known[unit] = name

@@ -16,8 +16,8 @@ from kubeslice.usage.meter import Meter
 _HIT_SECONDS = 2.0
 
 
-class Place(NamedTuple):
-    """Where a process ran."""
+class VictimCgroup(NamedTuple):
+    """Where an OOM victim ran. With neither field, it ran outside the pods."""
 
     pod: str | None = None
     """The cgroup of its pod's slice."""
@@ -26,10 +26,10 @@ class Place(NamedTuple):
 
 
 class Rises(NamedTuple):
-    kills: Counter[Place]
+    kills: Counter[VictimCgroup]
     """A pod's entry includes its containers' kills, and on cgroup v2 also the kills in removed scopes."""
     limit_hits: Counter[tuple[str, LimitOwner]]
-    """For each pod, how often the limit of a container, of the pod and of the node was met."""
+    """For each pod, how often the limit of a container, of the pod and of the node was hit."""
 
 
 class OomCounters:
@@ -50,9 +50,9 @@ class OomCounters:
                 {(path, "container"): below, (path, "pod"): local, (path, "node"): on_node}
             )
             counters = read_oom_kills(cgroups, path)
-            rises.kills[Place(path)] = self._kills(counters, "pod")
+            rises.kills[VictimCgroup(path)] = self._kills(counters, "pod")
             for unit in children(cgroups.directory("memory", path)) if any(counters.values()) else ():
-                rises.kills[Place(path, unit)] = self._kills(
+                rises.kills[VictimCgroup(path, unit)] = self._kills(
                     read_oom_kills(cgroups, f"{path}/{unit}"), "scope"
                 )
         return Rises(+rises.kills, +rises.limit_hits)

@@ -16,13 +16,13 @@ from typing import NamedTuple
 from kubeslice.kernel.oom_log import LoggedKill, OomLog
 from kubeslice.model.oom import LimitOwner, PlacedProcesses, limit_owner
 from kubeslice.usage.meter import Meter
-from kubeslice.usage.oom_counters import OomCounters, Place, RecentHits
+from kubeslice.usage.oom_counters import OomCounters, RecentHits, VictimCgroup
 
 # The processes of an OOM group are killed one by one, within about this time.
 _GROUP_SECONDS = 0.02
 # The kernel counts a kill before logging it. After this time, the kill is attributed from counters alone.
 _PATIENCE_SECONDS = 0.5
-_MACHINE = Place()
+_MACHINE = VictimCgroup()
 
 
 class OomKill(NamedTuple):
@@ -40,28 +40,29 @@ class _Wait(NamedTuple):
 
 
 class OomKills:
-    """Collects the kills since its creation. Between `listen` and `close`, a new log line triggers that."""
+    """Collects the kills since its creation. Between `listen` and `close`, each new log line wakes it."""
 
     def __init__(self, meter: Meter, placed: PlacedProcesses) -> None:
         self.found: deque[OomKill] = deque()
+        """The attributed kills that the watcher has not yielded yet."""
         self._meter = meter
         self._placed = placed
         self._log = OomLog(meter.machine, meter.cgroups.version)
         self._counters = OomCounters(meter)
         self._machine_count = meter.node.oom_kills() or 0
-        self._unreported: Counter[Place] = Counter()
+        self._unreported: Counter[VictimCgroup] = Counter()
         """The kills that are counted and not yet reported. A pod's count includes its containers'."""
         self._waiting: dict[str | None, _Wait] = {}
         """The pods that have unreported kills. None stands for the rest of the machine."""
         self._exits_seen = placed.kill_count
         self._hits = RecentHits()
         self._timer: asyncio.TimerHandle | None = None
-        self._on_found: Callable[[], None] = lambda: None
+        self._on_kills: Callable[[], None] = lambda: None
         self._stop_listening: Callable[[], object] = lambda: None
 
-    def listen(self, on_found: Callable[[], None]) -> None:
-        """Read the log as it grows, so that a busy caller does not let the kernel overwrite it."""
-        self._on_found, loop = on_found, asyncio.get_running_loop()
+    def listen(self, on_kills: Callable[[], None]) -> None:
+        """Read the log as it grows, so that the kernel overwrites no line while the caller is busy."""
+        self._on_kills, loop = on_kills, asyncio.get_running_loop()
         with contextlib.suppress(PermissionError):  # A plain file cannot be waited for.
             if file := self._log.file:
                 loop.add_reader(file, self.look)
@@ -100,7 +101,7 @@ class OomKills:
         self.found += self._from_log(logged)
         now = time.monotonic()
         pods = dict.fromkeys(
-            place.pod for place in self._unreported if self._unreported_in(Place(place.pod)) > 0
+            place.pod for place in self._unreported if self._unreported_in(VictimCgroup(place.pod)) > 0
         )
         self._waiting = {
             pod: self._waiting.get(pod, _Wait(now + _PATIENCE_SECONDS, self._exits_seen)) for pod in pods
@@ -108,11 +109,11 @@ class OomKills:
         for pod in [pod for pod, wait in self._waiting.items() if now >= wait.until]:
             self.found += self._from_counters(pod, self._waiting.pop(pod))
         if self.found:
-            self._on_found()
+            self._on_kills()
 
     def _from_log(self, logged: list[LoggedKill]) -> list[OomKill]:
         """One result for each victim whose cgroup is known, together with the rest of its OOM group."""
-        victims: dict[LoggedKill, tuple[Place, LimitOwner | None, set[int]]] = {}
+        victims: dict[LoggedKill, tuple[VictimCgroup, LimitOwner | None, set[int]]] = {}
         for kill in logged:
             path, group = kill.cgroup or self._cgroup_by_pid(kill), kill.after_group
             if group and self._is_in_group(kill, path, group):
@@ -130,7 +131,7 @@ class OomKills:
         placed = self._placed.by_pid.get(kill.pid)
         for path in (placed.path if placed else None, (kill.seen_in or "").removesuffix(" (deleted)")):
             pod = self._place_of(path).pod
-            if pod and (self._meter.cgroups.version == 1 or self._unreported[Place(pod)] > 0):
+            if pod and (self._meter.cgroups.version == 1 or self._unreported[VictimCgroup(pod)] > 0):
                 return path
         return None
 
@@ -139,40 +140,40 @@ class OomKills:
         place = self._place_of(group.cgroup)
         if kill.pid == group.pid:
             return True
-        return self._place_of(path) == place if path else self._unreported[Place(place.pod)] > 0
+        return self._place_of(path) == place if path else self._unreported[VictimCgroup(place.pod)] > 0
 
     def _from_counters(self, pod: str | None, wait: _Wait) -> Iterator[OomKill]:
         """The kills that only a counter shows: first those of the pod's scopes, and then the rest."""
         for counted in [
             *(place for place in self._unreported if place.pod == pod and place.unit),
-            Place(pod),
+            VictimCgroup(pod),
         ]:
             if (count := self._unreported_in(counted)) > 0:
                 self._mark_reported(counted, count)
                 place = counted if counted.unit or not pod else self._only_killed_container(pod, wait)
                 yield self._named(place, self._owner(place), count)
 
-    def _unreported_in(self, place: Place) -> int:
+    def _unreported_in(self, place: VictimCgroup) -> int:
         if place != _MACHINE:
             return self._unreported[place]
         in_pods = (count for other, count in self._unreported.items() if other.pod and not other.unit)
         return self._unreported[_MACHINE] - sum(in_pods)
 
-    def _mark_reported(self, place: Place, count: int) -> None:
-        for counted in {place, Place(place.pod), _MACHINE}:
+    def _mark_reported(self, place: VictimCgroup, count: int) -> None:
+        for counted in {place, VictimCgroup(place.pod), _MACHINE}:
             self._unreported[counted] -= count
             # A cgroup's counter disappears with the cgroup, so drop its balance at zero.
             # The machine's counter can lag behind the log, so keep its negative balance.
             if self._unreported[counted] <= 0 and counted != _MACHINE:
                 del self._unreported[counted]
 
-    def _only_killed_container(self, pod: str, wait: _Wait) -> Place:
+    def _only_killed_container(self, pod: str, wait: _Wait) -> VictimCgroup:
         """If only one of the pod's containers has ended by SIGKILL since the kill, it held the victim."""
         recent = (path for path, number in self._placed.killed.items() if number > wait.exits_seen)
         places = [place for place in map(self._place_of, recent) if place.pod == pod]
-        return places[0] if len(places) == 1 else Place(pod)
+        return places[0] if len(places) == 1 else VictimCgroup(pod)
 
-    def _owner(self, place: Place, kill: LoggedKill | None = None) -> LimitOwner | None:
+    def _owner(self, place: VictimCgroup, kill: LoggedKill | None = None) -> LimitOwner | None:
         """The owner of the limit that was met. If the log does not name it, the counters give candidates."""
         if not place.pod:
             return "node" if kill and kill.limited_cgroup == "/" else None
@@ -192,16 +193,16 @@ class OomKills:
             self._hits.spend(place.pod, spent)
         return owner
 
-    def _place_of(self, cgroup: str | None) -> Place:
-        """The log's paths start at the machine's root, and other paths at systemd's root cgroup."""
+    def _place_of(self, cgroup: str | None) -> VictimCgroup:
+        """The pod and scope of a cgroup. The log's paths start at the machine's root, others at systemd's."""
         path = (cgroup or "").removeprefix(self._meter.cgroups.own)
         pod = self._meter.pod_containing(path)
         if not pod or not f"{path}/".startswith(f"{pod.cgroup_parent}/"):
-            return Place()
+            return VictimCgroup()
         unit = path.removeprefix(pod.cgroup_parent).lstrip("/").partition("/")[0]
-        return Place(pod.cgroup_parent, unit or None)
+        return VictimCgroup(pod.cgroup_parent, unit or None)
 
-    def _named(self, place: Place, owner: LimitOwner | None, count: int) -> OomKill:
+    def _named(self, place: VictimCgroup, owner: LimitOwner | None, count: int) -> OomKill:
         pod = self._meter.pod_containing(place.pod or "")
         container = self._meter.container_names.of(place.unit) if place.unit else None
         return OomKill(pod.uid if pod else None, container, place.unit, owner, count)

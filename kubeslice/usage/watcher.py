@@ -1,4 +1,4 @@
-"""The stream of pressure events. It never uses the bus, which may well hang when memory is short."""
+"""The stream of pressure events. It never uses the bus, which often hangs when memory is short."""
 
 from __future__ import annotations
 
