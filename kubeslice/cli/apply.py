@@ -137,4 +137,4 @@ def _verdict(report: Report, target: TargetOptions, *, dry_run: bool) -> str:
     verdict = (
         "Nothing to change" if not count else f"Would change {slices}" if dry_run else f"Changed {slices}"
     )
-    return verdict + (", in a sandbox that is gone again." if target.sandbox else ".")
+    return verdict + (", in a sandbox that has now been removed." if target.sandbox else ".")

@@ -80,7 +80,7 @@ def _room(planned: ClusterPlan) -> Iterator[str]:
         pods = _count(len(planned.moves), "pod")
         yield f"By requests, selectors and taints, there is room for the {pods} that {must} move."
         if doubtful := sum(move.may_not_move for move in planned.moves):
-            yield f"But {doubtful} may not move, for a volume, an unchecked rule or lack of a controller."
+            yield f"But {doubtful} may not move, due to a volume, an unchecked rule or no controller."
     elif not (planned.has_room or planned.stuck_nodes):
         yield "At worst, some pods fit on no other node."
 

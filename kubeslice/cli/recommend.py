@@ -35,7 +35,7 @@ _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU",
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="Print this one as a KubeletConfiguration.")
 @click.option("--measured", is_flag=True, help="Size from what this node really uses.")
 @click.option(
-    "--for", "seconds", type=float, metavar="SECONDS", help="Measure now, and leave the history aside."
+    "--for", "seconds", type=float, metavar="SECONDS", help="Measure for this long, and ignore the history."
 )
 @click.option(
     "--history",
@@ -48,7 +48,7 @@ _HEADING = ["Preset", "Reserves", "CPU", "Memory", "Storage", "Allocatable CPU",
     "--max-pods",
     type=click.IntRange(0, 2**31 - 1),
     metavar="N",
-    help="The most pods that the node will run (default: this node's own limit).",
+    help="The most pods that the node will run (default: this node's limit).",
 )
 @click.option("--disk", metavar="SIZE", help="The boot disk, such as 100Gi: gke reserves storage by it.")
 @capacity_option
@@ -176,7 +176,7 @@ def sizing_lines(sizing: Sizing) -> Iterator[str]:
     heading = ["", "Measured", "Each pod", f"With {sizing.max_pods} pods", "Margin", "Reserve"]
     yield from (headline(sizing), "", *table([heading, *map(_estimate_row, sizing.estimates)]))
     if not all(estimate.is_per_pod_measured for estimate in sizing.estimates):
-        yield "* A usual figure, since the samples do not show this node's own."
+        yield "* A typical figure, since the samples do not show what a pod costs on this node."
 
     recommended = sizing.allocatable
     rows = [["Allocatable", "CPU", "Memory", "CPU gained", "Memory gained"]]

@@ -70,7 +70,7 @@ def target_options(command: Command) -> Command:
 
     return with_options(
         with_target,
-        click.option("--user", is_flag=True, help="Use the caller's own systemd."),
+        click.option("--user", is_flag=True, help="Use the caller's user systemd."),
         click.option("--sandbox", is_flag=True, help="Use a private, throw-away systemd."),
         click.option(
             "--timeout",

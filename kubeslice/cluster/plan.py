@@ -115,7 +115,7 @@ def plan_for_cluster(path: str, typed: Inputs) -> ClusterPlan:
     elif has_room and errors_in(misfits):
         next_step = f"install on the nodes that fit; then for {misfits[0].subject}, {misfits[0].fix}"
     elif misfits:
-        next_step = f"run `{install} --dry-run` on one node of each pool, for its true loss"
+        next_step = f"run `{install} --dry-run` on one node of each pool, to see the exact loss"
     else:
         next_step = f"run `{install} --restart` on one node of each pool"
 

@@ -67,7 +67,7 @@ def _unread_files(block: LocatedMap, file: str) -> Iterator[Finding]:
             yield warning("part-not-read", cause, USE_RENDERED)
     if directory := text_at(block.get("patches"), "directory"):
         cause = f"{block.place(file, 'patches')}: the patches in {quoted(directory)} are not read"
-        yield info("part-not-read", cause, f"if one of them is for the kubelet, {USE_RENDERED}")
+        yield info("part-not-read", cause, f"if a patch is for the kubelet, {USE_RENDERED}")
 
 
 def _nested_blocks(block: LocatedMap) -> Iterator[LocatedMap]:

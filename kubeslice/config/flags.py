@@ -114,5 +114,5 @@ def _refuse_lost_word(text: str, place: str, after: str | None) -> None:
     if name in BY_FLAG:
         raise not_understood(place, f"{quoted(text)} lacks its two hyphens", f"write --{name}")
     if after and not text.startswith(_SHELL_SYNTAX):
-        cause = f"a word stands alone after --{after}"  # The word may be the secret of another flag.
+        cause = f"there is a stray word after --{after}"  # The word may be the secret of another flag.
         raise not_understood(place, cause, f"write --{after}=VALUE, with no blank inside")

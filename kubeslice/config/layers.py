@@ -117,7 +117,7 @@ class Layers:
             source = Source(path)
             if not source.documents:
                 raise not_understood(
-                    path, f"the kubelet's --config names it, but it is no {KIND}", _ADD_HEADER
+                    path, f"the kubelet's --config names it, but it is not a {KIND}", _ADD_HEADER
                 )
             self.documents += source.documents
             self.files.insert(0, path)

@@ -76,7 +76,7 @@ def _unread(layers: Layers, flags: list[Flag]) -> Iterator[Finding]:
     for flag in flags:
         if not is_read.get(flag.name, True):
             cause = f"{flag.origin}: the kubelet also reads {quoted(flag.value)}"
-            yield report("part-not-read", cause, f"give that too, with --{flag.name}")
+            yield report("part-not-read", cause, f"give that path too, with --{flag.name}")
 
 
 class _Merged:
@@ -194,7 +194,7 @@ class _Merged:
             else:
                 value = None
                 self.findings.append(
-                    error("bad-value", f"{shown(written)} is no amount", "give one").at(place)
+                    error("bad-value", f"{shown(written)} is not an amount", "give an amount").at(place)
                 )
             if value is not None:
                 entries[name], places[entry] = value, origin

@@ -39,7 +39,7 @@ def read_enforcement(faults: Faults) -> frozenset[str]:
         if f"{word}-compressible" in enforced:
             reject(f"{word} and {word}-compressible exclude each other", "keep one of them")
     if "none" in enforced and len(enforced) > 1:
-        reject("none cannot stand beside other values", "remove none, or the others")
+        reject("none cannot be combined with other values", "remove none, or the others")
     if enforced - {"none"} and not faults.settings.cgroups_per_qos:
         reject("nothing can be enforced while cgroupsPerQOS is false", f"set {_ENFORCE}: [none]")
     return enforced
@@ -81,7 +81,7 @@ def read_reservations(
 def _read_amounts(faults: Faults, key: str, texts: Mapping[str, str]) -> dict[str, Quantity]:
     pages = [name for name in texts if name.startswith(HUGEPAGES_PREFIX)]
     for name in pages:
-        cause = "kubeslice passes over reserved huge pages, and kubelets up to 1.37 refuse them"
+        cause = "kubeslice ignores reserved huge pages, and kubelets up to 1.37 refuse them"
         faults.warn("hugepages-reserved", key, cause, "remove it, unless the kubelet is newer", name)
     known = {name: text for name, text in texts.items() if name not in pages}
     amounts = faults.read_map(key, known, RESOURCES, parse_amount)
@@ -128,9 +128,10 @@ def _with_slice(faults: Faults, reservation: Reservation) -> Reservation:
         report("service-as-cgroup", key, cause, use_default)
         return reservation
     if "/" + text.strip("/").removesuffix(".slice") + ".slice" != name.path:
-        code, why = (
-            ("dash-nests", "a dash nests") if "-" in name.stem else ("parents-dropped", "only its end counts")
-        )
+        if "-" in name.stem:
+            code, why = "dash-nests", "each dash in a slice's name starts a new level"
+        else:
+            code, why = "parents-dropped", "the kubelet uses only the last element"
         faults.warn(code, key, f"{quoted(text)} means {name.path}, because {why}", f"set {key}: {name.path}")
     return attrs.evolve(reservation, slice=name)
 

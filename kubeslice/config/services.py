@@ -89,5 +89,5 @@ def _find_refused_options(command: Command) -> Iterator[Finding]:
         is_option = word.text.startswith("--") and not before.text.endswith("-arg")
         is_typo = name != K3S_FLAG and (name == "kubelet-extra-args" or closest(name, [K3S_FLAG], 0.85))
         if is_option and (name in BY_FLAG or is_typo):
-            cause = f"{word.place}: {command.kind} has no option --{name}, and exits on it"
+            cause = f"{word.place}: {command.kind} has no option --{name}, so it will exit"
             yield warning("kubelet-refuses", cause, f"write --{K3S_FLAG}={'FLAG' if is_typo else name}=VALUE")

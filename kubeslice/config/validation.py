@@ -90,7 +90,7 @@ def _check_overlap(faults: Faults, reservation: Reservation, kubepods: SliceName
             "reserved-nested",
             f"{reservation.key}Cgroup",
             f"{reservation.slice.path} and the pods' {kubepods.path} overlap, so one limit would cap both",
-            "name a slice beside the pods' own, such as /podruntime.slice",
+            "name a slice that is separate from the pods', such as /podruntime.slice",
         )
 
 

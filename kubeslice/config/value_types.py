@@ -20,7 +20,7 @@ _BOOLEANS = {
 
 
 def wrong_type(kind: Kind, value: object) -> BadValueError:
-    cause = "the value is empty" if value in ("", None) else f"{shown(value)} does not fit here"
+    cause = "the value is empty" if value in ("", None) else f"{shown(value)} is not valid here"
     return BadValueError(cause, f"give {VALUE_TYPES[kind].expected}")
 
 

@@ -118,7 +118,7 @@ class ContainerLimits:
             is_stuck = step.changes and is_frozen(self._host.cgroups, wanted.scope.path)
             if is_stuck and await self._host.manager.leaves_frozen_units_alone():
                 cause = (
-                    f"container {wanted.scope.name} is frozen, and this systemd changes no limit meanwhile"
+                    f"container {wanted.scope.name} is frozen, and this systemd cannot resize a frozen unit"
                 )
                 refusals.append(error("container-frozen", cause, "thaw it first", wanted.scope.unit))
         return refusals

@@ -93,7 +93,7 @@ class Service:
             if not _NAME.fullmatch(name):
                 fix = "write NAME=VALUE on one line, without export"
                 whole = value._replace(text=f"{name} {value.text}")
-                self.dropped.append(Dropped(whole, "the line is no assignment to a variable", fix))
+                self.dropped.append(Dropped(whole, "the line does not assign a variable", fix))
                 continue
             if (loser := self._from_units.pop(name, None)) and loser.text != value.text:
                 cause = f"{value.place} sets {name} too, and an environment file wins"

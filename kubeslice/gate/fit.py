@@ -46,7 +46,7 @@ def find_misfits(pods: NodePods, coming: Desired) -> list[Misfit]:
     ]
     if pods.requests and _root_of(coming) != _root_of(pods.last):
         cause = f"{len(pods.requests)} pods run under {pods.last.settings.kubepods.path}"
-        cause += ", and would lose their cgroups with another root"
+        cause += ", and would lose their cgroups if that path changed"
         fix = f"keep cgroupRoot and cgroupsPerQOS; or {_drain(pods)}, and reboot"
         misfits.append(
             Misfit(error("pods-at-risk", cause, fix), True, _root_of(coming) != _root_of(pods.own))

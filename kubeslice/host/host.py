@@ -151,7 +151,10 @@ class Host:
         causes = ((f"{what} not enforced here: {why}", fix) for what, why, fix in obstacles)
         if not self.is_system:
             return [info("not-enforced", cause) for cause in (*(cause for cause, _ in causes), *notes)]
-        warnings = (warning("not-enforced", note, "upgrade them, or do without it") for note in notes)
+        warnings = (
+            warning("not-enforced", note, "upgrade systemd or the kernel, or do without this limit")
+            for note in notes
+        )
         return [*(error("not-enforced", cause, fix) for cause, fix in causes), *warnings]
 
 

@@ -69,7 +69,7 @@ class Journalctl:
                 faults.append(text)
         if status < 0:
             cause = f"journalctl crashed, or did not finish in {self._deadline_seconds:g} s"
-            raise no_journal(cause, "read less of it, as with --since 12h")
+            raise no_journal(cause, "read less of the journal, as with --since 12h")
         if not (status and faults):  # A search with no match exits 1 too.
             return
         if "timestamp" in faults[-1]:

@@ -80,4 +80,4 @@ class WriteLock:
             raise UnavailableError(error("no-permission", cause, fix)) from failure
         cause = f"another kubeslice has held {self._directory / name} for {self._timeout:g} s"
         fix = "let it finish (`lslocks` names it), then try again"
-        return holding(descriptor, deadline, error("lock-busy", f"{cause}; this one changed nothing", fix))
+        return holding(descriptor, deadline, error("lock-busy", f"{cause}; this call changed nothing", fix))

@@ -162,7 +162,7 @@ class Machine:
             ephemeral_storage_bytes=self.disk_size(kubelet_dir) if knows_disk else None,
         ).overridden(overrides or {})
         if unknown := [resource for resource in ("cpu", "memory", "pid") if not capacity.amount(resource)]:
-            cause = f"/proc and /sys do not tell this machine's {', '.join(unknown)}"
+            cause = f"/proc and /sys do not show this machine's {', '.join(unknown)}"
             raise InputError(error("capacity-unknown", cause, "pass --capacity cpu=4,memory=16Gi,pid=63000"))
         return capacity
 
@@ -192,7 +192,9 @@ def _check_copies_of_kernel_files(root: str) -> None:
             if stat.S_ISLNK(status.st_mode):
                 if not f"{os.path.realpath(path)}/".startswith(f"{real_root}/"):
                     cause = f"{path}: cannot be read: it is a link that leads out of {root}"
-                    raise InputError(error("unreadable", cause, "remove it, or mount the real one there"))
+                    raise InputError(
+                        error("unreadable", cause, "remove the link, or mount the real /proc or /sys")
+                    )
             elif not stat.S_ISDIR(status.st_mode):
                 refuse_special_file(path, status)
             elif not os.path.ismount(path):

@@ -49,7 +49,7 @@ def find_daemons(machine: Machine) -> tuple[Process | None, list[Process]]:
 
 
 def has_shims(machine: Machine) -> bool:
-    """Whether containerd runs any container. Its shims need not be in its own cgroup."""
+    """Whether containerd runs any container. Its shims need not be in containerd's cgroup."""
     return any(_processes(machine, ["containerd-shim"]))  # The kernel keeps 15 letters of a name.
 
 

@@ -68,7 +68,7 @@ class Fields:
         if isinstance(value, str) and TEMPLATE.search(value):
             self.reject(path, f"{quoted(value)} is an unfilled template", "render the manifest first")
         else:
-            self.reject(path, f"{shown(value)} does not fit here", f"give {expected}")
+            self.reject(path, f"{shown(value)} is not valid here", f"give {expected}")
 
     def block(self, value: object, path: str, known: KnownKeys | None = None) -> Mapping[str, Any]:
         if type(value) is not dict:

@@ -58,7 +58,7 @@ class Capacity:
             return attrs.evolve(self, hugepages=pages)
         amount = parse_amount(parse_choice(resource, (*RESOURCES, "hugepages-2Mi")), text)
         if not amount:
-            raise BadValueError("a machine cannot have none of it", "give an amount above zero")
+            raise BadValueError("a machine's capacity cannot be zero", "give an amount above zero")
         if resource == "cpu":
             return attrs.evolve(self, cpu_millis=amount.millis, online_cpus=None)
         if resource == "memory":

@@ -141,7 +141,7 @@ def _hold_at_use(wanted: Slice, target: dict[str, Value], observed: Observed) ->
             cause = f"{wanted.unit}: {name} is held at its use of {show_value(name, use)}"
             yield info(
                 "limit-held",
-                f"{cause}, and tightens to {show_value(name, value)} as that falls",
+                f"{cause}, and tightens to {show_value(name, value)} as the use falls",
                 "",
                 wanted.unit,
             )

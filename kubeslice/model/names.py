@@ -102,9 +102,7 @@ def _checked(text: str, name: SliceName) -> SliceName:
             f"use up to {MAX_NAME_LENGTH} letters and digits, as in /podruntime",
         )
     if _ESCAPED_BY_SYSTEMD.match(name.stem):
-        raise BadValueError(
-            f"{quoted(text)} starts like a file of the kernel's", "use a name like /podruntime"
-        )
+        raise BadValueError(f"{quoted(text)} starts like a file in cgroupfs", "use a name like /podruntime")
     return name
 
 

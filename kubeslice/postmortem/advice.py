@@ -18,7 +18,7 @@ def protect_or(setup: NodeSetup, other_fix: str) -> str:
 
 def for_memory(setup: NodeSetup, culprit: str | None) -> str:
     if culprit and not is_pod(culprit):
-        return f"find its leak, or cap it with `systemctl set-property {culprit} MemoryMax=SIZE`"
+        return f"find that unit's leak, or cap it with `systemctl set-property {culprit} MemoryMax=SIZE`"
     return protect_or(setup, "give that pod a memory limit" if culprit else RESERVE_MORE)
 
 

@@ -62,7 +62,7 @@ def judge_shortage(boot: Boot, shortage: Shortage, suspects: Suspects) -> Incide
     resource, period, pods = shortage.resource, shortage.period, list(_evicted_pods(boot, shortage))
     culprit = pods[0] if pods and not shortage.has_lasted else None
     if not resource:
-        evidence = "the kubelet found it over a limit"
+        evidence = "the kubelet found the pod over a limit"
         return period.incident("eviction", culprit, evidence, _FIT.format("ephemeral-storage"))
 
     suspect = suspects.during(period.start, period.end, "memory") if resource == "memory" else None

@@ -23,10 +23,10 @@ def find_refused_forks(boot: Boot) -> Iterator[Incident]:
         first, *others = dict.fromkeys(boot.owners.of_cgroup(cgroup) for cgroup in cgroups)
         evidence = f"the kernel refused a fork in {first or cgroups[0]}"
         if others:
-            evidence += f", and then in {others[0]}, so the limit of all pods was likely met"
+            evidence += f", and then in {others[0]}, so the pods likely hit their shared limit"
             fix = advice.for_pids(boot.setup)
         else:
-            evidence += ", which may not be what used up the limit"
+            evidence += ", though something else may have used up the limit"
             fix = advice.for_refused_fork(boot.setup, cgroups[0])
         yield merged(group).incident("pids", first, evidence, fix)
 

@@ -24,7 +24,7 @@ def find_gaps(journal: Journal, setup: NodeSetup) -> Iterator[Finding]:
         fix = "set Storage=persistent in journald.conf, restart journald, and run `journalctl --flush`"
         yield gap("the journal is kept in memory, and so is lost at each reboot", fix)
     if not journal.first(*FROM_KERNEL):
-        yield gap("the journal has no line of the kernel's, so OOM kills were not seen", "see `dmesg`")
+        yield gap("the journal has no line from the kernel, so OOM kills were not seen", "see `dmesg`")
     unseen = "so evictions and lost leases were not seen"
     if log := _OTHER_LOGS.get(distribution.kind):
         yield gap(f"the log of {distribution.name}'s kubelet was not read, {unseen}", f"see {log}")

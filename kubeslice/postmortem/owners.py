@@ -16,7 +16,7 @@ _POD_FOLDER = re.compile(r"/kubepods/(?:\w+/)?pod([\w-]+)")
 
 def pod_of(cgroup: str) -> str | None:
     """The UID of the cgroup's pod. The outermost counts, as a container can name its child cgroups."""
-    # A runtime that lacks the kubelet's systemd driver makes a folder SLICE:RUNTIME:ID in the runtime's cgroup.
+    # A runtime without the kubelet's systemd driver makes a folder SLICE:RUNTIME:ID in the runtime's cgroup.
     pods = filter(None, map(read_pod_slice, re.split("[/:]", cgroup)))
     plain = _POD_FOLDER.match(cgroup)
     return plain[1] if plain else next((pod.uid for pod in pods), None)

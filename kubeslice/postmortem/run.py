@@ -119,7 +119,7 @@ def _oldest_entry(journal: Journal, machine: Machine) -> Entry:
     if journal.damage:
         raise no_journal(journal.damage[0], "see `journalctl --verify`")
     fix = "give a --root that holds var/log/journal" if machine.root else "run it as root, on the node"
-    raise no_journal("it shows no entry of the kernel's or of systemd's", fix)
+    raise no_journal("it shows no entry from the kernel or from systemd", fix)
 
 
 def _read_boots(

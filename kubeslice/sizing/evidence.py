@@ -53,7 +53,7 @@ def read_history_of_this_machine(desired: Desired) -> tuple[NodeHistory, list[Fi
             kept.samples.append(sample)
             kept.times.append(taken)
     if count := len(samples) - len(kept.samples):
-        cause = f"{HISTORY}: passed over {count} samples from a machine of quite another size"
+        cause = f"{HISTORY}: passed over {count} samples from a machine of a very different size"
         findings.append(_misleading(cause, "leave that file out of the node's image"))
     return kept, findings
 

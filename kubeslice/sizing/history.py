@@ -127,7 +127,7 @@ def _damage(path: str, bad_lines: Sequence[int]) -> list[Finding]:
         return []
     count = f"{len(bad_lines)} line{'s' * (len(bad_lines) > 1)}"
     cause = f"{path}:{bad_lines[-1]}: passed over {count} without a whole sample of version {VERSION}"
-    return [warning("history-damaged", cause, "none is needed, unless a newer kubeslice wrote it")]
+    return [warning("history-damaged", cause, "do nothing, unless a newer kubeslice wrote the file")]
 
 
 def append_sample(machine: Machine, sample: Sample) -> str:

@@ -218,7 +218,7 @@ def _check_arguments(seconds: object, histories: object, max_pods: object) -> No
     if isinstance(histories, (str, os.PathLike)):
         raise wrong_argument("histories", os.fspath(histories), "pass a list of paths")
     if histories and seconds:
-        cause = "histories are of other nodes, so nothing can be measured for them now"
+        cause = "histories come from other nodes, which cannot be measured from here"
         raise bad_argument(cause, "give either the histories or the time to measure")
 
 
@@ -288,7 +288,9 @@ def _with_reservations(
 def _remarks(estimates: Sequence[Estimate], seconds: float, sized: Desired) -> Iterator[Finding]:
     if confidence_after(seconds) != "high":
         cause = "less than a week was observed, so the margin is wider, and a peak may have been missed"
-        yield info("history-short", cause, "let `kubeslice install --timer` record a week, and ask again")
+        yield info(
+            "history-short", cause, "let `kubeslice install --timer` record a week, then run this again"
+        )
     for held in (estimate for estimate in estimates if estimate.amount < estimate.projected):
         cause = f"{held.reservation}.cpu is held at a quarter of the node, though {held.projected}m is needed"
         yield warning("cpu-held", cause, "see what is busy with `kubeslice status`, or use a larger node")

@@ -147,8 +147,12 @@ def test_a_script_hides_the_flags_until_the_kubelet_runs(root, command):
         (OVERRIDE, service("Environment=OTHER=--v=2 --pod-max-pids=5"), "outside the variable's quotes"),
         (OVERRIDE, "Environment=KUBELET_KUBEADM_ARGS=--pod-max-pids=5", "not in the [Service] section"),
         (OVERRIDE, service("ExecStart=/bin/kubelet '--pod-max-pids=5"), "never closed"),
-        ("/etc/default/kubelet", f"export KUBELET_EXTRA_ARGS=--pod-max-pids=5 --a={SECRET}", "no assignment"),
-        ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n  --pod-max-pids=5", "no assignment"),
+        (
+            "/etc/default/kubelet",
+            f"export KUBELET_EXTRA_ARGS=--pod-max-pids=5 --a={SECRET}",
+            "does not assign",
+        ),
+        ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=2\n  --pod-max-pids=5", "does not assign"),
         (
             "/etc/default/kubelet",
             "KUBELET_EXTRA_ARGS=--node-labels=it's --pod-max-pids=5",

@@ -48,7 +48,7 @@ def test_no_incident_says_what_was_read(tmp_path):
     ("boot", "file", "words"),
     [
         (BOOT, None, "no line from a kubelet"),
-        (HEALTHY[len(MACHINE) :], None, "no line of the kernel's"),
+        (HEALTHY[len(MACHINE) :], None, "no line from the kernel"),
         (HEALTHY, "/etc/rancher/rke2/config.yaml", "the log of RKE2's kubelet was not read"),
     ],
 )

@@ -123,7 +123,10 @@ def test_pods_that_leave_a_disk_full_did_not_fill_it(tmp_path, resource):
 def test_a_shortage_that_deleting_images_ends_is_no_incident(tmp_path):
     ended = klog('"Eviction manager: able to reduce resource pressure without evicting pods."')
     (incident,) = incidents_in(tmp_path, [*BOOT, *reclaim("ephemeral-storage"), 90, *ended, *evicted("logs")])
-    assert (incident.culprit, incident.evidence) == ("pod shop/logs", "the kubelet found it over a limit")
+    assert (incident.culprit, incident.evidence) == (
+        "pod shop/logs",
+        "the kubelet found the pod over a limit",
+    )
 
 
 def test_a_pod_that_is_evicted_for_a_services_leak_is_not_blamed(tmp_path):
