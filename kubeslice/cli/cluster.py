@@ -44,7 +44,8 @@ def _lines(planned: ClusterPlan) -> list[str]:
         lines += ["", *_pool_table(planned.pools)]
     # Each kind of finding gets as many lines as the screen has room for, and at least one.
     for most in range(_MOST_OF_A_KIND, 0, -1):
-        shown = [f"{severity_label(found)}: {found.message}" for found in misfits[:most] + mismatches[:most]]
+        first_few = misfits[:most] + mismatches[:most]
+        shown = [f"{severity_label(finding)}: {finding.message}" for finding in first_few]
         if left_out := len(planned.findings) - len(shown):
             shown.append(f"... and {left_out} more, which `--output json` lists.")
         text = [*lines, "", *shown, f"Next: {planned.next_step}"]
@@ -79,7 +80,7 @@ def _room(planned: ClusterPlan) -> Iterator[str]:
         pods = _count(len(planned.moves), "pod")
         yield f"By requests, selectors and taints, there is room for the {pods} that {must} move."
         if doubtful := sum(move.may_not_move for move in planned.moves):
-            yield f"But {doubtful} may not move, for a volume, an unchecked rule or lack of a controller."
+            yield f"But {doubtful} may not move, due to a volume, an unchecked rule or no controller."
     elif not (planned.has_room or planned.stuck_nodes):
         yield "At worst, some pods fit on no other node."
 

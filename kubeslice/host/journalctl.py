@@ -33,7 +33,7 @@ class Journalctl:
         """What journalctl has said about the files that it could not read."""
 
     def lines(self, *arguments: str) -> Generator[str, None, None]:
-        """Its output, as it comes. Raises `UnavailableError` if it cannot run, fails or is too slow."""
+        """Yields the output. Raises `UnavailableError` if journalctl cannot run, fails or is too slow."""
         command = ["journalctl", "--quiet", *([f"--root={self._root}"] if self._root else []), *arguments]
         with tempfile.TemporaryFile("w+", errors="replace") as complaints:
             try:
@@ -69,7 +69,7 @@ class Journalctl:
                 faults.append(text)
         if status < 0:
             cause = f"journalctl crashed, or did not finish in {self._deadline_seconds:g} s"
-            raise no_journal(cause, "read less of it, as with --since 12h")
+            raise no_journal(cause, "read less of the journal, as with --since 12h")
         if not (status and faults):  # A search with no match exits 1 too.
             return
         if "timestamp" in faults[-1]:

@@ -38,14 +38,14 @@ class Machine:
         return machine
 
     def locate(self, path: str) -> str:
-        """Where to open one of the machine's files from here. Its symbolic links lead from its own root."""
+        """Where to open one of the machine's files from here. Symbolic links resolve below `root`."""
         if not self.root:
             return path
         *_, end = self.way_to(path)
         return self.root + end
 
     def follow(self, place: str) -> str:
-        """The same for a path on this machine, which may lie below the root. Any other stays as it is."""
+        """Like `locate`, for a path that already starts with `root`. Any other path stays as it is."""
         is_below = self.root and (whole := os.path.abspath(place)).startswith(f"{self.root}/")
         return self.locate(whole.removeprefix(self.root)) if is_below else place
 
@@ -55,8 +55,12 @@ class Machine:
         for part in filter(None, pattern.split("/")):
             if glob.has_magic(part):
                 folders = ((path, self.locate(path or "/")) for path in paths)
-                found = ((path, glob.glob(os.path.join(glob.escape(place), part))) for path, place in folders)
-                paths = [f"{path}/{os.path.basename(match)}" for path, matches in found for match in matches]
+                globbed = (
+                    (path, glob.glob(os.path.join(glob.escape(place), part))) for path, place in folders
+                )
+                paths = [
+                    f"{path}/{os.path.basename(match)}" for path, matches in globbed for match in matches
+                ]
             else:
                 paths = [f"{path}/{part}" for path in paths if os.path.lexists(f"{self.locate(path)}/{part}")]
         return sorted(paths)
@@ -109,7 +113,7 @@ class Machine:
 
     @property
     def keeps_etc_in_memory(self) -> bool:
-        """Whether what is written to /etc ends at a reboot, as it does on GKE's COS."""
+        """Whether what is written to /etc is lost at a reboot, as on GKE's COS."""
         mounts = re.findall(r"(?m)^\S+ (\S+) (\S+) (\S+)", read(self._mounts) or "")
 
         def holding(path: str) -> tuple[str, str, str]:
@@ -158,7 +162,7 @@ class Machine:
             ephemeral_storage_bytes=self.disk_size(kubelet_dir) if knows_disk else None,
         ).overridden(overrides or {})
         if unknown := [resource for resource in ("cpu", "memory", "pid") if not capacity.amount(resource)]:
-            cause = f"/proc and /sys do not tell this machine's {', '.join(unknown)}"
+            cause = f"/proc and /sys do not show this machine's {', '.join(unknown)}"
             raise InputError(error("capacity-unknown", cause, "pass --capacity cpu=4,memory=16Gi,pid=63000"))
         return capacity
 
@@ -188,7 +192,9 @@ def _check_copies_of_kernel_files(root: str) -> None:
             if stat.S_ISLNK(status.st_mode):
                 if not f"{os.path.realpath(path)}/".startswith(f"{real_root}/"):
                     cause = f"{path}: cannot be read: it is a link that leads out of {root}"
-                    raise InputError(error("unreadable", cause, "remove it, or mount the real one there"))
+                    raise InputError(
+                        error("unreadable", cause, "remove the link, or mount the real /proc or /sys")
+                    )
             elif not stat.S_ISDIR(status.st_mode):
                 refuse_special_file(path, status)
             elif not os.path.ismount(path):

@@ -18,7 +18,7 @@ def protect_or(setup: NodeSetup, other_fix: str) -> str:
 
 def for_memory(setup: NodeSetup, culprit: str | None) -> str:
     if culprit and not is_pod(culprit):
-        return f"find its leak, or cap it with `systemctl set-property {culprit} MemoryMax=SIZE`"
+        return f"find that unit's leak, or cap it with `systemctl set-property {culprit} MemoryMax=SIZE`"
     return protect_or(setup, "give that pod a memory limit" if culprit else RESERVE_MORE)
 
 
@@ -34,7 +34,7 @@ def for_pids(setup: NodeSetup) -> str:
 
 
 def for_refused_fork(setup: NodeSetup, cgroup: str) -> str:
-    """The kernel does not say which limit was met, so this names the lowest that holds the cgroup."""
+    """The kernel does not say which limit was hit, so this names the lowest that applies to the cgroup."""
     look = "see why it forks so much"
     if not pod_of(cgroup):
         return f"{look}, or raise its TasksMax"
