@@ -165,14 +165,18 @@ async def run(config: kubeslice.NodeConfig, folder: Path, *, user: bool) -> None
     async with kubeslice.connect(config, user=user) as node:
         log.info("node ready: %d changes", len((await node.apply()).changes))
         agent = Agent(node, folder)
-        await asyncio.gather(agent.relieve_pressure(), agent.follow_folder())
+        try:
+            await asyncio.gather(agent.relieve_pressure(), agent.follow_folder())
+        finally:
+            for supervisor in agent.supervisors.values():  # The containers run on, for the next agent.
+                supervisor.cancel()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run the pods in a folder, each in its own slice.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--config", help="a kubelet config file")
-    parser.add_argument("--user", action="store_true", help="use the caller's own systemd")
+    parser.add_argument("--user", action="store_true", help="use the caller's user systemd")
     parser.add_argument("--sandbox", action="store_true", help="use a private, throw-away systemd")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")

@@ -76,6 +76,10 @@ class Finding:
         """The same finding, with its place recorded and put before its message."""
         return attrs.evolve(self, message=f"{place}: {self.message}", place=place)
 
+    def as_dict(self) -> dict[str, str]:
+        """The form that it has in JSON output."""
+        return {name: getattr(self, name) for name in ("code", "severity", "message", "fix", "subject")}
+
     def with_severity(self, severity: Severity) -> Finding:
         return attrs.evolve(self, severity=severity)
 

@@ -78,7 +78,7 @@ class Status:
     def as_dict(self) -> dict[str, Any]:
         """What `kubeslice status --output json` prints: the kubelet's Summary API, with additions."""
         document = self.summary.as_dict()
-        findings = [attrs.asdict(finding) for finding in self.findings]
+        findings = [finding.as_dict() for finding in self.findings]
         additions = {"version": 1, "files": list(self.files), **document["kubeslice"], "findings": findings}
         additions["protection"] = [verdict._asdict() for verdict in self.protection]
         additions["trends"] = [trend._asdict() for trend in self.trends]

@@ -73,8 +73,7 @@ def print_kubelet_config(config: KubeletConfiguration, output: str) -> None:
 
 
 def findings_json(findings: Iterable[Finding]) -> list[dict[str, str]]:
-    names = ("code", "severity", "message", "fix", "subject")
-    return [{name: getattr(finding, name) for name in names} for finding in findings]
+    return [finding.as_dict() for finding in findings]
 
 
 def files_line(files: Sequence[str]) -> str:

@@ -199,6 +199,9 @@ def _inputs_to_record(
 ) -> tuple[Inputs, Route | None]:
     """There is a route if the kubelet is to be configured."""
     inputs = add_to_recorded(arguments.typed, earlier.inputs if earlier else None, node.installed.root)
+    if not earlier and node.installed.record:
+        # Nobody typed a measured amount, so --replace keeps it. Measuring at each run would make it drift.
+        inputs = attrs.evolve(inputs, filled_memory=node.installed.record.inputs.filled_memory)
     route = None
     # Renewing an installation changes no amount. Asking for protection does.
     asks_for_protection = bool(inputs.protect and (arguments.configure_kubelet or arguments.typed.protect))

@@ -33,10 +33,10 @@ class StockNode(Node):
         """Let the system's services hold this much."""
         set_figures(self.path / "proc/meminfo", MemFree=2891440 - mebibytes * 1024)
 
-    def protect(self, *words):
+    def protect(self, *words, replace=False):
         """Write what the README's command would on a live node. Returns its findings by their codes."""
         typed = Inputs.from_python((), None, words, protect=True, preset=None)
-        arguments = InstallArguments(typed, (), False, None, True, "/usr/bin/kubeslice", False)
+        arguments = InstallArguments(typed, (), False, None, True, "/usr/bin/kubeslice", replace)
         proposal = propose_install(arguments, NodeState(self.machine), is_image=False)
         write_files(proposal.node, proposal.changes, proposal.files)
         return {finding.code: finding for finding in proposal.findings}
@@ -176,3 +176,12 @@ def test_on_rke2_the_amounts_and_the_weights_go_to_system_slice(tmp_path, has_ow
     assert planned(node, "podruntime.slice") == {}
     assert home.keys() == {"MemoryMin", "MemoryLow", "CPUWeight", "IOWeight"}
     assert int(memory_lines(node, unit)[0].removeprefix("MemoryMin=")[:-1]) * MI == home["MemoryMin"]
+
+
+def test_a_measured_amount_does_not_drift_when_a_playbook_installs_again_with_replace(node):
+    node.use(900)
+    node.protect(replace=True)
+    measured = node.reserved()
+    node.use(800)
+    node.protect(replace=True)
+    assert node.reserved() == measured != "693Mi"

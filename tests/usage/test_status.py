@@ -107,3 +107,10 @@ async def test_the_library_gives_use_beside_reservation(node):
     assert (by_role["pod"].pod.uid, by_role["pod"].usage.working_set_bytes) == ("a", 64 * MI)
     assert status.thresholds["memory.available"] == {"hard": 100 * MI}
     assert [finding.code for finding in status.findings] == ["cgroupfs-only"]
+    assert list(status.as_dict()["kubeslice"]["findings"][0]) == [
+        "code",
+        "severity",
+        "message",
+        "fix",
+        "subject",
+    ]

@@ -1,14 +1,17 @@
 """The README's command and its way back, on each row of the table of set-ups."""
 
+import hashlib
 import re
 
 import pytest
+import yaml
 
-from ..package.building import build_one_file
+from ..package.building import CHECKOUT, build_one_file
 from .booting import cgroup_of, check, show, wait_for
 from .cluster import FILES, PODS, container, reboot_node, run_json, sleepers, start_pod
 from .guest import Guest
 from .set_ups import SET_UPS, SetUp
+from .set_ups.distributions import COS
 from .set_ups.set_up import start_node
 from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, settings_in_force, start_usual_pods
 from .tools import tools_disk
@@ -101,3 +104,32 @@ def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file
         assert_healthy(guest)
         assert (sleepers(guest, count), settings_in_force(guest)) == (pods, settings)
         assert (flags_in_force(guest)[: len(flags)], guest.run(FILES).stdout) == (flags, "")
+
+
+def test_on_COS_the_daemonset_installs_at_each_boot(one_file) -> None:
+    example = (CHECKOUT / "examples/daemonset.yaml").read_text()
+    example = example.replace("CHECKSUM", hashlib.sha256(one_file.read_bytes()).hexdigest())
+    example = re.sub(r"https://\S+/", "file:///root/", example)
+    spec = yaml.safe_load(example)["spec"]["template"]["spec"]
+    spec["containers"][0].update(image="localhost/busybox:test", imagePullPolicy="Never")
+    del spec["hostNetwork"], spec["terminationGracePeriodSeconds"]  # Every pod of the tests gets these.
+
+    with Guest(COS.guest, tools=tools_disk()) as guest:
+        start_node(guest, COS)
+        guest.copy_in(one_file, "/root/kubeslice.pyz")
+        start_usual_pods(guest)
+        reboot_node(guest)
+        settings, flags = settings_in_force(guest), flags_in_force(guest)
+        pods = sleepers(guest, len(POD_SPECS))
+        start_pod(guest, "kubeslice", **spec)
+        for is_rebooted in (False, True):
+            if is_rebooted:
+                reboot_node(guest)
+                pods = sleepers(guest, len(POD_SPECS))
+            wait_for(guest, "pgrep -xf 'busybox sleep 2147483647'")
+            said = guest.run("cat $(ls -t /var/log/pods/*kubeslice*/install/*.log | head -1)").stdout
+            print(said)
+            assert ("Protected: memory, PIDs" in said, "/etc is kept in memory" in said) == (True, True)
+            assert_healthy(guest)
+            assert sleepers(guest, len(POD_SPECS)) == pods
+            assert_keeps_its_settings(guest, COS, settings, flags)

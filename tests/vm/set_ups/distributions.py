@@ -122,6 +122,23 @@ GKE = SetUp(
     kubelet="/home/kubernetes/bin/kubelet",
 )
 
+# COS forgets /etc at each reboot, has a read-only /usr, and runs no program from /var.
+COS = GKE._replace(
+    files={
+        **GKE.files,
+        "/usr/local/sbin/init": """\
+#!/bin/sh -e
+mount -t tmpfs tmpfs /media && mkdir /media/upper /media/work && modprobe overlay
+mount -t overlay -o lowerdir=/etc,upperdir=/media/upper,workdir=/media/work overlay /etc
+mount --bind -o ro /usr /usr
+mount --bind -o noexec /var/lib/kubeslice /var/lib/kubeslice
+exec /usr/lib/systemd/systemd
+""",
+    },
+    start="mkdir /var/lib/kubeslice; chmod +x /usr/local/sbin/init; ln -sf /usr/local/sbin/init /sbin/init; "
+    + GKE.start,
+)
+
 # The kubelet starts with the last boot's files, and is restarted once this boot has written its own.
 KOPS = SetUp(
     files={
