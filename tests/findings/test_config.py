@@ -37,7 +37,7 @@ IN_KUBELETS_CONFIG = [
     ("system-cgroups-invalid", "error", {"systemCgroups": "/"}),
     ("daemon-moved", "warning", {"kubeletCgroups": "/elsewhere"}),
     ("cgroup-has-children", "error", {"kubeletCgroups": "/system.slice"}),
-    ("cgroup-has-children", "warning", {"systemCgroups": "/system.slice", "cgroupRoot": "/"}),
+    ("cgroup-has-children", "warning", {"systemCgroups": "/podruntime.slice", "cgroupRoot": "/"}),
     ("gate-off", "error", {**TIERED, "featureGates": {"MemoryQoS": False}}),
     ("gate-off", "warning", {"qosReserved": {"memory": "50%"}}),
     ("eviction-defaults-lost", "warning", {"evictionHard": {"memory.available": "1Gi"}}),

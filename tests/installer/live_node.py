@@ -54,7 +54,7 @@ class LiveNode(Root):
 
     def __init__(self, path, stand_in):
         super().__init__(path)
-        self.put(CONFIG, f"{HEADER}cgroupDriver: systemd\nfailSwapOn: false\n")
+        self.put(CONFIG, f"{HEADER}cgroupDriver: systemd\nfailSwapOn: false\nhealthzPort: 0\n")
         self.put("/etc/kubelet-version", "Kubernetes v1.34.3\n")
         self.put("/usr/local/bin/kubeslice", f'#!/bin/sh\nexec {sys.executable} -m kubeslice "$@"\n').chmod(
             0o755
