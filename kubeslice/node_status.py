@@ -29,7 +29,7 @@ from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.model.tree import SliceTree
 from kubeslice.model.usage import PodUsage, Summary, Usage
 from kubeslice.protection.verdict import Verdict, judge_protection
-from kubeslice.sizing.history import read_own_history
+from kubeslice.sizing.history import read_node_history
 from kubeslice.usage.meter import Meter
 
 _TREND_SECONDS, _TREND_SPANS = 7 * DAY_SECONDS, 28
@@ -134,7 +134,7 @@ async def measure_status(desired: Desired, target: Target, interval: float) -> S
     elif "pods" not in summary.system_containers:
         unit, fix = desired.settings.kubepods.unit, f"run `{target.kubeslice('apply', *desired.arguments)}`"
         findings.append(warning("slice-missing", f"{unit} does not exist", fix, unit))
-    samples, damage = read_own_history(machine, _TREND_SECONDS)
+    samples, damage = read_node_history(machine, _TREND_SECONDS)
     return Status(
         summary=summary,
         cgroups=tuple(_cgroups_of(summary, meter.tree, meter.names.known.values())),

@@ -108,7 +108,7 @@ async def apply_before_kubelet(command: Sequence[str]) -> Report:
 
 async def _renew_unit_drop_in(host: Host, desired: Desired, *, dry_run: bool) -> list[Finding]:
     # The kubelet has to keep its settings even while the record is damaged.
-    is_configured = desired.is_nodes_own and (desired.options.kubelet_drop_in or desired.node.stored.faults)
+    is_configured = desired.is_discovered and (desired.options.kubelet_drop_in or desired.node.stored.faults)
     if not (is_configured and host.is_system):
         return []
     from kubeslice.installer.kubelet_start import renew_unit_drop_in  # Only a configured kubelet needs this.

@@ -13,7 +13,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from kubeslice.installer.zip_application import own_files, zipped  # noqa: E402
+from kubeslice.installer.zip_application import package_files, zipped  # noqa: E402
 
 _LICENCE = re.compile(r"(?P<library>[^/]+)\.dist-info/(.*/)?(?P<name>(LICEN[CS]E|COPYING|NOTICE)[^/]*)")
 
@@ -37,7 +37,7 @@ def library_files(requirements: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def main(output: Path) -> None:
-    files = {name: file.read_bytes() for name, file in own_files()}
+    files = {name: file.read_bytes() for name, file in package_files()}
     files["__main__.py"] = (HERE / "launcher/__main__.py").read_bytes()
     for requirements in sorted(HERE.glob("requirements-*.txt")):
         files.update(library_files(requirements))

@@ -18,7 +18,7 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_files import flags_noted_in, parting_drop_in, unit_drop_in
-from kubeslice.config.commands import Command, find_command
+from kubeslice.config.commands import KubeletCommand, find_command
 from kubeslice.config.file_kinds import Document
 from kubeslice.config.flags import as_flag, parse_arguments
 from kubeslice.config.layers import Layers
@@ -46,7 +46,7 @@ _CONTAINER_TOOLS = ("docker", "podman", "nerdctl", "ctr", "runc", "crun", "rkt",
 
 class Route(NamedTuple):
     kubelet: NodeKubelet
-    command: Command
+    command: KubeletCommand
     version: KubeletVersion | None
     drop_in: str
     """The path of kubeslice's drop-in for the kubelet's config."""
@@ -175,7 +175,7 @@ def _words(flags: Sequence[str]) -> list[Word]:
     return [Word(flag, 0, FLAGS_FILE) for flag in flags]
 
 
-def _runs_in_container(service: Service, command: Command) -> bool:
+def _runs_in_container(service: Service, command: KubeletCommand) -> bool:
     text = " ".join(word.text for word in service.command())
     before = text.partition(f" {command.program} ")[0].split() if not text.startswith(command.program) else ()
     return any(posixpath.basename(word) in _CONTAINER_TOOLS for word in before)

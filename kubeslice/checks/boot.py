@@ -14,7 +14,7 @@ from kubeslice.checks.context import BusContext
 from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.resolve import nodes_own
+from kubeslice.inputs.resolve import discovered_input
 from kubeslice.model.installed_files import (
     BOOT_UNIT,
     RECORDED_INPUT,
@@ -78,7 +78,9 @@ async def _check_boot_unit(context: BusContext) -> list[Finding]:
 async def _about_failure(context: BusContext) -> Finding:
     """kubeslice exits with 1, or with 2 for bad input. Python exits with 2 if its script is missing."""
     status = await context.host.manager.unit_property(BOOT_UNIT, "ExecMainStatus", "Service")
-    if status >= _CANNOT_RUN or (status == 2 and context.desired.is_nodes_own and not context.desired.errors):
+    if status >= _CANNOT_RUN or (
+        status == 2 and context.desired.is_discovered and not context.desired.errors
+    ):
         cause = f"{BOOT_UNIT} could not run kubeslice the last time, so the node lacks what was installed"
         return error(
             "boot-unit-failed", cause, f"run `{context.desired.install_command('--restart')}`", BOOT_UNIT
@@ -133,10 +135,10 @@ def _check_route(context: BusContext) -> Iterator[Finding]:
 
 def _check_input(context: BusContext, install: str) -> Iterator[Finding]:
     """The boot unit takes no arguments, so it may read something other than what was checked."""
-    if context.desired.is_nodes_own or not context.compares_limits:
+    if context.desired.is_discovered or not context.compares_limits:
         return
     try:
-        at_boot = nodes_own(attrs.evolve(context.desired.node, capacity_overrides={}))
+        at_boot = discovered_input(attrs.evolve(context.desired.node, capacity_overrides={}))
         at_boot.raise_if_unreadable()
     except InputError as failure:
         cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"

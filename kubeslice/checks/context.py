@@ -55,7 +55,7 @@ class BusContext(CheckContext):
 
     @classmethod
     async def of(cls, context: CheckContext, host: Host) -> BusContext:
-        desired, unit_path = context.desired, await host.manager.own_property("UnitPath")
+        desired, unit_path = context.desired, await host.manager.manager_property("UnitPath")
         unit_files = UnitFiles(desired.machine, unit_path)
         return cls(
             **attrs.asdict(context, recurse=False),

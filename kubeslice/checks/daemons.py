@@ -49,7 +49,7 @@ async def _cgroup_of(context: BusContext, service: str) -> str:
     pid = await host.manager.unit_property(service, "MainPID", "Service") if host.is_system else 0
     cgroup = memory_cgroup_of(host.machine, pid, host.cgroups.version) if pid else None
     cgroup = cgroup or await host.manager.unit_property(service, "ControlGroup", "Service")
-    return str(cgroup).removeprefix(host.cgroups.own)
+    return str(cgroup).removeprefix(host.cgroups.root_cgroup)
 
 
 def _fix(context: BusContext, service: str, **wanted: str) -> str:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
-from kubeslice.config.commands import Command
+from kubeslice.config.commands import KubeletCommand
 from kubeslice.config.flags import FILE_FLAGS
 from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.errors import InputError
@@ -114,7 +114,7 @@ def _changes_since_start(kubelet: NodeKubelet, node: NodeState) -> Iterator[str]
     yield from (f"{path} has changed since it started" for path in files if process.is_older_than(path))
 
 
-def _flag_values(command: Command) -> dict[str, str]:
+def _flag_values(command: KubeletCommand) -> dict[str, str]:
     values: dict[str, list[str]] = {}
     with contextlib.suppress(InputError):  # The fault is reported with the rest of the kubelet's input.
         for flag in command.flags:

@@ -95,7 +95,7 @@ def _swap_at_boot(machine: Machine, units: UnitFiles) -> Iterator[tuple[str, str
 
 def _check_sysctls(kubelet: NodeKubelet) -> Iterator[Finding]:
     name = "protect-kernel-defaults"
-    given = kubelet.given("protectKernelDefaults", name) or kubelet.own_option(name)
+    given = kubelet.given("protectKernelDefaults", name) or kubelet.k3s_option(name)
     folder = f"{kubelet.machine.root}/proc/sys"
     wrong = [
         f"{sysctl}={value}"

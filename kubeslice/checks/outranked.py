@@ -39,7 +39,7 @@ def find_outranked(desired: Desired, configured: Desired | None) -> Iterator[Out
 def check_outranked(desired: Desired, configured: Desired | None) -> Iterator[Finding]:
     """It is a warning only if the line has changed since `install`, whose output showed the earlier value."""
     record = desired.node.stored.record
-    if not (record and desired.is_nodes_own):
+    if not (record and desired.is_discovered):
         return
     for name, own, origin, given in find_outranked(desired, configured):
         cause = f"{origin}: {name} is {own}, but an option of `kubeslice install` outranks that with {given}"

@@ -110,7 +110,7 @@ async def run_checks(
 
     is_held_back = any(finding.severity == "warning" for finding in about_pods)
     findings = without_symptoms(without_repeats(findings, answers.findings), is_held_back=is_held_back)
-    if context.kubelet and desired.is_nodes_own and not has_boot_unit(desired.machine):
+    if context.kubelet and desired.is_discovered and not has_boot_unit(desired.machine):
         findings = with_one_recommendation(findings, protect_command(desired))
     verdicts = judge_protection(context.desired, cgroups)
     if cause := why_nothing_is_applied(findings):

@@ -78,7 +78,7 @@ def _check_driver(context: BusContext, name: str, *, is_only_one: bool) -> Itera
 def _stray_containers(context: BusContext, cgroup: str) -> Iterator[Finding]:
     """On cgroupfs, runc takes `slice:prefix:id` for a directory's name, and makes it near its own cgroup."""
     cgroups = context.host.cgroups
-    cgroup = cgroup.removeprefix(cgroups.own)
+    cgroup = cgroup.removeprefix(cgroups.root_cgroup)
     folders = (cgroups.directory("memory", path) for path in ("/", os.path.dirname(cgroup), cgroup))
     strays = {
         path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*.slice:cri-containerd:*")

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from kubeslice.cli.options import Command, dry_run_option, input_options, output_option, with_options
+from kubeslice.cli.options import CommandFunction, dry_run_option, input_options, output_option, with_options
 from kubeslice.cli.output import findings_json, print_json, print_lines, say, table
 from kubeslice.cli.plan_text import allocatable_lines, amounts_json
 from kubeslice.cli.target import run_with_progress
@@ -26,7 +26,7 @@ _restart_option = click.option(
 )
 
 
-def _shared_options(command: Command) -> Command:
+def _shared_options(command: CommandFunction) -> CommandFunction:
     return with_options(
         command,
         click.option(

@@ -16,8 +16,8 @@ from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.protection import parse_protection
 
-Command = Callable[..., None]
-Decorator = Callable[[Command], Command]
+CommandFunction = Callable[..., None]
+Decorator = Callable[[CommandFunction], CommandFunction]
 
 _FLAGS = [setting for setting in SETTINGS if setting.flag]
 _USUAL_FLAGS = ("kube-reserved", "system-reserved")
@@ -50,7 +50,7 @@ def output_option(*more: str) -> Decorator:
     return click.option("-o", "--output", type=choices, default="text", help="The format of the result.")
 
 
-def input_options(command: Command) -> Command:
+def input_options(command: CommandFunction) -> CommandFunction:
     """Adds the options that name input, and passes them to the command as `inputs`."""
 
     @functools.wraps(command)
@@ -113,7 +113,7 @@ def _kubelet_flag(setting: Setting) -> Decorator:
     )
 
 
-def with_options(command: Command, *options: Decorator) -> Command:
+def with_options(command: CommandFunction, *options: Decorator) -> CommandFunction:
     for option in reversed(options):
         command = option(command)
     return command

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from kubeslice.cli.options import Command, with_options
+from kubeslice.cli.options import CommandFunction, with_options
 from kubeslice.model.target import DEFAULT_TIMEOUT_SECONDS, Target
 from kubeslice.tasks import cancel_and_wait
 
@@ -59,7 +59,7 @@ async def _spin() -> None:
         click.echo("\r\x1b[K", nl=False, err=True)
 
 
-def target_options(command: Command) -> Command:
+def target_options(command: CommandFunction) -> CommandFunction:
     """Adds the options that name a systemd, and passes them to the command as `target`."""
 
     @functools.wraps(command)

@@ -19,7 +19,7 @@ _PROCESS_LINE = re.compile(
 )
 
 
-class Command(NamedTuple):
+class KubeletCommand(NamedTuple):
     kind: str
     """`kubelet`, or the program that embeds the kubelet, such as `k3s`."""
     program: str
@@ -47,7 +47,7 @@ class Command(NamedTuple):
         return next((value.text for value in reversed(option_values(self.arguments, *names))), None)
 
 
-def find_command(words: Sequence[Word]) -> Command | None:
+def find_command(words: Sequence[Word]) -> KubeletCommand | None:
     """None if the words run no kubelet, as `docker logs -f kubelet` does not."""
     for index, (text, *_) in enumerate(words):
         name, arguments = posixpath.basename(text).lower(), words[index + 1 :]
@@ -56,11 +56,11 @@ def find_command(words: Sequence[Word]) -> Command | None:
             continue
         takes_flags = bool(arguments) and arguments[0].text.startswith(("--", "$", "server", "agent"))
         if index == 0 or takes_flags or (text.startswith("/") and not arguments):
-            return Command(kind, text, arguments)
+            return KubeletCommand(kind, text, arguments)
     return None
 
 
-def find_process(text: str, file: str) -> Command | None:
+def find_process(text: str, file: str) -> KubeletCommand | None:
     """The kubelet in a copy of /proc/PID/cmdline, or in the output of `ps`. Neither quotes its arguments."""
     if "\0" in text:
         return find_command([Word(word, 0, file) for word in text.rstrip("\0\n").split("\0")])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from kubeslice.config.commands import Command
+from kubeslice.config.commands import KubeletCommand
 from kubeslice.config.extra_args import k3s_flags
 from kubeslice.config.file_kinds import Document, Source
 from kubeslice.config.flag_files import Scripts, is_environment_file, is_unit_file
@@ -44,7 +44,7 @@ class Layers:
     """The first is the main config file."""
     drop_ins: list[Document] = attrs.field(factory=list)
     flags: list[Flag] = attrs.field(factory=list)
-    own_options: list[Document] = attrs.field(factory=list, repr=False)
+    k3s_configs: list[Document] = attrs.field(factory=list, repr=False)
     """The config files of a program such as k3s, which hold its token."""
     config_file: str | None = None
     drop_in_files: list[str] = attrs.field(factory=list)
@@ -104,7 +104,7 @@ class Layers:
         except InputError as failure:
             self.unreadable += failure.findings
 
-    def add_command(self, command: Command) -> None:
+    def add_command(self, command: KubeletCommand) -> None:
         if command.kind != "kubelet":
             self.distribution = command.distribution
         with self.noting_faults():

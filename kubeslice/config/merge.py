@@ -16,9 +16,9 @@ from kubeslice.config.settings import (
     FLAG_ONLY,
     MERGE_DEFAULTS,
     OUR_KEYS,
-    Kind,
     Setting,
     Settings,
+    ValueKind,
 )
 from kubeslice.config.typos import buried_keys, stray_flags, stray_gates, stray_keys
 from kubeslice.config.value_types import MAP_KINDS, has_kubelet_type, parse_text, parse_value
@@ -210,7 +210,7 @@ class _Merged:
                 warning("value-empty", cause, "give a value, or write null if that is meant").at(place)
             )
 
-    def _read(self, kind: Kind, written: object, place: Place, document: Document) -> Any:
+    def _read(self, kind: ValueKind, written: object, place: Place, document: Document) -> Any:
         try:
             value = parse_value(kind, written)
         except BadValueError as fault:
@@ -221,7 +221,7 @@ class _Merged:
         return value
 
 
-def _refused_type(kind: Kind, written: object, value: object) -> Finding:
+def _refused_type(kind: ValueKind, written: object, value: object) -> Finding:
     if kind == "text":
         cause = f"{written} is an unquoted number, so the kubelet will refuse this file"
         return warning("unquoted-number", cause, f'write it quoted: "{written}"')

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from kubeslice.config.commands import Command, find_command
+from kubeslice.config.commands import KubeletCommand, find_command
 from kubeslice.config.flags import K3S_FLAG, flag_name, flags_named_in
 from kubeslice.config.settings import BY_FLAG
 from kubeslice.findings import Finding, warning
@@ -22,7 +22,7 @@ _SHELLS = ("sh", "bash", "dash")
 _SHELL_OPERATORS = (";", "&&", "||", "|", "&", ">", ">>")
 
 
-def kubelet_of(service: Service, *, keep_unset: bool = False) -> Command | None:
+def kubelet_of(service: Service, *, keep_unset: bool = False) -> KubeletCommand | None:
     words = service.command(keep_unset=keep_unset)
     for shell, option, script in zip(words, words[1:], words[2:]):
         if posixpath.basename(shell.text) in _SHELLS and re.fullmatch(r"-[a-z]*c", option.text):
@@ -30,7 +30,7 @@ def kubelet_of(service: Service, *, keep_unset: bool = False) -> Command | None:
     return find_command(words)
 
 
-def _kubelet_in_script(script: Word, service: Service) -> Command | None:
+def _kubelet_in_script(script: Word, service: Service) -> KubeletCommand | None:
     known = {name: value.text for name, value in service.environment.items()}
     text = re.sub(r"\$\{?(\w+)\}?", lambda variable: known.get(variable[1], variable[0]), script.text)
     words = split_words(script._replace(text=re.sub(r";(?=\s|$)", " ;", text)))
@@ -60,7 +60,7 @@ def find_misspelt_directives(text: str, file: str) -> Iterator[Finding]:
             yield warning("flags-dropped", cause, f"write {meant}=")
 
 
-def find_service_faults(service: Service, command: Command) -> Iterator[Finding]:
+def find_service_faults(service: Service, command: KubeletCommand) -> Iterator[Finding]:
     """The service's faults, apart from syntax errors. Those are in `service.dropped`."""
     yield from find_dropped_flags(service.overridden)
     used = service.references
@@ -82,7 +82,7 @@ def find_service_faults(service: Service, command: Command) -> Iterator[Finding]
         yield warning("kubelet-refuses", cause, "put an empty ExecStart= line before it")
 
 
-def _find_refused_options(command: Command) -> Iterator[Finding]:
+def _find_refused_options(command: KubeletCommand) -> Iterator[Finding]:
     words = command.arguments
     for before, word in zip(words, words[1:]):
         name = flag_name(word.text.partition("=")[0])

@@ -11,7 +11,7 @@ from kubeslice.model.frozen import freeze
 from kubeslice.model.parsed_settings import DEFAULT_MAX_PODS, Provenance
 from kubeslice.model.protection import Protection, parse_protection
 
-Kind = Literal["text", "bool", "int", "float", "list", "map", "thresholds", "gates", "reserved-memory"]
+ValueKind = Literal["text", "bool", "int", "float", "list", "map", "thresholds", "gates", "reserved-memory"]
 
 DEFAULT_ROOT_DIR = "/var/lib/kubelet"
 DEFAULT_EVICTION_HARD: Mapping[str, str] = {
@@ -23,7 +23,7 @@ DEFAULT_EVICTION_HARD: Mapping[str, str] = {
 }
 
 
-def _setting(key: str, flag: str | None, kind: Kind, default: object) -> Any:
+def _setting(key: str, flag: str | None, kind: ValueKind, default: object) -> Any:
     return attrs.field(default=default, converter=freeze, metadata={"key": key, "flag": flag, "kind": kind})
 
 
@@ -113,7 +113,7 @@ class Setting:
     default: Any
     key: str
     flag: str | None
-    kind: Kind
+    kind: ValueKind
 
 
 SETTINGS = tuple(

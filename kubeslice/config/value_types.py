@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from kubeslice.config.settings import Kind
+from kubeslice.config.settings import ValueKind
 from kubeslice.errors import BadValueError
 from kubeslice.findings import quoted
 from kubeslice.formats.yaml_json import TEMPLATE, Number, shown
@@ -19,12 +19,12 @@ _BOOLEANS = {
 }
 
 
-def wrong_type(kind: Kind, value: object) -> BadValueError:
+def wrong_type(kind: ValueKind, value: object) -> BadValueError:
     cause = "the value is empty" if value in ("", None) else f"{shown(value)} is not valid here"
     return BadValueError(cause, f"give {VALUE_TYPES[kind].expected}")
 
 
-def parse_text(kind: Kind, text: str) -> Any:
+def parse_text(kind: ValueKind, text: str) -> Any:
     """A value in the syntax of flags."""
     text = text.strip()
     if TEMPLATE.search(text) and not (kind in MAP_KINDS and re.search("[=<]", text)):
@@ -50,7 +50,7 @@ def parse_text(kind: Kind, text: str) -> Any:
     raise wrong_type(kind, text)
 
 
-def parse_value(kind: Kind, value: Any) -> Any:
+def parse_value(kind: ValueKind, value: Any) -> Any:
     """A value from YAML or JSON, but not a map. The caller reads a map's entries one by one."""
     if kind in MAP_KINDS and isinstance(value, str) and re.match(r"[\w.-]+:\S", value):
         raise BadValueError(
@@ -73,7 +73,7 @@ def parse_value(kind: Kind, value: Any) -> Any:
     raise wrong_type(kind, value)
 
 
-def has_kubelet_type(kind: Kind, value: object) -> bool:
+def has_kubelet_type(kind: ValueKind, value: object) -> bool:
     """Whether a value that kubeslice can read would also get past the kubelet's decoder."""
     if kind in ("int", "float"):
         return isinstance(value, Number)
@@ -142,7 +142,7 @@ class ValueType(NamedTuple):
     """How `--help` shows the flag's value."""
 
 
-VALUE_TYPES: Mapping[Kind, ValueType] = {
+VALUE_TYPES: Mapping[ValueKind, ValueType] = {
     "text": ValueType(lambda value: isinstance(value, str), "a string"),
     "bool": ValueType(lambda value: isinstance(value, bool), "true or false", "[=BOOL]"),
     "int": ValueType(lambda value: type(value) is int and abs(value) < 2**63, "a whole number", "N"),

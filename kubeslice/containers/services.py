@@ -234,9 +234,9 @@ class Services:
 
     async def _read_defaults(self) -> tuple[list[str], int]:
         """The variables that systemd would give a service, and the limit of open files for a container."""
-        names = (entry.partition("=")[0] for entry in await self._manager.own_property("Environment"))
+        names = (entry.partition("=")[0] for entry in await self._manager.manager_property("Environment"))
         inherited = sorted({*_ADDED_BY_SYSTEMD.split(), *filter(PLAIN_NAME.fullmatch, names)})
-        return inherited, min(await self._manager.own_property("DefaultLimitNOFILE"), MOST_OPEN_FILES)
+        return inherited, min(await self._manager.manager_property("DefaultLimitNOFILE"), MOST_OPEN_FILES)
 
 
 def _can_run_directly(command: ContainerCommand) -> bool:

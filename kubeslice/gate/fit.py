@@ -36,7 +36,9 @@ class Misfit(NamedTuple):
 
 def find_misfits(pods: NodePods, coming: Desired) -> list[Misfit]:
     """`coming` is what the kubelet is about to get."""
-    room, room_without_kubeslice = (amounts_of(allocatable(each.tree)) for each in (coming, pods.own))
+    room, room_without_kubeslice = (
+        amounts_of(allocatable(each.tree)) for each in (coming, pods.without_kubeslice)
+    )
     misfits = [
         misfit._replace(
             is_avoidable=misfit.is_avoidable and left < room_without_kubeslice.get(resource, left)
@@ -49,7 +51,9 @@ def find_misfits(pods: NodePods, coming: Desired) -> list[Misfit]:
         cause += ", and would lose their cgroups if that path changed"
         fix = f"keep cgroupRoot and cgroupsPerQOS; or {_drain(pods)}, and reboot"
         misfits.append(
-            Misfit(error("pods-at-risk", cause, fix), True, _root_of(coming) != _root_of(pods.own))
+            Misfit(
+                error("pods-at-risk", cause, fix), True, _root_of(coming) != _root_of(pods.without_kubeslice)
+            )
         )
     return misfits
 

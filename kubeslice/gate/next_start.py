@@ -27,7 +27,7 @@ class NextStart(NamedTuple):
 def follows_kubeslice(desired: Desired) -> bool:
     """Whether the kubelet is to get this input at its next start."""
     return (
-        desired.is_nodes_own
+        desired.is_discovered
         and bool(desired.options.kubelet_drop_in)
         and desired.mode is ApplyMode.ALL_LIMITS
     )

@@ -31,7 +31,7 @@ class NodePods(NamedTuple):
     """Each pod's requests, by its UID."""
     used: Mapping[str, int | None]
     has_list: bool
-    own: Desired
+    without_kubeslice: Desired
     """What the kubelet's input says now, without kubeslice's settings."""
     last: Desired
     """That input, with the settings that kubeslice gave the kubelet at its last start."""
@@ -42,18 +42,22 @@ class NodePods(NamedTuple):
 
     @property
     def node_name(self) -> str:
-        command = self.own.kubelet and self.own.kubelet.command
+        command = self.without_kubeslice.kubelet and self.without_kubeslice.kubelet.command
         named = command and command.option("hostname-override", "node-name")
-        return (named or read(f"{self.own.machine.root}/proc/sys/kernel/hostname") or "NODE").lower()
+        return (
+            named or read(f"{self.without_kubeslice.machine.root}/proc/sys/kernel/hostname") or "NODE"
+        ).lower()
 
     def every_uid(self) -> Collection[str]:
         """Every pod's UID. Pods that have ended count too, since a later reading may take them for live."""
-        folders = children(self.own.machine.locate(f"{self.own.settings.root_dir}/pods"))
+        folders = children(
+            self.without_kubeslice.machine.locate(f"{self.without_kubeslice.settings.root_dir}/pods")
+        )
         return {*self.requests, *folders, *read_running_pods(self.last, needs_process=False)}
 
     def are_cleared_for(self, drop_in: str) -> bool:
         """Whether `install` has already accepted this drop-in for all of these pods, by --pods or --force."""
-        _, settings, pods = self.own.node.installed.last_start
+        _, settings, pods = self.without_kubeslice.node.installed.last_start
         return bool(settings) and settings == digest_of(drop_in) and set(pods) >= self.requests.keys()
 
 
@@ -63,13 +67,15 @@ def read_node_pods(desired: Desired, listed: Sequence[Pod] | None = None) -> Nod
     drop_in = node.installed.last_start.drop_in
     kubelet, last_kubelet = node.kubelet, node.kubelet_with(drop_in)
     assert kubelet and last_kubelet
-    own, last = (as_kubelet_has_it(each, node, desired.options) for each in (kubelet, last_kubelet))
+    original, last = (as_kubelet_has_it(each, node, desired.options) for each in (kubelet, last_kubelet))
     # Until a kubelet has run in this boot, the limits on the pods' slice are only the boot unit's.
     has_run = bool(kubelet.process) or start_finished_at(kubelet) > (boot_time(node.machine) or 0)
     cap = read_memory_limit(cgroups, last.settings.kubepods.path) if has_run else None
-    cap_without_kubeslice, last_cap = (_planned(each, MEMORY_CAP[cgroups.version]) for each in (own, last))
+    cap_without_kubeslice, last_cap = (
+        _planned(each, MEMORY_CAP[cgroups.version]) for each in (original, last)
+    )
     if cap and last_cap < cap_without_kubeslice < cap + MEBIBYTE:
-        last = own  # The kubelet has started without kubeslice, whose program may have been gone.
+        last = original  # The kubelet has started without kubeslice, whose program may have been gone.
 
     requests = read_running_pods(last, needs_process=listed is not None)
     if listed is not None:
@@ -82,7 +88,7 @@ def read_node_pods(desired: Desired, listed: Sequence[Pod] | None = None) -> Nod
         requests=requests,
         used={"memory": use.working_set_bytes, "pid": use.tasks},
         has_list=listed is not None,
-        own=own,
+        without_kubeslice=original,
         last=last,
         last_allocatable=last_allocatable,
         admitted_within={

@@ -63,9 +63,9 @@ class Host:
         bus = Bus(_on_machine(target, machine))
         manager = Manager(bus)
         try:
-            unit_path: list[str] = await manager.own_property("UnitPath")
+            unit_path: list[str] = await manager.manager_property("UnitPath")
             root_cgroup, properties = await asyncio.gather(
-                manager.own_property("ControlGroup"), manager.slice_properties("-.slice")
+                manager.manager_property("ControlGroup"), manager.slice_properties("-.slice")
             )
             # systemd is asked, and not the caller, because any bus can be named as the system bus.
             is_system = any(folder.endswith("/system.control") for folder in unit_path)
@@ -167,7 +167,7 @@ def _on_machine(target: Target, machine: Machine) -> Target:
 
 def _absent_in_kernel(cgroups: Cgroups) -> set[str]:
     """systemd takes these limits on any kernel, but a kernel can be built or booted without their files."""
-    if cgroups.version == 1 or cgroups.own:
+    if cgroups.version == 1 or cgroups.root_cgroup:
         return set()
     return {
         name

@@ -30,7 +30,7 @@ async def observe(
     exists = exists or unit.active or unit.has_job
     if not exists and probably_new and not unit.ours:
         return Observed(unit, False, {}, {}, CurrentUse())
-    exists = exists or (not unit.ours and await host.manager.has_own_files(unit.name))
+    exists = exists or (not unit.ours and await host.manager.has_unit_files(unit.name))
     properties = await host.manager.slice_properties(unit.name) if exists else {}
     if exists:
         properties["Description"] = unit.description

@@ -22,7 +22,7 @@ def following_daemons(settings: Settings, kubelet: NodeKubelet, home: SliceName,
     """`home` is the daemons' slice. A path that the caller has typed stays as it is."""
 
     def at_next_start(unit: str) -> str:
-        named, _ = node.unit_files.own_slice(unit)
+        named, _ = node.unit_files.original_slice(unit)
         return f"{(home if named == SYSTEM_SLICE else named).path}/{unit}"
 
     paths = {}

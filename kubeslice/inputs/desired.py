@@ -14,7 +14,7 @@ from kubeslice.config.settings import Settings
 from kubeslice.errors import InputError, bad_argument
 from kubeslice.findings import Finding, quoted
 from kubeslice.formats.text import STDIN
-from kubeslice.inputs.discovery import OWN_CONFIG
+from kubeslice.inputs.discovery import KUBESLICE_CONFIG
 from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.capacity import Capacity
@@ -73,7 +73,7 @@ class Desired:
         return self.written.provenance.unreadable
 
     @property
-    def is_nodes_own(self) -> bool:
+    def is_discovered(self) -> bool:
         """Whether this is what the boot unit reads, with nothing typed or changed."""
         return self.typed == Inputs()
 
@@ -97,10 +97,10 @@ class Desired:
                 *(word for word in words if not word.startswith(("--restart", "--capacity"))),
             ]
         # Standard input cannot be read again at boot.
-        saved = {f"--config={STDIN}": f"--config={OWN_CONFIG}"}
+        saved = {f"--config={STDIN}": f"--config={KUBESLICE_CONFIG}"}
         command = shlex.join(["kubeslice", "install", *(saved.get(word, word) for word in words)])
         if saved.keys() & words:
-            return f"install -D -m 644 YOUR-CONFIG {shlex.quote(root + OWN_CONFIG)} && {command}"
+            return f"install -D -m 644 YOUR-CONFIG {shlex.quote(root + KUBESLICE_CONFIG)} && {command}"
         return command
 
     def tree_for(self, cgroup_version: CgroupVersion | None) -> SliceTree:

@@ -20,7 +20,7 @@ from kubeslice.model.installed_files import RECORDED_INPUT
 if TYPE_CHECKING:
     from kubeslice.kubelet.node_kubelet import NodeKubelet
 
-OWN_CONFIG = "/etc/kubeslice/config.yaml"
+KUBESLICE_CONFIG = "/etc/kubeslice/config.yaml"
 
 
 @attrs.frozen(kw_only=True)
@@ -80,7 +80,7 @@ def follow_record(
 
 
 def _with_nodes_input(options: Inputs, node: NodeState, absent: tuple[str, ...] = ()) -> Source:
-    if is_absent(config := node.machine.locate(OWN_CONFIG)):
+    if is_absent(config := node.machine.locate(KUBESLICE_CONFIG)):
         return read_source(options, node.machine, node.kubelet, absent)
     kubelet = node.kubelet if options.adds_to_kubelet else None
     return read_source(attrs.evolve(options, files=(config,)), node.machine, kubelet, absent)

@@ -40,10 +40,10 @@ def resolve(
     if given.typed != Inputs():
         return attrs.evolve(on_node(given, node, given.options), typed=given.typed)
     # It comes from load_node_config(), and is the node's own unless one of the two has changed since.
-    own = nodes_own(node)
+    own = discovered_input(node)
     return own if as_given(own.written) == as_given(given) else on_node(given, node, given.options)
 
 
-def nodes_own(node: NodeState) -> Desired:
+def discovered_input(node: NodeState) -> Desired:
     """What the boot unit reads: the node's input, with nothing typed."""
     return evaluate(node, discover(Inputs(), node), Inputs())

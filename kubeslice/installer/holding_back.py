@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 def choose_settings(route: Route, desired: Desired) -> Choice:
     """Input that is absent or faulty asks for the installed settings again."""
     trials, installed = _Trials(route, desired), desired.node.installed.kubelet_settings
-    is_usable, own = desired.mode is ApplyMode.ALL_LIMITS, trials.pods.own.written
+    is_usable, own = desired.mode is ApplyMode.ALL_LIMITS, trials.pods.without_kubeslice.written
     wanted = patch_between(own, (desired if is_usable else trials.installed).written)
     text = trials.text_of(wanted) if is_usable else installed
     result = with_drop_in(route, text, desired)
@@ -75,7 +75,11 @@ class _Trials:
     def start_faults(self, result: Desired) -> list[Finding]:
         """Asking the kubelet takes seconds, so it is asked only about settings that are new."""
         # If the installed settings make up for a fault of the kubelet's own input, that fault counts too.
-        anyway = self.pods.own if self.installed.errors or not self.pods.own.errors else self.installed
+        anyway = (
+            self.pods.without_kubeslice
+            if self.installed.errors or not self.pods.without_kubeslice.errors
+            else self.installed
+        )
         if result.written == self.installed.written:
             return [fault for fault in result.errors if fault not in anyway.errors]
         faults = find_start_faults(self.installed, result, unless_also_in=anyway)

@@ -24,7 +24,7 @@ from kubeslice.host.devices import find_gpu_danger
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_state import NodeState
-from kubeslice.inputs.resolve import nodes_own
+from kubeslice.inputs.resolve import discovered_input
 from kubeslice.installer.holding_back import Choice, choose_settings
 from kubeslice.installer.lock import locked
 from kubeslice.installer.reload import has_stale_command, reload_systemd
@@ -64,7 +64,7 @@ async def before_kubelet(command: Sequence[str]) -> tuple[Desired, list[Finding]
     node = NodeState(start_command=command)
     async with locked(node.machine, "files"):
         findings = await asyncio.to_thread(give_settings, node, os.environ.get("INVOCATION_ID", ""))
-    return nodes_own(node), findings
+    return discovered_input(node), findings
 
 
 def give_settings(node: NodeState, invocation: str) -> list[Finding]:
@@ -73,7 +73,7 @@ def give_settings(node: NodeState, invocation: str) -> list[Finding]:
     given, findings = Given(invocation, digest="", is_whole=False), list[Finding]()
     try:
         if route := _find_route(node):
-            route, choice = _write_drop_in(route, choose_settings(route, nodes_own(node)), node)
+            route, choice = _write_drop_in(route, choose_settings(route, discovered_input(node)), node)
             flags, findings = route.deliver(choice.text).added_flags, choice.findings
             given = Given(invocation, digest_of(choice.text), choice.is_whole)
             with contextlib.suppress(KubesliceError):  # A full disk only makes the next start more careful.

@@ -31,7 +31,7 @@ def place(others: Iterable[str], desired: Desired) -> tuple[Placed, list[Finding
     placed: Placed = dict.fromkeys([*DAEMONS, *kubelet_services(node), *others], home)
     findings = []
     for name in placed:
-        own, line = node.unit_files.own_slice(name)
+        own, line = node.unit_files.original_slice(name)
         if not may_be_moved(name):
             placed[name] = None
             if home != SYSTEM_SLICE:

@@ -67,7 +67,7 @@ def check_files(proposal: Proposal) -> Iterator[Finding]:
     if before and after and proposal.changes_settings:
         # `uninstall` refuses only faults that it would cause.
         yield from find_start_faults(before, after, unless_also_in=None if proposal.record else before)
-    moves = {name: node.unit_files.own_slice(name)[0] for name in node.installed.services}
+    moves = {name: node.unit_files.original_slice(name)[0] for name in node.installed.services}
     moves.update((name, home) for name, home in proposal.placed.items() if home)
     for desired in filter(None, (proposal.desired, after)):
         yield from check_caps(desired, moves)

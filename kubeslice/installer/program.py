@@ -60,7 +60,7 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
         return _program_for_this_node()
     danger = danger_of_command(command, machine)
     if not danger and not machine.root and _is_this_program(command[0]):
-        danger = _danger_of_own_code()
+        danger = _danger_of_running_code()
     if danger:
         fix = "name a program that only root can write with --executable"
         if not machine.root:
@@ -73,7 +73,7 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
 
 
 def _command_for_image(root: Path) -> list[str]:
-    here = _own_command(root)
+    here = _command_for_this_program(root)
     command = _on_node(here, root)
     # A path from outside the image, such as one in a user's home, is likely to be that user's there too.
     is_unsafe = danger_of_command(command, Machine.at(root)) or (
@@ -83,8 +83,8 @@ def _command_for_image(root: Path) -> list[str]:
 
 
 def _program_for_this_node() -> Program:
-    command, archive = _on_node(_own_command(Path("/")), Path("/")), _archive()
-    danger = danger_of_command(command, _THIS_MACHINE) or _danger_of_own_code()
+    command, archive = _on_node(_command_for_this_program(Path("/")), Path("/")), _archive()
+    danger = danger_of_command(command, _THIS_MACHINE) or _danger_of_running_code()
     if not danger and archive != PROGRAM_COPY:
         return Program(command, None, [])
     if obstacle := danger_of(PROGRAM_COPY, _THIS_MACHINE):
@@ -105,7 +105,7 @@ def _program_for_this_node() -> Program:
     return Program([*python, PROGRAM_COPY], copy, notes if danger else [])
 
 
-def _own_command(root: Path) -> list[str]:
+def _command_for_this_program(root: Path) -> list[str]:
     """How to run this kubeslice again. A link is kept, because its target may change in an upgrade."""
     if archive := _archive():
         if root != Path("/"):  # An image has its own Python.
@@ -134,10 +134,10 @@ def _archive() -> str | None:
 
 
 def _is_this_program(file: str) -> bool:
-    return os.path.realpath(file) in map(os.path.realpath, _own_command(Path("/")))
+    return os.path.realpath(file) in map(os.path.realpath, _command_for_this_program(Path("/")))
 
 
-def _danger_of_own_code() -> str | None:
+def _danger_of_running_code() -> str | None:
     """A safe script is of no use if another user can change what it imports."""
     files = [sys.executable, sysconfig.get_path("stdlib"), *site.getsitepackages()]
     if not _archive():

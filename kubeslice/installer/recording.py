@@ -18,7 +18,7 @@ from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
+from kubeslice.inputs.discovery import KUBESLICE_CONFIG, follow_record
 from kubeslice.inputs.evaluate import evaluate
 from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
@@ -30,8 +30,8 @@ from kubeslice.model.installed_files import RECORD_COPY, RECORDED_INPUT
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
 _ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
 # The build machine may be a node itself, and its copies of these say nothing about the image.
-_NODES_OWN_FILES = {
-    OWN_CONFIG,
+_USUAL_INPUT_FILES = {
+    KUBESLICE_CONFIG,
     *(path for known in DISTRIBUTIONS for path in (known.config, known.config_dir, *known.flag_files)),
 }
 
@@ -60,12 +60,12 @@ def earlier_record(node: NodeState) -> tuple[Record | None, list[Finding]]:
 def add_to_recorded(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
     if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in typed.files):
         cause = "standard input or a pipe cannot be read again at boot"
-        raise bad_argument(cause, f"save it as {OWN_CONFIG}, and give that")
+        raise bad_argument(cause, f"save it as {KUBESLICE_CONFIG}, and give that")
     machine, base = Machine.at(root), earlier or Inputs()
     files = tuple(path_on_node(path, root) for path in typed.files)
-    if files and earlier and not earlier.files and not is_absent(machine.locate(OWN_CONFIG)):
+    if files and earlier and not earlier.files and not is_absent(machine.locate(KUBESLICE_CONFIG)):
         # Keep config.yaml in the record, since it is not looked for once a file is named.
-        base = attrs.evolve(base, files=(OWN_CONFIG,))
+        base = attrs.evolve(base, files=(KUBESLICE_CONFIG,))
     if files:
         # A flag wins over every file, so an earlier one would hide what is named now.
         named = merge(Layers(), [], read_files([machine.locate(path) for path in files]))
@@ -102,7 +102,7 @@ def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tup
     def locate(path: str) -> str:
         place = machine.locate(path)
         # An image builder may keep the config outside the image until a later step.
-        if is_absent(place) and not is_absent(path) and path not in _NODES_OWN_FILES:
+        if is_absent(place) and not is_absent(path) and path not in _USUAL_INPUT_FILES:
             cause = f"{path} was read from this machine, but is not in {machine.root}"
             findings.append(warning("input-outside-root", cause, f"copy it to {place}"))
             return path

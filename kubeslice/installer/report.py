@@ -116,7 +116,7 @@ def _changed_options(proposal: Proposal) -> Iterator[SettingChange]:
 async def _find_lower_task_limit(pod_pids_limit: int) -> list[Finding]:
     """The table shows podPidsLimit, but systemd's default for each unit may be the limit that binds."""
     with contextlib.suppress(KubesliceError), connect() as bus:
-        limit = await manager_on(bus).own_property("DefaultTasksMax")
+        limit = await manager_on(bus).manager_property("DefaultTasksMax")
         if limit < pod_pids_limit:
             cause = f"systemd's DefaultTasksMax stops a container at {limit} PIDs, before podPidsLimit does"
             return [info("pid-limit-lower", f"{cause}, unless the runtime lifts that default")]

@@ -88,11 +88,13 @@ async def _find_restarts(manager: Manager, proposal: Proposal) -> Restarts:
     released = {
         name: home
         for name, home in former.items()
-        if home and not proposal.placed.get(name) and not home.contains(node.unit_files.own_slice(name)[0])
+        if home
+        and not proposal.placed.get(name)
+        and not home.contains(node.unit_files.original_slice(name)[0])
     }
     kubelet = node.kubelet.unit if node.kubelet else None
     loaded = await manager.units_matching(units.patterns_of([*proposal.placed, *released, kubelet or DOCKER]))
-    top, restarts = (await manager.own_property("ControlGroup")).rstrip("/"), Restarts()
+    top, restarts = (await manager.manager_property("ControlGroup")).rstrip("/"), Restarts()
     # Until its node joins a cluster, a kubelet exits at each start, and is active only for a moment.
     waiting = kubelet if node.kubelet and node.kubelet.absent else None
     running = (name for name, unit in loaded.items() if unit.active and name != waiting)

@@ -12,7 +12,7 @@ _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("attr", "attrs", "click", "dbus_fast", "dbus_next", "tomli", "yaml")
 
 
-def own_files() -> Iterator[tuple[str, Path]]:
+def package_files() -> Iterator[tuple[str, Path]]:
     """Each of kubeslice's files, with its name in the zip file."""
     for file in _PACKAGE.rglob("*"):
         if file.suffix in (".py", ".sh"):
@@ -26,7 +26,7 @@ def own_files() -> Iterator[tuple[str, Path]]:
 def running_files() -> Iterator[tuple[str, Path]]:
     """The same for a whole application, with the libraries that this Python has installed."""
     yield "__main__.py", _PACKAGE / "__main__.py"
-    yield from own_files()
+    yield from package_files()
     for library in _LIBRARIES:
         if (spec := importlib.util.find_spec(library)) and spec.origin:
             folder = Path(spec.origin).parent

@@ -23,26 +23,26 @@ class Cgroups:
 
     version: CgroupVersion
     mount: str
-    own: str = ""
+    root_cgroup: str = ""
     """The root cgroup of this systemd. It is empty for PID 1."""
     controllers: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, machine: Machine, own: str = "") -> Cgroups:
+    def of(cls, machine: Machine, root_cgroup: str = "") -> Cgroups:
         mount, version = machine.cgroupfs, machine.cgroup_version
         if version == 2:
-            controllers = (read(f"{mount}{own}/cgroup.controllers") or "").split()
+            controllers = (read(f"{mount}{root_cgroup}/cgroup.controllers") or "").split()
         else:
             # v1 controllers cannot be delegated, so only PID 1 has any.
             controllers = [
-                name for name in KUBELET_CONTROLLERS if not own and os.path.isdir(f"{mount}/{name}/")
+                name for name in KUBELET_CONTROLLERS if not root_cgroup and os.path.isdir(f"{mount}/{name}/")
             ]
-        return cls(version, mount, own, frozenset(controllers))
+        return cls(version, mount, root_cgroup, frozenset(controllers))
 
     def directory(self, controller: str, path: str) -> str:
         """`controller` picks the hierarchy on v1, where `systemd` is the one that holds every unit."""
         hierarchy = self.mount if self.version == 2 else f"{self.mount}/{controller}"
-        return f"{hierarchy}{self.own}{path.rstrip('/')}"
+        return f"{hierarchy}{self.root_cgroup}{path.rstrip('/')}"
 
     def inode(self, path: str) -> int | None:
         """The inode tells a cgroup from an earlier one of the same name. None if there is no such cgroup."""

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from kubeslice.config.commands import Command
+from kubeslice.config.commands import KubeletCommand
 from kubeslice.config.extra_args import K3S_KEYS, find_argument_typos, k3s_flags
 from kubeslice.config.file_kinds import Document
 from kubeslice.config.flags import FILE_FLAGS, Flag
@@ -23,7 +23,9 @@ from kubeslice.kernel.machine import Machine
 _COPIES = {"config": "10-cli-config.conf", "config-dir": "20-cli-config-dir"}
 
 
-def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine, layers: Layers) -> str:
+def read_k3s(
+    command: KubeletCommand, environment: Mapping[str, str], machine: Machine, layers: Layers
+) -> str:
     """Returns the folder of the kubelet's drop-ins."""
     name = command.kind
     config = command.option("config", "c") or environment.get(f"{name.upper()}_CONFIG_FILE")
@@ -36,7 +38,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
                     raise not_understood(
                         path, f"it is not a map of {name}'s options", "write kubelet-arg: [...]"
                     )
-                layers.own_options.append(Document(block, path, "fragment"))
+                layers.k3s_configs.append(Document(block, path, "fragment"))
                 layers.findings += [*find_argument_typos(block, path), *_find_skipped_keys(block, path, name)]
                 flags, data_dir = k3s_flags(block, path, flags), text_at(block, "data-dir") or data_dir
             layers.files.append(path)

@@ -10,7 +10,7 @@ from string import Template
 
 import attrs
 
-from kubeslice.config.commands import Command, find_command
+from kubeslice.config.commands import KubeletCommand, find_command
 from kubeslice.config.flags import FILE_FLAGS, flag_name
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.services import (
@@ -48,7 +48,7 @@ class NodeKubelet:
     is_enabled: bool = False
     service: Service = attrs.field(factory=Service, repr=False)
     """The unit as its own files have it, without the flags that kubeslice adds."""
-    command: Command | None = attrs.field(default=None, repr=False)
+    command: KubeletCommand | None = attrs.field(default=None, repr=False)
     """What the unit runs at its next start."""
     layers: Layers = attrs.field(factory=Layers, repr=False)
     drop_in_folder: str | None = None
@@ -67,7 +67,7 @@ class NodeKubelet:
         return bool(layers.defaults or layers.documents or layers.has_config_dir or has_flags)
 
     @property
-    def running_command(self) -> Command | None:
+    def running_command(self) -> KubeletCommand | None:
         return _command_of(self.process, self.machine)
 
     def given(self, key: str, flag: str = "") -> Word | None:
@@ -85,12 +85,12 @@ class NodeKubelet:
                 return None if value is None else Word(str(value), block.lines.get(name, 0), document.file)
         return None
 
-    def own_option(self, name: str) -> Word | None:
+    def k3s_option(self, name: str) -> Word | None:
         """The last value of an option of the program that holds the kubelet, such as k3s."""
         for word in reversed(self.command.arguments if self.command and self.layers.defaults else ()):
             if word.text.partition("=")[0] == f"--{name}":
                 return word._replace(text=word.text.partition("=")[2] or "true")
-        blocks = [document for document in self.layers.own_options if name in document.block]
+        blocks = [document for document in self.layers.k3s_configs if name in document.block]
         return next(
             (Word(str(block[name]), block.lines.get(name, 0), file) for block, file, _ in blocks[::-1]), None
         )
@@ -99,9 +99,9 @@ class NodeKubelet:
     def runtimes(self) -> tuple[str, ...] | None:
         """The machine's runtime services that serve this kubelet. None if its endpoint does not tell."""
         name = "container-runtime-endpoint"
-        given = self.given("containerRuntimeEndpoint", name) or self.own_option(name)
+        given = self.given("containerRuntimeEndpoint", name) or self.k3s_option(name)
         endpoint = given.text if given else ""
-        if "dockerd" in endpoint or is_true(self.own_option("docker")):
+        if "dockerd" in endpoint or is_true(self.k3s_option("docker")):
             return (DOCKER,)
         if "crio" in endpoint:
             return (CRIO,)
@@ -135,7 +135,7 @@ class NodeKubelet:
                 name, _, value = word.partition("=") if word.startswith("-") else (before, "", word)
                 if flag_name(name) not in BY_FLAG:
                     yield name, value
-        for block, *_ in (*self.layers.documents, *self.layers.drop_ins, *self.layers.own_options):
+        for block, *_ in (*self.layers.documents, *self.layers.drop_ins, *self.layers.k3s_configs):
             yield from ((key, text) for key in block if _is_private(key) for text in _texts_in(block[key]))
 
 
@@ -164,7 +164,7 @@ def find_node_kubelet(
     return _Search(machine, start_command).run(units or UnitFiles(machine))
 
 
-def _command_of(process: Process | None, machine: Machine) -> Command | None:
+def _command_of(process: Process | None, machine: Machine) -> KubeletCommand | None:
     if not process:
         return None
     file = f"{machine.root}/proc/{process.pid}/cmdline"
@@ -177,7 +177,7 @@ class _Search:
     def __init__(self, machine: Machine, start_command: Sequence[str]) -> None:
         self.machine, self.start_command = machine, start_command
         self.service, self.layers = Service(), Layers()
-        self.command: Command | None = None
+        self.command: KubeletCommand | None = None
         self.drop_in_folder: str | None = None
         self.absent: list[str] = []
 
@@ -206,7 +206,7 @@ class _Search:
             absent=tuple(path for path in self.absent if not path.rstrip("/").endswith(KUBELET_FOLDER)),
         )
 
-    def _follow_best_source(self, unit: str | None, running: Command | None) -> bool:
+    def _follow_best_source(self, unit: str | None, running: KubeletCommand | None) -> bool:
         """Returns whether there was any source."""
         command = self.command
         is_invalid = any(fault.code != "unreadable" for fault in self.layers.unreadable)
@@ -248,7 +248,7 @@ class _Search:
             is_wrapper = command.kind == "kubelet" and _is_wrapper_script(command.program, self.machine)
             self.command = command._replace(arguments=known, is_certain=command.is_certain and not is_wrapper)
 
-    def _follow_command(self, command: Command) -> None:
+    def _follow_command(self, command: KubeletCommand) -> None:
         machine = self.machine
         if command.kind == "kubelet":
             folder = self.service.settings.get("WorkingDirectory", ["/"])[-1].removeprefix("-")
@@ -263,7 +263,7 @@ class _Search:
             self.layers.add_command(command)
             self._follow_distribution(distribution)
 
-    def _follow_process(self, running: Command) -> None:
+    def _follow_process(self, running: KubeletCommand) -> None:
         source = running.arguments[0].file
         folder = posixpath.dirname(source)
 
@@ -286,7 +286,7 @@ class _Search:
     def _follow_distribution(self, distribution: Distribution) -> None:
         machine, layers, kind = self.machine, self.layers, distribution.kind
         if distribution.takes_kubelet_arg:
-            read_k3s(Command(kind, kind), {}, machine, layers)
+            read_k3s(KubeletCommand(kind, kind), {}, machine, layers)
             return
         read = read_files([machine.locate(path) for path in distribution.flag_files])
         layers.distribution = distribution
@@ -301,9 +301,9 @@ class _Search:
         paths = {name: path for name, path in usual.items() if path and not is_absent(machine.locate(path))}
         paths.update((flag.name, flag.value) for flag in layers.flags if flag.name in FILE_FLAGS)
         words = [Word(f"--{name}={path}") for name, path in paths.items()]
-        self._add_files(Command(kind, kind, words, is_certain=False), machine.locate)
+        self._add_files(KubeletCommand(kind, kind, words, is_certain=False), machine.locate)
 
-    def _add_files(self, command: Command, locate: Callable[[str], str]) -> None:
+    def _add_files(self, command: KubeletCommand, locate: Callable[[str], str]) -> None:
         """Follow --config and --config-dir. They are looked up alone, since another flag may be broken."""
         config, folder = (locate(path) if (path := command.option(name)) else None for name in FILE_FLAGS)
         absent = [path for path in (config, folder) if path and is_absent(path)]

@@ -101,7 +101,7 @@ class UnitFiles:
         patterns = (f"*.{kind}/{glob.escape(unit)}" for kind in ("wants", "requires", "upholds"))
         return any(self._matching(folder, pattern) for pattern in patterns for folder in self._folders)
 
-    def own_slice(self, service: str) -> tuple[SliceName, str]:
+    def original_slice(self, service: str) -> tuple[SliceName, str]:
         """The slice that the service has without kubeslice, and the line that names it."""
         found = SYSTEM_SLICE, ""
         for path in filter(None, [self.fragment(service), *self.drop_ins(service)]):

@@ -25,6 +25,6 @@ def reserve_command(desired: Desired, resource: str, total: int) -> str:
 
 def set_command(desired: Desired, reservation: Reservation, resource: str, amount: str) -> str:
     """On a node with nothing installed, the command protects the daemons too."""
-    is_stock = desired.is_nodes_own and desired.kubelet and not has_boot_unit(desired.machine)
+    is_stock = desired.is_discovered and desired.kubelet and not has_boot_unit(desired.machine)
     options = PROTECTING_OPTIONS if is_stock else ("--configure-kubelet", "--restart")
     return desired.install_command(f"--{reservation.title}={resource}={amount}", *options)

@@ -81,7 +81,7 @@ class _Judge:
         self._desired, self._cgroups, self._tree = desired, cgroups, desired.tree_for(cgroups.version)
         self._settings, self._pods = desired.settings, desired.settings.kubepods.path
         machine, self._home = desired.machine, desired.settings.daemons.slice.path
-        kubelet, runtimes = (None, []) if cgroups.own else find_daemons(machine)
+        kubelet, runtimes = (None, []) if cgroups.root_cgroup else find_daemons(machine)
         if runtimes and (found := desired.node.kubelet):
             runtimes = [process for process in runtimes if found.uses_runtime(process.unit)]
         places = [(kubelet and memory_cgroup_of(machine, kubelet.pid, cgroups.version)) or self._home]
@@ -93,7 +93,7 @@ class _Judge:
         if self._cgroups.version == 1:
             return [_Answer("cgroup v1 has no memory floors", BOOT_WITH_V2)]
         answers = [self._floor(cgroup) for cgroup in self.daemons]
-        if any(answer.fix for answer in answers) or self._cgroups.own:
+        if any(answer.fix for answer in answers) or self._cgroups.root_cgroup:
             return answers
         # The cap in force counts, since the kubelet may not have been given the reservation yet.
         cap = self._limit(self._pods, "MemoryMax") if self._settings.pods_enforced else None

@@ -13,7 +13,7 @@ from kubeslice.model.headroom import Estimate, confidence_after, estimate
 from kubeslice.model.protection import pods_that_fit
 from kubeslice.model.quantity import show_bytes
 from kubeslice.model.samples import DAY_SECONDS, KINDS, ReservationKind, Sample, observed_seconds
-from kubeslice.sizing.history import HISTORY, NodeHistory, read_own_history_with_times
+from kubeslice.sizing.history import HISTORY, NodeHistory, read_node_history_with_times
 
 _OLDEST_DAYS = 90  # By then the node is likely to run another kubelet, and other pods.
 _SIZE_FACTOR = 3  # The daemons' use follows the pods, so a history stays valid after a small resize.
@@ -46,7 +46,7 @@ def capacity_of(sample: Sample) -> Capacity:
 
 def read_history_of_this_machine(desired: Desired) -> tuple[NodeHistory, list[Finding]]:
     """The node's history, without samples that its image brought from a machine of a very different size."""
-    (samples, times), findings = read_own_history_with_times(desired.machine)
+    (samples, times), findings = read_node_history_with_times(desired.machine)
     memory, kept = desired.capacity.memory_bytes, NodeHistory([], [])
     for sample, taken in zip(samples, times):
         if memory / _SIZE_FACTOR <= sample.memory_bytes <= memory * _SIZE_FACTOR:

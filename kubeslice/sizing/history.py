@@ -46,13 +46,15 @@ class _Line(NamedTuple):
     time: float | None
 
 
-def read_own_history(machine: Machine, seconds: float = WINDOW_SECONDS) -> tuple[list[Sample], list[Finding]]:
+def read_node_history(
+    machine: Machine, seconds: float = WINDOW_SECONDS
+) -> tuple[list[Sample], list[Finding]]:
     """The samples of this machine's last `seconds`. A history that cannot be read counts as none."""
-    history, findings = read_own_history_with_times(machine, seconds)
+    history, findings = read_node_history_with_times(machine, seconds)
     return history.samples, findings
 
 
-def read_own_history_with_times(
+def read_node_history_with_times(
     machine: Machine, seconds: float = WINDOW_SECONDS
 ) -> tuple[NodeHistory, list[Finding]]:
     try:

@@ -61,7 +61,7 @@ async def apply_node(
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
     # Input other than the node's own says nothing about a disk for which it has no limits.
-    may_change_disk_limits = desired.is_nodes_own or desired.options.disk_limits or writer.force
+    may_change_disk_limits = desired.is_discovered or desired.options.disk_limits or writer.force
     if desired.mode is ApplyMode.ALL_LIMITS and may_change_disk_limits:
         findings += apply_disk_cost(writer, desired)
     if desired.mode is ApplyMode.NAMES_ONLY:

@@ -10,7 +10,7 @@ from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.resolve import nodes_own
+from kubeslice.inputs.resolve import discovered_input
 from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 
@@ -45,12 +45,12 @@ def with_installed_limits(
 
 def installed_slices(host: Host, desired: Desired) -> list[Slice]:
     """What the installed input asks for, if `desired` is another input and could loosen that."""
-    if not host.is_node or desired.is_nodes_own or desired.mode is not ApplyMode.ALL_LIMITS:
+    if not host.is_node or desired.is_discovered or desired.mode is not ApplyMode.ALL_LIMITS:
         return []
     if not desired.node.stored.record:
         return []
     try:
-        installed = nodes_own(attrs.evolve(desired.node, capacity_overrides={}))
+        installed = discovered_input(attrs.evolve(desired.node, capacity_overrides={}))
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
     is_usable = installed.mode is ApplyMode.ALL_LIMITS

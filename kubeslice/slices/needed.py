@@ -41,7 +41,7 @@ def lost_at_reboot(own: Desired) -> list[SliceName]:
     prepared = " ".join(service.settings.get("ExecStartPre", ()))
     # systemd starts a service's slice before the service.
     services = [name for name in (kubelet.unit, *(kubelet.runtimes or ())) if name]
-    started = {SYSTEM_SLICE, *(step for name in services for step in files.own_slice(name)[0].lineage)}
+    started = {SYSTEM_SLICE, *(step for name in services for step in files.original_slice(name)[0].lineage)}
 
     def comes_back(name: SliceName) -> bool:
         if name.unit in prepared:

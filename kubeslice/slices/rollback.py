@@ -19,7 +19,7 @@ async def restore_values(writer: Writer, unit: Unit, earlier: Mapping[str, Value
     if started and unit.ours:
         return [left] if (left := await writer.stop(unit)) else []
     # Setting a property on a stopped slice would create its cgroup again without starting the unit.
-    is_there = unit.active or await writer.host.manager.has_own_files(unit.name)
+    is_there = unit.active or await writer.host.manager.has_unit_files(unit.name)
     findings = await writer.restore(unit, earlier) if is_there else []
     if started:
         return [*findings, left] if (left := await writer.stop(unit)) else findings

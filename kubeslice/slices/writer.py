@@ -206,7 +206,7 @@ class Writer:
         held = {**properties, ACTIVE_STATE: unit.active_state, "Description": unit.description}
         changes = self.take_changes(name)
         # If the slice neither runs nor has files, the call that was to create it had no effect.
-        if unit.active or await self.host.manager.has_own_files(name):
+        if unit.active or await self.host.manager.has_unit_files(name):
             self.record(change for change in changes if held.get(change.property, change.new) == change.new)
 
     def take_changes(self, unit: str) -> list[Change]:

@@ -41,7 +41,7 @@ class Manager:
         self._bus = bus
         self._known_properties: dict[tuple[str, str], bool] = {}
 
-    async def own_property(self, name: str) -> Any:
+    async def manager_property(self, name: str) -> Any:
         """A property of systemd's Manager object, as opposed to one of a unit."""
         (variant,) = await self._bus.call(Call("Get", "ss", [MANAGER, name], MANAGER_PATH, _PROPERTIES))
         return variant.value
@@ -74,7 +74,7 @@ class Manager:
         (rows,) = await self._bus.call(Call("ListUnitsByPatterns", "asas", [[], list(patterns)]))
         return _units(rows)
 
-    async def has_own_files(self, unit: str) -> bool:
+    async def has_unit_files(self, unit: str) -> bool:
         """Whether the unit has a unit file, or drop-ins that would override the values given at creation."""
         if await self.unit_property(unit, "FragmentPath"):
             return True

@@ -43,7 +43,7 @@ class OomKills:
     """Collects the kills since its creation. Between `listen` and `close`, each new log line wakes it."""
 
     def __init__(self, meter: Meter, placed: PlacedProcesses) -> None:
-        self.found: deque[OomKill] = deque()
+        self.ready: deque[OomKill] = deque()
         """The attributed kills that the watcher has not yielded yet."""
         self._meter = meter
         self._placed = placed
@@ -86,7 +86,7 @@ class OomKills:
             self._exits_seen = self._placed.kill_count
 
     def collect(self) -> None:
-        """Read the counters now, and add the kills that can be attributed to `found`."""
+        """Read the counters now, and add the kills that can be attributed to `ready`."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -98,7 +98,7 @@ class OomKills:
             rises = self._counters.read()
             self._hits.add(rises.limit_hits)
             self._unreported.update({**rises.kills, _MACHINE: self._machine_count - earlier})
-        self.found += self._from_log(logged)
+        self.ready += self._from_log(logged)
         now = time.monotonic()
         pods = dict.fromkeys(
             place.pod for place in self._unreported if self._unreported_in(VictimCgroup(place.pod)) > 0
@@ -107,8 +107,8 @@ class OomKills:
             pod: self._waiting.get(pod, _Wait(now + _PATIENCE_SECONDS, self._exits_seen)) for pod in pods
         }
         for pod in [pod for pod, wait in self._waiting.items() if now >= wait.until]:
-            self.found += self._from_counters(pod, self._waiting.pop(pod))
-        if self.found:
+            self.ready += self._from_counters(pod, self._waiting.pop(pod))
+        if self.ready:
             self._on_kills()
 
     def _from_log(self, logged: list[LoggedKill]) -> list[OomKill]:
@@ -195,7 +195,7 @@ class OomKills:
 
     def _place_of(self, cgroup: str | None) -> VictimCgroup:
         """The pod and scope of a cgroup. The log's paths start at the machine's root, others at systemd's."""
-        path = (cgroup or "").removeprefix(self._meter.cgroups.own)
+        path = (cgroup or "").removeprefix(self._meter.cgroups.root_cgroup)
         pod = self._meter.pod_containing(path)
         if not pod or not f"{path}/".startswith(f"{pod.cgroup_parent}/"):
             return VictimCgroup()

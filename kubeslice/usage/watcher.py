@@ -25,10 +25,10 @@ async def watch(meter: Meter, kills: OomKills) -> AsyncGenerator[PressureEvent, 
         while True:
             notifier.arm()
             kills.look()
-            while kills.found:
-                yield PressureEvent("oom-kill", pressure.conditions, **kills.found.popleft()._asdict())
+            while kills.ready:
+                yield PressureEvent("oom-kill", pressure.conditions, **kills.ready.popleft()._asdict())
             readings, now = meter.signals(pressure.signals), time.monotonic()
             meter.pressure.observe(readings, now)
             for event in pressure.observe(readings, now):
                 yield event
-            await notifier.wait(0 if kills.found else pressure.wait_seconds, at_least=SHORTEST_WAIT_SECONDS)
+            await notifier.wait(0 if kills.ready else pressure.wait_seconds, at_least=SHORTEST_WAIT_SECONDS)

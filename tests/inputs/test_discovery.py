@@ -11,7 +11,7 @@ from kubeslice.boot.record import Record, format_record, parse_record
 from kubeslice.config.arguments import Inputs
 from kubeslice.config.settings import Settings
 from kubeslice.inputs.desired import ApplyMode
-from kubeslice.inputs.discovery import OWN_CONFIG, discover
+from kubeslice.inputs.discovery import KUBESLICE_CONFIG, discover
 from kubeslice.inputs.node_state import NodeState
 from kubeslice.inputs.resolve import resolve
 from kubeslice.kernel.machine import Machine
@@ -48,7 +48,7 @@ def test_the_first_place_that_exists_is_taken(found, put):
     put("/etc/default/kubelet", "# KUBELET_EXTRA_ARGS=--v=2")
     extra = put("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=--max-pods=2")
     assert found().files == (config, flags, extra)
-    own = put(OWN_CONFIG, "maxPods: 3")
+    own = put(KUBESLICE_CONFIG, "maxPods: 3")
     assert found().files == (own,)
     record, named = (
         put(RECORDED_INPUT, format_record(Record(Inputs(("/k.yaml",))))),

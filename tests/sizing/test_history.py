@@ -13,7 +13,7 @@ import pytest
 
 from kubeslice import record_sample
 from kubeslice.kernel.machine import Machine
-from kubeslice.sizing.history import HISTORY, append_sample, format_samples, read_own_history
+from kubeslice.sizing.history import HISTORY, append_sample, format_samples, read_node_history
 
 from ..helpers import MI, cli, cli_json, codes
 from .histories import DAY, STEP, history, sample, save
@@ -34,7 +34,7 @@ def file(tmp_path):
 
 
 def read(root):
-    return read_own_history(Machine.at(root))
+    return read_node_history(Machine.at(root))
 
 
 def test_version_1_is_read(file, tmp_path):

@@ -48,9 +48,9 @@ class Kernel:
         return f"Tasks in {self.pod}/{unit} are going to be killed due to memory.oom.group set"
 
     def news(self):
-        self.kills.found.clear()
+        self.kills.ready.clear()
         self.kills.collect()
-        return [(kill.pod_uid, kill.container, kill.limit, kill.kills) for kill in self.kills.found]
+        return [(kill.pod_uid, kill.container, kill.limit, kill.kills) for kill in self.kills.ready]
 
 
 def killed(pid, kibibytes=100):

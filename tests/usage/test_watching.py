@@ -74,9 +74,9 @@ def test_each_kill_is_told_once_and_earlier_ones_never(recorded, meter):
     kills = OomKills(meter(), PlacedProcesses())
 
     def news():
-        kills.found.clear()
+        kills.ready.clear()
         kills.collect()
-        return {kill.pod_uid: kill.kills for kill in kills.found}
+        return {kill.pod_uid: kill.kills for kill in kills.ready}
 
     assert news() == {}
     set_kills(recorded, 9, {a: 4, b: 2})
