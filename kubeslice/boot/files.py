@@ -54,12 +54,12 @@ class Installation:
         self.root, self._stored, self._kubelets_folder = Path(machine.root or "/"), stored, kubelets_folder
         self.record = read_record(machine, RECORD_COPY).record if stored.faults else stored.record
         """The record, or its copy if the record is damaged."""
-        found = {path: self._read_if_ours(path) for path in self.possible_paths()}
+        contents = {path: self._read_if_ours(path) for path in self.possible_paths()}
         # A link to someone else's unit of the same name is theirs too.
-        theirs = [path for path in _UNITS if not found[path] and os.path.lexists(self.locate(path))]
+        theirs = [path for path in _UNITS if not contents[path] and os.path.lexists(self.locate(path))]
         self.files = {
             path: content
-            for path, content in found.items()
+            for path, content in contents.items()
             if content is not None and not (isinstance(content, Link) and content.target in theirs)
         }
         """What an earlier `install` wrote, by its path on the node."""

@@ -63,8 +63,8 @@ class Route(NamedTuple):
         layers, planned = kubelet.layers, {}
         layers = attrs.evolve(layers, flags=[*layers.flags, *parse_arguments(_words(flags))])
         if self.reads_drop_in and (document.block.keys() & BY_KEY or kubelet.drop_in_folder):
-            later = [found for found in layers.drop_ins if _is_read_after(found.file, place)]
-            earlier = [found for found in layers.drop_ins if found not in later]
+            later = [other for other in layers.drop_ins if _is_read_after(other.file, place)]
+            earlier = [other for other in layers.drop_ins if other not in later]
             layers = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
             planned = {self.drop_in: text}
             flags[:0] = [] if kubelet.drop_in_folder else [f"--config-dir={KUBELET_FOLDER}"]
@@ -88,16 +88,16 @@ class Route(NamedTuple):
     def _flags_for(self, document: Document) -> Iterator[str]:
         """A flag for each setting for which the file cannot win."""
         layers = self.kubelet.layers
-        own, wanted = merge(layers, []), merge(layers, [], Layers(documents=[document]))
-        own_flags = {flag.name for flag in layers.flags}
+        original, wanted = merge(layers, []), merge(layers, [], Layers(documents=[document]))
+        original_flags = {flag.name for flag in layers.flags}
         may_delete = not self.version or self.version >= DROP_INS_DELETE
         for setting in (BY_KEY[key] for key in document.block if key in BY_KEY and BY_KEY[key].flag):
             written, value = document.block[setting.key], getattr(wanted, setting.attribute)
             deletes = isinstance(written, Mapping) and None in written.values()
-            if setting.flag in own_flags or not self.reads_drop_in or (deletes and not may_delete):
-                if setting.flag in own_flags and setting.kind in ("list", "reserved-memory"):
+            if setting.flag in original_flags or not self.reads_drop_in or (deletes and not may_delete):
+                if setting.flag in original_flags and setting.kind in ("list", "reserved-memory"):
                     # Repeats of such a flag add up, and the kubelet refuses an item that comes twice.
-                    value = [item for item in value if item not in getattr(own, setting.attribute)]
+                    value = [item for item in value if item not in getattr(original, setting.attribute)]
                     if not value:
                         continue
                 yield as_flag(setting.key, value).text

@@ -27,6 +27,6 @@ class LastStart(NamedTuple):
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
             fields = json.loads(text)
             drop_in, settings, pods = (fields[name] for name in cls._fields)
-            if fields["version"] == 1 and all(isinstance(each, str) for each in (drop_in, settings, *pods)):
+            if fields["version"] == 1 and all(isinstance(value, str) for value in (drop_in, settings, *pods)):
                 return cls(drop_in, settings, pods)
         return None

@@ -35,16 +35,20 @@ _CANNOT_RUN = 126  # The shell and systemd exit with this status or a higher one
 
 
 async def check_next_boot(context: BusContext) -> list[Finding]:
-    own = context.kubelets_input
-    about_slices = await _check_needed_slices(context, own) if own and not own.errors else []
+    kubelet_input = context.kubelets_input
+    about_slices = (
+        await _check_needed_slices(context, kubelet_input)
+        if kubelet_input and not kubelet_input.errors
+        else []
+    )
     return about_slices or await _check_boot_unit(context)
 
 
-async def _check_needed_slices(context: BusContext, own: Desired) -> list[Finding]:
+async def _check_needed_slices(context: BusContext, kubelet_input: Desired) -> list[Finding]:
     """A slice that `apply` made ends at a reboot, and a kubelet that enforces it then never starts."""
     host, installed = context.host, context.installed
     kept = {name for text in installed.named(SLICES_DROP_IN).values() for name in slices_in(str(text))}
-    lost = [name for name in lost_at_reboot(own) if name not in kept]
+    lost = [name for name in lost_at_reboot(kubelet_input) if name not in kept]
     if not lost or (installed.has_units and (await host.manager.unit(BOOT_UNIT)).load_state == "loaded"):
         return []
     state, slices = StateFile(host.state_dir), await host.manager.units(name.unit for name in lost)

@@ -56,14 +56,19 @@ def why_nothing_is_applied(findings: Sequence[Finding]) -> Finding | None:
     """The finding that says that the boot unit's program cannot be run, or could not at the last start."""
     codes = ("executable-missing", "boot-unit-failed")
     return next(
-        (found for found in errors_in(findings) if found.subject == BOOT_UNIT and found.code in codes), None
+        (
+            finding
+            for finding in errors_in(findings)
+            if finding.subject == BOOT_UNIT and finding.code in codes
+        ),
+        None,
     )
 
 
 def without_repeats(ours: Sequence[Finding], kubelets: Sequence[Finding]) -> list[Finding]:
     """Where kubeslice and the kubelet object to the same setting, kubeslice's finding has the better fix."""
     places = {finding.place.setting for finding in errors_in(ours) if finding.place.origin}
-    return [*(found for found in kubelets if found.place.setting not in places), *ours]
+    return [*(finding for finding in kubelets if finding.place.setting not in places), *ours]
 
 
 def with_one_recommendation(findings: Sequence[Finding], protect: str) -> list[Finding]:
@@ -71,14 +76,18 @@ def with_one_recommendation(findings: Sequence[Finding], protect: str) -> list[F
     if any(finding.code == "cgroupfs-driver" for finding in findings):
         # Such a kubelet runs well, as on a stock k0s or MicroK8s. It is only kubeslice that cannot serve it.
         findings = [
-            found.with_severity("warning") if found.code == "cgroupfs-driver" else found
-            for found in findings
-            if found.code != "runtime-cgroupfs"
+            finding.with_severity("warning") if finding.code == "cgroupfs-driver" else finding
+            for finding in findings
+            if finding.code != "runtime-cgroupfs"
         ]
-    symptoms = [found for found in findings if found.severity == "warning" and found.code in _NOT_PROVISIONED]
+    symptoms = [
+        finding for finding in findings if finding.severity == "warning" and finding.code in _NOT_PROVISIONED
+    ]
     if not symptoms:
         return list(findings)
-    first = min(symptoms, key=lambda found: _NOT_PROVISIONED.index(found.code))
-    if first.code == "boot-not-installed" and any(found.code == "no-pid-reservation" for found in symptoms):
+    first = min(symptoms, key=lambda finding: _NOT_PROVISIONED.index(finding.code))
+    if first.code == "boot-not-installed" and any(
+        finding.code == "no-pid-reservation" for finding in symptoms
+    ):
         first = attrs.evolve(first, fix=f"run `{protect}`")
-    return [*(found for found in findings if found not in symptoms), first]
+    return [*(finding for finding in findings if finding not in symptoms), first]

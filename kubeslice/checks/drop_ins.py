@@ -49,9 +49,15 @@ class DropIns:
         """The assignment that wins for each key. Those made over D-Bus, as kubeslice's are, are left out."""
         section = unit.rpartition(".")[2].capitalize()
         last = {
-            found.key: found for path in self._files.drop_ins(unit) for found in _assignments(path, section)
+            assignment.key: assignment
+            for path in self._files.drop_ins(unit)
+            for assignment in _assignments(path, section)
         }
-        return {key: found for key, found in last.items() if not found.path.startswith(self._set_at_runtime)}
+        return {
+            key: assignment
+            for key, assignment in last.items()
+            if not assignment.path.startswith(self._set_at_runtime)
+        }
 
 
 def _assignments(path: str, section: str) -> Iterator[Assignment]:

@@ -13,9 +13,9 @@ from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.parsed_settings import MEMORY, PIDS
 
 
-def check_eviction(kubelet: NodeKubelet, own: Desired) -> Iterator[Finding]:
-    settings, levels = own.settings, _levels(own)
-    for threshold in (each for each in settings.thresholds if each.signal in levels):
+def check_eviction(kubelet: NodeKubelet, kubelet_input: Desired) -> Iterator[Finding]:
+    settings, levels = kubelet_input.settings, _levels(kubelet_input)
+    for threshold in (threshold for threshold in settings.thresholds if threshold.signal in levels):
         available, capacity = levels[threshold.signal]
         if available < threshold.level.of(capacity).value:
             place = settings.provenance.place(
@@ -26,14 +26,18 @@ def check_eviction(kubelet: NodeKubelet, own: Desired) -> Iterator[Finding]:
             )
             yield warning("threshold-crossed", cause, "lower the threshold, or make room on the node")
     grace = kubelet.given("evictionMaxPodGracePeriod", "eviction-max-pod-grace-period")
-    if grace and grace.text.startswith("-") and any(each.grace_seconds for each in settings.thresholds):
+    if (
+        grace
+        and grace.text.startswith("-")
+        and any(threshold.grace_seconds for threshold in settings.thresholds)
+    ):
         cause = f"{grace.place}: evictionMaxPodGracePeriod is negative, so evicted pods are killed at once"
         yield warning("amount-suspect", cause, "give it the longest grace period of your pods, in seconds")
 
 
-def _levels(own: Desired) -> dict[str, tuple[int, int]]:
+def _levels(kubelet_input: Desired) -> dict[str, tuple[int, int]]:
     """What is available for each signal, and out of how much. An image shows nothing."""
-    machine, capacity = own.machine, own.capacity
+    machine, capacity = kubelet_input.machine, kubelet_input.capacity
     if machine.is_image:
         return {}
     gauges = NodeGauges(machine)
@@ -42,7 +46,7 @@ def _levels(own: Desired) -> dict[str, tuple[int, int]]:
         PIDS: (capacity.pids - (gauges.tasks() or 0), capacity.pids),
     }
     with contextlib.suppress(OSError):
-        disk = os.statvfs(machine.nearest_existing(own.settings.root_dir))
+        disk = os.statvfs(machine.nearest_existing(kubelet_input.settings.root_dir))
         levels["nodefs.available"] = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
         if disk.f_files:  # Btrfs has no fixed number of inodes.
             levels["nodefs.inodesFree"] = disk.f_ffree, disk.f_files

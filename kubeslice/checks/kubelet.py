@@ -65,10 +65,10 @@ def _meaning(desired: Desired) -> dict[str, object]:
 
 
 def check_kubelet_input(context: CheckContext) -> Iterator[Finding]:
-    kubelet, own = context.kubelet, context.kubelets_input
+    kubelet, kubelet_input = context.kubelet, context.kubelets_input
     if not kubelet:
         return
-    for fault in own.unreadable if own else ():
+    for fault in kubelet_input.unreadable if kubelet_input else ():
         # A file that this user may not read can be sound. One that makes no sense stops the kubelet too.
         cause = f"the kubelet's own input was not checked: {fault.message}"
         yield (
@@ -76,8 +76,8 @@ def check_kubelet_input(context: CheckContext) -> Iterator[Finding]:
             if fault.code == "unreadable"
             else fault
         )
-    if own and (differing := differences(context.desired, own)):
-        source = next(iter(own.files), "its defaults")
+    if kubelet_input and (differing := differences(context.desired, kubelet_input)):
+        source = next(iter(kubelet_input.files), "its defaults")
         cause = f"the kubelet's input is {source}, and not what was checked: {'; '.join(differing)}"
         yield warning("kubelet-input-differs", cause, fix_for_differences(context.desired), context.unit)
     for path in kubelet.absent if kubelet.process or kubelet.is_enabled else ():

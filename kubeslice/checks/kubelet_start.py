@@ -146,18 +146,18 @@ def _check_numa_nodes(context: CheckContext, settings: ParsedSettings) -> Iterat
 
 
 def _check_old_kubelet(context: CheckContext) -> Iterator[Finding]:
-    found, settings = context.kubelet, context.settings
-    if not (found and context.kubelets_input and found.command and found.command.kind == "kubelet"):
+    kubelet, settings = context.kubelet, context.settings
+    if not (kubelet and context.kubelets_input and kubelet.command and kubelet.command.kind == "kubelet"):
         return
-    kubelet = name_of_kubelet(settings)
+    name = name_of_kubelet(settings)
     if (
-        found.layers.has_config_dir
-        and found.command.option("config-dir")
+        kubelet.layers.has_config_dir
+        and kubelet.command.option("config-dir")
         and is_before(settings, CONFIG_DIR_ENABLED)
-        and CONFIG_DIR_VARIABLE not in found.service.environment
+        and CONFIG_DIR_VARIABLE not in kubelet.service.environment
     ):
-        cause = f"{kubelet} refuses --config-dir unless {CONFIG_DIR_VARIABLE} is set"
+        cause = f"{name} refuses --config-dir unless {CONFIG_DIR_VARIABLE} is set"
         yield error("kubelet-refuses", cause, f"add Environment={CONFIG_DIR_VARIABLE}=1 to {context.unit}")
     if "cgroupDriver" not in settings.provenance.origins and is_before(settings, DRIVER_FROM_RUNTIME):
-        cause = f"cgroupDriver is not set, so {kubelet} runs on cgroupfs and uses no slices"
+        cause = f"cgroupDriver is not set, so {name} runs on cgroupfs and uses no slices"
         yield error("cgroupfs-driver", cause, "set cgroupDriver: systemd")

@@ -70,10 +70,10 @@ def _advice(context: BusContext, reservation: Reservation, resource: str, use: i
         history.samples.append(Sampler(context.desired).take())
         history.times.append(None)
         evidence = weigh(history)
-        found = evidence.estimate(reservation.kind, resource, evidence.pods_to_size_for(pod_limit))
+        estimated = evidence.estimate(reservation.kind, resource, evidence.pods_to_size_for(pod_limit))
     else:
-        found = estimate([], reservation.kind, resource, pod_limit)
-    return as_quantity(resource, max(found.amount, with_margin(resource, use, found.margin)))
+        estimated = estimate([], reservation.kind, resource, pod_limit)
+    return as_quantity(resource, max(estimated.amount, with_margin(resource, use, estimated.margin)))
 
 
 def _measures(cgroups: Cgroups, path: str) -> Iterator[tuple[str, str, int, int | None]]:

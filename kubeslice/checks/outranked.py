@@ -14,7 +14,7 @@ from kubeslice.model.daemons import FOLLOWED
 
 class Outranked(NamedTuple):
     name: str
-    own: str
+    original: str
     """The value in the kubelet's own input."""
     origin: str
     given: str
@@ -25,12 +25,12 @@ def find_outranked(desired: Desired, configured: Desired | None) -> Iterator[Out
     node = desired.node
     if not (configured and node.kubelet and desired.options.kubelet_drop_in):
         return
-    own = as_kubelet_has_it(node.kubelet, node, desired.options).written
+    original = as_kubelet_has_it(node.kubelet, node, desired.options).written
     wanted, given = (
         {name: text for name, text, _ in explain(each.written)} for each in (desired, configured)
     )
-    for name, text, origin in explain(own):
-        is_written = name in own.provenance.origins and text != "{}"
+    for name, text, origin in explain(original):
+        is_written = name in original.provenance.origins and text != "{}"
         is_followed = desired.written.provenance.origins.get(name) == FOLLOWED
         if is_written and not is_followed and text not in (wanted.get(name), given.get(name)):
             yield Outranked(name, text, origin, given.get(name, "nothing"))
@@ -41,9 +41,11 @@ def check_outranked(desired: Desired, configured: Desired | None) -> Iterator[Fi
     record = desired.node.stored.record
     if not (record and desired.is_discovered):
         return
-    for name, own, origin, given in find_outranked(desired, configured):
-        cause = f"{origin}: {name} is {own}, but an option of `kubeslice install` outranks that with {given}"
-        if record.outranked.get(name) == own:
+    for name, original, origin, given in find_outranked(desired, configured):
+        cause = (
+            f"{origin}: {name} is {original}, but an option of `kubeslice install` outranks that with {given}"
+        )
+        if record.outranked.get(name) == original:
             yield info("setting-outranked", cause)
         else:
             fix = "install again with the value that you want, or run `kubeslice install` to confirm"

@@ -114,7 +114,7 @@ async def run_checks(
         findings = with_one_recommendation(findings, protect_command(desired))
     verdicts = judge_protection(context.desired, cgroups)
     if cause := why_nothing_is_applied(findings):
-        verdicts = tuple(each._replace(fix=each.fix and cause.fix) for each in verdicts)
+        verdicts = tuple(verdict._replace(fix=verdict.fix and cause.fix) for verdict in verdicts)
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity))
     return CheckResult(tuple(ordered), verdicts)
 
@@ -144,16 +144,18 @@ def check_config(tree: SliceTree, *, are_moved: bool, can_follow: bool = False) 
 
 def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> list[Finding]:
     """All that needs no bus. The machine is held against the config only if it is meant to run a kubelet."""
-    desired, own = context.desired, context.kubelets_input
+    desired, kubelet_input = context.desired, context.kubelets_input
     tree = desired.tree_for(cgroups.version)
     are_moved = has_boot_unit(desired.machine) or not context.kubelet
     can_follow = are_moved and can_add_flags(desired.kubelet)
     findings = check_config(tree, are_moved=are_moved, can_follow=can_follow)
     if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))
-    if own and not own.unreadable:
+    if kubelet_input and not kubelet_input.unreadable:
         # The faults of the kubelet's own input stop it, whichever input was checked.
-        faults = check_config(own.tree_for(cgroups.version), are_moved=are_moved, can_follow=can_follow)
+        faults = check_config(
+            kubelet_input.tree_for(cgroups.version), are_moved=are_moved, can_follow=can_follow
+        )
         findings += (
             finding for finding in faults if finding.severity == "error" or finding.code == "flags-dropped"
         )
@@ -162,10 +164,11 @@ def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> l
     )
     findings += check_kubelet_input(context)
     # What counts is what the kubelet reserves. A faulty or absent config says nothing about that.
-    reserving = own or desired
+    reserving = kubelet_input or desired
     is_absent = context.kubelet and context.kubelet.absent and desired.mode is ApplyMode.CREATE_ONLY
     is_partial = any(
-        found.code == "part-not-read" and found.severity != "info" for found in reserving.settings.findings
+        finding.code == "part-not-read" and finding.severity != "info"
+        for finding in reserving.settings.findings
     )
     if not (reserving.errors or is_absent or is_partial):
         findings += check_reservations(reserving, desired)
@@ -177,13 +180,13 @@ def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> l
 
 
 async def _check_node(context: BusContext) -> list[Finding]:
-    host, own = context.host, context.kubelets_input
+    host, kubelet_input = context.host, context.kubelets_input
     findings = await check_kubelet_unit(context, host)
     findings += _check_files(context, host.cgroups, is_node=context.host.is_node or bool(context.kubelet))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
     findings += [*await check_protection(context), *await check_disks(context)]
-    if own and (differences(context.desired, own) or not context.compares_limits):
-        findings += await check_kubelets_slices(context, own, findings)
+    if kubelet_input and (differences(context.desired, kubelet_input) or not context.compares_limits):
+        findings += await check_kubelets_slices(context, kubelet_input, findings)
 
     left_out = ["drift, until the config's errors are corrected"] if context.desired.errors else []
     if context.host.is_node:

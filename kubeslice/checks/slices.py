@@ -53,9 +53,11 @@ async def check_slices(context: BusContext) -> list[Finding]:
     return findings
 
 
-async def check_kubelets_slices(context: BusContext, own: Desired, known: Sequence[Finding]) -> list[Finding]:
+async def check_kubelets_slices(
+    context: BusContext, kubelet_input: Desired, known: Sequence[Finding]
+) -> list[Finding]:
     """The slices that the kubelet's own input demands, where that is not the input that was checked."""
-    context = attrs.evolve(context, tree=own.tree_for(context.tree.version))
+    context = attrs.evolve(context, tree=kubelet_input.tree_for(context.tree.version))
     needed = [
         wanted for wanted in context.tree.node_slices(PodRequestTotals()) if _needed_as(context, wanted)
     ]

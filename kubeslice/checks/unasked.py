@@ -73,7 +73,7 @@ def check_unasked(kubelet: NodeKubelet, settings: ParsedSettings) -> Iterator[Fi
                 value.place, f"the {key} {quoted(value.text)}", f"write one of {', '.join(choices)}"
             )
     labels = [(flag.origin, flag.value) for flag in kubelet.layers.flags if flag.name == "node-labels"]
-    labels += [(own.place, own.text)] if (own := kubelet.k3s_option("node-label")) else []
+    labels += [(option.place, option.text)] if (option := kubelet.k3s_option("node-label")) else []
     for place, text in labels:
         for label in _KUBERNETES_LABEL.findall(text):
             if not _ALLOWED_LABEL.fullmatch(label):

@@ -65,8 +65,10 @@ def install(inputs: Inputs, output: str, **options: Any) -> None:
 
     It adds to the node's own settings and to what is installed. If a pod might be lost, it changes nothing.
     """
-    own = {name: options.pop(name) for name in InstallArguments._fields if name != "typed"}
-    _run(InstallArguments(inputs, **own), SharedArguments(progress=_show_progress, **options), output)
+    install_only = {name: options.pop(name) for name in InstallArguments._fields if name != "typed"}
+    _run(
+        InstallArguments(inputs, **install_only), SharedArguments(progress=_show_progress, **options), output
+    )
 
 
 @click.command()

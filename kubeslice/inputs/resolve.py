@@ -40,8 +40,8 @@ def resolve(
     if given.typed != Inputs():
         return attrs.evolve(on_node(given, node, given.options), typed=given.typed)
     # It comes from load_node_config(), and is the node's own unless one of the two has changed since.
-    own = discovered_input(node)
-    return own if as_given(own.written) == as_given(given) else on_node(given, node, given.options)
+    current = discovered_input(node)
+    return current if as_given(current.written) == as_given(given) else on_node(given, node, given.options)
 
 
 def discovered_input(node: NodeState) -> Desired:

@@ -119,7 +119,7 @@ class _Rollout:
         if not failures:
             return [info("undone", "everything was put back, and runs on its earlier settings")]
         return [
-            error("not-undone", f"the rollback failed too: {found.message}", found.fix) for found in failures
+            error("not-undone", f"the rollback failed too: {fault.message}", fault.fix) for fault in failures
         ]
 
     async def _restart(self, service: str) -> None:

@@ -21,7 +21,7 @@ def check_caps(desired: Desired, moves: Mapping[str, SliceName]) -> Iterator[Fin
     """An enforced reservation is a cap, which must hold what is in its slice and what will move there."""
     tree, cgroups = desired.tree, Cgroups.of(desired.machine)
     running = list(Meter(tree, desired.machine, cgroups, None).services())
-    for capped in (found for found in tree.node_slices(PodRequestTotals()) if not found.in_pod_tree):
+    for capped in (wanted for wanted in tree.node_slices(PodRequestTotals()) if not wanted.in_pod_tree):
         patterns = patterns_of(name for name, home in moves.items() if capped.name.contains(home))
         arriving = [
             (name, path)

@@ -35,8 +35,8 @@ class Choice(NamedTuple):
 def choose_settings(route: Route, desired: Desired) -> Choice:
     """Input that is absent or faulty asks for the installed settings again."""
     trials, installed = _Trials(route, desired), desired.node.installed.kubelet_settings
-    is_usable, own = desired.mode is ApplyMode.ALL_LIMITS, trials.pods.without_kubeslice.written
-    wanted = patch_between(own, (desired if is_usable else trials.installed).written)
+    is_usable, original = desired.mode is ApplyMode.ALL_LIMITS, trials.pods.without_kubeslice.written
+    wanted = patch_between(original, (desired if is_usable else trials.installed).written)
     text = trials.text_of(wanted) if is_usable else installed
     result = with_drop_in(route, text, desired)
     findings = [conflict.with_severity("warning") for conflict in find_conflicts(wanted, result, route)]
@@ -47,7 +47,7 @@ def choose_settings(route: Route, desired: Desired) -> Choice:
         return Choice(text, True, findings)
     findings += [*map(as_held_back, misfits), *map(_as_kept_back, faults)]
     # A setting that is no longer wanted must not come back, since it may outrank the node's own by now.
-    earlier = _entries(patch_between(own, trials.pods.last.written))
+    earlier = _entries(patch_between(original, trials.pods.last.written))
     fallbacks = {name: value for name, value in earlier.items() if name in _entries(wanted)}
     for first_choices in (_entries(wanted), fallbacks, {}):
         patch = trials.fitting_part(first_choices, fallbacks)
@@ -89,7 +89,7 @@ class _Trials:
         """Each entry with which the pods still fit, or else its fallback if they fit with that."""
         kept: _Entries = {}
         for name, value in first_choices.items():
-            trials = ({**kept, name: each} for each in (value, fallbacks.get(name, value)))
+            trials = ({**kept, name: candidate} for candidate in (value, fallbacks.get(name, value)))
             kept = next((trial for trial in trials if not self.misfits(self.result_of(_patch(trial)))), kept)
         return _patch(kept)
 

@@ -19,10 +19,10 @@ Patch = Mapping[str, Any]
 """Changes to the kubelet's config, by their keys. Maps merge by key, and None deletes an entry."""
 
 
-def patch_between(own: Settings, wanted: Settings) -> Patch:
+def patch_between(original: Settings, wanted: Settings) -> Patch:
     patch: dict[str, Any] = {}
     for setting in SETTINGS:
-        had, gets = getattr(own, setting.attribute), getattr(wanted, setting.attribute)
+        had, gets = getattr(original, setting.attribute), getattr(wanted, setting.attribute)
         if had != gets and isinstance(gets, Mapping):
             patch[setting.key] = {
                 name: gets.get(name) for name in {**gets, **had} if gets.get(name) != had.get(name)
@@ -48,13 +48,13 @@ def find_conflicts(patch: Patch, result: Desired, route: Route) -> Iterator[Find
     )
 
 
-def by_hand(own: Desired, desired: Desired) -> str:
+def by_hand(original: Desired, desired: Desired) -> str:
     """The fix where no drop-in can reach the kubelet: its settings, in the distribution's own form."""
-    assert own.kubelet
-    layers = own.kubelet.layers
+    assert original.kubelet
+    layers = original.kubelet.layers
     known = layers.distribution
-    known = known if known.kind != "kubelet" else find_distribution(own.machine) or known
-    keys = patch_between(own.written, desired.written)
+    known = known if known.kind != "kubelet" else find_distribution(original.machine) or known
+    keys = patch_between(original.written, desired.written)
     whole = {key: getattr(desired.written, BY_KEY[key].attribute) for key in keys}
     then = "restart the kubelet, and install without --configure-kubelet"
     if not whole:
@@ -82,9 +82,9 @@ def _conflict(key: str, change: Any, route: Route) -> Finding:
         return error("kubelet-not-configurable", f"the kubelet takes {key} only as a flag", f"give it {flag}")
     rivals = [(flag.origin, f"--{flag.name}") for flag in layers.flags if flag.name == BY_KEY[key].flag]
     rivals += (
-        (found.block.place(found.file, key), key)
-        for found in reversed(layers.drop_ins)
-        if key in found.block and route.reads_drop_in
+        (document.block.place(document.file, key), key)
+        for document in reversed(layers.drop_ins)
+        if key in document.block and route.reads_drop_in
     )
     if not rivals:
         cause = f"this kubelet reads no drop-ins, and has no flag for {key}"

@@ -31,23 +31,25 @@ def place(others: Iterable[str], desired: Desired) -> tuple[Placed, list[Finding
     placed: Placed = dict.fromkeys([*DAEMONS, *kubelet_services(node), *others], home)
     findings = []
     for name in placed:
-        own, line = node.unit_files.original_slice(name)
+        original, line = node.unit_files.original_slice(name)
         if not may_be_moved(name):
             placed[name] = None
             if home != SYSTEM_SLICE:
                 cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
                 findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
-        elif own == SYSTEM_SLICE or (desired.settings.protect and moved.get(name) and not home.contains(own)):
+        elif original == SYSTEM_SLICE or (
+            desired.settings.protect and moved.get(name) and not home.contains(original)
+        ):
             continue  # In the second case it was moved earlier, and going back would end its protection.
-        elif home.contains(own):
-            placed[name] = own
+        elif home.contains(original):
+            placed[name] = original
         else:
             placed[name] = None
-            cause = f"{line}: {name} has a slice of its own, {own}"
+            cause = f"{line}: {name} has a slice of its own, {original}"
             fix = "delete that line"
             # On kind, the kubelet's slice holds the pods too.
-            if not own.contains(desired.settings.kubepods):
-                fix = f"add --kube-reserved-cgroup={own.path}, or {fix}"
+            if not original.contains(desired.settings.kubepods):
+                fix = f"add --kube-reserved-cgroup={original.path}, or {fix}"
             if desired.settings.protect:
                 findings.append(error("own-slice", f"{cause}, which protection would not reach", fix, name))
             else:

@@ -56,7 +56,7 @@ def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
         if not settings.reserved("memory"):
             cause = "no memory is reserved, so there is nothing to protect the daemons with"
             yield error("protect-ineffective", cause, f"{fix}, which reserves some")
-        elif is_known and any(found.enforcement != "none" for found in settings.reservations):
+        elif is_known and any(reservation.enforcement != "none" for reservation in settings.reservations):
             cause = "the kubelet enforces a reservation, and so would overwrite its protection"
             yield error("protect-overridden", cause, fix)
 

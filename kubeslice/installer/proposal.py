@@ -122,10 +122,10 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
     inputs, route = _inputs_to_record(arguments, earlier, node, is_image=is_image)
     desired, about_input = evaluate_recorded(inputs, node, is_image=is_image)
 
-    before, own = _kubelets_inputs(node, desired.options)
-    after, settings = own, {}
-    if route and own:
-        text, after, conflicts = _settings_for_kubelet(route, own, desired, is_image=is_image)
+    before, original = _kubelets_inputs(node, desired.options)
+    after, settings = original, {}
+    if route and original:
+        text, after, conflicts = _settings_for_kubelet(route, original, desired, is_image=is_image)
         settings, findings = {route.drop_in: text}, [*findings, *conflicts]
 
     root, earlier = node.installed.root, earlier or Record()
@@ -141,7 +141,7 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
         ),
         timer=arguments.timer or earlier.timer or bool(textfile),
         textfile=textfile,
-        outranked={found.name: found.own for found in find_outranked(desired, after)},
+        outranked={setting.name: setting.original for setting in find_outranked(desired, after)},
     )
     placed, about_services = place(record.services, desired)
     systemd_version, floors = node.unit_files.systemd_version(), floors_of_services(desired)
@@ -225,8 +225,8 @@ def _find_route(node: NodeState, inputs: Inputs, *, is_image: bool) -> Route:
             raise
         inputs = with_kubelet_drop_in(inputs, f"{KUBELET_FOLDER}/{KUBELET_DROP_IN}")
         desired, _ = evaluate_recorded(inputs, node, is_image=is_image)
-        own = as_kubelet_has_it(node.kubelet, node, desired.options)
-        raise RefusedError(attrs.evolve(finding, fix=by_hand(own, desired))) from None
+        original = as_kubelet_has_it(node.kubelet, node, desired.options)
+        raise RefusedError(attrs.evolve(finding, fix=by_hand(original, desired))) from None
 
 
 def _kubelets_inputs(node: NodeState, options: Inputs) -> tuple[Desired | None, Desired | None]:
@@ -239,14 +239,14 @@ def _kubelets_inputs(node: NodeState, options: Inputs) -> tuple[Desired | None, 
 
 
 def _settings_for_kubelet(
-    route: Route, own: Desired, desired: Desired, *, is_image: bool
+    route: Route, original: Desired, desired: Desired, *, is_image: bool
 ) -> tuple[str, Desired, list[Finding]]:
     """The drop-in's text, what the kubelet makes of it, and an error for each setting that would be lost."""
     if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent changes no setting.
         text = desired.node.installed.kubelet_settings
         return text, with_drop_in(route, text, desired), []
     # An image gets no amount that depends on the machine's size. Its first boot fills those in.
-    patch = patch_between(own.written, as_given(desired.written) if is_image else desired.written)
+    patch = patch_between(original.written, as_given(desired.written) if is_image else desired.written)
     text = config_drop_in(patch, None if is_image else desired.capacity)
     result = with_drop_in(route, text, desired)
     return text, result, list(find_conflicts(patch, result, route))

@@ -74,7 +74,9 @@ async def _lacks_drop_ins(manager: Manager, placed: Collection[str]) -> bool:
         has_ours = any(
             path.endswith(SERVICE_DROP_IN) for path in await manager.unit_property(name, "DropInPaths")
         )
-        is_placed = unit.load_state == "loaded" and any(fnmatch.fnmatchcase(name, each) for each in patterns)
+        is_placed = unit.load_state == "loaded" and any(
+            fnmatch.fnmatchcase(name, pattern) for pattern in patterns
+        )
         if (is_placed and not has_ours) or await manager.unit_property(name, "NeedDaemonReload"):
             return True
     return False

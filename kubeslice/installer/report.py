@@ -99,8 +99,8 @@ def _changed_settings(proposal: Proposal) -> Iterator[SettingChange]:
     if not (proposal.before and proposal.after):
         return
     old, new = (
-        {name: text for name, text, _ in explain(each.written) if text not in _NOT_SET}
-        for each in (proposal.before, proposal.after)
+        {name: text for name, text, _ in explain(desired.written) if text not in _NOT_SET}
+        for desired in (proposal.before, proposal.after)
     )
     origins = (proposal.desired or proposal.after).written.provenance.origins
     for name in sorted(name for name in {*new, *old} if old.get(name) != new.get(name)):

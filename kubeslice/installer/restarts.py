@@ -151,8 +151,8 @@ async def _harm_of_restart(manager: Manager, service: str, node: NodeState) -> s
             others = {
                 unit for unit in await manager.unit_property(name, relation) if unit.endswith(".service")
             }
-            found = await manager.units(others - seen) if others - seen else {}
-            names += (other for other, unit in found.items() if unit.active)
+            dependents = await manager.units(others - seen) if others - seen else {}
+            names += (other for other, unit in dependents.items() if unit.active)
     return None
 
 

@@ -34,7 +34,9 @@ def _check_input(coming: Desired) -> tuple[Finding, ...]:
     ours = [*check_config(context.desired.tree, are_moved=True), *check_kubelet_start(context)]
     ours += () if answers.has_judged else check_unasked(kubelet, context.settings)
     # A restart of the kubelet would start the evictions.
-    ours = [found.with_severity("error") if found.code == "threshold-crossed" else found for found in ours]
+    ours = [
+        finding.with_severity("error") if finding.code == "threshold-crossed" else finding for finding in ours
+    ]
     return errors_in(without_repeats(ours, answers.findings))
 
 

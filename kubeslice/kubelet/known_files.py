@@ -13,20 +13,22 @@ from kubeslice.model.distributions import DISTRIBUTIONS, Distribution
 def find_distribution(machine: Machine, kind: str | None = None) -> Distribution | None:
     """The first whose files exist, or that of `kind`, with only those flag files that hold flags."""
 
-    def is_it(candidate: Distribution) -> bool:
+    def matches(candidate: Distribution) -> bool:
         if kind:
             return candidate.kind == kind
         signs = filter(None, (candidate.config, *candidate.signs))
         return any(_holds(machine.locate(path), candidate.content) for path in signs)
 
-    found = next(filter(is_it, DISTRIBUTIONS), None)
-    if not found:
+    distribution = next(filter(matches, DISTRIBUTIONS), None)
+    if not distribution:
         return None
     # Packages ship environment files that hold only a comment or an empty variable.
     with_flags = (
-        path for path in found.flag_files if _holds(machine.locate(path), r"^[^#\n]*--", if_unreadable=True)
+        path
+        for path in distribution.flag_files
+        if _holds(machine.locate(path), r"^[^#\n]*--", if_unreadable=True)
     )
-    return found._replace(flag_files=tuple(with_flags))
+    return distribution._replace(flag_files=tuple(with_flags))
 
 
 def _holds(path: str, pattern: str, *, if_unreadable: bool = False) -> bool:

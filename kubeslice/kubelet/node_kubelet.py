@@ -72,9 +72,9 @@ class NodeKubelet:
 
     def given(self, key: str, flag: str = "") -> Word | None:
         """The last value of a setting that kubeslice does not compute with. Dots in `key` lead into maps."""
-        for found in reversed(self.layers.flags):
-            if found.name == flag:
-                return Word(found.value, 0, found.origin)
+        for option in reversed(self.layers.flags):
+            if option.name == flag:
+                return Word(option.value, 0, option.origin)
         *parents, name = key.split(".")
         for document in reversed([*self.layers.documents, *self.layers.drop_ins]):
             block: object = document.block
@@ -269,10 +269,10 @@ class _Search:
 
         def locate(path: str) -> str:
             """A kubelet in a container has a root folder of its own."""
-            own, seen = self.machine.locate(path), f"{folder}/root{path}"
+            on_node, in_container = self.machine.locate(path), f"{folder}/root{path}"
             if not path.startswith("/"):
                 return f"{folder}/cwd/{path}"
-            return seen if is_absent(own) and os.path.exists(seen) else own
+            return in_container if is_absent(on_node) and os.path.exists(in_container) else on_node
 
         instead = "so the running kubelet's flags were read instead"
         unread = [

@@ -128,10 +128,12 @@ def _containerd_config(machine: Machine, service: Service) -> tuple[str, list[En
     files = [_path(machine, service, "/etc/containerd/config.toml", "config", "c")]
     entries = []
     for file in files:
-        own = _read_toml(file)
-        entries += own
+        in_file = _read_toml(file)
+        entries += in_file
         folder = os.path.dirname(file.removeprefix(machine.root))
-        for pattern in (os.path.join(folder, str(entry.value)) for entry in own if entry.key == ("imports",)):
+        for pattern in (
+            os.path.join(folder, str(entry.value)) for entry in in_file if entry.key == ("imports",)
+        ):
             located = map(machine.locate, machine.glob(os.path.normpath(pattern)))
             files += [path for path in located if path not in files]
         if len(files) > _MOST_IMPORTS:

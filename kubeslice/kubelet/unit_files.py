@@ -73,9 +73,9 @@ class UnitFiles:
         prefixes = [stem[: cut.end()] for cut in re.finditer("[-@]", stem)]
         # A unit that is a link to another gets the drop-ins of both names.
         linked = os.path.basename(os.path.realpath(self.fragment(unit) or unit))
-        own = dict.fromkeys([linked, unit, *(f"{prefix}.{kind}" for prefix in reversed(prefixes))])
+        unit_names = dict.fromkeys([linked, unit, *(f"{prefix}.{kind}" for prefix in reversed(prefixes))])
         by_name: dict[str, str] = {}
-        for names in (own, [kind]):
+        for names in (unit_names, [kind]):
             for folder in (f"{base}/{name}.d" for base in self._folders for name in names):
                 for path in self._matching(folder, "*.conf"):
                     by_name.setdefault(os.path.basename(path), self._machine.locate(path))
@@ -103,7 +103,7 @@ class UnitFiles:
 
     def original_slice(self, service: str) -> tuple[SliceName, str]:
         """The slice that the service has without kubeslice, and the line that names it."""
-        found = SYSTEM_SLICE, ""
+        last = SYSTEM_SLICE, ""
         for path in filter(None, [self.fragment(service), *self.drop_ins(service)]):
             try:
                 directives = (
@@ -113,27 +113,27 @@ class UnitFiles:
                 continue  # `check` reports a unit that cannot be read.
             for section, key, value, line, _ in directives:
                 if (section, key) == ("Service", "Slice") and value and value.endswith(".slice"):
-                    found = SliceName.of_unit(value), f"{path}:{line}"
-        return found
+                    last = SliceName.of_unit(value), f"{path}:{line}"
+        return last
 
     def read_service(self, unit: str, *, without: Collection[str] = ()) -> ServiceFiles:
         """`without` names drop-ins to leave out."""
         drop_ins = [path for path in self.drop_ins(unit) if os.path.basename(path) not in without]
         fragment = self.fragment(unit)
-        found = ServiceFiles(Service(), [*filter(None, [fragment]), *drop_ins], [])
-        for path in found.files:
-            found.service.read_unit(read_verbatim(path), path, is_drop_in=path != fragment)
-        for pattern, is_optional in found.service.environment_files:
+        result = ServiceFiles(Service(), [*filter(None, [fragment]), *drop_ins], [])
+        for path in result.files:
+            result.service.read_unit(read_verbatim(path), path, is_drop_in=path != fragment)
+        for pattern, is_optional in result.service.environment_files:
             folder, name = os.path.split(pattern)
             # A plain name is tried even if it cannot be seen, so that a lack of permission is reported.
             matches = self._matching(folder, name) if glob.has_magic(name) else [pattern]
             paths = [path for path in map(self._machine.locate, matches) if not is_absent(path)]
             if not paths and not is_optional:
-                found.absent.append(self._machine.locate(pattern))
+                result.absent.append(self._machine.locate(pattern))
             for path in paths:
-                found.service.read_environment(read_verbatim(path), path)
-                found.files.append(path)
-        return found
+                result.service.read_environment(read_verbatim(path), path)
+                result.files.append(path)
+        return result
 
     def _matching(self, folder: str, pattern: str) -> list[str]:
         """The matches in the folder, by the paths that the machine itself knows."""

@@ -185,9 +185,9 @@ DISTRIBUTIONS = (
         processes=("microshift",),
     ),
 )
-BY_KIND = {**{found.kind: found for found in DISTRIBUTIONS if found.kind != "kubelet"}, "kubelet": KUBEADM}
+BY_KIND = {**{known.kind: known for known in DISTRIBUTIONS if known.kind != "kubelet"}, "kubelet": KUBEADM}
 """One for each program that is a kubelet or holds one. kubeadm stands for all with a plain kubelet."""
 
 
 def may_be_moved(service: str) -> bool:
-    return all(found.may_be_moved for found in DISTRIBUTIONS if service in found.units)
+    return all(known.may_be_moved for known in DISTRIBUTIONS if service in known.units)

@@ -186,5 +186,9 @@ class ParsedSettings:
         """The amount that the signal's hard threshold keeps out of allocatable."""
         if self.allocatable_ignore_eviction:
             return ZERO
-        hard = (found for found in self.thresholds if found.signal == signal and not found.grace_seconds)
+        hard = (
+            threshold
+            for threshold in self.thresholds
+            if threshold.signal == signal and not threshold.grace_seconds
+        )
         return next((threshold.level.of(capacity) for threshold in hard), ZERO)

@@ -120,7 +120,9 @@ class SliceTree:
         """Everything but the pods, parents first."""
         settings = self.settings
         # If both reservations name one slice, the enforced one comes last and sets its limits.
-        reservations = sorted((settings.system, settings.kube), key=lambda found: found.enforcement != "none")
+        reservations = sorted(
+            (settings.system, settings.kube), key=lambda reservation: reservation.enforcement != "none"
+        )
         named = {reservation.slice: self._reserved(reservation) for reservation in reservations}
         if settings.cgroups_per_qos:
             named.update((wanted.name, wanted) for wanted in self.pod_tree(totals))
@@ -267,7 +269,11 @@ class SliceTree:
     def _floor_by_memory_qos(self, name: SliceName) -> Floor:
         """With that gate, the kubelet gives an enforced reservation a floor on its own slice alone."""
         reservations = self.settings.reservations if self.settings.memory_qos else ()
-        enforced = (found for found in reservations if found.enforcement == "full" and found.slice == name)
+        enforced = (
+            reservation
+            for reservation in reservations
+            if reservation.enforcement == "full" and reservation.slice == name
+        )
         return Floor(hard=sum(reservation.amount("memory").value for reservation in enforced))
 
     def _with_protection(self, wanted: Slice) -> Slice:

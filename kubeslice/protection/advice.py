@@ -18,7 +18,10 @@ def protect_command(desired: Desired) -> str:
 def reserve_command(desired: Desired, resource: str, total: int) -> str:
     """Brings both reservations together up to `total`, by raising one that has the resource already."""
     settings = desired.settings
-    raised = next((found for found in settings.reservations if found.amount(resource)), settings.daemons)
+    raised = next(
+        (reservation for reservation in settings.reservations if reservation.amount(resource)),
+        settings.daemons,
+    )
     amount = total - settings.reserved(resource).value + raised.amount(resource).value
     return set_command(desired, raised, resource, as_quantity(resource, amount))
 

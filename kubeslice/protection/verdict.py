@@ -82,10 +82,12 @@ class _Judge:
         self._settings, self._pods = desired.settings, desired.settings.kubepods.path
         machine, self._home = desired.machine, desired.settings.daemons.slice.path
         kubelet, runtimes = (None, []) if cgroups.root_cgroup else find_daemons(machine)
-        if runtimes and (found := desired.node.kubelet):
-            runtimes = [process for process in runtimes if found.uses_runtime(process.unit)]
+        if runtimes and (node_kubelet := desired.node.kubelet):
+            runtimes = [process for process in runtimes if node_kubelet.uses_runtime(process.unit)]
         places = [(kubelet and memory_cgroup_of(machine, kubelet.pid, cgroups.version)) or self._home]
-        places += filter(None, (memory_cgroup_of(machine, found.pid, cgroups.version) for found in runtimes))
+        places += filter(
+            None, (memory_cgroup_of(machine, process.pid, cgroups.version) for process in runtimes)
+        )
         self.daemons = list(dict.fromkeys(places))
         """The kubelet's cgroup, and then the runtime's."""
 
@@ -113,20 +115,22 @@ class _Judge:
             return _Answer(f"{reason}, less than its programs take", self._fix(cgroup))
         # An inherited floor is shared by use, so in system.slice a leaking service would take most of it.
         if home == SYSTEM_SLICE.path or not floors_are_inherited(self._tree.mount_options):
-            bare = self._cgroups.services_without_floor(home)
+            without_floor = self._cgroups.services_without_floor(home)
             if cgroup != home:
-                has_own = (self._limit(cgroup, "MemoryMin") or 0) >= _LEAST_FLOOR_BYTES
-                bare = [] if has_own else [posixpath.basename(cgroup)]
-            if bare:
-                return _Answer(f"the floor of {home} does not reach {', '.join(bare)}", self._fix(cgroup))
+                has_floor = (self._limit(cgroup, "MemoryMin") or 0) >= _LEAST_FLOOR_BYTES
+                without_floor = [] if has_floor else [posixpath.basename(cgroup)]
+            if without_floor:
+                return _Answer(
+                    f"the floor of {home} does not reach {', '.join(without_floor)}", self._fix(cgroup)
+                )
         return _Answer(reason)
 
     def pids(self) -> _Answer:
         desired, machine = self._desired, self._desired.machine
         pods, pod_limit = self._cgroups.pod_slices(self._settings.kubepods), allocatable(self._tree).pods
         caps = [self._limit(self._pods, "TasksMax")]
-        if pods and all(each := [self._limit(path, "TasksMax") or 0 for path in pods]):
-            caps.append(max(each) * max(pod_limit, len(pods)))
+        if pods and all(pod_caps := [self._limit(path, "TasksMax") or 0 for path in pods]):
+            caps.append(max(pod_caps) * max(pod_limit, len(pods)))
         most = machine.most_tasks() or 0
         left = most - min(filter(None, caps), default=most)
         outside = (NodeGauges(machine).tasks() or 0) - (
@@ -155,28 +159,28 @@ class _Judge:
 
     def cpu(self, cgroup: str) -> _Answer:
         version = self._cgroups.version
-        name, (own, rival) = CPU_SHARE[version], self._rivals(cgroup)
-        share, of_pods = self._limit(own, name), self._limit(rival, name)
+        name, (ancestor, rival) = CPU_SHARE[version], self._rivals(cgroup)
+        share, of_pods = self._limit(ancestor, name), self._limit(rival, name)
         if share is None:
-            return _Answer(f"the kernel shows no {name} for {own}", self._fix(cgroup))
+            return _Answer(f"the kernel shows no {name} for {ancestor}", self._fix(cgroup))
         # Until the kubelet has made the pods' slice, the weight that it will give to that counts.
         needed = daemons_cpu_share(of_pods, 0, version) if of_pods else self._tree.daemons_cpu_share
-        reason = f"{own} has a {name} of {share}" + (f", and the pods {of_pods}" if of_pods else "")
+        reason = f"{ancestor} has a {name} of {share}" + (f", and the pods {of_pods}" if of_pods else "")
         return _Answer(reason, "" if share >= needed else self._fix(cgroup))
 
     def disk(self, cgroup: str) -> Iterator[_Answer]:
         if self._cgroups.version == 1:
             yield _Answer("I/O weights need cgroup v2", BOOT_WITH_V2)
             return
-        own, rival = self._rivals(cgroup)
+        ancestor, rival = self._rivals(cgroup)
         folder = self._settings.root_dir
-        weight, of_pods = (self._limit(path, "IOWeight") for path in (own, rival))
+        weight, of_pods = (self._limit(path, "IOWeight") for path in (ancestor, rival))
         if not os.path.exists(f"{self._cgroups.mount}/io.cost.qos") and self._settings.protect:
             yield _Answer("this kernel has no io.cost", "boot a kernel with CONFIG_BLK_CGROUP_IOCOST")
         elif (weight or 0) <= (of_pods or LIMITS["IOWeight"].default or 0):
-            yield _Answer(f"{own} has no I/O weight above the pods'", self._fix(cgroup))
+            yield _Answer(f"{ancestor} has no I/O weight above the pods'", self._fix(cgroup))
         elif disks := disks_under(self._desired.machine, folder):
-            obeyed = f"{own} has an io.weight of {weight}"
+            obeyed = f"{ancestor} has an io.weight of {weight}"
             yield from (self._gap_on(disk) or _Answer(f"{obeyed}, which {disk.name} obeys") for disk in disks)
         else:
             yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
@@ -211,7 +215,9 @@ class _Judge:
     def _rivals(self, cgroup: str) -> tuple[str, str]:
         """The daemon's ancestor and the pods' that are siblings, since a weight counts only among those."""
         pairs = zip(_lineage(cgroup), _lineage(self._pods))
-        return next(((own, rival) for own, rival in pairs if own != rival), (cgroup, self._pods))
+        return next(
+            ((ancestor, rival) for ancestor, rival in pairs if ancestor != rival), (cgroup, self._pods)
+        )
 
     def _fix(self, cgroup: str) -> str:
         """The next step for a daemon that lacks protection in this cgroup."""

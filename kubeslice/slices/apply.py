@@ -52,9 +52,9 @@ async def apply_node(
     if not writer.force:
         slices, kept = with_installed_limits(slices, installed_slices(writer.host, desired))
         findings += kept
-    own = readable_kubelets_input(desired) if writer.host.is_node else None
-    if own:
-        slices += _needed_by_kubelet(own, slices, version)
+    kubelet_input = readable_kubelets_input(desired) if writer.host.is_node else None
+    if kubelet_input:
+        slices += _needed_by_kubelet(kubelet_input, slices, version)
     findings += await _apply_slices(
         writer, slices, desired.mode, keep_going=keep_going, spares_pods=spares_pods
     )
@@ -70,7 +70,7 @@ async def apply_node(
     elif desired.mode is ApplyMode.CREATE_ONLY:
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
-    return findings + (await keep_for_next_boot(writer, own) if own else [])
+    return findings + (await keep_for_next_boot(writer, kubelet_input) if kubelet_input else [])
 
 
 def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
@@ -121,13 +121,19 @@ async def _apply_slices(
     return findings
 
 
-def _needed_by_kubelet(own: Desired, planned: Sequence[Slice], version: CgroupVersion) -> list[Slice]:
+def _needed_by_kubelet(
+    kubelet_input: Desired, planned: Sequence[Slice], version: CgroupVersion
+) -> list[Slice]:
     """The slices that the kubelet exits without, and that the input does not name."""
-    missing = {step for name in needed_slices(own) for step in name.lineage} - {each.name for each in planned}
+    missing = {step for name in needed_slices(kubelet_input) for step in name.lineage} - {
+        wanted.name for wanted in planned
+    }
     slices = [
-        wanted for wanted in own.tree_for(version).node_slices(PodRequestTotals()) if wanted.name in missing
+        wanted
+        for wanted in kubelet_input.tree_for(version).node_slices(PodRequestTotals())
+        if wanted.name in missing
     ]
-    return _without_limits(slices, version) if own.errors else slices
+    return _without_limits(slices, version) if kubelet_input.errors else slices
 
 
 def _without_limits(slices: Sequence[Slice], version: CgroupVersion) -> list[Slice]:

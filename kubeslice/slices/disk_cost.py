@@ -57,8 +57,8 @@ class DiskCost:
             is_restored = number in self._earlier and new == {**_OFF, **self._earlier[number]}[file]
             try:
                 if number not in self._earlier:
-                    found = {name: _line(read_cost(self._machine, name, number)) for name in _OFF}
-                    self._earlier[number] = {name: line for name, line in found.items() if line}
+                    current = {name: _line(read_cost(self._machine, name, number)) for name in _OFF}
+                    self._earlier[number] = {name: line for name, line in current.items() if line}
                     self._save()
                 direct_writes.set_disk_cost(self._cgroups, file, f"{number} {new}")
                 if is_restored and file == "io.cost.model":
@@ -94,9 +94,9 @@ class DiskCost:
 
     def _differences(self, number: str, wanted: Mapping[str, Mapping[str, str]]) -> Iterator[Change]:
         for file, fields in wanted.items():
-            found = read_cost(self._machine, file, number)
-            if not fields.items() <= found.items():
-                yield Change(number, file, _line(found) or None, _line(fields))
+            current = read_cost(self._machine, file, number)
+            if not fields.items() <= current.items():
+                yield Change(number, file, _line(current) or None, _line(fields))
 
     def _save(self) -> None:
         if self._earlier:

@@ -19,22 +19,26 @@ _CONTROLLERS = "cpu cpuacct cpuset hugetlb memory pids"
 
 def readable_kubelets_input(desired: Desired) -> Desired | None:
     """While a part of it cannot be read, the kubelet's needs are unknown."""
-    own = kubelets_input(desired)
-    return own if own and own.kubelet and own.kubelet.has_config and not own.unreadable else None
+    result = kubelets_input(desired)
+    return (
+        result if result and result.kubelet and result.kubelet.has_config and not result.unreadable else None
+    )
 
 
-def needed_slices(own: Desired) -> list[SliceName]:
+def needed_slices(kubelet_input: Desired) -> list[SliceName]:
     """The kubelet makes the pods' slices itself, but demands those that it enforces, and its cgroupRoot."""
-    settings = own.settings
-    if any(fault.code == "cgroupfs-driver" for fault in own.errors):
+    settings = kubelet_input.settings
+    if any(fault.code == "cgroupfs-driver" for fault in kubelet_input.errors):
         return []
-    enforced = [found.slice for found in settings.reservations if found.enforcement != "none"]
+    enforced = [
+        reservation.slice for reservation in settings.reservations if reservation.enforcement != "none"
+    ]
     return sorted({*enforced, *([settings.root] if settings.root.stem and settings.cgroups_per_qos else [])})
 
 
-def lost_at_reboot(own: Desired) -> list[SliceName]:
+def lost_at_reboot(kubelet_input: Desired) -> list[SliceName]:
     """The needed slices that nothing of the administrator's is seen to bring back."""
-    kubelet, files = own.kubelet, own.node.unit_files
+    kubelet, files = kubelet_input.kubelet, kubelet_input.node.unit_files
     assert kubelet
     ours = [SLICES_DROP_IN, START_DROP_IN]
     service = files.read_service(kubelet.unit, without=ours).service if kubelet.unit else Service()
@@ -49,7 +53,7 @@ def lost_at_reboot(own: Desired) -> list[SliceName]:
         # On cgroup v1, systemd makes no folder in the cpuset and hugetlb hierarchies.
         return kubelet.machine.cgroup_version == 2 and (name in started or files.is_enabled(name.unit))
 
-    return [name for name in needed_slices(own) if not comes_back(name)]
+    return [name for name in needed_slices(kubelet_input) if not comes_back(name)]
 
 
 def slices_drop_in_path(unit: str) -> str:

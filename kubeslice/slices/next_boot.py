@@ -20,17 +20,17 @@ from kubeslice.slices.state_file import is_made_by_kubeslice
 from kubeslice.slices.writer import Writer
 
 
-async def keep_for_next_boot(writer: Writer, own: Desired) -> list[Finding]:
+async def keep_for_next_boot(writer: Writer, kubelet_input: Desired) -> list[Finding]:
     """Write, renew or delete the drop-in that brings those slices back, unless `install` keeps it."""
-    kubelet = own.kubelet
+    kubelet = kubelet_input.kubelet
     if not (kubelet and kubelet.unit) or has_boot_unit(kubelet.machine):
         return []
     path = slices_drop_in_path(kubelet.unit)
     place = Path(kubelet.machine.locate(path))
-    present, lost = read(str(place)) or "", lost_at_reboot(own)
+    present, lost = read(str(place)) or "", lost_at_reboot(kubelet_input)
     units, changed = (
         await writer.host.manager.units(name.unit for name in lost),
-        {c.unit for c in writer.changes},
+        {change.unit for change in writer.changes},
     )
     kept = [
         name

@@ -27,15 +27,19 @@ async def remove_slices(
     host: Host, desired: Desired, *, dry_run: bool, lift_occupied: bool = False
 ) -> Report:
     """With `lift_occupied`, a slice in which something runs loses kubeslice's limits, and is no error."""
-    own = readable_kubelets_input(desired) if host.is_node else None
-    needed = {step.unit for name in needed_slices(own) for step in name.lineage} if own else set()
+    kubelet_input = readable_kubelets_input(desired) if host.is_node else None
+    needed = (
+        {step.unit for name in needed_slices(kubelet_input) for step in name.lineage}
+        if kubelet_input
+        else set()
+    )
     async with writing(host, desired.capacity, dry_run=dry_run) as writer:
-        if own and needed and lift_occupied:
+        if kubelet_input and needed and lift_occupied:
             # The slices that stay get the limits that the kubelet's own input asks for, and no others.
-            await apply_node(writer, own, keep_going=True)
+            await apply_node(writer, kubelet_input, keep_going=True)
         findings = await _remove(writer, desired.settings, needed, lift_occupied=lift_occupied)
         findings += apply_disk_cost(writer, None)
-        findings += await keep_for_next_boot(writer, own) if own else []
+        findings += await keep_for_next_boot(writer, kubelet_input) if kubelet_input else []
     return Report(writer.changes, tuple(dict.fromkeys(findings)))
 
 
@@ -65,7 +69,7 @@ async def _remove(
             elif name in state.original_values and not unit.ours:
                 left = await release_adopted(writer, unit, may_stop=True)
                 findings.extend(
-                    found for found in left if not lift_occupied or found.code != "slice-occupied"
+                    finding for finding in left if not lift_occupied or finding.code != "slice-occupied"
                 )
             elif occupied := await writer.stop(unit):
                 findings.extend(await lift_limits(writer, unit) if lift_occupied else [occupied])

@@ -267,13 +267,13 @@ class Writer:
         # A stopped containerd keeps its cgroup while its shims run, and would otherwise make apply fail.
         kernel = self.host.cgroups.read_limits(path, target.keys() - set(FLOORS_OF_MEMBERS))
         for limit in self.host.abilities.not_in_force(target, kernel):
-            found = (
+            actual = (
                 show_value(limit, kernel[limit])
                 if limit in kernel
                 else f"no {LIMITS[limit].controller} files"
             )
             wanted = show_value(limit, target[limit])
-            cause = f"systemd took {limit} {wanted} for {unit}, but the kernel has {found}"
+            cause = f"systemd took {limit} {wanted} for {unit}, but the kernel has {actual}"
             fix = f"see `{self.host.target.journalctl()}` and `{self.host.target.systemctl('cat', unit)}`"
             return error("not-in-force", cause, fix, unit)
         return None
