@@ -86,7 +86,7 @@ class Installation:
 
     @property
     def last_start(self) -> LastStart:
-        """An earlier release kept no note of it, so its installed settings are taken to be in force."""
+        """Older releases wrote no such file. Without one, the installed settings count as in force."""
         return LastStart.parse(str(self.files.get(LAST_START, ""))) or LastStart(self.kubelet_settings)
 
     def named(self, *names: str) -> dict[str, Content]:
@@ -105,7 +105,7 @@ class Installation:
             for path, content in wanted.items()
             if self.files.get(path) != content
         ]
-        # The kubelet's settings go first, and what brings its slices back goes last.
+        # The kubelet's settings go first, and the drop-in that starts its slices goes last.
         changes += [FileChange(path, "delete") for path in reversed(self.files) if path not in wanted]
         old, new = (each and each.textfile for each in (self.record, record))
         # Metrics that nothing renews would go on calling the node healthy.
@@ -119,7 +119,7 @@ class Installation:
         return changes
 
     def left_alone(self) -> list[Finding]:
-        """Files that have the name or the folder of one of kubeslice's, and are not its own."""
+        """A warning for each file that kubeslice did not write, but that has one of its names or folders."""
         paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
         paths += (f"{KUBELET_FOLDER}/{file.name}" for file in self.locate(KUBELET_FOLDER).glob("*.conf"))
         return [

@@ -28,7 +28,7 @@ _RUNTIME_CGROUPS_LINE = re.compile(r"(?m)^# The kubelet takes this only as a fla
 
 
 def config_drop_in(values: Mapping[str, Any], capacity: Capacity | None = None) -> str:
-    """It notes the machine's size, so that a later boot can tell that the machine has grown."""
+    """A comment in it gives the machine's size, so that a later boot can tell that the machine has grown."""
     size = ""
     if capacity:
         cpus, gibibytes = ceil_div(capacity.cpu_millis, 1000), ceil_div(capacity.memory_bytes, 2**30)
@@ -51,14 +51,14 @@ def flags_noted_in(drop_in: str) -> list[str]:
 
 
 def digest_of(drop_in: str) -> str:
-    """It stands for the settings alone, without the comments. It is empty if there are none."""
+    """A hash of the drop-in's settings and flags, without other comments. Empty if it has no settings."""
     settings, nothing = (re.sub(r"(?m)^#.*\n", "", text) for text in (drop_in, NO_SETTINGS))
     settings += "".join(flags_noted_in(drop_in))
     return "" if settings == nothing else hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
 def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, start_seconds: int) -> str:
-    """`command_line` is the unit's `ExecStart`, if flags can be added to it. `path` is this file's own."""
+    """`command_line` is the unit's `ExecStart`, if flags can be added to it. `path` is the drop-in's path."""
     # After `start_seconds`, systemd would give up the kubelet's whole start.
     deadline = ceil_div(start_seconds * 2, 3)
     prepare = f"timeout {deadline} {' '.join(map(exec_word, program))} apply --keep-going"
@@ -81,7 +81,10 @@ def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, st
 
 
 def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_texts: Sequence[str]) -> str:
-    """It needs no program of kubeslice's, and deletes itself once the runtime moves or the unit changes."""
+    """The drop-in that `uninstall` leaves, so that --runtime-cgroups names the runtime's present cgroup.
+
+    It works without kubeslice, and deletes itself once the runtime moves or the kubelet's unit changes.
+    """
     checksum = hashlib.sha256("".join(unit_texts).encode(errors="surrogateescape")).hexdigest()
     show, runtime = "systemctl show --value --property", posixpath.basename(runtime_cgroup)
     files = f"{show} FragmentPath,DropInPaths %n | xargs -n 1 | grep -v kubeslice"

@@ -1,7 +1,7 @@
 """How kubeslice's settings reach the kubelet, with no edit to anyone else's file.
 
-They stand in one drop-in for the kubelet's config. What the kubelet would not take from there is added to its
-command as flags.
+The settings are in one drop-in for the kubelet's config. Those that the kubelet would not take from there are
+added to its command as flags.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class Route(NamedTuple):
         return min(seconds, _DEFAULT_START_SECONDS)
 
     def _flags_for(self, document: Document) -> Iterator[str]:
-        """A flag for each setting for which the file cannot win."""
+        """A flag for each setting that the kubelet would not take from the drop-in."""
         layers = self.kubelet.layers
         original, wanted = merge(layers, []), merge(layers, [], Layers(documents=[document]))
         original_flags = {flag.name for flag in layers.flags}
@@ -156,7 +156,10 @@ def can_add_flags(kubelet: NodeKubelet | None) -> bool:
 def parting_files(
     kubelet: NodeKubelet, runtime_cgroup: str, unit_texts: Sequence[str]
 ) -> dict[str, units.Content]:
-    """What `uninstall` leaves in /run while the runtime cannot move back. `unit_texts` are the kubelet's."""
+    """What `uninstall` leaves in /run while the runtime cannot move back.
+
+    `unit_texts` are the texts of the kubelet's unit file and drop-ins.
+    """
     path = _start_drop_in_path(kubelet)
     text = parting_drop_in(path, kubelet.service.last_command_line.text, runtime_cgroup, unit_texts)
     return {path: _as_private_as_unit(text, kubelet)}
@@ -204,5 +207,5 @@ def _is_read_after(file: str, ours: str) -> bool:
 
 
 def _refused(cause: str, fix: str = "") -> RefusedError:
-    """Without a fix, the caller supplies one that has the settings in it."""
+    """If `fix` is empty, `install` supplies one that lists the settings to add by hand."""
     return RefusedError(error("kubelet-not-configurable", cause, fix))

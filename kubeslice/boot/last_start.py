@@ -16,7 +16,7 @@ class LastStart(NamedTuple):
     """The text of the drop-in with which the kubelet last started. The installed one may be newer."""
     cleared_settings: str = ""
     cleared_pods: Sequence[str] = ()
-    """The digest of the settings that --pods or --force has let through, and the pods for which it did."""
+    """The digest of the settings that `install` accepted by --pods or --force, and the UIDs of those pods."""
 
     def as_text(self) -> str:
         return json.dumps({"version": 1, **self._asdict()}, indent=2) + "\n"

@@ -32,9 +32,9 @@ RECORD_VERSIONS = (1, 2, 3, 4)
 class Record:
     inputs: Inputs = attrs.field(factory=Inputs)
     program: tuple[str, ...] = ()
-    """The command with which the units run kubeslice. It is empty before version 4, as are those below."""
+    """The command with which the units run kubeslice. Before version 4, it and the fields below are empty."""
     services: tuple[str, ...] = ()
-    """Those of --service."""
+    """The services named with --service."""
     timer: bool = False
     textfile: str | None = None
     outranked: Mapping[str, str] = {}
@@ -49,7 +49,7 @@ class StoredRecord(NamedTuple):
 
 
 def has_boot_unit(machine: Machine) -> bool:
-    """Whether `install` has written one. It writes the record first, and `uninstall` deletes that last."""
+    """Whether `install` wrote the boot unit. The record is written before the unit, and deleted after it."""
     return (read(machine.locate(f"{UNIT_DIR}/{BOOT_UNIT}")) or "").startswith(MARK)
 
 

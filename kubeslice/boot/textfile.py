@@ -1,4 +1,4 @@
-"""Whose a file of metrics is. `install --textfile` and `check --textfile` never replace another program's."""
+"""Keeps `install --textfile` and `check --textfile` from replacing another program's metrics."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_BYTES = 64 * 2**20
 
 
 def why_foreign(path: str) -> Finding | None:
-    """An empty file is nobody's. A folder is left to the write, which fails and says why."""
+    """An error if the file is another program's. A folder passes, since the write will fail and say why."""
     if is_absent(path) or os.path.isdir(path):
         return None
     try:

@@ -27,7 +27,7 @@ def danger_of(file: str, machine: Machine) -> str | None:
     try:
         paths = list(machine.way_to(file))
     except InputError:
-        return "its links never end"
+        return "its symbolic links form a loop"
     if folder := next(filter(_TEMPORARY_FOLDER.fullmatch, paths), None):
         return f"{folder} is a temporary folder, which may be emptied before the next boot"
     # The files of an image that an ordinary user builds are that user's until it is packed.
@@ -46,7 +46,7 @@ def danger_of_command(command: Sequence[str], machine: Machine) -> str | None:
 
 
 def missing_part_of(command: Sequence[str], machine: Machine) -> str | None:
-    """The first file that a command names and that does not exist, or else such an interpreter."""
+    """The first file that a command names and that does not exist, or else its missing interpreter."""
     files = [word for word in command if os.path.isabs(word)]
     needed = itertools.islice(_with_interpreter(files, machine), len(files) + 1)
     return next((file for file in needed if is_absent(machine.locate(file))), None)
@@ -62,7 +62,7 @@ def _with_interpreter(files: Sequence[str], machine: Machine) -> Iterator[str]:
         return
     yield line["interpreter"]
     if os.path.basename(line["interpreter"]) == "env":
-        # env runs the first that it finds, so a folder that comes earlier counts even if it has none today.
+        # env runs the first match in PATH, so each earlier folder counts even if it has no match today.
         for folder in PATH_AT_BOOT:
             yield (interpreter := os.path.join(folder, line["argument"]))
             if os.path.exists(machine.locate(interpreter)):

@@ -63,7 +63,7 @@ class NodeTraits(NamedTuple):
     systemd_version: int | None
     protection: Protection
     floors: Floors | None
-    """None where the kernel has none, as on cgroup v1."""
+    """None where the kernel has no memory floors, as on cgroup v1."""
 
 
 def render(record: Record, services: Mapping[str, SliceName | None], node: NodeTraits) -> dict[str, Content]:
@@ -113,7 +113,7 @@ def drop_in_path(service: str) -> str:
 
 
 def completed_from_units(record: Record, files: Mapping[str, Content]) -> Record:
-    """Before version 4 of the record, these stood only in the units."""
+    """Fill in the fields that a record before version 4 lacks, by reading the installed units."""
     boot, check = (_command_of(str(files.get(f"{UNIT_DIR}/{unit}", ""))) for unit in (BOOT_UNIT, CHECK_UNIT))
     return attrs.evolve(
         record,

@@ -36,11 +36,9 @@ _CANNOT_RUN = 126  # The shell and systemd exit with this status or a higher one
 
 async def check_next_boot(context: BusContext) -> list[Finding]:
     kubelet_input = context.kubelets_input
-    about_slices = (
-        await _check_needed_slices(context, kubelet_input)
-        if kubelet_input and not kubelet_input.errors
-        else []
-    )
+    about_slices = []
+    if kubelet_input and not kubelet_input.errors:
+        about_slices = await _check_needed_slices(context, kubelet_input)
     return about_slices or await _check_boot_unit(context)
 
 
@@ -55,7 +53,7 @@ async def _check_needed_slices(context: BusContext, kubelet_input: Desired) -> l
     ours = ", ".join(
         name for name, unit in slices.items() if unit.active and is_made_by_kubeslice(unit, state)
     )
-    cause = f"the kubelet exits without {ours}, and nothing brings that back after a reboot"
+    cause = f"the kubelet exits without {ours}, which nothing starts again after a reboot"
     return [error("boot-not-installed", cause, f"run `{context.apply_command}`")] if ours else []
 
 

@@ -40,7 +40,7 @@ _NOT_APPLIED = (
     "protect-ineffective",
     "boot-unit-failed",
 )
-# The fix of each is an installation that would be refused while the pods do not fit.
+# The fix for each of these is an `install`, which would be refused while the pods do not fit.
 _NOT_RESERVED = ("nothing-reserved", "reservation-too-small", "protect-ineffective")
 
 
@@ -55,14 +55,8 @@ def without_symptoms(findings: Sequence[Finding], *, is_held_back: bool) -> list
 def why_nothing_is_applied(findings: Sequence[Finding]) -> Finding | None:
     """The finding that says that the boot unit's program cannot be run, or could not at the last start."""
     codes = ("executable-missing", "boot-unit-failed")
-    return next(
-        (
-            finding
-            for finding in errors_in(findings)
-            if finding.subject == BOOT_UNIT and finding.code in codes
-        ),
-        None,
-    )
+    about_boot_unit = (finding for finding in errors_in(findings) if finding.subject == BOOT_UNIT)
+    return next((finding for finding in about_boot_unit if finding.code in codes), None)
 
 
 def without_repeats(ours: Sequence[Finding], kubelets: Sequence[Finding]) -> list[Finding]:

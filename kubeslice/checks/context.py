@@ -50,7 +50,7 @@ class BusContext(CheckContext):
     host: Host
     tree: SliceTree
     unit_files: UnitFiles
-    """Those of this systemd, which may be a user's or a sandbox's."""
+    """The unit files of this systemd, which may be a user's or a sandbox's."""
     drop_ins: DropIns
 
     @classmethod
@@ -71,7 +71,7 @@ class BusContext(CheckContext):
 
     @property
     def daemons(self) -> list[str]:
-        """The services that `install` always serves on this node."""
+        """The services that always get a drop-in from `install` on this node."""
         return list(dict.fromkeys([*DAEMONS, self.unit]))
 
     @property

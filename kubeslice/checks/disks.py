@@ -12,7 +12,7 @@ from kubeslice.kernel.machine import Machine
 from kubeslice.slices.disk_cost import DiskCost
 
 _SAMPLES, _SECONDS_PER_SAMPLE = 3, 1
-# These are shares of a sample's time. With the right limits, a disk is busy about as long as io.cost charges.
+# These are fractions of a sample's time. With the right limits, the busy time is near the charged time.
 _LEAST_CHARGED, _MOST_BUSY = 0.7, 0.25
 
 
@@ -27,14 +27,14 @@ async def check_disks(context: BusContext) -> list[Finding]:
         findings.append(error("kernel-drift", cause, f"run `{context.apply_command}`"))
     for number in cost.disks:
         if await _is_held_back(desired.machine, number):
-            cause = f"disk {number} is mostly idle while its load meets --disk-limits, so it may do more"
+            cause = f"disk {number} is mostly idle though its load reaches --disk-limits, so it may be faster"
             fix = "if the volume's provider states higher figures, install again with those"
             findings.append(warning("disk-limits-too-low", cause, fix))
     return findings
 
 
 async def _is_held_back(machine: Machine, number: str) -> bool:
-    """Whether the load meets the limits while the disk is mostly idle. Without a load, the answer is no."""
+    """Whether the load reaches the limits while the disk is mostly idle. Without a load, the answer is no."""
     for _ in range(_SAMPLES):
         began, before = time.monotonic(), read_times(machine, number)
         await asyncio.sleep(_SECONDS_PER_SAMPLE)

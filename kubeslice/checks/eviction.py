@@ -15,7 +15,9 @@ from kubeslice.model.parsed_settings import MEMORY, PIDS
 
 def check_eviction(kubelet: NodeKubelet, kubelet_input: Desired) -> Iterator[Finding]:
     settings, levels = kubelet_input.settings, _levels(kubelet_input)
-    for threshold in (threshold for threshold in settings.thresholds if threshold.signal in levels):
+    for threshold in settings.thresholds:
+        if threshold.signal not in levels:
+            continue
         available, capacity = levels[threshold.signal]
         if available < threshold.level.of(capacity).value:
             place = settings.provenance.place(
@@ -26,11 +28,8 @@ def check_eviction(kubelet: NodeKubelet, kubelet_input: Desired) -> Iterator[Fin
             )
             yield warning("threshold-crossed", cause, "lower the threshold, or make room on the node")
     grace = kubelet.given("evictionMaxPodGracePeriod", "eviction-max-pod-grace-period")
-    if (
-        grace
-        and grace.text.startswith("-")
-        and any(threshold.grace_seconds for threshold in settings.thresholds)
-    ):
+    has_soft_threshold = any(threshold.grace_seconds for threshold in settings.thresholds)
+    if grace and grace.text.startswith("-") and has_soft_threshold:
         cause = f"{grace.place}: evictionMaxPodGracePeriod is negative, so evicted pods are killed at once"
         yield warning("amount-suspect", cause, "give it the longest grace period of your pods, in seconds")
 

@@ -1,4 +1,4 @@
-"""The node's kubelet beside the input that is checked: whether it gets that input, and has it already."""
+"""Whether the kubelet's files agree with the checked input, and the running kubelet with its files."""
 
 from __future__ import annotations
 

@@ -104,7 +104,7 @@ def _ask(program: KubeletProgram, kubelet: NodeKubelet, version: KubeletVersion 
 
 
 def _faults_in(said: str) -> list[str]:
-    """It stops at the first fault of syntax, of a flag or of a gate. It lists all those of values."""
+    """The kubelet stops at the first bad syntax, flag or feature gate, but lists all invalid values."""
     # An error of several lines has a form of its own, and so has a log in JSON.
     block = re.search(r'"command failed"(?: err=<\n\s*|,"err":")(.*?)(?:"}|$)', said, re.MULTILINE)
     line = block[1] if block else last_error(said) or ""
@@ -117,7 +117,7 @@ def _faults_in(said: str) -> list[str]:
 
 
 def _place_of(fault: str, kubelet: NodeKubelet) -> Place:
-    """The first flag or key that the kubelet's words name. A flag wins over a file, and a later file too."""
+    """The first flag or key that the kubelet's words name. Flags win over files, and later files win."""
     layers = kubelet.layers
     flags = {f"--{flag.name}": _place_of_flag(flag) for flag in layers.flags}
     entries = [
@@ -126,7 +126,7 @@ def _place_of(fault: str, kubelet: NodeKubelet) -> Place:
         for entry in _entries_in(document.block, document.file)
     ]
     keys = {key.lower(): place for key, _, place in entries}
-    # Of a duration or a taint that it cannot use, it names only the value.
+    # For a bad duration or taint, the kubelet names only the value.
     values = (place for _, value, place in entries if re.search(rf'(: |"){re.escape(value)}("|,|$)', fault))
     words = re.findall(r"[\w-]+", fault)
     # In `memorySwap.swapBehavior`, the last part has the line that matters.

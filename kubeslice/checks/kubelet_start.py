@@ -79,7 +79,7 @@ def _check_swap(context: CheckContext) -> Iterator[Finding]:
 
 
 def _swap_at_boot(machine: Machine, units: UnitFiles) -> Iterator[tuple[str, str]]:
-    """Each thing that turns it on, and how to stop that."""
+    """Each thing that turns swap on at boot, and how to disable it."""
     fstab = machine.locate("/etc/fstab")
     lines = re.findall(r"(?m)^[ \t]*([^#\s]\S*)[ \t]+\S+[ \t]+swap\b(?![ \t]+\S*noauto)", read(fstab) or "")
     if units.is_masked("swap.target"):
@@ -129,7 +129,7 @@ def _check_files(kubelet: NodeKubelet) -> Iterator[Finding]:
         given = kubelet.given(key, flag)
         if given and given.text.startswith("/") and is_absent(kubelet.machine.locate(given.text)):
             cause = f"{given.place}: {given.text} does not exist, so the kubelet exits at its start"
-            # Until the kubelet has run, its files may still be on their way.
+            # Until the kubelet has run, its files may not have been written yet.
             absence = error(
                 "input-absent", cause, "restore the file, or correct the path", kubelet.unit or ""
             )

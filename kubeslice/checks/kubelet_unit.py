@@ -81,7 +81,7 @@ def api_unreachable(kubelet: NodeKubelet) -> Finding:
     )
     unit = kubelet.unit or KUBELET
     return error(
-        "api-unreachable", cause, f"bring that back; `{Target().journalctl(unit)}` has the cause", unit
+        "api-unreachable", cause, f"restore the connection; `{Target().journalctl(unit)}` has the cause", unit
     )
 
 

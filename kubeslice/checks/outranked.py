@@ -21,7 +21,7 @@ class Outranked(NamedTuple):
 
 
 def find_outranked(desired: Desired, configured: Desired | None) -> Iterator[Outranked]:
-    """`configured` is the kubelet's input together with the settings that come of `desired`."""
+    """`configured` is the kubelet's input together with the settings that result from `desired`."""
     node = desired.node
     if not (configured and node.kubelet and desired.options.kubelet_drop_in):
         return
@@ -37,7 +37,7 @@ def find_outranked(desired: Desired, configured: Desired | None) -> Iterator[Out
 
 
 def check_outranked(desired: Desired, configured: Desired | None) -> Iterator[Finding]:
-    """It is a warning only if the line has changed since `install`, whose output showed the earlier value."""
+    """A line gets a warning only if it has changed since `install`, which showed its earlier value."""
     record = desired.node.stored.record
     if not (record and desired.is_discovered):
         return

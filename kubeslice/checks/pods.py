@@ -10,7 +10,7 @@ from kubeslice.gate.next_start import follows_kubeslice, foresee
 
 
 def check_next_start(context: CheckContext) -> tuple[CheckContext, list[Finding]]:
-    """While settings are held back, the other checks go by those in force. So this returns their context."""
+    """Also returns the context for the other checks, which leaves out any settings that are held back."""
     desired, present = context.desired, context.kubelets_input
     if not present or present.errors or desired.machine.is_image:
         return context, []

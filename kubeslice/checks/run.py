@@ -73,7 +73,7 @@ async def check(
 ) -> tuple[Finding, ...]:
     """Everything that is wrong with the node, errors first. It changes nothing, and needs no root.
 
-    With no `config`, it reads the node's own, as the command does. With no bus, it checks the files and says
+    With no `config`, it reads the node's, as the command does. With no bus, it checks the files and says
     what it left out. It asks the node's kubelet whether its input is valid, or the program that `kubelet`
     names. With a `kubelet_version`, such as `"1.34"`, it asks none. The other arguments are `connect`'s.
     """
@@ -143,7 +143,7 @@ def check_config(tree: SliceTree, *, are_moved: bool, can_follow: bool = False) 
 
 
 def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> list[Finding]:
-    """All that needs no bus. The machine is held against the config only if it is meant to run a kubelet."""
+    """The checks that need no bus. The machine itself is checked only if it is meant to run a kubelet."""
     desired, kubelet_input = context.desired, context.kubelets_input
     tree = desired.tree_for(cgroups.version)
     are_moved = has_boot_unit(desired.machine) or not context.kubelet

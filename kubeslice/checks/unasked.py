@@ -1,4 +1,4 @@
-"""The commonest faults that a kubelet would report itself, for where none can be asked, as in an image."""
+"""The commonest faults that a kubelet would report itself. Used when none can be run, as in an image."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from kubeslice.kubelet.node_kubelet import NodeKubelet
 from kubeslice.model.kubelet_versions import is_before, name_of_kubelet
 from kubeslice.model.parsed_settings import ParsedSettings
 
-# Each stands under the first version that exits on it. Version 1.29 is the oldest that kubeslice serves.
+# Each flag is under the first version that exits on it. kubeslice supports 1.29 and later.
 _GONE_FLAGS = {
     (1, 29): "network-plugin cni-bin-dir cni-conf-dir docker-endpoint image-pull-progress-deadline "
     "dynamic-config-dir logtostderr alsologtostderr log-dir log-file container-runtime allow-privileged "

@@ -22,7 +22,7 @@ from kubeslice.installer.run import SharedArguments, change
 from kubeslice.model.target import Target
 
 _restart_option = click.option(
-    "--restart", is_flag=True, help="Make the restarts too, and go back if the kubelet does not come up."
+    "--restart", is_flag=True, help="Restart the daemons too, and roll back if the kubelet does not come up."
 )
 
 
@@ -30,7 +30,7 @@ def _shared_options(command: CommandFunction) -> CommandFunction:
     return with_options(
         command,
         click.option(
-            "--pods", type=click.Path(), help="The node's pods, if it cannot tell their requests itself."
+            "--pods", type=click.Path(), help="Pod manifests, if the node does not show the requests."
         ),
         click.option("--force", is_flag=True, help="Go on although pods may be lost."),
         click.option(
@@ -50,11 +50,11 @@ def _shared_options(command: CommandFunction) -> CommandFunction:
 @input_options
 @click.option("--replace", is_flag=True, help="Drop what was installed earlier and is not given again.")
 @click.option(
-    "--service", "services", multiple=True, metavar="NAME", help="Put this in the slice too. Repeatable."
+    "--service", "services", multiple=True, metavar="NAME", help="Move this service too. Repeatable."
 )
 @click.option("--timer", is_flag=True, help="Run `kubeslice check` and record a sample every 15 minutes.")
 @click.option("--textfile", metavar="FILE", help="Have the timer write metrics to this .prom file.")
-@click.option("--executable", metavar="PATH", help="Where the node has kubeslice (default: where this is).")
+@click.option("--executable", metavar="PATH", help="kubeslice's path on the node (default: this program's).")
 @_shared_options
 def install(inputs: Inputs, output: str, **options: Any) -> None:
     """Run apply at every boot, and put the kubelet and the runtime in the kube-reserved slice.
@@ -88,7 +88,7 @@ def _run(arguments: InstallArguments | None, shared: SharedArguments, output: st
         say(report.findings)
     else:
         print_lines(_result_lines(report, shared.root, dry_run=shared.dry_run))
-        # What waits for a reboot comes last, where it is seen.
+        # Findings that call for a reboot come last, so that they are seen.
         say(sorted(report.findings, key=lambda finding: finding.code == "restart-not-enough"))
         if report.restarts_due:
             print_lines([f"Restarts due: {printable(Target().systemctl('restart', *report.restarts_due))}"])

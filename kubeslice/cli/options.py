@@ -30,7 +30,7 @@ capacity_option = click.option(
     multiple=True,
     callback=lambda _context, _option, texts: parse_capacity(texts),
     metavar="K=V,...",
-    help="Use this in place of the machine's own, as in cpu=6,memory=8Gi,pid=63428,hugepages-2Mi=64Mi.",
+    help="Override the machine's capacity, as in cpu=6,memory=8Gi,pid=63428,hugepages-2Mi=64Mi.",
 )
 pods_option = click.option("--pods", type=click.Path(), help="Pod manifests: a file, a directory, or -.")
 root_option = click.option(
@@ -40,7 +40,7 @@ kubelet_version_option = click.option(
     "--kubelet-version",
     callback=lambda _context, _option, text: parse_version(text),
     metavar="1.N",
-    help="Take the kubelet to have this version, and do not ask it.",
+    help="Assume this version of the kubelet, and do not ask it.",
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print the changes, and make none.")
 
@@ -76,7 +76,7 @@ def input_options(command: CommandFunction) -> CommandFunction:
         click.option(
             "--disk-limits",
             metavar="bandwidth=125M,iops=3000",
-            help="What the disk can do, so that it is protected too.",
+            help="The disk's speed, which is needed to protect it too.",
         ),
         *map(_kubelet_flag, _FLAGS),
         click.option(
@@ -94,7 +94,7 @@ def input_options(command: CommandFunction) -> CommandFunction:
             "ignored_keys",
             multiple=True,
             metavar="NAME",
-            help="Pass over a key or flag of a newer kubelet, which looks like a typo. Repeatable.",
+            help="Ignore a newer kubelet's key or flag that looks like a typo. Repeatable.",
         ),
         capacity_option,
     )

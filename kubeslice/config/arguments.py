@@ -22,7 +22,7 @@ from kubeslice.model.protection import Protection, parse_protection
 
 StrPath = Union[str, os.PathLike[str]]
 
-# Passing over one of these in silence could do harm: `--dry-run` would write.
+# Silently ignoring one of these could do harm: a call with `--dry-run` would write.
 _COMMAND_OPTIONS = re.compile(
     "dry-run|force|keep-going|pods|prune|allow-empty|user|sandbox|timeout|output"
     "|root|service|timer|executable|cgroup-version|kubelet-version|configure-kubelet|textfile|restart|replace"

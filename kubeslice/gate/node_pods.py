@@ -44,15 +44,13 @@ class NodePods(NamedTuple):
     def node_name(self) -> str:
         command = self.without_kubeslice.kubelet and self.without_kubeslice.kubelet.command
         named = command and command.option("hostname-override", "node-name")
-        return (
-            named or read(f"{self.without_kubeslice.machine.root}/proc/sys/kernel/hostname") or "NODE"
-        ).lower()
+        root = self.without_kubeslice.machine.root
+        return (named or read(f"{root}/proc/sys/kernel/hostname") or "NODE").lower()
 
     def every_uid(self) -> Collection[str]:
         """Every pod's UID. Pods that have ended count too, since a later reading may take them for live."""
-        folders = children(
-            self.without_kubeslice.machine.locate(f"{self.without_kubeslice.settings.root_dir}/pods")
-        )
+        machine, settings = self.without_kubeslice.machine, self.without_kubeslice.settings
+        folders = children(machine.locate(f"{settings.root_dir}/pods"))
         return {*self.requests, *folders, *read_running_pods(self.last, needs_process=False)}
 
     def are_cleared_for(self, drop_in: str) -> bool:

@@ -19,7 +19,7 @@ from kubeslice.model.names import SYSTEM_SLICE, SliceName
 
 
 def following_daemons(settings: Settings, kubelet: NodeKubelet, home: SliceName, node: NodeState) -> Settings:
-    """`home` is the daemons' slice. A path that the caller has typed stays as it is."""
+    """`settings`, with both paths corrected for the daemons' slice `home`. A typed path stays as it is."""
 
     def at_next_start(unit: str) -> str:
         named, _ = node.unit_files.original_slice(unit)

@@ -44,7 +44,7 @@ class Desired:
     options: Inputs
     """kubeslice's options, recorded and typed."""
     written: Settings
-    """The kubelet's settings that come of the input, as they would be written."""
+    """The kubelet's settings that result from the input, in the form that a config file has."""
     tree: SliceTree
     errors: tuple[Finding, ...]
     typed: Inputs | None = None
@@ -74,7 +74,7 @@ class Desired:
 
     @property
     def is_discovered(self) -> bool:
-        """Whether this is what the boot unit reads, with nothing typed or changed."""
+        """Whether all of the input was found on the node, with nothing typed or changed, as at boot."""
         return self.typed == Inputs()
 
     @property
@@ -89,7 +89,7 @@ class Desired:
         return self.typed.as_arguments() if self.typed else ()
 
     def install_command(self, *extra: str) -> str:
-        """The command that makes this input last. It adds to what is installed, and takes nothing away."""
+        """The command that makes this input permanent. It only adds to what is installed."""
         words, root = list(dict.fromkeys([*self.arguments, *extra])), self.machine.root
         if self.machine.is_image:  # Nothing runs in an image, and its nodes may have any size.
             words = [
@@ -110,7 +110,7 @@ class Desired:
         return attrs.evolve(self.tree, version=cgroup_version or self.tree.version)
 
     def for_kubelet(self, version: KubeletVersion | None) -> Desired:
-        """The same, for a kubelet of this version. That changes warnings and advice, and never a slice."""
+        """A copy for a kubelet of this version. That changes warnings and advice, and never a slice."""
         settings = attrs.evolve(self.settings, kubelet_version=version)
         return attrs.evolve(self, tree=attrs.evolve(self.tree, settings=settings))
 

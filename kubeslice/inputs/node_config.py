@@ -31,7 +31,7 @@ class NodeConfig(Settings):
 
     options: Inputs = attrs.field(factory=Inputs, eq=False, repr=False)
     typed: Inputs | None = attrs.field(default=None, eq=False, repr=False)
-    """The loading functions keep kubeslice's options in these two. `Desired` describes them."""
+    """The loading functions keep kubeslice's options in these two. See the same fields of `Desired`."""
 
     def __attrs_post_init__(self) -> None:
         findings = parse_settings(self).findings
@@ -41,7 +41,7 @@ class NodeConfig(Settings):
     def to_kubelet_yaml(self, *, kubelet_version: str | None = None) -> str:
         """A KubeletConfiguration with these settings: what `kubeslice plan --kubelet-config` prints.
 
-        It serves as a drop-in or as a whole file. `kubelet_version` defaults to that of this machine's.
+        It serves as a drop-in or as a whole file. `kubelet_version` defaults to that of the local kubelet.
         """
         version = NodeState(stated_version=parse_version(kubelet_version)).kubelet_version
         return kubelet_dropin(self, attrs.evolve(parse_settings(self), kubelet_version=version)).as_yaml()

@@ -36,14 +36,14 @@ class NodeState:
     machine: Machine = attrs.Factory(Machine)
     capacity_overrides: Mapping[str, object] = {}
     allow_image: bool = False
-    """Whether an image, which has no size, is given this machine's."""
+    """Whether an image, which has no size, is given this machine's size."""
     stated_version: KubeletVersion | None = None
     """The kubelet's version, if the caller has given it."""
     start_command: Sequence[str] = attrs.field(default=(), repr=False)
     """The command that systemd is about to run for the kubelet, if this process is part of that start."""
 
     def forget(self, *parts: str) -> None:
-        """Have these parts read anew, or all of them."""
+        """Drop these cached properties, or all of them if none is named."""
         for name in parts or vars(self).keys() - attrs.fields_dict(NodeState):
             vars(self).pop(name, None)
 
@@ -67,7 +67,7 @@ class NodeState:
 
     @cached_property
     def daemons_left_behind(self) -> frozenset[Daemon]:
-        """The daemons that `install` serves, and that still have their cgroup in system.slice."""
+        """The daemons that have kubeslice's drop-in, and that still have their cgroup in system.slice."""
         machine, units = self.machine, {*RUNTIMES, *(unit for known in DISTRIBUTIONS for unit in known.units)}
         return frozenset(
             daemon
@@ -125,7 +125,7 @@ class NodeState:
 
     @cached_property
     def kubelet_version(self) -> KubeletVersion | None:
-        """Unless it was stated, this runs the kubelet's program. None if that gives no answer."""
+        """The stated version, or else the answer of `kubelet --version`. None if there is no answer."""
         from kubeslice.kubelet.program import KubeletProgram
 
         program = None if self.stated_version or self.machine.root else KubeletProgram.of(self.kubelet)

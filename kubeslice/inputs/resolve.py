@@ -39,7 +39,7 @@ def resolve(
         raise bad_argument(cause, "pass load_config(path) or NodeConfig(...)")
     if given.typed != Inputs():
         return attrs.evolve(on_node(given, node, given.options), typed=given.typed)
-    # It comes from load_node_config(), and is the node's own unless one of the two has changed since.
+    # The config comes from load_node_config(). It counts as discovered unless it or the node has changed.
     current = discovered_input(node)
     return current if as_given(current.written) == as_given(given) else on_node(given, node, given.options)
 

@@ -98,7 +98,7 @@ class _Rollout:
         return await self._apply(proposal.files)
 
     async def _roll_back(self) -> list[Finding]:
-        self._progress("Going back to the earlier files.")
+        self._progress("Rolling back to the earlier files.")
         earlier, failures = self._node.installed, list[Finding]()
         try:
             async with locked(self._node.machine, "files"):
@@ -125,7 +125,7 @@ class _Rollout:
     async def _restart(self, service: str) -> None:
         self._progress(f"Restarting {service}")
         self._restarted_at[service] = time.time()
-        with contextlib.suppress(ApplyError):  # A service that has failed often is refused another start.
+        with contextlib.suppress(ApplyError):  # systemd refuses to start a service that failed often.
             await self._manager.reset_failed(service)
         try:
             await self._manager.restart(service)
@@ -140,14 +140,14 @@ class _Rollout:
                 raise await self._failure(health.unit, fault)
 
     async def _confirm(self, services: Sequence[str]) -> None:
-        """Each restarted service still runs, and the kubelet has all of its new settings."""
+        """Raises unless each restarted service still runs, and the kubelet has its new settings."""
         for service in services:
             if not (await self._manager.unit(service)).active:
                 raise await self._failure(service, "exited")
         await self._confirm_settings(self._proposal.kubelet_settings)
 
     async def _confirm_settings(self, drop_in: str) -> None:
-        """If the kubelet was restarted, it has all the settings of this drop-in."""
+        """Raises if the kubelet was restarted without the settings of this drop-in."""
         unit = self._health.unit if self._health else ""
         if unit in self._restarted_at and (digest := digest_of(drop_in)):
             given = read_given(await self._manager.invocation(unit))

@@ -30,14 +30,14 @@ class Health(NamedTuple):
     kubelet: NodeKubelet
     unit: str
     is_down: bool
-    """Whether it has failed, waits for its next start, or has not finished this one."""
+    """Whether the kubelet has failed, waits to be restarted, or is still starting."""
     makes_socket: bool
     has_health_port: bool
     reaches_api_server: bool | None
 
     @classmethod
     async def read(cls, manager: Manager, kubelet: NodeKubelet | None) -> Health | None:
-        """None unless a kubelet is meant to run: it may have been stopped, or wait to join its cluster."""
+        """None if there is no kubelet, or it was stopped, or it waits to join its cluster."""
         if not (kubelet and kubelet.unit) or kubelet.absent:
             return None
         unit = await manager.unit(kubelet.unit)

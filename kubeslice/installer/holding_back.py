@@ -1,4 +1,4 @@
-"""Which of kubeslice's settings a starting kubelet gets: all that cost no pod and let it start."""
+"""Holds back those of kubeslice's settings that would end a pod or keep the kubelet from starting."""
 
 from __future__ import annotations
 
@@ -27,13 +27,14 @@ _Entries = dict[tuple[str, str], Any]
 
 class Choice(NamedTuple):
     text: str
-    """That of the drop-in for the kubelet's config."""
+    """The text of the drop-in for the kubelet's config."""
     is_whole: bool
+    """False if some settings were held back."""
     findings: list[Finding]
 
 
 def choose_settings(route: Route, desired: Desired) -> Choice:
-    """Input that is absent or faulty asks for the installed settings again."""
+    """If the input is absent or faulty, the installed settings are tried again."""
     trials, installed = _Trials(route, desired), desired.node.installed.kubelet_settings
     is_usable, original = desired.mode is ApplyMode.ALL_LIMITS, trials.pods.without_kubeslice.written
     wanted = patch_between(original, (desired if is_usable else trials.installed).written)
@@ -45,19 +46,21 @@ def choose_settings(route: Route, desired: Desired) -> Choice:
     faults = [] if misfits else trials.start_faults(result)
     if not (misfits or faults):
         return Choice(text, True, findings)
-    findings += [*map(as_held_back, misfits), *map(_as_kept_back, faults)]
-    # A setting that is no longer wanted must not come back, since it may outrank the node's own by now.
+    findings += [*map(as_held_back, misfits), *map(_as_start_warning, faults)]
+    # A setting that is no longer wanted must not come back: it could override the kubelet's own config.
     earlier = _entries(patch_between(original, trials.pods.last.written))
     fallbacks = {name: value for name, value in earlier.items() if name in _entries(wanted)}
     for first_choices in (_entries(wanted), fallbacks, {}):
         patch = trials.fitting_part(first_choices, fallbacks)
         if not trials.start_faults(trials.result_of(patch)):
             return Choice(trials.text_of(patch), False, findings)
-    # A kubelet that does not start serves no pod at all.
+    # Every trial had a fault, so keep the installed settings. A kubelet that is down serves no pod.
     return Choice(installed, False, findings)
 
 
 class _Trials:
+    """Works out what a patch would do to the pods and to the kubelet's start."""
+
     def __init__(self, route: Route, desired: Desired) -> None:
         self._route, self._desired = route, desired
         self.installed = with_drop_in(route, desired.node.installed.kubelet_settings, desired)
@@ -106,6 +109,6 @@ def _patch(entries: _Entries) -> Patch:
     return patch
 
 
-def _as_kept_back(fault: Finding) -> Finding:
+def _as_start_warning(fault: Finding) -> Finding:
     cause = f"the kubelet does not get kubeslice's new settings: {fault.message}"
     return warning("kubelet-not-configurable", cause, f"{fault.fix}, then run `kubeslice install`")

@@ -49,7 +49,7 @@ def find_conflicts(patch: Patch, result: Desired, route: Route) -> Iterator[Find
 
 
 def by_hand(original: Desired, desired: Desired) -> str:
-    """The fix where no drop-in can reach the kubelet: its settings, in the distribution's own form."""
+    """The fix where no drop-in can reach the kubelet: which settings to add by hand, and where."""
     assert original.kubelet
     layers = original.kubelet.layers
     known = layers.distribution

@@ -33,7 +33,7 @@ from kubeslice.model.installed_files import FLAGS_FILE, LAST_START, START_DROP_I
 
 
 async def renew_unit_drop_in(host: Host, node: NodeState, *, dry_run: bool) -> list[Finding]:
-    """The boot unit's part."""
+    """Rewrite the drop-in for the kubelet's unit. The boot unit calls this."""
     findings: list[Finding] = []
     try:
         async with locked(node.machine, "files", dry_run=dry_run):
@@ -60,7 +60,7 @@ async def renew_unit_drop_in(host: Host, node: NodeState, *, dry_run: bool) -> l
 
 
 async def before_kubelet(command: Sequence[str]) -> tuple[Desired, list[Finding]]:
-    """Decide what the kubelet gets that systemd is about to start with `command`. Returns what to apply."""
+    """Give the kubelet its settings just before systemd runs `command`. Returns the input to apply."""
     node = NodeState(start_command=command)
     async with locked(node.machine, "files"):
         findings = await asyncio.to_thread(give_settings, node, os.environ.get("INVOCATION_ID", ""))
@@ -97,7 +97,7 @@ def _find_route(node: NodeState) -> Route | None:
 
 
 def _write_drop_in(route: Route, choice: Choice, node: NodeState) -> tuple[Route, Choice]:
-    """Returns the route that the settings take, and those that take it."""
+    """Returns the route and the settings that the kubelet really gets. A failed write changes them."""
     earlier = node.installed.kubelet_settings
     is_same = digest_of(earlier) == digest_of(choice.text) and route.drop_in in node.installed.files
     try:

@@ -27,7 +27,7 @@ def files_to_keep(after: Desired | None, node: NodeState) -> tuple[dict[str, Con
 
 
 def for_needed_slices(after: Desired | None, node: NodeState) -> dict[str, Content]:
-    """The kubelet has to start even if kubeslice is gone. While its needs are unknown, the drop-in stays."""
+    """The drop-in that starts the slices which the kubelet needs. If those are unknown, the old one stays."""
     kubelet = after.kubelet if after else None
     if not (after and kubelet and kubelet.unit and kubelet.has_config) or after.unreadable:
         return node.installed.named(SLICES_DROP_IN)
@@ -36,12 +36,12 @@ def for_needed_slices(after: Desired | None, node: NodeState) -> dict[str, Conte
 
 
 def _for_moved_runtime(after: Desired, node: NodeState) -> dict[str, Content]:
-    """The kubelet's --runtime-cgroups names the runtime's first place, which is empty until a reboot."""
+    """A drop-in that corrects --runtime-cgroups until a reboot moves the runtime back."""
     kubelet, named = after.kubelet, after.settings.runtime_cgroups
     if not (named and kubelet and kubelet.unit and node.installed.named(START_DROP_IN)):
         return {}
     cgroup = node.cgroups_of_runtimes.get(posixpath.basename(named), named)
-    # The drop-in reloads systemd when it withdraws itself, and a reload can take containers' GPUs away.
+    # The drop-in reloads systemd when it deletes itself, and a reload can take containers' GPUs away.
     has_gpus = not is_absent(node.machine.locate("/dev/nvidiactl"))
     if cgroup == named or after.unreadable or has_gpus or not can_add_flags(kubelet):
         return {}

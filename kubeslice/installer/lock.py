@@ -26,9 +26,10 @@ _BUSY = error(
 async def locked(
     machine: Machine, name: Literal["install", "files"], *, dry_run: bool = False
 ) -> AsyncIterator[None]:
-    """A command holds "install" until its end, and so also while it waits for the kubelet to start.
+    """A command holds the "install" lock until it ends, even while it waits for the kubelet to start.
 
-    That start writes files too. So it takes only "files", which a command holds just while it writes.
+    kubeslice also writes files during that start. That run takes only the "files" lock, which a command
+    holds just while it writes.
     """
     if dry_run or (machine.root and name == "files"):
         yield

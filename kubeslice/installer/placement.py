@@ -23,7 +23,7 @@ def kubelet_services(node: NodeState) -> list[str]:
 
 
 def place(others: Iterable[str], desired: Desired) -> tuple[Placed, list[Finding]]:
-    """The daemons are placed, and the `others` too."""
+    """Choose a slice for the kubelet, each runtime, and each service in `others`."""
     node = desired.node
     moved, home = node.installed.services, desired.settings.daemons.slice
     if desired.mode is ApplyMode.CREATE_ONLY:  # Input that is absent moves nothing.
@@ -37,10 +37,10 @@ def place(others: Iterable[str], desired: Desired) -> tuple[Placed, list[Finding
             if home != SYSTEM_SLICE:
                 cause = f"{name} is ordered after the boot unit, but is not moved into {home}"
                 findings.append(info("daemon-outside-slice", cause, WHY_NOT_MOVED, name))
-        elif original == SYSTEM_SLICE or (
-            desired.settings.protect and moved.get(name) and not home.contains(original)
-        ):
-            continue  # In the second case it was moved earlier, and going back would end its protection.
+        elif original == SYSTEM_SLICE:
+            continue
+        elif desired.settings.protect and moved.get(name) and not home.contains(original):
+            continue  # It was moved earlier, and moving back would end its protection.
         elif home.contains(original):
             placed[name] = original
         else:

@@ -17,11 +17,11 @@ from kubeslice.installer.recording import path_on_node
 from kubeslice.installer.would_start import find_start_faults
 
 FORCEABLE = ("pods-at-risk", "requests-unknown", "limit-below-use", "api-unreachable")
-"""The harms to which `install --force` consents."""
+"""The errors that `install --force` turns into warnings."""
 
 
 def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
-    """Newly typed input that would have no effect. What is installed can always be renewed."""
+    """An error for newly typed input that would have no effect. Recorded input is never refused."""
     node, desired, after = proposal.node, proposal.desired, proposal.after
     if not (desired and proposal.record):
         return
@@ -37,7 +37,7 @@ def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
     if typed.protect and home.contains(desired.settings.kubepods):
         cause = f"{home} holds the pods too, so it cannot protect the daemons from them"
         yield error("protect-ineffective", cause, "add --kube-reserved-cgroup=/podruntime.slice", home.unit)
-    # Before a node joins its cluster, a file may still be on its way.
+    # Before a node joins its cluster, its files may not have been written yet.
     has_joined = node.kubelet and node.kubelet.process and not node.kubelet.absent
     for path in (path_on_node(path, node.installed.root) for path in typed.files):
         if has_joined and path not in earlier.files and is_absent(node.machine.locate(path)):
@@ -74,7 +74,7 @@ def check_files(proposal: Proposal) -> Iterator[Finding]:
 
 
 def check_pods(proposal: Proposal, pods: NodePods, *, is_kubelet_down: bool) -> Iterator[Finding]:
-    """A kubelet that is down gets its own input at any start, so that input must not bar its rescue."""
+    """If the kubelet is down, only misfits that kubeslice causes count. Any start would bring the others."""
     assert proposal.after
     misfits = find_misfits(pods, proposal.after)
     return (misfit.finding for misfit in misfits if misfit.is_avoidable or not is_kubelet_down)

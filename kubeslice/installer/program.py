@@ -29,7 +29,7 @@ from kubeslice.kernel.machine import Machine
 _USUAL_PLACE = "/usr/local/bin/kubeslice"
 _THIS_MACHINE = Machine()
 _TRIAL_SECONDS = 120
-# These modules load every library. The path comes from a Python that has not yet run any site's .pth files.
+# The imported modules load every library. sys.path is printed before any site's .pth files have run.
 _TRIAL = """
 import json, site, sys
 print(json.dumps([sys.path, site.getsitepackages()]))
@@ -42,7 +42,7 @@ class Program(NamedTuple):
     command: list[str]
     """The command as the node knows it."""
     copy: bytes | None
-    """What has to be written to `PROGRAM_COPY`, if the command runs that."""
+    """What has to be written to `PROGRAM_COPY`, if the command runs that copy."""
     findings: list[Finding]
 
 
@@ -66,7 +66,7 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
         if not machine.root:
             fix = "leave out --executable, and the units run a copy that only root can write"
         raise _refusal(f"the units would run {command[-1]} as root, but {danger}", fix)
-    # A program that is named in the place of kubeslice's own copy has to stay there.
+    # If the command names `PROGRAM_COPY`, that file has to stay installed.
     is_copy = PROGRAM_COPY in command and os.path.isfile(machine.locate(PROGRAM_COPY))
     copy = Path(machine.locate(PROGRAM_COPY)).read_bytes() if is_copy else None
     return Program(command, copy, list(_find_missing(command, machine)))
@@ -75,7 +75,7 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
 def _command_for_image(root: Path) -> list[str]:
     here = _command_for_this_program(root)
     command = _on_node(here, root)
-    # A path from outside the image, such as one in a user's home, is likely to be that user's there too.
+    # A path from outside the image, such as one in a user's home, probably has the same owner on the node.
     is_unsafe = danger_of_command(command, Machine.at(root)) or (
         command == _on_node(here, Path("/")) and danger_of_command(command, _THIS_MACHINE)
     )
@@ -89,7 +89,7 @@ def _program_for_this_node() -> Program:
         return Program(command, None, [])
     if obstacle := danger_of(PROGRAM_COPY, _THIS_MACHINE):
         cause = f"the units would run {PROGRAM_COPY} as root, but {obstacle}"
-        raise _refusal(cause, "make that path root's alone, with chown and chmod")
+        raise _refusal(cause, "let only root write to that path, with chown and chmod")
     with reading(archive or command[0]):
         if archive:
             copy = Path(archive).read_bytes()

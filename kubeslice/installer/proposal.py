@@ -58,7 +58,7 @@ from kubeslice.model.installed_files import (
 
 
 class InstallArguments(NamedTuple):
-    """Those that `uninstall` lacks."""
+    """The arguments that `install` has and `uninstall` lacks."""
 
     typed: Inputs
     services: Sequence[str]
@@ -69,7 +69,7 @@ class InstallArguments(NamedTuple):
     replace: bool
 
     def checked(self) -> InstallArguments:
-        """The same, with its names in full. Raises `InputError` for an argument that is wrong in itself."""
+        """A copy with the services' full names. Raises `InputError` for a malformed argument."""
         check_flags(timer=self.timer, configure_kubelet=self.configure_kubelet, replace=self.replace)
         if isinstance(self.services, str):
             raise bad_argument("services is a string", f"pass a list: [{quoted(self.services)}]")
@@ -92,7 +92,7 @@ class Proposal:
     """What the boot unit would apply."""
     before: Desired | None
     after: Desired | None
-    """What the kubelet's input says with the installed files, and with these. None if there is no kubelet."""
+    """What the kubelet's input says before and after the change. None if there is no kubelet."""
     findings: Sequence[Finding]
 
     @property
@@ -107,7 +107,7 @@ class Proposal:
         )
 
     def cleared_for(self, uids: Collection[str]) -> Proposal:
-        """The same, with a note that a start need not hold these settings back for these pods."""
+        """A copy that notes these pods in `LAST_START`, so that no start holds settings back for them."""
         if LAST_START not in self.files:
             return self
         note = LastStart(
@@ -129,7 +129,7 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
         settings, findings = {route.drop_in: text}, [*findings, *conflicts]
 
     root, earlier = node.installed.root, earlier or Record()
-    # This machine's own kubeslice is seldom the image's, so an image keeps the program that it has.
+    # An image keeps its recorded program, since the build machine usually has kubeslice elsewhere.
     images_program = earlier.program[0] if is_image and len(earlier.program) == 1 else None
     program = choose_program(arguments.executable or images_program, root)
     textfile = path_on_node(os.fspath(arguments.textfile), root) if arguments.textfile else earlier.textfile
@@ -155,7 +155,7 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
             record, placed, units.NodeTraits(kubelet_services(node), systemd_version, inputs.protect, floors)
         ),
         **settings,
-        # An image has no /run. Its boot unit writes this one.
+        # An image has no /run. Its boot unit writes this drop-in.
         **(route.unit_files(record.program) if route and not is_image else {}),
     }
     findings += [
@@ -180,7 +180,7 @@ def propose_install(arguments: InstallArguments, node: NodeState, *, is_image: b
 
 
 def propose_uninstall(node: NodeState) -> Proposal:
-    """Faulty input must not bar `uninstall`, so the kubelet's input is all that is read."""
+    """Only the kubelet's input is read, so that a fault in the recorded input cannot block `uninstall`."""
     installed = node.installed
     before, after = _kubelets_inputs(node, (installed.record or Record()).inputs)
     files, notes = files_to_keep(after, node)
@@ -197,7 +197,7 @@ def propose_uninstall(node: NodeState) -> Proposal:
 def _inputs_to_record(
     arguments: InstallArguments, earlier: Record | None, node: NodeState, *, is_image: bool
 ) -> tuple[Inputs, Route | None]:
-    """There is a route if the kubelet is to be configured."""
+    """Also returns the route to the kubelet, or None if the kubelet is not to be configured."""
     inputs = add_to_recorded(arguments.typed, earlier.inputs if earlier else None, node.installed.root)
     if not earlier and node.installed.record:
         # Nobody typed a measured amount, so --replace keeps it. Measuring at each run would make it drift.
@@ -216,7 +216,7 @@ def _inputs_to_record(
 
 
 def _find_route(node: NodeState, inputs: Inputs, *, is_image: bool) -> Route:
-    """Where there is none, the refusal gives the settings to put in by hand."""
+    """If there is no route, it raises `RefusedError` with the settings to add by hand."""
     try:
         return find_route(node.kubelet, node.kubelet_version)
     except RefusedError as refusal:

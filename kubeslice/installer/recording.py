@@ -46,7 +46,7 @@ def path_on_node(path: str, root: Path) -> str:
 
 
 def earlier_record(node: NodeState) -> tuple[Record | None, list[Finding]]:
-    """The installed record. Going on without one that was lost would take settings from the node."""
+    """The installed record. A lost record is an error, since going on would drop the node's settings."""
     installed = node.installed
     if installed.record:
         cause = f"{RECORDED_INPUT} was lost or damaged, and is restored from {RECORD_COPY}"
@@ -67,7 +67,7 @@ def add_to_recorded(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs
         # Keep config.yaml in the record, since it is not looked for once a file is named.
         base = attrs.evolve(base, files=(KUBESLICE_CONFIG,))
     if files:
-        # A flag wins over every file, so an earlier one would hide what is named now.
+        # A flag wins over every file, so a recorded flag would override the files that are named now.
         named = merge(Layers(), [], read_files([machine.locate(path) for path in files]))
         base = attrs.evolve(base, flags=_without_keys(base, named.provenance.origins))
     config_dir = path_on_node(typed.config_dir, root) if typed.config_dir else None
@@ -113,7 +113,7 @@ def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tup
     findings += desired.settings.findings if is_image else find_faults(desired.tree)
     if errors_in(findings):
         raise InputError(*findings)
-    # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
+    # Moving the daemons is what makes a literal cgroup path wrong, so `install` warns of it.
     can_follow = can_add_flags(desired.kubelet)
     stale = find_daemon_cgroup_faults(desired.settings, are_moved=True, can_follow=can_follow)
     return desired, [*findings, *(fault.with_severity("warning") for fault in stale)]

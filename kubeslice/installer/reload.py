@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kubeslice.systemd.bus import Bus
     from kubeslice.systemd.manager import Manager
 
-# A reload of a node with thousands of mounts takes far longer than any other call. So does k3s's start.
+# A reload of a node with thousands of mounts takes far longer than any other call. So does starting k3s.
 _TIMEOUT_SECONDS = 300
 
 

@@ -41,7 +41,7 @@ class InstallReport:
 
     changes: tuple[FileChange, ...]
     settings: tuple[SettingChange, ...] = ()
-    """Those that change."""
+    """The settings that change."""
     restarts_due: tuple[str, ...] = ()
     """The units that have to be restarted before the files take effect, in that order."""
     restarted: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What `install` settles about the reserved memory. It is recorded, so that no later start decides anew."""
+"""What `install` decides about reserved memory. The result is recorded, so that no later start changes it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def with_filling_in(inputs: Inputs) -> Inputs:
 
 
 def with_daemons_kind(inputs: Inputs, earlier: Record | None, node: NodeState, *, is_image: bool) -> Inputs:
-    """Protected daemons stay in the kube-reserved slice, whatever the node has come to reserve since."""
+    """Choose the protected daemons' reservation. Once in the kube-reserved slice, they stay there."""
     inputs = attrs.evolve(inputs, daemons_kind=None)
     if not inputs.protect:
         return inputs
@@ -44,7 +44,7 @@ def with_daemons_kind(inputs: Inputs, earlier: Record | None, node: NodeState, *
 
 
 def with_measured_memory(inputs: Inputs, node: NodeState) -> Inputs:
-    """The node's history replaces the formula. Its present use can only raise the amount."""
+    """Fill in memory from the node's history in place of the formula. Present use can only raise it."""
     desired, _ = evaluate_recorded(inputs, node, is_image=False)
     settings = desired.settings
     if not settings.fills_in_memory:
@@ -55,7 +55,7 @@ def with_measured_memory(inputs: Inputs, node: NodeState) -> Inputs:
     use = measure_outside_pods(desired)
     if use and use.total > (measured or filled) + typed:
         measured = use.enough - typed
-    # What takes over half of the node is at fault, and a person should look before the pods pay for it.
+    # Use of over half the node points to a fault, so that much is never taken from the pods unasked.
     if not measured or measured > most_to_fill_in(desired.capacity):
         return inputs
     return attrs.evolve(inputs, filled_memory=as_quantity("memory", measured))

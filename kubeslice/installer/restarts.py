@@ -1,4 +1,4 @@
-"""Which restarts are due: those that gain something and end no container."""
+"""Which restarts are due: those that a change needs in order to take effect, and that end no container."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ class Restarts:
     obstacles: list[Finding] = attrs.Factory(list)
     """Why the restarts must not be made now."""
     starts_kubelet: bool = False
-    """These last three are found only if the restarts will be made."""
+    """This, `health` and `obstacles` are set only if the restarts will be made."""
 
 
 async def plan_restarts(proposal: Proposal, *, will_make_them: bool) -> Restarts:
-    """If they will be made, a systemd that cannot be reached is an error, before anything is written."""
+    """With `will_make_them`, an unreachable systemd raises here, before anything is written."""
     try:
         with connect() as bus:
             manager = manager_on(bus)
@@ -67,7 +67,7 @@ async def _look_at_kubelet(manager: Manager, proposal: Proposal, restarts: Resta
     restarts.health = health = await Health.read(manager, kubelet)
     if not health:
         if kubelet and kubelet.unit and kubelet.is_enabled and not kubelet.absent:
-            cause = f"{kubelet.unit} is stopped, and is left so"
+            cause = f"{kubelet.unit} is stopped, and kubeslice does not start it"
             restarts.findings.append(
                 info("kubelet-stopped", cause, f"run `{Target().systemctl('start', kubelet.unit)}`")
             )
@@ -76,14 +76,14 @@ async def _look_at_kubelet(manager: Manager, proposal: Proposal, restarts: Resta
         restarts.due.append(health.unit)
     # systemd restarts a kubelet that requires its runtime together with that runtime.
     restarts.starts_kubelet = any(name in (health.unit, *RUNTIMES) for name in restarts.due)
-    # Nothing may bar `uninstall` from rescuing a kubelet that is down.
+    # Nothing may keep `uninstall` from rescuing a kubelet that is down.
     if proposal.record or (restarts.due and not health.is_down):
         restarts.obstacles = await health.find_obstacles(manager)
 
 
 async def _find_restarts(manager: Manager, proposal: Proposal) -> Restarts:
     node = proposal.node
-    # After an `uninstall` without restarts, the daemons' place is the only trace of the installation.
+    # After an `uninstall` without restarts, the daemons' cgroups are the only trace of the installation.
     former = node.installed.services or dict.fromkeys([*DAEMONS, *kubelet_services(node)], RUNTIME_SLICE)
     released = {
         name: home
@@ -125,7 +125,7 @@ async def _find_restarts(manager: Manager, proposal: Proposal) -> Restarts:
 
 
 def _has_other_settings(proposal: Proposal, invocation: str) -> bool:
-    """Whether the running kubelet lacks what this run, or an earlier one, gives it or takes away."""
+    """Whether the running kubelet's settings differ from the proposed ones, even by an earlier run."""
     given, wanted = read_given(invocation), digest_of(proposal.kubelet_settings)
     return proposal.changes_settings or (given.digest if given else "") != wanted
 
@@ -136,7 +136,7 @@ def _names_moving_runtime(proposal: Proposal, due: Sequence[str]) -> bool:
 
 
 async def _harm_of_restart(manager: Manager, service: str, node: NodeState) -> str | None:
-    """systemd also restarts each unit that requires this one."""
+    """Why a restart would end containers, or None. systemd restarts the service's dependents too."""
     names, seen = [service], set()
     while names:
         seen.add(name := names.pop())

@@ -78,7 +78,7 @@ async def install(
 
     It raises `RefusedError`, and changes nothing, if a pod might be lost. `pods` gives their requests where
     the node does not show them, and `force` consents to the loss. With `restart`, it restarts what is due and
-    waits for a healthy kubelet; if none comes, it goes back and raises `ApplyError`. `progress` is called
+    waits for a healthy kubelet; if that fails, it rolls back and raises `ApplyError`. `progress` is called
     with a line for each of those steps.
     """
     typed = Inputs.from_python(
@@ -99,7 +99,7 @@ async def uninstall(
 ) -> InstallReport:
     """Delete the files that `install` wrote. The arguments and the errors are those of `install`.
 
-    With `restart`, the daemons go back to their first slices, and the limits are lifted. Without it, the
+    With `restart`, the daemons go back to their original slices, and the limits are lifted. Without it, the
     slices stay until `Node.remove` or a reboot.
     """
     return await change(None, SharedArguments(root, dry_run, restart, pods, force, progress))

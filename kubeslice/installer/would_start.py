@@ -17,7 +17,7 @@ from kubeslice.model.target import Target
 
 
 def find_start_faults(present: Desired, coming: Desired, *, unless_also_in: Desired | None) -> list[Finding]:
-    """Each argument is what a kubelet's input says. The last is one whose own faults do not count."""
+    """Why the kubelet would not start with `coming`. Faults that `unless_also_in` has too are left out."""
     faults = [*_check_input(coming), *_check_saved_state(present, coming)]
     anyway = _check_input(unless_also_in) if faults and unless_also_in else ()
     return [fault for fault in faults if fault not in anyway]

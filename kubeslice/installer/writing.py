@@ -41,7 +41,7 @@ def write_files(node: NodeState, changes: Sequence[FileChange], wanted: Mapping[
 
 
 def _folder_to_keep(node: NodeState) -> str | None:
-    """A kubelet exits if a folder that its own flag names is missing."""
+    """A kubelet exits if the folder that its --config-dir names is missing."""
     kubelet = node.kubelet
     # The flags of a masked kubelet, or of one behind a script, cannot be seen.
     return (

@@ -24,7 +24,7 @@ def package_files() -> Iterator[tuple[str, Path]]:
 
 
 def running_files() -> Iterator[tuple[str, Path]]:
-    """The same for a whole application, with the libraries that this Python has installed."""
+    """Each file of a whole application: kubeslice, and the libraries that this Python has installed."""
     yield "__main__.py", _PACKAGE / "__main__.py"
     yield from package_files()
     for library in _LIBRARIES:

@@ -49,12 +49,12 @@ def read_cost(machine: Machine, file: str, number: str) -> dict[str, str]:
 
 
 class DiskTimes(NamedTuple):
-    """Both are in seconds, and only ever grow."""
+    """Both times are in seconds, and only ever grow."""
 
     charged: float
-    """How long its requests should have taken, by the limits that io.cost was given."""
+    """How long the disk's requests should have taken, by the limits that io.cost was given."""
     busy: float
-    """How long it really had a request to work on."""
+    """How long the disk really had a request to work on."""
 
 
 def read_times(machine: Machine, number: str) -> DiskTimes | None:

@@ -51,7 +51,7 @@ def read_k3s(
     layers.flags = [flag for flag in layers.flags if flag.name not in FILE_FLAGS]
     with layers.noting_faults():
         names = _names_in(machine.locate(folder))
-        # From 1.32 it writes its defaults at each start, so their absence after a start shows an older one.
+        # From 1.32, k3s writes its defaults at each start. If a start left none, the k3s is older.
         has_started = os.path.exists(machine.locate(f"{data_dir}/agent/kubelet.kubeconfig"))
         layers.is_old_k3s = has_started and f"00-{name}-defaults.conf" not in names
         for entry in sorted({*names, *originals} - {f"00-{name}-defaults.conf"}):
@@ -89,7 +89,7 @@ def _find_skipped_keys(block: LocatedMap, file: str, name: str) -> Iterator[Find
     has_arguments = not block.keys().isdisjoint(K3S_KEYS)
     for key, value in block.items():
         place, flag = block.place(file, key), BY_KEY[key].flag if key in BY_KEY else key.strip("-+")
-        # Beside kubelet-arg, a flag's own name is reported as a slip of the indentation.
+        # Beside kubelet-arg, a flag's own name is reported as an indentation error.
         if flag in BY_FLAG and not (has_arguments and key in BY_FLAG):
             cause = f"{place}: {key} is not an option of {name}, which skips it"
             yield warning("key-misplaced", cause, f'write kubelet-arg: ["{flag}=VALUE"]')

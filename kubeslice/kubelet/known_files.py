@@ -11,7 +11,7 @@ from kubeslice.model.distributions import DISTRIBUTIONS, Distribution
 
 
 def find_distribution(machine: Machine, kind: str | None = None) -> Distribution | None:
-    """The first whose files exist, or that of `kind`, with only those flag files that hold flags."""
+    """The distribution of `kind`, or else the first whose files exist. Empty flag files are left out."""
 
     def matches(candidate: Distribution) -> bool:
         if kind:

@@ -52,7 +52,7 @@ class NodeKubelet:
     """What the unit runs at its next start."""
     layers: Layers = attrs.field(factory=Layers, repr=False)
     drop_in_folder: str | None = None
-    """The folder from which it reads drop-ins, by the path that the node knows. It may not exist."""
+    """The kubelet's folder of drop-ins, by the path that the node knows. It may not exist."""
     absent: tuple[str, ...] = ()
     """The files that the kubelet is told to read, and that do not exist."""
     planned_files: Mapping[str, str] = {}
@@ -149,7 +149,7 @@ def _is_private(key: str) -> bool:
 
 
 def _texts_in(value: object) -> Iterator[str]:
-    """The kubelet's headers, a map of lists, are the deepest that a secret lies."""
+    """The strings in a value, down to a map of lists. HTTP headers are the deepest secret in a config."""
     for inner in value.values() if isinstance(value, dict) else [value]:
         yield from (text for text in (inner if isinstance(inner, list) else [inner]) if isinstance(text, str))
 
@@ -159,7 +159,7 @@ def find_node_kubelet(
 ) -> NodeKubelet | None:
     """The kubelet without kubeslice's settings, or None. Faults are noted in `layers`, and never raised.
 
-    `start_command` is what systemd is about to run for it, which outranks what its unit's files seem to say.
+    `start_command` is the command that systemd is about to run. It wins over the unit files.
     """
     return _Search(machine, start_command).run(units or UnitFiles(machine))
 
@@ -294,7 +294,7 @@ class _Search:
             flag._replace(value=Template(flag.value).safe_substitute(distribution.variables))
             for flag in read.flags
         )
-        layers.flags[:0] = filled  # What a command such as k0s's hands on comes last, and wins.
+        layers.flags[:0] = filled  # Flags that a launcher such as k0s passes on come last, and win.
         layers.files += read.files
         layers.unreadable += read.unreadable
         usual = {"config": distribution.config, "config-dir": distribution.config_dir}

@@ -54,7 +54,7 @@ class KubeletProgram(NamedTuple):
         return find_version(self._run(["--version"]).output)
 
     def validate(self, kubelet: NodeKubelet, arguments: Sequence[str]) -> Answer:
-        """It reads copies of its files, byte for byte. In the answer, each has its original's name again."""
+        """Run the kubelet on copies of its files. The answer names the original files."""
         layers, locate = kubelet.layers, kubelet.machine.locate
         planned = {locate(path): text.encode() for path, text in kubelet.planned_files.items()}
         drop_ins = sorted({*layers.drop_in_files, *planned}, key=lambda file: file.split("/"))

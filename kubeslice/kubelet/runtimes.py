@@ -37,7 +37,7 @@ class Fault(NamedTuple):
 
 class Entry(NamedTuple):
     key: tuple[str, ...]
-    """The names of the tables around the value, and then its own. They are in lower case."""
+    """The names of the tables around the value, and then the value's name. They are in lower case."""
     value: Any
     file: str
 

@@ -32,7 +32,7 @@ def start_finished_at(kubelet: NodeKubelet) -> float:
 
 
 async def health_status(kubelet: NodeKubelet) -> int | None:
-    """The HTTP status that its health port gives. None if it gives none."""
+    """The HTTP status from the kubelet's health port. None if there is no answer."""
     given = kubelet.given("healthzPort", "healthz-port")
 
     async def ask() -> int:
@@ -49,7 +49,7 @@ async def health_status(kubelet: NodeKubelet) -> int | None:
 
 
 def api_servers(kubelet: NodeKubelet) -> list[str]:
-    """The addresses in its kubeconfig. There are none until it has joined a cluster, or without root."""
+    """The addresses in the kubelet's kubeconfig. Empty until it has joined a cluster, and without root."""
     command = kubelet.running_command or kubelet.command
     kubeconfig = command and command.option("kubeconfig")
     text = read(kubelet.machine.locate(kubeconfig)) if kubeconfig else None

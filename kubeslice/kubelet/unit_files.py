@@ -48,7 +48,7 @@ class ServiceFiles(NamedTuple):
 
 
 class UnitFiles:
-    """The paths that it returns can be opened from here."""
+    """The returned paths include the machine's root folder, so they can be opened as they are."""
 
     def __init__(self, machine: Machine, unit_path: Sequence[str] = SYSTEM_UNIT_PATH) -> None:
         self._machine = machine
@@ -68,7 +68,7 @@ class UnitFiles:
         return None
 
     def drop_ins(self, unit: str) -> list[str]:
-        """They apply in the order of their names. Of two with the same name, only the first found counts."""
+        """The unit's drop-ins, in the order in which they apply. Of two with one name, the first counts."""
         stem, _, kind = unit.rpartition(".")
         prefixes = [stem[: cut.end()] for cut in re.finditer("[-@]", stem)]
         # A unit that is a link to another gets the drop-ins of both names.
@@ -91,7 +91,7 @@ class UnitFiles:
         return any(map(os.path.lexists, links)) and not self.fragment(unit)
 
     def systemd_version(self) -> int | None:
-        """It is read from the name of systemd's own library, which an image has too."""
+        """The version comes from the name of systemd's own library, which an image has too."""
         folders = ("/usr/lib/systemd", "/usr/lib64/systemd", "/lib/systemd")
         paths = [path for folder in folders for path in self._matching(folder, "libsystemd-shared-*")]
         paths += self._matching("/usr/lib", "*-linux-*/systemd/libsystemd-shared-*")

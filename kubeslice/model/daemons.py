@@ -14,7 +14,7 @@ CONTAINERD, CRIO, DOCKER = "containerd.service", "crio.service", "docker.service
 RUNTIMES = (CONTAINERD, CRIO, DOCKER)
 DAEMONS = (*RUNTIMES, KUBELET)
 FOLLOWED = "where the daemon runs"
-"""The origin of a cgroup's path that kubeslice has made to follow its daemon."""
+"""The origin that is shown for a cgroup path which kubeslice has corrected to follow its daemon."""
 WHY_NOT_MOVED = "leave it there, since RKE2's stop hook needs it in system.slice; protection covers it there"
 _HAVE_IT_FOLLOW = "run `kubeslice install --configure-kubelet --restart`, which corrects the path"
 _NO_MOVE = ("/", SYSTEM_SLICE.path)
@@ -23,8 +23,9 @@ _NO_MOVE = ("/", SYSTEM_SLICE.path)
 def find_daemon_cgroup_faults(
     settings: ParsedSettings, *, are_moved: bool, can_follow: bool = False
 ) -> Iterator[Finding]:
-    """Unless the daemons `are_moved` or have a reserved cgroup, their units may lie in any slice.
+    """Findings about kubeletCgroups, systemCgroups and --runtime-cgroups.
 
+    Unless the daemons `are_moved` or have a reserved cgroup, their units may lie in any slice.
     `can_follow` says that `install --configure-kubelet` could correct a path, so that nobody edits a file.
     """
     home = settings.daemons.slice.path

@@ -9,7 +9,7 @@ from kubeslice.errors import BadValueError, located
 from kubeslice.findings import quoted
 from kubeslice.model.quantity import parse_amount
 
-# No volume is this slow, so a smaller amount is a slip that would bring the node to a halt.
+# No volume is this slow, so a smaller amount is a typo that would bring the node to a halt.
 _LEAST = {"bandwidth": 5 * 10**6, "iops": 100}
 _MOST = 10**12
 _BITS = re.compile(r"(\d{1,9}(?:\.\d{1,6})?) ?([kKmMgG])i?(?:b|b/s|bps|(?i:bits?(?:/s|ps)?))")

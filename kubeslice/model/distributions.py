@@ -24,7 +24,7 @@ _CGROUPFS_DEFAULTS = {"cgroupDriver": "cgroupfs", "failSwapOn": False}
 class Distribution(NamedTuple):
     name: str
 
-    # Where it keeps the kubelet's input. These count only if no unit or process tells.
+    # Where it keeps the kubelet's input. These count only if no unit or process names the files.
     config: str | None = None
     flag_files: tuple[str, ...] = ()
     config_dir: str | None = None
@@ -186,7 +186,7 @@ DISTRIBUTIONS = (
     ),
 )
 BY_KIND = {**{known.kind: known for known in DISTRIBUTIONS if known.kind != "kubelet"}, "kubelet": KUBEADM}
-"""One for each program that is a kubelet or holds one. kubeadm stands for all with a plain kubelet."""
+"""A distribution for each program that is or holds a kubelet. kubeadm stands for all plain kubelets."""
 
 
 def may_be_moved(service: str) -> bool:

@@ -149,9 +149,9 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
     elif not settings.reserved("memory"):
         cause = "no memory is reserved, so the daemons get no floor"
         yield warning("protect-ineffective", cause, f"{_protect(tree)}, which reserves some")
-    for reservation in (
-        reservation for reservation in settings.reservations if reservation.enforcement != "none"
-    ):
+    for reservation in settings.reservations:
+        if reservation.enforcement == "none":
+            continue
         title, unit = reservation.title, reservation.slice.unit
         cause = f"a kubelet that enforces {title} overwrites the protection of {unit} when it starts"
         fix = f"take {title} out of enforceNodeAllocatable, as `install --configure-kubelet` does"

@@ -13,7 +13,7 @@ Daemon = Literal["kubelet", "runtime"]
 BOTH: frozenset[Daemon] = frozenset({"kubelet", "runtime"})
 
 # What each daemon cannot do without: its heap, and the pages of its program that it keeps using.
-# The shims count towards the runtime's.
+# The shims count towards the runtime.
 _BASE_MEBIBYTES: Mapping[Daemon, int] = {"kubelet": 96, "runtime": 104}
 _MEBIBYTES_PER_POD: Mapping[Daemon, int] = {"kubelet": 1, "runtime": 5}
 
@@ -61,7 +61,7 @@ def floors_within(reserved: int, for_system: int, capacity: Capacity, pod_limit:
 
 
 def daemons_in(service: str, *, holds_kubelet: bool = False) -> frozenset[Daemon]:
-    """A service such as k3s holds both daemons. One that holds no kubelet gets the floor of a runtime."""
+    """A service such as k3s holds both daemons. A service with no kubelet gets the floor of a runtime."""
     distributions = [known for known in DISTRIBUTIONS if service in known.units]
     if not distributions:
         return BOTH if holds_kubelet else frozenset({"runtime"})

@@ -167,7 +167,7 @@ class ParsedSettings:
     def daemons(self) -> Reservation:
         """The reservation in whose slice the kubelet and the runtime run.
 
-        Where only the system has memory reserved, as on OpenShift, they would lose their floor by a move.
+        Where only the system has memory reserved, as on OpenShift, a move would cost the daemons their floor.
         """
         if self.protect and self.daemons_kind:
             return self.system if self.daemons_kind == "system" else self.kube
@@ -176,7 +176,7 @@ class ParsedSettings:
 
     @property
     def fills_in_memory(self) -> bool:
-        """Whether the daemons' reserved memory is one that protection has filled in."""
+        """Whether the daemons' reserved memory was filled in by protection."""
         return self.provenance.place(self.daemons.key, "memory").origin in (FORMULA, MEASURED)
 
     def reserved(self, resource: str) -> Quantity:

@@ -50,7 +50,7 @@ def parse_protection(value: object) -> Protection:
 
 
 def floors_are_inherited(mount_options: Collection[str] | None) -> bool:
-    """Whether a slice's floor covers the services in it. Unknown options count as systemd's own, from 247."""
+    """Whether a slice's floor covers the services in it. With unknown options, assume systemd 247's."""
     return mount_options is None or "memory_recursiveprot" in mount_options
 
 
@@ -71,7 +71,7 @@ def memory_for_system(capacity: Capacity) -> int:
 
 
 def memory_to_reserve(capacity: Capacity, pod_limit: int) -> int:
-    """The formula for all that runs outside the pods. A small node keeps two thirds for them."""
+    """The formula for all that runs outside the pods. The pods keep at least two thirds of the memory."""
     needed = memory_for_daemons(capacity, pod_limit) + memory_for_system(capacity)
     return min(needed, capacity.memory_bytes // 3 // MEBIBYTE * MEBIBYTE)
 
@@ -86,7 +86,7 @@ def pids_to_reserve(capacity: Capacity, pod_limit: int) -> int:
 
 
 def pod_pids_limit(pids_of_all_pods: int) -> int:
-    """Nine tenths, so that no sound pod meets it, and other pods can still start beside a fork bomb."""
+    """Nine tenths of the pods' PIDs: no normal pod needs more, and others can start beside a fork bomb."""
     # The kernel's limit differs by a few from boot to boot. Rounding keeps most boots from changing this.
     return pids_of_all_pods // 100 * 90
 

@@ -94,7 +94,7 @@ class SliceTree:
     version: CgroupVersion
     page_size: int = 4096
     mount_options: tuple[str, ...] | None = None
-    """Those of cgroup2, if they are known."""
+    """The mount options of cgroup2, if they are known."""
     left_behind: frozenset[Daemon] = frozenset()
     """The protected daemons that still run in system.slice, as containerd does while any shim is there."""
 
@@ -267,7 +267,7 @@ class SliceTree:
         return Floor.total(floor for holder, floor in parts if name.contains(holder))
 
     def _floor_by_memory_qos(self, name: SliceName) -> Floor:
-        """With that gate, the kubelet gives an enforced reservation a floor on its own slice alone."""
+        """With MemoryQoS, the kubelet gives an enforced reservation a floor on its own slice alone."""
         reservations = self.settings.reservations if self.settings.memory_qos else ()
         enforced = (
             reservation

@@ -16,7 +16,7 @@ def protect_command(desired: Desired) -> str:
 
 
 def reserve_command(desired: Desired, resource: str, total: int) -> str:
-    """Brings both reservations together up to `total`, by raising one that has the resource already."""
+    """Brings both reservations together up to `total`, by raising one that already has the resource."""
     settings = desired.settings
     raised = next(
         (reservation for reservation in settings.reservations if reservation.amount(resource)),

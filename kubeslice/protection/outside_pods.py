@@ -20,9 +20,9 @@ class OutsideUse(NamedTuple):
     """Memory that the kernel cannot take back for a pod."""
 
     daemons: int
-    """Their use, or their hard floor if that is larger, since page cache can fill the floor."""
+    """The daemons' use, or their hard floor if that is larger, since page cache can fill the floor."""
     system: int
-    """That of the kernel and of every other service."""
+    """The use of the kernel and of every other service."""
 
     @property
     def total(self) -> int:
@@ -53,14 +53,14 @@ class Shortage(NamedTuple):
 
 
 def find_shortage(desired: Desired, reserved: int) -> Shortage | None:
-    """The pods are also kept from the memory of the hard eviction threshold, beside what is `reserved`."""
+    """None if the use outside the pods fits in `reserved` plus the hard eviction threshold."""
     withheld, use = reserved + desired.tree.hard_eviction("memory").value, measure_outside_pods(desired)
     if not use or use.total <= withheld:
         return None
     cause = f"the system and the daemons take {show_bytes(use.total)}"
     cause += f", and only {show_bytes(withheld)} is kept from the pods"
     if use.enough > most_to_fill_in(desired.capacity):
-        return Shortage(cause, "see what takes it with `kubeslice status`, or use a larger node")
+        return Shortage(cause, "see what uses the memory with `kubeslice status`, or use a larger node")
     if desired.settings.fills_in_memory or not desired.settings.reserved("memory"):
         return Shortage(cause, f"run `{protect_command(desired)}`")  # That measures the node again.
     return Shortage(cause, f"run `{reserve_command(desired, 'memory', use.enough)}`")

@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
     is_protected: bool
     reason: str
     fix: str = ""
-    """What would close the gap. It is empty if there is none."""
+    """What would close the gap. It is empty if there is no gap."""
 
 
 class _Answer(NamedTuple):
@@ -48,7 +48,7 @@ class _Answer(NamedTuple):
 
 
 def judge_protection(desired: Desired, cgroups: Cgroups) -> tuple[Verdict, ...]:
-    """It goes by the cgroups that the daemons really run in. The daemons' slice stands in for the kubelet."""
+    """Judges the cgroups in which the daemons really run. If no kubelet runs, it judges their slice."""
     if desired.machine.is_image:
         return ()
     judge = _Judge(desired, cgroups)
@@ -186,7 +186,7 @@ class _Judge:
             yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
 
     def _gap_on(self, disk: Disk) -> _Answer | None:
-        """A pod starts beside writers only under io.cost with given figures, as the benchmark shows."""
+        """In the benchmark, only io.cost with the disk's figures lets a pod start beside heavy writers."""
         machine = self._desired.machine
         limits = f"run `{self._desired.install_command('--restart', _DISK_LIMITS)}` with the volume's figures"
         if disk.has_bfq:
@@ -208,16 +208,15 @@ class _Judge:
         if any(self._limit(path, "MemorySwapMax") == 0 for path in _lineage(cgroup)):
             return _Answer(f"{home if self._limit(home, 'MemorySwapMax') == 0 else cgroup} may not swap")
         if not size:
-            return _Answer("the node has none")
+            return _Answer("the node has no swap")
         fix = self._fix(cgroup) if self._cgroups.version == 2 else "run `swapoff -a`"
         return _Answer(f"{home} can be pushed into the node's {show_bytes(size)} of swap", fix)
 
     def _rivals(self, cgroup: str) -> tuple[str, str]:
-        """The daemon's ancestor and the pods' that are siblings, since a weight counts only among those."""
+        """The daemon's and the pods' ancestors that are siblings. A weight counts only among siblings."""
         pairs = zip(_lineage(cgroup), _lineage(self._pods))
-        return next(
-            ((ancestor, rival) for ancestor, rival in pairs if ancestor != rival), (cgroup, self._pods)
-        )
+        differing = ((ancestor, rival) for ancestor, rival in pairs if ancestor != rival)
+        return next(differing, (cgroup, self._pods))
 
     def _fix(self, cgroup: str) -> str:
         """The next step for a daemon that lacks protection in this cgroup."""

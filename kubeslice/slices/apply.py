@@ -42,7 +42,7 @@ async def apply_without_pods(
 async def apply_node(
     writer: Writer, desired: Desired, pods: Iterable[Pod] = (), *, keep_going: bool, spares_pods: bool = False
 ) -> list[Finding]:
-    """Bring the node's slices to `desired`, as far as its scope allows. `pods` only size the tiers."""
+    """Bring the node's slices to `desired`, as far as its `mode` allows. `pods` only size the tiers."""
     version = writer.host.cgroups.version
     tree = desired.tree_for(version)
     slices = tree.node_slices(PodRequestTotals.of(pods))
@@ -60,7 +60,7 @@ async def apply_node(
     )
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
-    # Input other than the node's own says nothing about a disk for which it has no limits.
+    # Typed input without --disk-limits must not lift the installed disk limits.
     may_change_disk_limits = desired.is_discovered or desired.options.disk_limits or writer.force
     if desired.mode is ApplyMode.ALL_LIMITS and may_change_disk_limits:
         findings += apply_disk_cost(writer, desired)
@@ -74,7 +74,7 @@ async def apply_node(
 
 
 def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
-    """With None, the disks get back what they had."""
+    """With None, it restores the disks' earlier values."""
     if not writer.host.is_system:
         return []
     cost = DiskCost(writer.host)
@@ -125,9 +125,8 @@ def _needed_by_kubelet(
     kubelet_input: Desired, planned: Sequence[Slice], version: CgroupVersion
 ) -> list[Slice]:
     """The slices that the kubelet exits without, and that the input does not name."""
-    missing = {step for name in needed_slices(kubelet_input) for step in name.lineage} - {
-        wanted.name for wanted in planned
-    }
+    needed = {step for name in needed_slices(kubelet_input) for step in name.lineage}
+    missing = needed - {wanted.name for wanted in planned}
     slices = [
         wanted
         for wanted in kubelet_input.tree_for(version).node_slices(PodRequestTotals())

@@ -1,6 +1,7 @@
 """Turns on io.cost for the disks under the kubelet's and the runtime's folders, and off again.
 
-The earlier values are kept beside the state file, in a stored format. Only a disk in there is kubeslice's.
+The earlier values are kept beside the state file, in a stored format. A disk is left alone if it has io.cost
+on and is not listed there.
 """
 
 from __future__ import annotations
@@ -34,11 +35,11 @@ class DiskCost:
 
     @property
     def disks(self) -> list[str]:
-        """The numbers of those for which kubeslice has turned io.cost on."""
+        """The device numbers of the disks for which kubeslice has turned io.cost on."""
         return sorted(self._earlier)
 
     def pending(self, desired: Desired | None) -> tuple[list[Change], list[Finding]]:
-        """The writes that bring the disks to `desired`. With None, they bring back what was there."""
+        """The writes that bring the disks to `desired`. With None, they restore the earlier values."""
         text = desired.options.disk_limits if desired and desired.settings.protect else None
         disks, findings = self._choose_disks(desired) if desired and text else ([], [])
         wanted = {"io.cost.model": parse_disk_limits(text).model, "io.cost.qos": QOS} if disks else {}

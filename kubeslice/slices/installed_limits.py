@@ -1,4 +1,4 @@
-"""Keeps the limits of the installed input against any other input, unless the caller forces it."""
+"""Keeps any other input from loosening the installed input's limits, unless the caller uses --force."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def installed_slices(host: Host, desired: Desired) -> list[Slice]:
 
 
 def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool) -> bool:
-    """A lower weight helps the daemons if it is the pods', and harms them if it is their own."""
+    """Whether `wanted` protects the daemons less. A higher weight helps them, unless it is the pods'."""
     if wanted is None:
         return True
     is_higher_safer = name in _FLOORS or (LIMITS[name].is_weight and not in_pod_tree)

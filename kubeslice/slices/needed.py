@@ -18,7 +18,7 @@ _CONTROLLERS = "cpu cpuacct cpuset hugetlb memory pids"
 
 
 def readable_kubelets_input(desired: Desired) -> Desired | None:
-    """While a part of it cannot be read, the kubelet's needs are unknown."""
+    """The kubelet's input. None if part of it cannot be read, since the needed slices are then unknown."""
     result = kubelets_input(desired)
     return (
         result if result and result.kubelet and result.kubelet.has_config and not result.unreadable else None
@@ -37,7 +37,7 @@ def needed_slices(kubelet_input: Desired) -> list[SliceName]:
 
 
 def lost_at_reboot(kubelet_input: Desired) -> list[SliceName]:
-    """The needed slices that nothing of the administrator's is seen to bring back."""
+    """The needed slices that, as far as the unit files show, only kubeslice would start after a reboot."""
     kubelet, files = kubelet_input.kubelet, kubelet_input.node.unit_files
     assert kubelet
     ours = [SLICES_DROP_IN, START_DROP_IN]

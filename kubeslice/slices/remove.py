@@ -28,11 +28,8 @@ async def remove_slices(
 ) -> Report:
     """With `lift_occupied`, a slice in which something runs loses kubeslice's limits, and is no error."""
     kubelet_input = readable_kubelets_input(desired) if host.is_node else None
-    needed = (
-        {step.unit for name in needed_slices(kubelet_input) for step in name.lineage}
-        if kubelet_input
-        else set()
-    )
+    names = needed_slices(kubelet_input) if kubelet_input else []
+    needed = {step.unit for name in names for step in name.lineage}
     async with writing(host, desired.capacity, dry_run=dry_run) as writer:
         if kubelet_input and needed and lift_occupied:
             # The slices that stay get the limits that the kubelet's own input asks for, and no others.

@@ -39,7 +39,7 @@ class StateFile:
         return [warning("state-damaged", cause, fix)] if self.damaged else []
 
     def put(self, unit: str, earlier: Mapping[str, Value]) -> None:
-        """Replace a unit's record; an empty one forgets the unit."""
+        """Replace a unit's record. An empty record removes the unit from the file."""
         if earlier != self.original_values.get(unit, {}):
             self.original_values[unit] = dict(earlier)
             if not earlier:

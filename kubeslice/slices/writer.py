@@ -38,7 +38,7 @@ _SETTLE_SECONDS = 0.05
 
 
 class Writer:
-    """It is used while the write lock is held. With `dry_run` it records changes without making them."""
+    """Changes slices while the write lock is held. With `dry_run` it records changes without making them."""
 
     def __init__(
         self, host: Host, page_sizes: Iterable[int] = (), *, force: bool = False, dry_run: bool = False
