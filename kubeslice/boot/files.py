@@ -54,12 +54,12 @@ class Installation:
         self.root, self._stored, self._kubelets_folder = Path(machine.root or "/"), stored, kubelets_folder
         self.record = read_record(machine, RECORD_COPY).record if stored.faults else stored.record
         """The record, or its copy if the record is damaged."""
-        found = {path: self._read_if_ours(path) for path in self.possible_paths()}
+        contents = {path: self._read_if_ours(path) for path in self.possible_paths()}
         # A link to someone else's unit of the same name is theirs too.
-        theirs = [path for path in _UNITS if not found[path] and os.path.lexists(self.locate(path))]
+        theirs = [path for path in _UNITS if not contents[path] and os.path.lexists(self.locate(path))]
         self.files = {
             path: content
-            for path, content in found.items()
+            for path, content in contents.items()
             if content is not None and not (isinstance(content, Link) and content.target in theirs)
         }
         """What an earlier `install` wrote, by its path on the node."""
@@ -86,7 +86,7 @@ class Installation:
 
     @property
     def last_start(self) -> LastStart:
-        """An earlier release kept no note of it, so its installed settings are taken to be in force."""
+        """Older releases wrote no such file. Without one, the installed settings count as in force."""
         return LastStart.parse(str(self.files.get(LAST_START, ""))) or LastStart(self.kubelet_settings)
 
     def named(self, *names: str) -> dict[str, Content]:
@@ -105,7 +105,7 @@ class Installation:
             for path, content in wanted.items()
             if self.files.get(path) != content
         ]
-        # The kubelet's settings go first, and what brings its slices back goes last.
+        # The kubelet's settings go first, and the drop-in that starts its slices goes last.
         changes += [FileChange(path, "delete") for path in reversed(self.files) if path not in wanted]
         old, new = (each and each.textfile for each in (self.record, record))
         # Metrics that nothing renews would go on calling the node healthy.
@@ -119,7 +119,7 @@ class Installation:
         return changes
 
     def left_alone(self) -> list[Finding]:
-        """Files that have the name or the folder of one of kubeslice's, and are not its own."""
+        """A warning for each file that kubeslice did not write, but that has one of its names or folders."""
         paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
         paths += (f"{KUBELET_FOLDER}/{file.name}" for file in self.locate(KUBELET_FOLDER).glob("*.conf"))
         return [

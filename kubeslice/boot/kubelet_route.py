@@ -1,7 +1,7 @@
 """How kubeslice's settings reach the kubelet, with no edit to anyone else's file.
 
-They stand in one drop-in for the kubelet's config. What the kubelet would not take from there is added to its
-command as flags.
+The settings are in one drop-in for the kubelet's config. Those that the kubelet would not take from there are
+added to its command as flags.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import attrs
 
 from kubeslice.boot import units
 from kubeslice.boot.kubelet_files import flags_noted_in, parting_drop_in, unit_drop_in
-from kubeslice.config.commands import Command, find_command
+from kubeslice.config.commands import KubeletCommand, find_command
 from kubeslice.config.file_kinds import Document
 from kubeslice.config.flags import as_flag, parse_arguments
 from kubeslice.config.layers import Layers
@@ -46,7 +46,7 @@ _CONTAINER_TOOLS = ("docker", "podman", "nerdctl", "ctr", "runc", "crun", "rkt",
 
 class Route(NamedTuple):
     kubelet: NodeKubelet
-    command: Command
+    command: KubeletCommand
     version: KubeletVersion | None
     drop_in: str
     """The path of kubeslice's drop-in for the kubelet's config."""
@@ -63,8 +63,8 @@ class Route(NamedTuple):
         layers, planned = kubelet.layers, {}
         layers = attrs.evolve(layers, flags=[*layers.flags, *parse_arguments(_words(flags))])
         if self.reads_drop_in and (document.block.keys() & BY_KEY or kubelet.drop_in_folder):
-            later = [found for found in layers.drop_ins if _is_read_after(found.file, place)]
-            earlier = [found for found in layers.drop_ins if found not in later]
+            later = [other for other in layers.drop_ins if _is_read_after(other.file, place)]
+            earlier = [other for other in layers.drop_ins if other not in later]
             layers = attrs.evolve(layers, drop_ins=[*earlier, document, *later], has_config_dir=True)
             planned = {self.drop_in: text}
             flags[:0] = [] if kubelet.drop_in_folder else [f"--config-dir={KUBELET_FOLDER}"]
@@ -86,18 +86,18 @@ class Route(NamedTuple):
         return min(seconds, _DEFAULT_START_SECONDS)
 
     def _flags_for(self, document: Document) -> Iterator[str]:
-        """A flag for each setting for which the file cannot win."""
+        """A flag for each setting that the kubelet would not take from the drop-in."""
         layers = self.kubelet.layers
-        own, wanted = merge(layers, []), merge(layers, [], Layers(documents=[document]))
-        own_flags = {flag.name for flag in layers.flags}
+        original, wanted = merge(layers, []), merge(layers, [], Layers(documents=[document]))
+        original_flags = {flag.name for flag in layers.flags}
         may_delete = not self.version or self.version >= DROP_INS_DELETE
         for setting in (BY_KEY[key] for key in document.block if key in BY_KEY and BY_KEY[key].flag):
             written, value = document.block[setting.key], getattr(wanted, setting.attribute)
             deletes = isinstance(written, Mapping) and None in written.values()
-            if setting.flag in own_flags or not self.reads_drop_in or (deletes and not may_delete):
-                if setting.flag in own_flags and setting.kind in ("list", "reserved-memory"):
+            if setting.flag in original_flags or not self.reads_drop_in or (deletes and not may_delete):
+                if setting.flag in original_flags and setting.kind in ("list", "reserved-memory"):
                     # Repeats of such a flag add up, and the kubelet refuses an item that comes twice.
-                    value = [item for item in value if item not in getattr(own, setting.attribute)]
+                    value = [item for item in value if item not in getattr(original, setting.attribute)]
                     if not value:
                         continue
                 yield as_flag(setting.key, value).text
@@ -156,7 +156,10 @@ def can_add_flags(kubelet: NodeKubelet | None) -> bool:
 def parting_files(
     kubelet: NodeKubelet, runtime_cgroup: str, unit_texts: Sequence[str]
 ) -> dict[str, units.Content]:
-    """What `uninstall` leaves in /run while the runtime cannot move back. `unit_texts` are the kubelet's."""
+    """What `uninstall` leaves in /run while the runtime cannot move back.
+
+    `unit_texts` are the texts of the kubelet's unit file and drop-ins.
+    """
     path = _start_drop_in_path(kubelet)
     text = parting_drop_in(path, kubelet.service.last_command_line.text, runtime_cgroup, unit_texts)
     return {path: _as_private_as_unit(text, kubelet)}
@@ -175,7 +178,7 @@ def _words(flags: Sequence[str]) -> list[Word]:
     return [Word(flag, 0, FLAGS_FILE) for flag in flags]
 
 
-def _runs_in_container(service: Service, command: Command) -> bool:
+def _runs_in_container(service: Service, command: KubeletCommand) -> bool:
     text = " ".join(word.text for word in service.command())
     before = text.partition(f" {command.program} ")[0].split() if not text.startswith(command.program) else ()
     return any(posixpath.basename(word) in _CONTAINER_TOOLS for word in before)
@@ -204,5 +207,5 @@ def _is_read_after(file: str, ours: str) -> bool:
 
 
 def _refused(cause: str, fix: str = "") -> RefusedError:
-    """Without a fix, the caller supplies one that has the settings in it."""
+    """If `fix` is empty, `install` supplies one that lists the settings to add by hand."""
     return RefusedError(error("kubelet-not-configurable", cause, fix))

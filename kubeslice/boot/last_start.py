@@ -16,7 +16,7 @@ class LastStart(NamedTuple):
     """The text of the drop-in with which the kubelet last started. The installed one may be newer."""
     cleared_settings: str = ""
     cleared_pods: Sequence[str] = ()
-    """The digest of the settings that --pods or --force has let through, and the pods for which it did."""
+    """The digest of the settings that `install` accepted by --pods or --force, and the UIDs of those pods."""
 
     def as_text(self) -> str:
         return json.dumps({"version": 1, **self._asdict()}, indent=2) + "\n"
@@ -27,6 +27,6 @@ class LastStart(NamedTuple):
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
             fields = json.loads(text)
             drop_in, settings, pods = (fields[name] for name in cls._fields)
-            if fields["version"] == 1 and all(isinstance(each, str) for each in (drop_in, settings, *pods)):
+            if fields["version"] == 1 and all(isinstance(value, str) for value in (drop_in, settings, *pods)):
                 return cls(drop_in, settings, pods)
         return None

@@ -14,7 +14,7 @@ from kubeslice.checks.context import BusContext
 from kubeslice.errors import InputError, KubesliceError
 from kubeslice.findings import Finding, error, warning
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.resolve import nodes_own
+from kubeslice.inputs.resolve import discovered_input
 from kubeslice.model.installed_files import (
     BOOT_UNIT,
     RECORDED_INPUT,
@@ -35,23 +35,25 @@ _CANNOT_RUN = 126  # The shell and systemd exit with this status or a higher one
 
 
 async def check_next_boot(context: BusContext) -> list[Finding]:
-    own = context.kubelets_input
-    about_slices = await _check_needed_slices(context, own) if own and not own.errors else []
+    kubelet_input = context.kubelets_input
+    about_slices = []
+    if kubelet_input and not kubelet_input.errors:
+        about_slices = await _check_needed_slices(context, kubelet_input)
     return about_slices or await _check_boot_unit(context)
 
 
-async def _check_needed_slices(context: BusContext, own: Desired) -> list[Finding]:
+async def _check_needed_slices(context: BusContext, kubelet_input: Desired) -> list[Finding]:
     """A slice that `apply` made ends at a reboot, and a kubelet that enforces it then never starts."""
     host, installed = context.host, context.installed
     kept = {name for text in installed.named(SLICES_DROP_IN).values() for name in slices_in(str(text))}
-    lost = [name for name in lost_at_reboot(own) if name not in kept]
+    lost = [name for name in lost_at_reboot(kubelet_input) if name not in kept]
     if not lost or (installed.has_units and (await host.manager.unit(BOOT_UNIT)).load_state == "loaded"):
         return []
     state, slices = StateFile(host.state_dir), await host.manager.units(name.unit for name in lost)
     ours = ", ".join(
         name for name, unit in slices.items() if unit.active and is_made_by_kubeslice(unit, state)
     )
-    cause = f"the kubelet exits without {ours}, and nothing brings that back after a reboot"
+    cause = f"the kubelet exits without {ours}, which nothing starts again after a reboot"
     return [error("boot-not-installed", cause, f"run `{context.apply_command}`")] if ours else []
 
 
@@ -78,7 +80,9 @@ async def _check_boot_unit(context: BusContext) -> list[Finding]:
 async def _about_failure(context: BusContext) -> Finding:
     """kubeslice exits with 1, or with 2 for bad input. Python exits with 2 if its script is missing."""
     status = await context.host.manager.unit_property(BOOT_UNIT, "ExecMainStatus", "Service")
-    if status >= _CANNOT_RUN or (status == 2 and context.desired.is_nodes_own and not context.desired.errors):
+    if status >= _CANNOT_RUN or (
+        status == 2 and context.desired.is_discovered and not context.desired.errors
+    ):
         cause = f"{BOOT_UNIT} could not run kubeslice the last time, so the node lacks what was installed"
         return error(
             "boot-unit-failed", cause, f"run `{context.desired.install_command('--restart')}`", BOOT_UNIT
@@ -133,10 +137,10 @@ def _check_route(context: BusContext) -> Iterator[Finding]:
 
 def _check_input(context: BusContext, install: str) -> Iterator[Finding]:
     """The boot unit takes no arguments, so it may read something other than what was checked."""
-    if context.desired.is_nodes_own or not context.compares_limits:
+    if context.desired.is_discovered or not context.compares_limits:
         return
     try:
-        at_boot = nodes_own(attrs.evolve(context.desired.node, capacity_overrides={}))
+        at_boot = discovered_input(attrs.evolve(context.desired.node, capacity_overrides={}))
         at_boot.raise_if_unreadable()
     except InputError as failure:
         cause = f"what the boot unit reads cannot be compared: {failure.findings[0].message}"

@@ -1,4 +1,4 @@
-"""The node's kubelet beside the input that is checked: whether it gets that input, and has it already."""
+"""Whether the kubelet's files agree with the checked input, and the running kubelet with its files."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from kubeslice.checks.context import CheckContext
-from kubeslice.config.commands import Command
+from kubeslice.config.commands import KubeletCommand
 from kubeslice.config.flags import FILE_FLAGS
 from kubeslice.config.settings import BY_FLAG, BY_KEY
 from kubeslice.errors import InputError
@@ -65,10 +65,10 @@ def _meaning(desired: Desired) -> dict[str, object]:
 
 
 def check_kubelet_input(context: CheckContext) -> Iterator[Finding]:
-    kubelet, own = context.kubelet, context.kubelets_input
+    kubelet, kubelet_input = context.kubelet, context.kubelets_input
     if not kubelet:
         return
-    for fault in own.unreadable if own else ():
+    for fault in kubelet_input.unreadable if kubelet_input else ():
         # A file that this user may not read can be sound. One that makes no sense stops the kubelet too.
         cause = f"the kubelet's own input was not checked: {fault.message}"
         yield (
@@ -76,8 +76,8 @@ def check_kubelet_input(context: CheckContext) -> Iterator[Finding]:
             if fault.code == "unreadable"
             else fault
         )
-    if own and (differing := differences(context.desired, own)):
-        source = next(iter(own.files), "its defaults")
+    if kubelet_input and (differing := differences(context.desired, kubelet_input)):
+        source = next(iter(kubelet_input.files), "its defaults")
         cause = f"the kubelet's input is {source}, and not what was checked: {'; '.join(differing)}"
         yield warning("kubelet-input-differs", cause, fix_for_differences(context.desired), context.unit)
     for path in kubelet.absent if kubelet.process or kubelet.is_enabled else ():
@@ -114,7 +114,7 @@ def _changes_since_start(kubelet: NodeKubelet, node: NodeState) -> Iterator[str]
     yield from (f"{path} has changed since it started" for path in files if process.is_older_than(path))
 
 
-def _flag_values(command: Command) -> dict[str, str]:
+def _flag_values(command: KubeletCommand) -> dict[str, str]:
     values: dict[str, list[str]] = {}
     with contextlib.suppress(InputError):  # The fault is reported with the rest of the kubelet's input.
         for flag in command.flags:

@@ -79,7 +79,7 @@ def _check_swap(context: CheckContext) -> Iterator[Finding]:
 
 
 def _swap_at_boot(machine: Machine, units: UnitFiles) -> Iterator[tuple[str, str]]:
-    """Each thing that turns it on, and how to stop that."""
+    """Each thing that turns swap on at boot, and how to disable it."""
     fstab = machine.locate("/etc/fstab")
     lines = re.findall(r"(?m)^[ \t]*([^#\s]\S*)[ \t]+\S+[ \t]+swap\b(?![ \t]+\S*noauto)", read(fstab) or "")
     if units.is_masked("swap.target"):
@@ -95,7 +95,7 @@ def _swap_at_boot(machine: Machine, units: UnitFiles) -> Iterator[tuple[str, str
 
 def _check_sysctls(kubelet: NodeKubelet) -> Iterator[Finding]:
     name = "protect-kernel-defaults"
-    given = kubelet.given("protectKernelDefaults", name) or kubelet.own_option(name)
+    given = kubelet.given("protectKernelDefaults", name) or kubelet.k3s_option(name)
     folder = f"{kubelet.machine.root}/proc/sys"
     wrong = [
         f"{sysctl}={value}"
@@ -129,7 +129,7 @@ def _check_files(kubelet: NodeKubelet) -> Iterator[Finding]:
         given = kubelet.given(key, flag)
         if given and given.text.startswith("/") and is_absent(kubelet.machine.locate(given.text)):
             cause = f"{given.place}: {given.text} does not exist, so the kubelet exits at its start"
-            # Until the kubelet has run, its files may still be on their way.
+            # Until the kubelet has run, its files may not have been written yet.
             absence = error(
                 "input-absent", cause, "restore the file, or correct the path", kubelet.unit or ""
             )
@@ -146,18 +146,18 @@ def _check_numa_nodes(context: CheckContext, settings: ParsedSettings) -> Iterat
 
 
 def _check_old_kubelet(context: CheckContext) -> Iterator[Finding]:
-    found, settings = context.kubelet, context.settings
-    if not (found and context.kubelets_input and found.command and found.command.kind == "kubelet"):
+    kubelet, settings = context.kubelet, context.settings
+    if not (kubelet and context.kubelets_input and kubelet.command and kubelet.command.kind == "kubelet"):
         return
-    kubelet = name_of_kubelet(settings)
+    name = name_of_kubelet(settings)
     if (
-        found.layers.has_config_dir
-        and found.command.option("config-dir")
+        kubelet.layers.has_config_dir
+        and kubelet.command.option("config-dir")
         and is_before(settings, CONFIG_DIR_ENABLED)
-        and CONFIG_DIR_VARIABLE not in found.service.environment
+        and CONFIG_DIR_VARIABLE not in kubelet.service.environment
     ):
-        cause = f"{kubelet} refuses --config-dir unless {CONFIG_DIR_VARIABLE} is set"
+        cause = f"{name} refuses --config-dir unless {CONFIG_DIR_VARIABLE} is set"
         yield error("kubelet-refuses", cause, f"add Environment={CONFIG_DIR_VARIABLE}=1 to {context.unit}")
     if "cgroupDriver" not in settings.provenance.origins and is_before(settings, DRIVER_FROM_RUNTIME):
-        cause = f"cgroupDriver is not set, so {kubelet} runs on cgroupfs and uses no slices"
+        cause = f"cgroupDriver is not set, so {name} runs on cgroupfs and uses no slices"
         yield error("cgroupfs-driver", cause, "set cgroupDriver: systemd")

@@ -16,8 +16,8 @@ from kubeslice.model.kubelet_versions import parse_version
 from kubeslice.model.presets import PRESETS
 from kubeslice.model.protection import parse_protection
 
-Command = Callable[..., None]
-Decorator = Callable[[Command], Command]
+CommandFunction = Callable[..., None]
+Decorator = Callable[[CommandFunction], CommandFunction]
 
 _FLAGS = [setting for setting in SETTINGS if setting.flag]
 _USUAL_FLAGS = ("kube-reserved", "system-reserved")
@@ -30,7 +30,7 @@ capacity_option = click.option(
     multiple=True,
     callback=lambda _context, _option, texts: parse_capacity(texts),
     metavar="K=V,...",
-    help="Use this in place of the machine's own, as in cpu=6,memory=8Gi,pid=63428,hugepages-2Mi=64Mi.",
+    help="Override the machine's capacity, as in cpu=6,memory=8Gi,pid=63428,hugepages-2Mi=64Mi.",
 )
 pods_option = click.option("--pods", type=click.Path(), help="Pod manifests: a file, a directory, or -.")
 root_option = click.option(
@@ -40,7 +40,7 @@ kubelet_version_option = click.option(
     "--kubelet-version",
     callback=lambda _context, _option, text: parse_version(text),
     metavar="1.N",
-    help="Take the kubelet to have this version, and do not ask it.",
+    help="Assume this version of the kubelet, and do not ask it.",
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print the changes, and make none.")
 
@@ -50,7 +50,7 @@ def output_option(*more: str) -> Decorator:
     return click.option("-o", "--output", type=choices, default="text", help="The format of the result.")
 
 
-def input_options(command: Command) -> Command:
+def input_options(command: CommandFunction) -> CommandFunction:
     """Adds the options that name input, and passes them to the command as `inputs`."""
 
     @functools.wraps(command)
@@ -76,7 +76,7 @@ def input_options(command: Command) -> Command:
         click.option(
             "--disk-limits",
             metavar="bandwidth=125M,iops=3000",
-            help="What the disk can do, so that it is protected too.",
+            help="The disk's speed, which is needed to protect it too.",
         ),
         *map(_kubelet_flag, _FLAGS),
         click.option(
@@ -94,7 +94,7 @@ def input_options(command: Command) -> Command:
             "ignored_keys",
             multiple=True,
             metavar="NAME",
-            help="Pass over a key or flag of a newer kubelet, which looks like a typo. Repeatable.",
+            help="Ignore a newer kubelet's key or flag that looks like a typo. Repeatable.",
         ),
         capacity_option,
     )
@@ -113,7 +113,7 @@ def _kubelet_flag(setting: Setting) -> Decorator:
     )
 
 
-def with_options(command: Command, *options: Decorator) -> Command:
+def with_options(command: CommandFunction, *options: Decorator) -> CommandFunction:
     for option in reversed(options):
         command = option(command)
     return command

@@ -39,11 +39,11 @@ def resolve(
         raise bad_argument(cause, "pass load_config(path) or NodeConfig(...)")
     if given.typed != Inputs():
         return attrs.evolve(on_node(given, node, given.options), typed=given.typed)
-    # It comes from load_node_config(), and is the node's own unless one of the two has changed since.
-    own = nodes_own(node)
-    return own if as_given(own.written) == as_given(given) else on_node(given, node, given.options)
+    # The config comes from load_node_config(). It counts as discovered unless it or the node has changed.
+    current = discovered_input(node)
+    return current if as_given(current.written) == as_given(given) else on_node(given, node, given.options)
 
 
-def nodes_own(node: NodeState) -> Desired:
+def discovered_input(node: NodeState) -> Desired:
     """What the boot unit reads: the node's input, with nothing typed."""
     return evaluate(node, discover(Inputs(), node), Inputs())

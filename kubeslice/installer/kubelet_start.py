@@ -24,7 +24,7 @@ from kubeslice.host.devices import find_gpu_danger
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_state import NodeState
-from kubeslice.inputs.resolve import nodes_own
+from kubeslice.inputs.resolve import discovered_input
 from kubeslice.installer.holding_back import Choice, choose_settings
 from kubeslice.installer.lock import locked
 from kubeslice.installer.reload import has_stale_command, reload_systemd
@@ -33,7 +33,7 @@ from kubeslice.model.installed_files import FLAGS_FILE, LAST_START, START_DROP_I
 
 
 async def renew_unit_drop_in(host: Host, node: NodeState, *, dry_run: bool) -> list[Finding]:
-    """The boot unit's part."""
+    """Rewrite the drop-in for the kubelet's unit. The boot unit calls this."""
     findings: list[Finding] = []
     try:
         async with locked(node.machine, "files", dry_run=dry_run):
@@ -60,11 +60,11 @@ async def renew_unit_drop_in(host: Host, node: NodeState, *, dry_run: bool) -> l
 
 
 async def before_kubelet(command: Sequence[str]) -> tuple[Desired, list[Finding]]:
-    """Decide what the kubelet gets that systemd is about to start with `command`. Returns what to apply."""
+    """Give the kubelet its settings just before systemd runs `command`. Returns the input to apply."""
     node = NodeState(start_command=command)
     async with locked(node.machine, "files"):
         findings = await asyncio.to_thread(give_settings, node, os.environ.get("INVOCATION_ID", ""))
-    return nodes_own(node), findings
+    return discovered_input(node), findings
 
 
 def give_settings(node: NodeState, invocation: str) -> list[Finding]:
@@ -73,7 +73,7 @@ def give_settings(node: NodeState, invocation: str) -> list[Finding]:
     given, findings = Given(invocation, digest="", is_whole=False), list[Finding]()
     try:
         if route := _find_route(node):
-            route, choice = _write_drop_in(route, choose_settings(route, nodes_own(node)), node)
+            route, choice = _write_drop_in(route, choose_settings(route, discovered_input(node)), node)
             flags, findings = route.deliver(choice.text).added_flags, choice.findings
             given = Given(invocation, digest_of(choice.text), choice.is_whole)
             with contextlib.suppress(KubesliceError):  # A full disk only makes the next start more careful.
@@ -97,7 +97,7 @@ def _find_route(node: NodeState) -> Route | None:
 
 
 def _write_drop_in(route: Route, choice: Choice, node: NodeState) -> tuple[Route, Choice]:
-    """Returns the route that the settings take, and those that take it."""
+    """Returns the route and the settings that the kubelet really gets. A failed write changes them."""
     earlier = node.installed.kubelet_settings
     is_same = digest_of(earlier) == digest_of(choice.text) and route.drop_in in node.installed.files
     try:

@@ -17,11 +17,11 @@ from kubeslice.installer.recording import path_on_node
 from kubeslice.installer.would_start import find_start_faults
 
 FORCEABLE = ("pods-at-risk", "requests-unknown", "limit-below-use", "api-unreachable")
-"""The harms to which `install --force` consents."""
+"""The errors that `install --force` turns into warnings."""
 
 
 def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
-    """Newly typed input that would have no effect. What is installed can always be renewed."""
+    """An error for newly typed input that would have no effect. Recorded input is never refused."""
     node, desired, after = proposal.node, proposal.desired, proposal.after
     if not (desired and proposal.record):
         return
@@ -37,7 +37,7 @@ def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
     if typed.protect and home.contains(desired.settings.kubepods):
         cause = f"{home} holds the pods too, so it cannot protect the daemons from them"
         yield error("protect-ineffective", cause, "add --kube-reserved-cgroup=/podruntime.slice", home.unit)
-    # Before a node joins its cluster, a file may still be on its way.
+    # Before a node joins its cluster, its files may not have been written yet.
     has_joined = node.kubelet and node.kubelet.process and not node.kubelet.absent
     for path in (path_on_node(path, node.installed.root) for path in typed.files):
         if has_joined and path not in earlier.files and is_absent(node.machine.locate(path)):
@@ -56,7 +56,7 @@ def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
         if not settings.reserved("memory"):
             cause = "no memory is reserved, so there is nothing to protect the daemons with"
             yield error("protect-ineffective", cause, f"{fix}, which reserves some")
-        elif is_known and any(found.enforcement != "none" for found in settings.reservations):
+        elif is_known and any(reservation.enforcement != "none" for reservation in settings.reservations):
             cause = "the kubelet enforces a reservation, and so would overwrite its protection"
             yield error("protect-overridden", cause, fix)
 
@@ -67,14 +67,14 @@ def check_files(proposal: Proposal) -> Iterator[Finding]:
     if before and after and proposal.changes_settings:
         # `uninstall` refuses only faults that it would cause.
         yield from find_start_faults(before, after, unless_also_in=None if proposal.record else before)
-    moves = {name: node.unit_files.own_slice(name)[0] for name in node.installed.services}
+    moves = {name: node.unit_files.original_slice(name)[0] for name in node.installed.services}
     moves.update((name, home) for name, home in proposal.placed.items() if home)
     for desired in filter(None, (proposal.desired, after)):
         yield from check_caps(desired, moves)
 
 
 def check_pods(proposal: Proposal, pods: NodePods, *, is_kubelet_down: bool) -> Iterator[Finding]:
-    """A kubelet that is down gets its own input at any start, so that input must not bar its rescue."""
+    """If the kubelet is down, only misfits that kubeslice causes count. Any start would bring the others."""
     assert proposal.after
     misfits = find_misfits(pods, proposal.after)
     return (misfit.finding for misfit in misfits if misfit.is_avoidable or not is_kubelet_down)

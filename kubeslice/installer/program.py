@@ -29,7 +29,7 @@ from kubeslice.kernel.machine import Machine
 _USUAL_PLACE = "/usr/local/bin/kubeslice"
 _THIS_MACHINE = Machine()
 _TRIAL_SECONDS = 120
-# These modules load every library. The path comes from a Python that has not yet run any site's .pth files.
+# The imported modules load every library. sys.path is printed before any site's .pth files have run.
 _TRIAL = """
 import json, site, sys
 print(json.dumps([sys.path, site.getsitepackages()]))
@@ -42,7 +42,7 @@ class Program(NamedTuple):
     command: list[str]
     """The command as the node knows it."""
     copy: bytes | None
-    """What has to be written to `PROGRAM_COPY`, if the command runs that."""
+    """What has to be written to `PROGRAM_COPY`, if the command runs that copy."""
     findings: list[Finding]
 
 
@@ -60,22 +60,22 @@ def choose_program(executable: StrPath | None, root: Path) -> Program:
         return _program_for_this_node()
     danger = danger_of_command(command, machine)
     if not danger and not machine.root and _is_this_program(command[0]):
-        danger = _danger_of_own_code()
+        danger = _danger_of_running_code()
     if danger:
         fix = "name a program that only root can write with --executable"
         if not machine.root:
             fix = "leave out --executable, and the units run a copy that only root can write"
         raise _refusal(f"the units would run {command[-1]} as root, but {danger}", fix)
-    # A program that is named in the place of kubeslice's own copy has to stay there.
+    # If the command names `PROGRAM_COPY`, that file has to stay installed.
     is_copy = PROGRAM_COPY in command and os.path.isfile(machine.locate(PROGRAM_COPY))
     copy = Path(machine.locate(PROGRAM_COPY)).read_bytes() if is_copy else None
     return Program(command, copy, list(_find_missing(command, machine)))
 
 
 def _command_for_image(root: Path) -> list[str]:
-    here = _own_command(root)
+    here = _command_for_this_program(root)
     command = _on_node(here, root)
-    # A path from outside the image, such as one in a user's home, is likely to be that user's there too.
+    # A path from outside the image, such as one in a user's home, probably has the same owner on the node.
     is_unsafe = danger_of_command(command, Machine.at(root)) or (
         command == _on_node(here, Path("/")) and danger_of_command(command, _THIS_MACHINE)
     )
@@ -83,13 +83,13 @@ def _command_for_image(root: Path) -> list[str]:
 
 
 def _program_for_this_node() -> Program:
-    command, archive = _on_node(_own_command(Path("/")), Path("/")), _archive()
-    danger = danger_of_command(command, _THIS_MACHINE) or _danger_of_own_code()
+    command, archive = _on_node(_command_for_this_program(Path("/")), Path("/")), _archive()
+    danger = danger_of_command(command, _THIS_MACHINE) or _danger_of_running_code()
     if not danger and archive != PROGRAM_COPY:
         return Program(command, None, [])
     if obstacle := danger_of(PROGRAM_COPY, _THIS_MACHINE):
         cause = f"the units would run {PROGRAM_COPY} as root, but {obstacle}"
-        raise _refusal(cause, "make that path root's alone, with chown and chmod")
+        raise _refusal(cause, "let only root write to that path, with chown and chmod")
     with reading(archive or command[0]):
         if archive:
             copy = Path(archive).read_bytes()
@@ -105,7 +105,7 @@ def _program_for_this_node() -> Program:
     return Program([*python, PROGRAM_COPY], copy, notes if danger else [])
 
 
-def _own_command(root: Path) -> list[str]:
+def _command_for_this_program(root: Path) -> list[str]:
     """How to run this kubeslice again. A link is kept, because its target may change in an upgrade."""
     if archive := _archive():
         if root != Path("/"):  # An image has its own Python.
@@ -134,10 +134,10 @@ def _archive() -> str | None:
 
 
 def _is_this_program(file: str) -> bool:
-    return os.path.realpath(file) in map(os.path.realpath, _own_command(Path("/")))
+    return os.path.realpath(file) in map(os.path.realpath, _command_for_this_program(Path("/")))
 
 
-def _danger_of_own_code() -> str | None:
+def _danger_of_running_code() -> str | None:
     """A safe script is of no use if another user can change what it imports."""
     files = [sys.executable, sysconfig.get_path("stdlib"), *site.getsitepackages()]
     if not _archive():

@@ -18,7 +18,7 @@ from kubeslice.errors import InputError, RefusedError, bad_argument
 from kubeslice.findings import Finding, error, errors_in, warning
 from kubeslice.formats.text import STDIN, is_absent
 from kubeslice.inputs.desired import Desired
-from kubeslice.inputs.discovery import OWN_CONFIG, follow_record
+from kubeslice.inputs.discovery import KUBESLICE_CONFIG, follow_record
 from kubeslice.inputs.evaluate import evaluate
 from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
@@ -30,8 +30,8 @@ from kubeslice.model.installed_files import RECORD_COPY, RECORDED_INPUT
 # An image has no capacity yet, but a preset needs some machine to size for. Nothing is checked against it.
 _ANY_MACHINE = {"cpu": "8", "memory": "32Gi", "pid": "4194304"}
 # The build machine may be a node itself, and its copies of these say nothing about the image.
-_NODES_OWN_FILES = {
-    OWN_CONFIG,
+_USUAL_INPUT_FILES = {
+    KUBESLICE_CONFIG,
     *(path for known in DISTRIBUTIONS for path in (known.config, known.config_dir, *known.flag_files)),
 }
 
@@ -46,7 +46,7 @@ def path_on_node(path: str, root: Path) -> str:
 
 
 def earlier_record(node: NodeState) -> tuple[Record | None, list[Finding]]:
-    """The installed record. Going on without one that was lost would take settings from the node."""
+    """The installed record. A lost record is an error, since going on would drop the node's settings."""
     installed = node.installed
     if installed.record:
         cause = f"{RECORDED_INPUT} was lost or damaged, and is restored from {RECORD_COPY}"
@@ -60,14 +60,14 @@ def earlier_record(node: NodeState) -> tuple[Record | None, list[Finding]]:
 def add_to_recorded(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs:
     if any(path == STDIN or path.startswith(("/dev/", "/proc/")) for path in typed.files):
         cause = "standard input or a pipe cannot be read again at boot"
-        raise bad_argument(cause, f"save it as {OWN_CONFIG}, and give that")
+        raise bad_argument(cause, f"save it as {KUBESLICE_CONFIG}, and give that")
     machine, base = Machine.at(root), earlier or Inputs()
     files = tuple(path_on_node(path, root) for path in typed.files)
-    if files and earlier and not earlier.files and not is_absent(machine.locate(OWN_CONFIG)):
+    if files and earlier and not earlier.files and not is_absent(machine.locate(KUBESLICE_CONFIG)):
         # Keep config.yaml in the record, since it is not looked for once a file is named.
-        base = attrs.evolve(base, files=(OWN_CONFIG,))
+        base = attrs.evolve(base, files=(KUBESLICE_CONFIG,))
     if files:
-        # A flag wins over every file, so an earlier one would hide what is named now.
+        # A flag wins over every file, so a recorded flag would override the files that are named now.
         named = merge(Layers(), [], read_files([machine.locate(path) for path in files]))
         base = attrs.evolve(base, flags=_without_keys(base, named.provenance.origins))
     config_dir = path_on_node(typed.config_dir, root) if typed.config_dir else None
@@ -102,7 +102,7 @@ def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tup
     def locate(path: str) -> str:
         place = machine.locate(path)
         # An image builder may keep the config outside the image until a later step.
-        if is_absent(place) and not is_absent(path) and path not in _NODES_OWN_FILES:
+        if is_absent(place) and not is_absent(path) and path not in _USUAL_INPUT_FILES:
             cause = f"{path} was read from this machine, but is not in {machine.root}"
             findings.append(warning("input-outside-root", cause, f"copy it to {place}"))
             return path
@@ -113,7 +113,7 @@ def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tup
     findings += desired.settings.findings if is_image else find_faults(desired.tree)
     if errors_in(findings):
         raise InputError(*findings)
-    # Moving the daemons is what makes a literal cgroup path wrong, so this is the time to say it.
+    # Moving the daemons is what makes a literal cgroup path wrong, so `install` warns of it.
     can_follow = can_add_flags(desired.kubelet)
     stale = find_daemon_cgroup_faults(desired.settings, are_moved=True, can_follow=can_follow)
     return desired, [*findings, *(fault.with_severity("warning") for fault in stale)]

@@ -41,7 +41,7 @@ class InstallReport:
 
     changes: tuple[FileChange, ...]
     settings: tuple[SettingChange, ...] = ()
-    """Those that change."""
+    """The settings that change."""
     restarts_due: tuple[str, ...] = ()
     """The units that have to be restarted before the files take effect, in that order."""
     restarted: tuple[str, ...] = ()
@@ -99,8 +99,8 @@ def _changed_settings(proposal: Proposal) -> Iterator[SettingChange]:
     if not (proposal.before and proposal.after):
         return
     old, new = (
-        {name: text for name, text, _ in explain(each.written) if text not in _NOT_SET}
-        for each in (proposal.before, proposal.after)
+        {name: text for name, text, _ in explain(desired.written) if text not in _NOT_SET}
+        for desired in (proposal.before, proposal.after)
     )
     origins = (proposal.desired or proposal.after).written.provenance.origins
     for name in sorted(name for name in {*new, *old} if old.get(name) != new.get(name)):
@@ -116,7 +116,7 @@ def _changed_options(proposal: Proposal) -> Iterator[SettingChange]:
 async def _find_lower_task_limit(pod_pids_limit: int) -> list[Finding]:
     """The table shows podPidsLimit, but systemd's default for each unit may be the limit that binds."""
     with contextlib.suppress(KubesliceError), connect() as bus:
-        limit = await manager_on(bus).own_property("DefaultTasksMax")
+        limit = await manager_on(bus).manager_property("DefaultTasksMax")
         if limit < pod_pids_limit:
             cause = f"systemd's DefaultTasksMax stops a container at {limit} PIDs, before podPidsLimit does"
             return [info("pid-limit-lower", f"{cause}, unless the runtime lifts that default")]

@@ -17,7 +17,7 @@ from kubeslice.model.target import Target
 
 
 def find_start_faults(present: Desired, coming: Desired, *, unless_also_in: Desired | None) -> list[Finding]:
-    """Each argument is what a kubelet's input says. The last is one whose own faults do not count."""
+    """Why the kubelet would not start with `coming`. Faults that `unless_also_in` has too are left out."""
     faults = [*_check_input(coming), *_check_saved_state(present, coming)]
     anyway = _check_input(unless_also_in) if faults and unless_also_in else ()
     return [fault for fault in faults if fault not in anyway]
@@ -34,7 +34,9 @@ def _check_input(coming: Desired) -> tuple[Finding, ...]:
     ours = [*check_config(context.desired.tree, are_moved=True), *check_kubelet_start(context)]
     ours += () if answers.has_judged else check_unasked(kubelet, context.settings)
     # A restart of the kubelet would start the evictions.
-    ours = [found.with_severity("error") if found.code == "threshold-crossed" else found for found in ours]
+    ours = [
+        finding.with_severity("error") if finding.code == "threshold-crossed" else finding for finding in ours
+    ]
     return errors_in(without_repeats(ours, answers.findings))
 
 

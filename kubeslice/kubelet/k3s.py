@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from kubeslice.config.commands import Command
+from kubeslice.config.commands import KubeletCommand
 from kubeslice.config.extra_args import K3S_KEYS, find_argument_typos, k3s_flags
 from kubeslice.config.file_kinds import Document
 from kubeslice.config.flags import FILE_FLAGS, Flag
@@ -23,7 +23,9 @@ from kubeslice.kernel.machine import Machine
 _COPIES = {"config": "10-cli-config.conf", "config-dir": "20-cli-config-dir"}
 
 
-def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine, layers: Layers) -> str:
+def read_k3s(
+    command: KubeletCommand, environment: Mapping[str, str], machine: Machine, layers: Layers
+) -> str:
     """Returns the folder of the kubelet's drop-ins."""
     name = command.kind
     config = command.option("config", "c") or environment.get(f"{name.upper()}_CONFIG_FILE")
@@ -36,7 +38,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
                     raise not_understood(
                         path, f"it is not a map of {name}'s options", "write kubelet-arg: [...]"
                     )
-                layers.own_options.append(Document(block, path, "fragment"))
+                layers.k3s_configs.append(Document(block, path, "fragment"))
                 layers.findings += [*find_argument_typos(block, path), *_find_skipped_keys(block, path, name)]
                 flags, data_dir = k3s_flags(block, path, flags), text_at(block, "data-dir") or data_dir
             layers.files.append(path)
@@ -49,7 +51,7 @@ def read_k3s(command: Command, environment: Mapping[str, str], machine: Machine,
     layers.flags = [flag for flag in layers.flags if flag.name not in FILE_FLAGS]
     with layers.noting_faults():
         names = _names_in(machine.locate(folder))
-        # From 1.32 it writes its defaults at each start, so their absence after a start shows an older one.
+        # From 1.32, k3s writes its defaults at each start. If a start left none, the k3s is older.
         has_started = os.path.exists(machine.locate(f"{data_dir}/agent/kubelet.kubeconfig"))
         layers.is_old_k3s = has_started and f"00-{name}-defaults.conf" not in names
         for entry in sorted({*names, *originals} - {f"00-{name}-defaults.conf"}):
@@ -87,7 +89,7 @@ def _find_skipped_keys(block: LocatedMap, file: str, name: str) -> Iterator[Find
     has_arguments = not block.keys().isdisjoint(K3S_KEYS)
     for key, value in block.items():
         place, flag = block.place(file, key), BY_KEY[key].flag if key in BY_KEY else key.strip("-+")
-        # Beside kubelet-arg, a flag's own name is reported as a slip of the indentation.
+        # Beside kubelet-arg, a flag's own name is reported as an indentation error.
         if flag in BY_FLAG and not (has_arguments and key in BY_FLAG):
             cause = f"{place}: {key} is not an option of {name}, which skips it"
             yield warning("key-misplaced", cause, f'write kubelet-arg: ["{flag}=VALUE"]')

@@ -10,7 +10,7 @@ from string import Template
 
 import attrs
 
-from kubeslice.config.commands import Command, find_command
+from kubeslice.config.commands import KubeletCommand, find_command
 from kubeslice.config.flags import FILE_FLAGS, flag_name
 from kubeslice.config.layers import Layers, read_files
 from kubeslice.config.services import (
@@ -48,11 +48,11 @@ class NodeKubelet:
     is_enabled: bool = False
     service: Service = attrs.field(factory=Service, repr=False)
     """The unit as its own files have it, without the flags that kubeslice adds."""
-    command: Command | None = attrs.field(default=None, repr=False)
+    command: KubeletCommand | None = attrs.field(default=None, repr=False)
     """What the unit runs at its next start."""
     layers: Layers = attrs.field(factory=Layers, repr=False)
     drop_in_folder: str | None = None
-    """The folder from which it reads drop-ins, by the path that the node knows. It may not exist."""
+    """The kubelet's folder of drop-ins, by the path that the node knows. It may not exist."""
     absent: tuple[str, ...] = ()
     """The files that the kubelet is told to read, and that do not exist."""
     planned_files: Mapping[str, str] = {}
@@ -67,14 +67,14 @@ class NodeKubelet:
         return bool(layers.defaults or layers.documents or layers.has_config_dir or has_flags)
 
     @property
-    def running_command(self) -> Command | None:
+    def running_command(self) -> KubeletCommand | None:
         return _command_of(self.process, self.machine)
 
     def given(self, key: str, flag: str = "") -> Word | None:
         """The last value of a setting that kubeslice does not compute with. Dots in `key` lead into maps."""
-        for found in reversed(self.layers.flags):
-            if found.name == flag:
-                return Word(found.value, 0, found.origin)
+        for option in reversed(self.layers.flags):
+            if option.name == flag:
+                return Word(option.value, 0, option.origin)
         *parents, name = key.split(".")
         for document in reversed([*self.layers.documents, *self.layers.drop_ins]):
             block: object = document.block
@@ -85,12 +85,12 @@ class NodeKubelet:
                 return None if value is None else Word(str(value), block.lines.get(name, 0), document.file)
         return None
 
-    def own_option(self, name: str) -> Word | None:
+    def k3s_option(self, name: str) -> Word | None:
         """The last value of an option of the program that holds the kubelet, such as k3s."""
         for word in reversed(self.command.arguments if self.command and self.layers.defaults else ()):
             if word.text.partition("=")[0] == f"--{name}":
                 return word._replace(text=word.text.partition("=")[2] or "true")
-        blocks = [document for document in self.layers.own_options if name in document.block]
+        blocks = [document for document in self.layers.k3s_configs if name in document.block]
         return next(
             (Word(str(block[name]), block.lines.get(name, 0), file) for block, file, _ in blocks[::-1]), None
         )
@@ -99,9 +99,9 @@ class NodeKubelet:
     def runtimes(self) -> tuple[str, ...] | None:
         """The machine's runtime services that serve this kubelet. None if its endpoint does not tell."""
         name = "container-runtime-endpoint"
-        given = self.given("containerRuntimeEndpoint", name) or self.own_option(name)
+        given = self.given("containerRuntimeEndpoint", name) or self.k3s_option(name)
         endpoint = given.text if given else ""
-        if "dockerd" in endpoint or is_true(self.own_option("docker")):
+        if "dockerd" in endpoint or is_true(self.k3s_option("docker")):
             return (DOCKER,)
         if "crio" in endpoint:
             return (CRIO,)
@@ -135,7 +135,7 @@ class NodeKubelet:
                 name, _, value = word.partition("=") if word.startswith("-") else (before, "", word)
                 if flag_name(name) not in BY_FLAG:
                     yield name, value
-        for block, *_ in (*self.layers.documents, *self.layers.drop_ins, *self.layers.own_options):
+        for block, *_ in (*self.layers.documents, *self.layers.drop_ins, *self.layers.k3s_configs):
             yield from ((key, text) for key in block if _is_private(key) for text in _texts_in(block[key]))
 
 
@@ -149,7 +149,7 @@ def _is_private(key: str) -> bool:
 
 
 def _texts_in(value: object) -> Iterator[str]:
-    """The kubelet's headers, a map of lists, are the deepest that a secret lies."""
+    """The strings in a value, down to a map of lists. HTTP headers are the deepest secret in a config."""
     for inner in value.values() if isinstance(value, dict) else [value]:
         yield from (text for text in (inner if isinstance(inner, list) else [inner]) if isinstance(text, str))
 
@@ -159,12 +159,12 @@ def find_node_kubelet(
 ) -> NodeKubelet | None:
     """The kubelet without kubeslice's settings, or None. Faults are noted in `layers`, and never raised.
 
-    `start_command` is what systemd is about to run for it, which outranks what its unit's files seem to say.
+    `start_command` is the command that systemd is about to run. It wins over the unit files.
     """
     return _Search(machine, start_command).run(units or UnitFiles(machine))
 
 
-def _command_of(process: Process | None, machine: Machine) -> Command | None:
+def _command_of(process: Process | None, machine: Machine) -> KubeletCommand | None:
     if not process:
         return None
     file = f"{machine.root}/proc/{process.pid}/cmdline"
@@ -177,7 +177,7 @@ class _Search:
     def __init__(self, machine: Machine, start_command: Sequence[str]) -> None:
         self.machine, self.start_command = machine, start_command
         self.service, self.layers = Service(), Layers()
-        self.command: Command | None = None
+        self.command: KubeletCommand | None = None
         self.drop_in_folder: str | None = None
         self.absent: list[str] = []
 
@@ -206,7 +206,7 @@ class _Search:
             absent=tuple(path for path in self.absent if not path.rstrip("/").endswith(KUBELET_FOLDER)),
         )
 
-    def _follow_best_source(self, unit: str | None, running: Command | None) -> bool:
+    def _follow_best_source(self, unit: str | None, running: KubeletCommand | None) -> bool:
         """Returns whether there was any source."""
         command = self.command
         is_invalid = any(fault.code != "unreadable" for fault in self.layers.unreadable)
@@ -248,7 +248,7 @@ class _Search:
             is_wrapper = command.kind == "kubelet" and _is_wrapper_script(command.program, self.machine)
             self.command = command._replace(arguments=known, is_certain=command.is_certain and not is_wrapper)
 
-    def _follow_command(self, command: Command) -> None:
+    def _follow_command(self, command: KubeletCommand) -> None:
         machine = self.machine
         if command.kind == "kubelet":
             folder = self.service.settings.get("WorkingDirectory", ["/"])[-1].removeprefix("-")
@@ -263,16 +263,16 @@ class _Search:
             self.layers.add_command(command)
             self._follow_distribution(distribution)
 
-    def _follow_process(self, running: Command) -> None:
+    def _follow_process(self, running: KubeletCommand) -> None:
         source = running.arguments[0].file
         folder = posixpath.dirname(source)
 
         def locate(path: str) -> str:
             """A kubelet in a container has a root folder of its own."""
-            own, seen = self.machine.locate(path), f"{folder}/root{path}"
+            on_node, in_container = self.machine.locate(path), f"{folder}/root{path}"
             if not path.startswith("/"):
                 return f"{folder}/cwd/{path}"
-            return seen if is_absent(own) and os.path.exists(seen) else own
+            return in_container if is_absent(on_node) and os.path.exists(in_container) else on_node
 
         instead = "so the running kubelet's flags were read instead"
         unread = [
@@ -286,7 +286,7 @@ class _Search:
     def _follow_distribution(self, distribution: Distribution) -> None:
         machine, layers, kind = self.machine, self.layers, distribution.kind
         if distribution.takes_kubelet_arg:
-            read_k3s(Command(kind, kind), {}, machine, layers)
+            read_k3s(KubeletCommand(kind, kind), {}, machine, layers)
             return
         read = read_files([machine.locate(path) for path in distribution.flag_files])
         layers.distribution = distribution
@@ -294,16 +294,16 @@ class _Search:
             flag._replace(value=Template(flag.value).safe_substitute(distribution.variables))
             for flag in read.flags
         )
-        layers.flags[:0] = filled  # What a command such as k0s's hands on comes last, and wins.
+        layers.flags[:0] = filled  # Flags that a launcher such as k0s passes on come last, and win.
         layers.files += read.files
         layers.unreadable += read.unreadable
         usual = {"config": distribution.config, "config-dir": distribution.config_dir}
         paths = {name: path for name, path in usual.items() if path and not is_absent(machine.locate(path))}
         paths.update((flag.name, flag.value) for flag in layers.flags if flag.name in FILE_FLAGS)
         words = [Word(f"--{name}={path}") for name, path in paths.items()]
-        self._add_files(Command(kind, kind, words, is_certain=False), machine.locate)
+        self._add_files(KubeletCommand(kind, kind, words, is_certain=False), machine.locate)
 
-    def _add_files(self, command: Command, locate: Callable[[str], str]) -> None:
+    def _add_files(self, command: KubeletCommand, locate: Callable[[str], str]) -> None:
         """Follow --config and --config-dir. They are looked up alone, since another flag may be broken."""
         config, folder = (locate(path) if (path := command.option(name)) else None for name in FILE_FLAGS)
         absent = [path for path in (config, folder) if path and is_absent(path)]

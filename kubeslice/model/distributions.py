@@ -24,7 +24,7 @@ _CGROUPFS_DEFAULTS = {"cgroupDriver": "cgroupfs", "failSwapOn": False}
 class Distribution(NamedTuple):
     name: str
 
-    # Where it keeps the kubelet's input. These count only if no unit or process tells.
+    # Where it keeps the kubelet's input. These count only if no unit or process names the files.
     config: str | None = None
     flag_files: tuple[str, ...] = ()
     config_dir: str | None = None
@@ -185,9 +185,9 @@ DISTRIBUTIONS = (
         processes=("microshift",),
     ),
 )
-BY_KIND = {**{found.kind: found for found in DISTRIBUTIONS if found.kind != "kubelet"}, "kubelet": KUBEADM}
-"""One for each program that is a kubelet or holds one. kubeadm stands for all with a plain kubelet."""
+BY_KIND = {**{known.kind: known for known in DISTRIBUTIONS if known.kind != "kubelet"}, "kubelet": KUBEADM}
+"""A distribution for each program that is or holds a kubelet. kubeadm stands for all plain kubelets."""
 
 
 def may_be_moved(service: str) -> bool:
-    return all(found.may_be_moved for found in DISTRIBUTIONS if service in found.units)
+    return all(known.may_be_moved for known in DISTRIBUTIONS if service in known.units)

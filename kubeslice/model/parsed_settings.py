@@ -167,7 +167,7 @@ class ParsedSettings:
     def daemons(self) -> Reservation:
         """The reservation in whose slice the kubelet and the runtime run.
 
-        Where only the system has memory reserved, as on OpenShift, they would lose their floor by a move.
+        Where only the system has memory reserved, as on OpenShift, a move would cost the daemons their floor.
         """
         if self.protect and self.daemons_kind:
             return self.system if self.daemons_kind == "system" else self.kube
@@ -176,7 +176,7 @@ class ParsedSettings:
 
     @property
     def fills_in_memory(self) -> bool:
-        """Whether the daemons' reserved memory is one that protection has filled in."""
+        """Whether the daemons' reserved memory was filled in by protection."""
         return self.provenance.place(self.daemons.key, "memory").origin in (FORMULA, MEASURED)
 
     def reserved(self, resource: str) -> Quantity:
@@ -186,5 +186,9 @@ class ParsedSettings:
         """The amount that the signal's hard threshold keeps out of allocatable."""
         if self.allocatable_ignore_eviction:
             return ZERO
-        hard = (found for found in self.thresholds if found.signal == signal and not found.grace_seconds)
+        hard = (
+            threshold
+            for threshold in self.thresholds
+            if threshold.signal == signal and not threshold.grace_seconds
+        )
         return next((threshold.level.of(capacity) for threshold in hard), ZERO)

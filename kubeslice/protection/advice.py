@@ -16,15 +16,18 @@ def protect_command(desired: Desired) -> str:
 
 
 def reserve_command(desired: Desired, resource: str, total: int) -> str:
-    """Brings both reservations together up to `total`, by raising one that has the resource already."""
+    """Brings both reservations together up to `total`, by raising one that already has the resource."""
     settings = desired.settings
-    raised = next((found for found in settings.reservations if found.amount(resource)), settings.daemons)
+    raised = next(
+        (reservation for reservation in settings.reservations if reservation.amount(resource)),
+        settings.daemons,
+    )
     amount = total - settings.reserved(resource).value + raised.amount(resource).value
     return set_command(desired, raised, resource, as_quantity(resource, amount))
 
 
 def set_command(desired: Desired, reservation: Reservation, resource: str, amount: str) -> str:
     """On a node with nothing installed, the command protects the daemons too."""
-    is_stock = desired.is_nodes_own and desired.kubelet and not has_boot_unit(desired.machine)
+    is_stock = desired.is_discovered and desired.kubelet and not has_boot_unit(desired.machine)
     options = PROTECTING_OPTIONS if is_stock else ("--configure-kubelet", "--restart")
     return desired.install_command(f"--{reservation.title}={resource}={amount}", *options)

@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
     is_protected: bool
     reason: str
     fix: str = ""
-    """What would close the gap. It is empty if there is none."""
+    """What would close the gap. It is empty if there is no gap."""
 
 
 class _Answer(NamedTuple):
@@ -48,7 +48,7 @@ class _Answer(NamedTuple):
 
 
 def judge_protection(desired: Desired, cgroups: Cgroups) -> tuple[Verdict, ...]:
-    """It goes by the cgroups that the daemons really run in. The daemons' slice stands in for the kubelet."""
+    """Judges the cgroups in which the daemons really run. If no kubelet runs, it judges their slice."""
     if desired.machine.is_image:
         return ()
     judge = _Judge(desired, cgroups)
@@ -81,11 +81,13 @@ class _Judge:
         self._desired, self._cgroups, self._tree = desired, cgroups, desired.tree_for(cgroups.version)
         self._settings, self._pods = desired.settings, desired.settings.kubepods.path
         machine, self._home = desired.machine, desired.settings.daemons.slice.path
-        kubelet, runtimes = (None, []) if cgroups.own else find_daemons(machine)
-        if runtimes and (found := desired.node.kubelet):
-            runtimes = [process for process in runtimes if found.uses_runtime(process.unit)]
+        kubelet, runtimes = (None, []) if cgroups.root_cgroup else find_daemons(machine)
+        if runtimes and (node_kubelet := desired.node.kubelet):
+            runtimes = [process for process in runtimes if node_kubelet.uses_runtime(process.unit)]
         places = [(kubelet and memory_cgroup_of(machine, kubelet.pid, cgroups.version)) or self._home]
-        places += filter(None, (memory_cgroup_of(machine, found.pid, cgroups.version) for found in runtimes))
+        places += filter(
+            None, (memory_cgroup_of(machine, process.pid, cgroups.version) for process in runtimes)
+        )
         self.daemons = list(dict.fromkeys(places))
         """The kubelet's cgroup, and then the runtime's."""
 
@@ -93,7 +95,7 @@ class _Judge:
         if self._cgroups.version == 1:
             return [_Answer("cgroup v1 has no memory floors", BOOT_WITH_V2)]
         answers = [self._floor(cgroup) for cgroup in self.daemons]
-        if any(answer.fix for answer in answers) or self._cgroups.own:
+        if any(answer.fix for answer in answers) or self._cgroups.root_cgroup:
             return answers
         # The cap in force counts, since the kubelet may not have been given the reservation yet.
         cap = self._limit(self._pods, "MemoryMax") if self._settings.pods_enforced else None
@@ -113,20 +115,22 @@ class _Judge:
             return _Answer(f"{reason}, less than its programs take", self._fix(cgroup))
         # An inherited floor is shared by use, so in system.slice a leaking service would take most of it.
         if home == SYSTEM_SLICE.path or not floors_are_inherited(self._tree.mount_options):
-            bare = self._cgroups.services_without_floor(home)
+            without_floor = self._cgroups.services_without_floor(home)
             if cgroup != home:
-                has_own = (self._limit(cgroup, "MemoryMin") or 0) >= _LEAST_FLOOR_BYTES
-                bare = [] if has_own else [posixpath.basename(cgroup)]
-            if bare:
-                return _Answer(f"the floor of {home} does not reach {', '.join(bare)}", self._fix(cgroup))
+                has_floor = (self._limit(cgroup, "MemoryMin") or 0) >= _LEAST_FLOOR_BYTES
+                without_floor = [] if has_floor else [posixpath.basename(cgroup)]
+            if without_floor:
+                return _Answer(
+                    f"the floor of {home} does not reach {', '.join(without_floor)}", self._fix(cgroup)
+                )
         return _Answer(reason)
 
     def pids(self) -> _Answer:
         desired, machine = self._desired, self._desired.machine
         pods, pod_limit = self._cgroups.pod_slices(self._settings.kubepods), allocatable(self._tree).pods
         caps = [self._limit(self._pods, "TasksMax")]
-        if pods and all(each := [self._limit(path, "TasksMax") or 0 for path in pods]):
-            caps.append(max(each) * max(pod_limit, len(pods)))
+        if pods and all(pod_caps := [self._limit(path, "TasksMax") or 0 for path in pods]):
+            caps.append(max(pod_caps) * max(pod_limit, len(pods)))
         most = machine.most_tasks() or 0
         left = most - min(filter(None, caps), default=most)
         outside = (NodeGauges(machine).tasks() or 0) - (
@@ -155,34 +159,34 @@ class _Judge:
 
     def cpu(self, cgroup: str) -> _Answer:
         version = self._cgroups.version
-        name, (own, rival) = CPU_SHARE[version], self._rivals(cgroup)
-        share, of_pods = self._limit(own, name), self._limit(rival, name)
+        name, (ancestor, rival) = CPU_SHARE[version], self._rivals(cgroup)
+        share, of_pods = self._limit(ancestor, name), self._limit(rival, name)
         if share is None:
-            return _Answer(f"the kernel shows no {name} for {own}", self._fix(cgroup))
+            return _Answer(f"the kernel shows no {name} for {ancestor}", self._fix(cgroup))
         # Until the kubelet has made the pods' slice, the weight that it will give to that counts.
         needed = daemons_cpu_share(of_pods, 0, version) if of_pods else self._tree.daemons_cpu_share
-        reason = f"{own} has a {name} of {share}" + (f", and the pods {of_pods}" if of_pods else "")
+        reason = f"{ancestor} has a {name} of {share}" + (f", and the pods {of_pods}" if of_pods else "")
         return _Answer(reason, "" if share >= needed else self._fix(cgroup))
 
     def disk(self, cgroup: str) -> Iterator[_Answer]:
         if self._cgroups.version == 1:
             yield _Answer("I/O weights need cgroup v2", BOOT_WITH_V2)
             return
-        own, rival = self._rivals(cgroup)
+        ancestor, rival = self._rivals(cgroup)
         folder = self._settings.root_dir
-        weight, of_pods = (self._limit(path, "IOWeight") for path in (own, rival))
+        weight, of_pods = (self._limit(path, "IOWeight") for path in (ancestor, rival))
         if not os.path.exists(f"{self._cgroups.mount}/io.cost.qos") and self._settings.protect:
             yield _Answer("this kernel has no io.cost", "boot a kernel with CONFIG_BLK_CGROUP_IOCOST")
         elif (weight or 0) <= (of_pods or LIMITS["IOWeight"].default or 0):
-            yield _Answer(f"{own} has no I/O weight above the pods'", self._fix(cgroup))
+            yield _Answer(f"{ancestor} has no I/O weight above the pods'", self._fix(cgroup))
         elif disks := disks_under(self._desired.machine, folder):
-            obeyed = f"{own} has an io.weight of {weight}"
+            obeyed = f"{ancestor} has an io.weight of {weight}"
             yield from (self._gap_on(disk) or _Answer(f"{obeyed}, which {disk.name} obeys") for disk in disks)
         else:
             yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
 
     def _gap_on(self, disk: Disk) -> _Answer | None:
-        """A pod starts beside writers only under io.cost with given figures, as the benchmark shows."""
+        """In the benchmark, only io.cost with the disk's figures lets a pod start beside heavy writers."""
         machine = self._desired.machine
         limits = f"run `{self._desired.install_command('--restart', _DISK_LIMITS)}` with the volume's figures"
         if disk.has_bfq:
@@ -204,14 +208,15 @@ class _Judge:
         if any(self._limit(path, "MemorySwapMax") == 0 for path in _lineage(cgroup)):
             return _Answer(f"{home if self._limit(home, 'MemorySwapMax') == 0 else cgroup} may not swap")
         if not size:
-            return _Answer("the node has none")
+            return _Answer("the node has no swap")
         fix = self._fix(cgroup) if self._cgroups.version == 2 else "run `swapoff -a`"
         return _Answer(f"{home} can be pushed into the node's {show_bytes(size)} of swap", fix)
 
     def _rivals(self, cgroup: str) -> tuple[str, str]:
-        """The daemon's ancestor and the pods' that are siblings, since a weight counts only among those."""
+        """The daemon's and the pods' ancestors that are siblings. A weight counts only among siblings."""
         pairs = zip(_lineage(cgroup), _lineage(self._pods))
-        return next(((own, rival) for own, rival in pairs if own != rival), (cgroup, self._pods))
+        differing = ((ancestor, rival) for ancestor, rival in pairs if ancestor != rival)
+        return next(differing, (cgroup, self._pods))
 
     def _fix(self, cgroup: str) -> str:
         """The next step for a daemon that lacks protection in this cgroup."""

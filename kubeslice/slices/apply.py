@@ -42,7 +42,7 @@ async def apply_without_pods(
 async def apply_node(
     writer: Writer, desired: Desired, pods: Iterable[Pod] = (), *, keep_going: bool, spares_pods: bool = False
 ) -> list[Finding]:
-    """Bring the node's slices to `desired`, as far as its scope allows. `pods` only size the tiers."""
+    """Bring the node's slices to `desired`, as far as its `mode` allows. `pods` only size the tiers."""
     version = writer.host.cgroups.version
     tree = desired.tree_for(version)
     slices = tree.node_slices(PodRequestTotals.of(pods))
@@ -52,16 +52,16 @@ async def apply_node(
     if not writer.force:
         slices, kept = with_installed_limits(slices, installed_slices(writer.host, desired))
         findings += kept
-    own = readable_kubelets_input(desired) if writer.host.is_node else None
-    if own:
-        slices += _needed_by_kubelet(own, slices, version)
+    kubelet_input = readable_kubelets_input(desired) if writer.host.is_node else None
+    if kubelet_input:
+        slices += _needed_by_kubelet(kubelet_input, slices, version)
     findings += await _apply_slices(
         writer, slices, desired.mode, keep_going=keep_going, spares_pods=spares_pods
     )
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
-    # Input other than the node's own says nothing about a disk for which it has no limits.
-    may_change_disk_limits = desired.is_nodes_own or desired.options.disk_limits or writer.force
+    # Typed input without --disk-limits must not lift the installed disk limits.
+    may_change_disk_limits = desired.is_discovered or desired.options.disk_limits or writer.force
     if desired.mode is ApplyMode.ALL_LIMITS and may_change_disk_limits:
         findings += apply_disk_cost(writer, desired)
     if desired.mode is ApplyMode.NAMES_ONLY:
@@ -70,11 +70,11 @@ async def apply_node(
     elif desired.mode is ApplyMode.CREATE_ONLY:
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
-    return findings + (await keep_for_next_boot(writer, own) if own else [])
+    return findings + (await keep_for_next_boot(writer, kubelet_input) if kubelet_input else [])
 
 
 def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:
-    """With None, the disks get back what they had."""
+    """With None, it restores the disks' earlier values."""
     if not writer.host.is_system:
         return []
     cost = DiskCost(writer.host)
@@ -121,13 +121,18 @@ async def _apply_slices(
     return findings
 
 
-def _needed_by_kubelet(own: Desired, planned: Sequence[Slice], version: CgroupVersion) -> list[Slice]:
+def _needed_by_kubelet(
+    kubelet_input: Desired, planned: Sequence[Slice], version: CgroupVersion
+) -> list[Slice]:
     """The slices that the kubelet exits without, and that the input does not name."""
-    missing = {step for name in needed_slices(own) for step in name.lineage} - {each.name for each in planned}
+    needed = {step for name in needed_slices(kubelet_input) for step in name.lineage}
+    missing = needed - {wanted.name for wanted in planned}
     slices = [
-        wanted for wanted in own.tree_for(version).node_slices(PodRequestTotals()) if wanted.name in missing
+        wanted
+        for wanted in kubelet_input.tree_for(version).node_slices(PodRequestTotals())
+        if wanted.name in missing
     ]
-    return _without_limits(slices, version) if own.errors else slices
+    return _without_limits(slices, version) if kubelet_input.errors else slices
 
 
 def _without_limits(slices: Sequence[Slice], version: CgroupVersion) -> list[Slice]:

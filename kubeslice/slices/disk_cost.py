@@ -1,6 +1,7 @@
 """Turns on io.cost for the disks under the kubelet's and the runtime's folders, and off again.
 
-The earlier values are kept beside the state file, in a stored format. Only a disk in there is kubeslice's.
+The earlier values are kept beside the state file, in a stored format. A disk is left alone if it has io.cost
+on and is not listed there.
 """
 
 from __future__ import annotations
@@ -34,11 +35,11 @@ class DiskCost:
 
     @property
     def disks(self) -> list[str]:
-        """The numbers of those for which kubeslice has turned io.cost on."""
+        """The device numbers of the disks for which kubeslice has turned io.cost on."""
         return sorted(self._earlier)
 
     def pending(self, desired: Desired | None) -> tuple[list[Change], list[Finding]]:
-        """The writes that bring the disks to `desired`. With None, they bring back what was there."""
+        """The writes that bring the disks to `desired`. With None, they restore the earlier values."""
         text = desired.options.disk_limits if desired and desired.settings.protect else None
         disks, findings = self._choose_disks(desired) if desired and text else ([], [])
         wanted = {"io.cost.model": parse_disk_limits(text).model, "io.cost.qos": QOS} if disks else {}
@@ -57,8 +58,8 @@ class DiskCost:
             is_restored = number in self._earlier and new == {**_OFF, **self._earlier[number]}[file]
             try:
                 if number not in self._earlier:
-                    found = {name: _line(read_cost(self._machine, name, number)) for name in _OFF}
-                    self._earlier[number] = {name: line for name, line in found.items() if line}
+                    current = {name: _line(read_cost(self._machine, name, number)) for name in _OFF}
+                    self._earlier[number] = {name: line for name, line in current.items() if line}
                     self._save()
                 direct_writes.set_disk_cost(self._cgroups, file, f"{number} {new}")
                 if is_restored and file == "io.cost.model":
@@ -94,9 +95,9 @@ class DiskCost:
 
     def _differences(self, number: str, wanted: Mapping[str, Mapping[str, str]]) -> Iterator[Change]:
         for file, fields in wanted.items():
-            found = read_cost(self._machine, file, number)
-            if not fields.items() <= found.items():
-                yield Change(number, file, _line(found) or None, _line(fields))
+            current = read_cost(self._machine, file, number)
+            if not fields.items() <= current.items():
+                yield Change(number, file, _line(current) or None, _line(fields))
 
     def _save(self) -> None:
         if self._earlier:

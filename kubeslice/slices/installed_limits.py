@@ -1,4 +1,4 @@
-"""Keeps the limits of the installed input against any other input, unless the caller forces it."""
+"""Keeps any other input from loosening the installed input's limits, unless the caller uses --force."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from kubeslice.errors import InputError
 from kubeslice.findings import Finding, warning
 from kubeslice.host.host import Host
 from kubeslice.inputs.desired import ApplyMode, Desired
-from kubeslice.inputs.resolve import nodes_own
+from kubeslice.inputs.resolve import discovered_input
 from kubeslice.model.limits import FLOORS_OF_MEMBERS, LIMITS, show_value
 from kubeslice.model.tree import PodRequestTotals, Slice
 
@@ -45,12 +45,12 @@ def with_installed_limits(
 
 def installed_slices(host: Host, desired: Desired) -> list[Slice]:
     """What the installed input asks for, if `desired` is another input and could loosen that."""
-    if not host.is_node or desired.is_nodes_own or desired.mode is not ApplyMode.ALL_LIMITS:
+    if not host.is_node or desired.is_discovered or desired.mode is not ApplyMode.ALL_LIMITS:
         return []
     if not desired.node.stored.record:
         return []
     try:
-        installed = nodes_own(attrs.evolve(desired.node, capacity_overrides={}))
+        installed = discovered_input(attrs.evolve(desired.node, capacity_overrides={}))
     except InputError:
         return []  # `check` reports an installed input that cannot be used.
     is_usable = installed.mode is ApplyMode.ALL_LIMITS
@@ -58,7 +58,7 @@ def installed_slices(host: Host, desired: Desired) -> list[Slice]:
 
 
 def _loosens(name: str, installed: int, wanted: int | None, *, in_pod_tree: bool) -> bool:
-    """A lower weight helps the daemons if it is the pods', and harms them if it is their own."""
+    """Whether `wanted` protects the daemons less. A higher weight helps them, unless it is the pods'."""
     if wanted is None:
         return True
     is_higher_safer = name in _FLOORS or (LIMITS[name].is_weight and not in_pod_tree)

@@ -38,7 +38,7 @@ _SETTLE_SECONDS = 0.05
 
 
 class Writer:
-    """It is used while the write lock is held. With `dry_run` it records changes without making them."""
+    """Changes slices while the write lock is held. With `dry_run` it records changes without making them."""
 
     def __init__(
         self, host: Host, page_sizes: Iterable[int] = (), *, force: bool = False, dry_run: bool = False
@@ -206,7 +206,7 @@ class Writer:
         held = {**properties, ACTIVE_STATE: unit.active_state, "Description": unit.description}
         changes = self.take_changes(name)
         # If the slice neither runs nor has files, the call that was to create it had no effect.
-        if unit.active or await self.host.manager.has_own_files(name):
+        if unit.active or await self.host.manager.has_unit_files(name):
             self.record(change for change in changes if held.get(change.property, change.new) == change.new)
 
     def take_changes(self, unit: str) -> list[Change]:
@@ -267,13 +267,13 @@ class Writer:
         # A stopped containerd keeps its cgroup while its shims run, and would otherwise make apply fail.
         kernel = self.host.cgroups.read_limits(path, target.keys() - set(FLOORS_OF_MEMBERS))
         for limit in self.host.abilities.not_in_force(target, kernel):
-            found = (
+            actual = (
                 show_value(limit, kernel[limit])
                 if limit in kernel
                 else f"no {LIMITS[limit].controller} files"
             )
             wanted = show_value(limit, target[limit])
-            cause = f"systemd took {limit} {wanted} for {unit}, but the kernel has {found}"
+            cause = f"systemd took {limit} {wanted} for {unit}, but the kernel has {actual}"
             fix = f"see `{self.host.target.journalctl()}` and `{self.host.target.systemctl('cat', unit)}`"
             return error("not-in-force", cause, fix, unit)
         return None
