@@ -51,9 +51,8 @@ def flags_noted_in(drop_in: str) -> list[str]:
 
 
 def digest_of(drop_in: str) -> str:
-    """A hash of the drop-in's settings and flags, without other comments. Empty if it has no settings."""
+    """A hash of the drop-in's settings, without its comments. Empty if it has no settings."""
     settings, nothing = (re.sub(r"(?m)^#.*\n", "", text) for text in (drop_in, NO_SETTINGS))
-    settings += "".join(flags_noted_in(drop_in))
     return "" if settings == nothing else hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
@@ -68,8 +67,7 @@ def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, st
         f"ExecStartPre=-+{prepare} --before-kubelet -- {command_line or ''}".rstrip(),
     ]
     if command_line:
-        # A reload can take running containers' GPUs away.
-        withdraw = f"test -e {FLAGS_FILE} -o -e /dev/nvidiactl || {_withdrawal(path)}"
+        withdraw = f"test -e {FLAGS_FILE} || {_withdrawal(path)}"
         lines += [
             "# If kubeslice cannot run, nothing renews this copy, so go back to the unit's own command.",
             f"ExecStartPre=-+sh -c '{withdraw}'",
@@ -80,12 +78,12 @@ def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, st
     return _HEADER + "".join(f"{line}\n" for line in lines)
 
 
-def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_texts: Sequence[str]) -> str:
+def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_files: Sequence[bytes]) -> str:
     """The drop-in that `uninstall` leaves, so that --runtime-cgroups names the runtime's present cgroup.
 
     It works without kubeslice, and deletes itself once the runtime moves or the kubelet's unit changes.
     """
-    checksum = hashlib.sha256("".join(unit_texts).encode(errors="surrogateescape")).hexdigest()
+    checksum = hashlib.sha256(b"".join(unit_files)).hexdigest()
     show, runtime = "systemctl show --value --property", posixpath.basename(runtime_cgroup)
     files = f"{show} FragmentPath,DropInPaths %n | xargs -n 1 | grep -v kubeslice"
     is_needed = f"{show} ControlGroup {runtime} | grep -qx {runtime_cgroup}"
@@ -101,7 +99,8 @@ def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_text
 
 def _withdrawal(path: str) -> str:
     """Shell commands that give the starting kubelet its unit's own command again."""
-    return f"{{ rm {path} && systemctl daemon-reload; }}"
+    # A reload can take running containers' GPUs away.
+    return f"test -e /dev/nvidiactl || {{ rm {path} && systemctl daemon-reload; }}"
 
 
 class Given(NamedTuple):

@@ -154,14 +154,14 @@ def can_add_flags(kubelet: NodeKubelet | None) -> bool:
 
 
 def parting_files(
-    kubelet: NodeKubelet, runtime_cgroup: str, unit_texts: Sequence[str]
+    kubelet: NodeKubelet, runtime_cgroup: str, unit_files: Sequence[bytes]
 ) -> dict[str, units.Content]:
     """What `uninstall` leaves in /run while the runtime cannot move back.
 
-    `unit_texts` are the texts of the kubelet's unit file and drop-ins.
+    `unit_files` are the texts of the kubelet's unit file and drop-ins.
     """
     path = _start_drop_in_path(kubelet)
-    text = parting_drop_in(path, kubelet.service.last_command_line.text, runtime_cgroup, unit_texts)
+    text = parting_drop_in(path, kubelet.service.last_command_line.text, runtime_cgroup, unit_files)
     return {path: _as_private_as_unit(text, kubelet)}
 
 

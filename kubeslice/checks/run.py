@@ -147,7 +147,7 @@ def _check_files(context: CheckContext, cgroups: Cgroups, *, is_node: bool) -> l
     desired, kubelet_input = context.desired, context.kubelets_input
     tree = desired.tree_for(cgroups.version)
     are_moved = has_boot_unit(desired.machine) or not context.kubelet
-    can_follow = are_moved and can_add_flags(desired.kubelet)
+    can_follow = are_moved and can_add_flags(desired.kubelet) and not desired.options.kubelet_drop_in
     findings = check_config(tree, are_moved=are_moved, can_follow=can_follow)
     if not desired.settings.provenance.is_complete:
         findings.append(info("no-input", "the config is absent, so no limit was compared", "give --config"))

@@ -28,11 +28,10 @@ def evaluate(node: NodeState, source: Source, typed: Inputs | None = None) -> De
     """Faults are returned in `errors` and not raised, since `check` and `--keep-going` go on."""
     written = merged_settings(source, node)
     desired = on_node(written, node, source.options)
-    names_cgroups = written.kubelet_cgroups or written.runtime_cgroups
-    if names_cgroups and source.kubelet and source.options.kubelet_drop_in:
+    if written.kubelet_cgroups or written.runtime_cgroups:
         from kubeslice.inputs.daemon_cgroups import following_daemons  # Few runs need the kubelet's route.
 
-        written = following_daemons(written, source.kubelet, desired.settings.daemons.slice, node)
+        written = following_daemons(written, source, desired.settings.daemons.slice, node)
         desired = on_node(written, node, source.options)
     return attrs.evolve(desired, typed=typed, kubelet=source.kubelet)
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import posixpath
+from pathlib import Path
 
 from kubeslice.boot.kubelet_route import can_add_flags, parting_files
 from kubeslice.boot.units import Content
 from kubeslice.findings import Finding, info
-from kubeslice.formats.text import is_absent, read_verbatim
+from kubeslice.formats.text import is_absent
 from kubeslice.inputs.desired import Desired
 from kubeslice.inputs.node_state import NodeState
+from kubeslice.kernel.processes import has_shims
+from kubeslice.model.daemons import CONTAINERD, literal_path
 from kubeslice.model.installed_files import SLICES_DROP_IN, START_DROP_IN
 from kubeslice.slices.needed import lost_at_reboot, slices_drop_in, slices_drop_in_path
 
@@ -37,13 +39,18 @@ def for_needed_slices(after: Desired | None, node: NodeState) -> dict[str, Conte
 
 def _for_moved_runtime(after: Desired, node: NodeState) -> dict[str, Content]:
     """A drop-in that corrects --runtime-cgroups until a reboot moves the runtime back."""
-    kubelet, named = after.kubelet, after.settings.runtime_cgroups
-    if not (named and kubelet and kubelet.unit and node.installed.named(START_DROP_IN)):
+    kubelet, named = after.kubelet, literal_path(after.settings.runtime_cgroups)
+    if not (
+        named.endswith(f"/{CONTAINERD}") and kubelet and kubelet.unit and node.installed.named(START_DROP_IN)
+    ):
         return {}
-    cgroup = node.cgroups_of_runtimes.get(posixpath.basename(named), named)
-    # The drop-in reloads systemd when it deletes itself, and a reload can take containers' GPUs away.
+    original = f"{node.unit_files.original_slice(CONTAINERD)[0].path}/{CONTAINERD}"
+    cgroup = node.cgroups_of_runtimes.get(CONTAINERD, original)
+    is_held_elsewhere = named == original != cgroup and has_shims(node.machine)
+    # With GPUs, the drop-in could not delete itself, since that takes a reload of systemd.
     has_gpus = not is_absent(node.machine.locate("/dev/nvidiactl"))
-    if cgroup == named or after.unreadable or has_gpus or not can_add_flags(kubelet):
+    if not is_held_elsewhere or after.unreadable or has_gpus or not can_add_flags(kubelet):
         return {}
     paths = filter(None, [node.unit_files.fragment(kubelet.unit), *node.unit_files.drop_ins(kubelet.unit)])
-    return parting_files(kubelet, cgroup, [read_verbatim(path) for path in paths if "kubeslice" not in path])
+    unit_files = [Path(path).read_bytes() for path in paths if "kubeslice" not in path]
+    return parting_files(kubelet, cgroup, unit_files)

@@ -114,6 +114,6 @@ def evaluate_recorded(inputs: Inputs, node: NodeState, *, is_image: bool) -> tup
     if errors_in(findings):
         raise InputError(*findings)
     # Moving the daemons is what makes a literal cgroup path wrong, so `install` warns of it.
-    can_follow = can_add_flags(desired.kubelet)
+    can_follow = can_add_flags(desired.kubelet) and not inputs.kubelet_drop_in
     stale = find_daemon_cgroup_faults(desired.settings, are_moved=True, can_follow=can_follow)
     return desired, [*findings, *(fault.with_severity("warning") for fault in stale)]

@@ -10,7 +10,7 @@ from kubeslice.model.installed_files import MARK
 
 from ..config.support import HEADER
 from ..helpers import cli
-from ..inputs.distributions import CONFIG
+from ..inputs.distributions import CONFIG, ETC, service
 from .test_configure_kubelet import Node
 
 FIRST = ("/system.slice/kubelet.service", "/system.slice/containerd.service")
@@ -31,6 +31,7 @@ def node(tmp_path, request):
 
 def run_containerd(node, cgroup):
     node.run("/usr/bin/containerd", process="containerd", pid=600)
+    node.run("containerd-shim-runc-v2", process="containerd-shim", pid=601)
     node.put("/proc/600/cgroup", f"0::{cgroup}\n")
 
 
@@ -59,6 +60,12 @@ def test_the_runtimes_path_changes_only_once_the_runtime_has_moved(node):
 
 def test_a_runtime_that_has_not_started_is_expected_in_the_daemons_slice(node):
     node.configure()
+    assert paths_at_next_start(node) == MOVED
+
+
+def test_the_path_is_that_of_the_installed_slice_until_the_next_install(node):
+    node.configure("--protection=full")
+    node.put(f"{ETC}/kubelet.service.d/00-slice.conf", service("Slice=other.slice"))
     assert paths_at_next_start(node) == MOVED
 
 

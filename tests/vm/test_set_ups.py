@@ -63,6 +63,15 @@ def leak_in_a_pod(guest: Guest) -> None:
     guest.run(f"{PODS}/leak -X DELETE")
 
 
+def assert_an_edit_of_the_unit_ends_the_last_drop_in(guest: Guest, flags: list[str]) -> None:
+    guest.write("/etc/systemd/system/kubelet.service.d/override.conf", "[Service]\nRestartSec=3\n")
+    guest.run("systemctl daemon-reload && systemctl restart kubelet", timeout=400)
+    assert (flags_in_force(guest), guest.run("find /run/systemd -name '*kubeslice*.conf'").stdout) == (
+        flags,
+        "",
+    )
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.ci] if name in IN_CI else []) for name in SET_UPS]
 )
@@ -104,6 +113,9 @@ def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file
         assert_healthy(guest)
         assert (sleepers(guest, count), settings_in_force(guest)) == (pods, settings)
         assert (flags_in_force(guest)[: len(flags)], guest.run(FILES).stdout) == (flags, "")
+        assert not {"kubelet-outdated", "daemon-moved"} & faults(guest).keys()
+        if flags_in_force(guest) != flags:
+            assert_an_edit_of_the_unit_ends_the_last_drop_in(guest, flags)
 
 
 def test_on_COS_the_daemonset_installs_at_each_boot(one_file) -> None:
