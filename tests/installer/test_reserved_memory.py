@@ -179,9 +179,9 @@ def test_on_rke2_the_amounts_and_the_weights_go_to_system_slice(tmp_path, has_ow
 
 
 def test_a_measured_amount_does_not_drift_when_a_playbook_installs_again_with_replace(node):
-    node.use(900)
+    node.use(700)
     node.protect(replace=True)
     measured = node.reserved()
-    node.use(800)
+    node.use(600)
     node.protect(replace=True)
     assert node.reserved() == measured != "693Mi"

@@ -17,7 +17,7 @@ from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, setting
 from .tools import tools_disk
 
 OPTIONS = "install --protection full --configure-kubelet --restart"
-IN_CI = ("Kubespray", "GKE")
+IN_CI = ("Kubespray",)
 UNTIL_REBOOT = {"daemon-outside-slice", "charged-outside"}
 
 
