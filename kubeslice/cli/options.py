@@ -76,7 +76,7 @@ def input_options(command: CommandFunction) -> CommandFunction:
         click.option(
             "--disk-limits",
             metavar="bandwidth=125M,iops=3000",
-            help="The disk's speed, which is needed to protect it too.",
+            help="The disk's speed, which is needed to protect it too. none ends that protection.",
         ),
         *map(_kubelet_flag, _FLAGS),
         click.option(

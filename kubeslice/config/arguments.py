@@ -15,7 +15,7 @@ from kubeslice.config.value_types import MAP_KINDS, parse_text
 from kubeslice.errors import bad_argument, located
 from kubeslice.findings import quoted
 from kubeslice.formats.shell_words import Word
-from kubeslice.model.disk_limits import parse_disk_limits
+from kubeslice.model.disk_limits import NO_DISK_LIMITS, parse_disk_limits
 from kubeslice.model.parsed_settings import ReservationKind
 from kubeslice.model.presets import parse_preset
 from kubeslice.model.protection import Protection, parse_protection
@@ -53,7 +53,7 @@ class Inputs:
 
     @disk_limits.validator
     def _check_disk_limits(self, _: object, text: str | None) -> None:
-        if text is not None:
+        if text is not None and text != NO_DISK_LIMITS:
             parse_disk_limits(text)
 
     @classmethod

@@ -29,7 +29,7 @@ def check_input(typed: Inputs, proposal: Proposal) -> Iterator[Finding]:
         proposal.record.inputs,
         node.installed.record.inputs if node.installed.record else Inputs(),
     )
-    if typed.disk_limits and not recorded.protect:
+    if typed.disk_limits and recorded.disk_limits and not recorded.protect:
         yield error(
             "protect-ineffective", "--disk-limits has no effect without protection", "add --protection full"
         )

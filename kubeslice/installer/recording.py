@@ -23,6 +23,7 @@ from kubeslice.inputs.evaluate import evaluate
 from kubeslice.inputs.node_state import NodeState
 from kubeslice.kernel.machine import Machine
 from kubeslice.model.daemons import find_daemon_cgroup_faults
+from kubeslice.model.disk_limits import NO_DISK_LIMITS
 from kubeslice.model.distributions import DISTRIBUTIONS
 from kubeslice.model.fit import find_faults
 from kubeslice.model.installed_files import RECORD_COPY, RECORDED_INPUT
@@ -72,6 +73,8 @@ def add_to_recorded(typed: Inputs, earlier: Inputs | None, root: Path) -> Inputs
         base = attrs.evolve(base, flags=_without_keys(base, named.provenance.origins))
     config_dir = path_on_node(typed.config_dir, root) if typed.config_dir else None
     inputs = attrs.evolve(typed, files=files, config_dir=config_dir).on_top_of(base)
+    if inputs.disk_limits == NO_DISK_LIMITS:
+        inputs = attrs.evolve(inputs, disk_limits=None)
     return attrs.evolve(inputs, adds_to_kubelet=base.adds_to_kubelet or typed.has_config or not earlier)
 
 

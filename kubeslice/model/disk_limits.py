@@ -9,11 +9,13 @@ from kubeslice.errors import BadValueError, located
 from kubeslice.findings import quoted
 from kubeslice.model.quantity import parse_amount
 
+NO_DISK_LIMITS = "none"
+"""The value of --disk-limits that takes earlier limits away."""
 # No volume is this slow, so a smaller amount is a typo that would bring the node to a halt.
 _LEAST = {"bandwidth": 5 * 10**6, "iops": 100}
 _MOST = 10**12
 _BITS = re.compile(r"(\d{1,9}(?:\.\d{1,6})?) ?([kKmMgG])i?(?:b|b/s|bps|(?i:bits?(?:/s|ps)?))")
-_EXAMPLE = "write it like bandwidth=125M,iops=3000"
+_EXAMPLE = "write it like bandwidth=125M,iops=3000, or give none"
 # The kernel hands out a little less than the disk can do, so that requests wait where weights count.
 QOS = {"enable": "1", "ctrl": "user", "min": "90.00", "max": "90.00"}
 

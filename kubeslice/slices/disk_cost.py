@@ -18,7 +18,7 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.kernel import direct_writes
 from kubeslice.kernel.disks import Disk, disks_under, read_cost
 from kubeslice.kernel.files import read
-from kubeslice.model.disk_limits import QOS, parse_disk_limits
+from kubeslice.model.disk_limits import NO_DISK_LIMITS, QOS, parse_disk_limits
 from kubeslice.model.report import Change
 
 _RUNTIMES_FOLDERS = ("/var/lib/containerd", "/var/lib/containers", "/var/lib/docker", "/var/lib/rancher")
@@ -41,7 +41,8 @@ class DiskCost:
     def pending(self, desired: Desired | None) -> tuple[list[Change], list[Finding]]:
         """The writes that bring the disks to `desired`. With None, they restore the earlier values."""
         text = desired.options.disk_limits if desired and desired.settings.protect else None
-        disks, findings = self._choose_disks(desired) if desired and text else ([], [])
+        has_limits = text not in (None, NO_DISK_LIMITS)
+        disks, findings = self._choose_disks(desired) if desired and has_limits else ([], [])
         wanted = {"io.cost.model": parse_disk_limits(text).model, "io.cost.qos": QOS} if disks else {}
         changes = [change for disk in disks for change in self._differences(disk.number, wanted)]
         for number in sorted(self._earlier.keys() - {disk.number for disk in disks}):
@@ -67,7 +68,7 @@ class DiskCost:
                     self._save()
             except OSError as failure:
                 cause = f"disk {number}: cannot write {file}: {failure.strerror}"
-                yield error("cgroupfs-refused", cause, "see `dmesg`, or install without --disk-limits")
+                yield error("cgroupfs-refused", cause, "see `dmesg`, or install with --disk-limits none")
                 return
 
     def _choose_disks(self, desired: Desired) -> tuple[list[Disk], list[Finding]]:
@@ -90,7 +91,7 @@ class DiskCost:
                 disks.append(disk)
         if not (disks or findings):
             cause = f"--disk-limits has no effect, since the disk under {folders[0]} is not known"
-            findings.append(warning("not-enforced", cause, "install with --replace, and without that option"))
+            findings.append(warning("not-enforced", cause, "install with --disk-limits none"))
         return disks, findings
 
     def _differences(self, number: str, wanted: Mapping[str, Mapping[str, str]]) -> Iterator[Change]:

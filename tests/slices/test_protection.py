@@ -140,3 +140,13 @@ def test_a_bandwidth_in_bits_is_converted_in_the_advice(bits, meant):
     result = cli("plan", "--protect", f"--disk-limits=bandwidth={bits},iops=3000")
     assert (result.exit_code, result.stderr.endswith(f"write {meant}\n")) == (2, True)
     assert cli("plan", "--protect", f"--disk-limits=bandwidth={meant},iops=3000").exit_code == 0
+
+
+def test_disk_limits_of_none_take_only_that_option_out_of_the_installation(tmp_path):
+    def record_after(*options):
+        assert cli("install", "--root", tmp_path, "--executable=/bin/k", *options).exit_code == 0
+        return (tmp_path / "etc/kubeslice/input.json").read_text()
+
+    without = record_after("--protect", "--timer")
+    assert record_after("--disk-limits=bandwidth=125M,iops=3000") != without
+    assert record_after("--disk-limits=none") == without

@@ -47,6 +47,14 @@ def test_check_notices_limits_that_are_too_low_while_the_load_meets_them(guest: 
     guest.run("systemctl stop reader")
 
 
+def test_none_turns_them_off_and_keeps_the_other_protection(guest: Guest) -> None:
+    said = guest.run("kubeslice install --restart --disk-limits none", timeout=900).stdout
+    assert "Protected: memory, PIDs, CPU, swap." in said
+    assert "enable=0 ctrl=auto" in guest.run(f"cat {QOS}").stdout
+    guest.run(INSTALL, timeout=900)
+    assert_in_force(guest)
+
+
 def test_uninstall_turns_them_off_and_an_administrators_own_are_left_alone(guest: Guest) -> None:
     guest.run("kubeslice uninstall --restart", timeout=900)
     assert "enable=0 ctrl=auto" in guest.run(f"cat {QOS}").stdout
