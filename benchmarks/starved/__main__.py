@@ -2,6 +2,8 @@
 
 python -m benchmarks.starved                        four kinds of node under every load, then the variants
 python -m benchmarks.starved stock kubeslice leak   only the nodes and the loads that are named
+
+Finished cells are kept, and are not measured again. To start afresh, delete ~/.cache/kubeslice/starved-*.
 """
 
 from __future__ import annotations
@@ -9,10 +11,10 @@ from __future__ import annotations
 import json
 import shlex
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 
 from benchmarks.common import CHECKOUT, spread
+from benchmarks.starved.cells import Cell, Runs
 from benchmarks.starved.observer import LOADS
 from tests.vm.booting import CONFIG, wait_for_kubelet
 from tests.vm.cluster import start_stock_node
@@ -81,7 +83,8 @@ MEASURES = {
 }
 # The unit of the pods' work, for each load that does any.
 WORK = {"writers": "MB/s", "spinners": "CPUs"}
-Runs = dict[tuple[str, str], list[dict[str, float]]]
+PEERS = ("stock", "reserved", "Talos")
+Table = dict[tuple[str, str], Runs]
 
 
 def prepare(guest: Guest) -> None:
@@ -96,19 +99,26 @@ def prepare(guest: Guest) -> None:
     guest.run(f"cp {CONFIG} /root/stock.yaml")
 
 
-def measure(guest: Guest, nodes: dict[str, list[str]], loads: list[str], rounds: int) -> Runs:
-    runs: Runs = defaultdict(list)
+def measure(guest: Guest, nodes: dict[str, list[str]], loads: list[str], rounds: int) -> Table:
+    runs: Table = {}
     for node, steps in nodes.items():
-        guest.run("\n".join(["set -e", *steps]), timeout=1200)
-        wait_for_kubelet(guest)
-        observe = f"python -m benchmarks.starved.observer {shlex.join(loads * rounds)}"
-        for load, line in zip(loads * rounds, guest.run(observe, timeout=7200).stdout.splitlines()):
-            print(node, load, line, sep="\t", file=sys.stderr, flush=True)
-            runs[node, load].append(json.loads(line))
+        cells = {load: Cell(steps, load, rounds, uses_kubeslice=node not in PEERS) for load in loads}
+        missing = [load for load, cell in cells.items() if not cell.runs]
+        if missing:
+            guest.run("\n".join(["set -e", *steps]), timeout=1200)
+            wait_for_kubelet(guest)
+        for load, cell in cells.items():
+            if load in missing:
+                observe = f"python -m benchmarks.starved.observer {shlex.join([load] * rounds)}"
+                cell.save([json.loads(line) for line in guest.run(observe, timeout=1800).stdout.splitlines()])
+            runs[node, load] = cell.runs
+            print(
+                node, load, "measured" if load in missing else "kept", cell.runs, file=sys.stderr, flush=True
+            )
     return runs
 
 
-def table(runs: Runs, nodes: list[str], loads: list[str]) -> Iterator[str]:
+def table(runs: Table, nodes: list[str], loads: list[str]) -> Iterator[str]:
     def row(title: str, load: str, measure: str, form: str, scale: int = 1) -> str:
         cells = (spread([run[measure] / scale for run in runs[node, load]], form) for node in nodes)
         return f"| {title} | {load} | {' | '.join(cells)} |"
