@@ -7,6 +7,7 @@ import importlib
 import itertools
 import os
 import pkgutil
+import signal
 import socket
 import sys
 import traceback
@@ -46,7 +47,10 @@ def fork(arguments, streams, environment=os.environ, fatal=None):
         if fatal:
             _signal_at_write(*fatal)
         sys.argv = arguments
-        main()
+        try:
+            main()
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # A Ctrl-C after the command's end is not its fault.
     except SystemExit as stop:
         status = stop.code or 0
     except BaseException:
