@@ -17,7 +17,7 @@ from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, setting
 from .tools import tools_disk
 
 OPTIONS = "install --protection full --configure-kubelet --restart"
-IN_CI = ("Kubespray",)
+IN_CI = ("GKE",)
 UNTIL_REBOOT = {"daemon-outside-slice", "charged-outside"}
 
 
@@ -83,7 +83,6 @@ def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file
         start_usual_pods(guest)
         pods, settings, flags = sleepers(guest, count), settings_in_force(guest), flags_in_force(guest)
         guest.copy_in(one_file, "/root/kubeslice.pyz")
-        guest.run("install -m 755 /root/kubeslice.pyz /usr/local/bin/kubeslice")
 
         def assert_protected_and_whole() -> None:
             assert_healthy(guest)
@@ -97,9 +96,10 @@ def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file
         reboot_node(guest)
         pods = sleepers(guest, count)
         assert_protected_and_whole()
-        assert (faults(guest), cgroup_of(guest, "containerd")) == ({}, f"{set_up.home}/containerd.service")
-        verdicts = run_json(guest, "status --interval 0")["protection"]
-        assert {each["resource"] for each in verdicts if not each["is_protected"]} <= {"disk"}
+        assert cgroup_of(guest, "containerd") == f"{set_up.home}/containerd.service"
+        checked = run_json(guest, "check --timeout 180")
+        assert [finding for finding in checked["findings"] if finding["severity"] != "info"] == []
+        assert {each["resource"] for each in checked["protection"] if not each["is_protected"]} <= {"disk"}
 
         for _ in range(2):
             guest.run("systemctl restart kubelet", timeout=400)

@@ -1,20 +1,20 @@
 """The table of set-ups on which `test_set_ups` runs the README's command.
 
 The distributions are imitated: their units, flags, slices and order of boot, around Debian's containerd.
+A row takes ten minutes, so most rows try a distribution and some other software at once.
 """
 
-from . import distributions, software
+from .distributions import AKS, EKS, GKE, KOPS, KUBESPRAY
 from .set_up import SetUp
+from .software import beside_docker, on_newest, with_kubelet, with_selinux
 
 SET_UPS: dict[str, SetUp] = {
-    "EKS": distributions.EKS,
-    "AKS": distributions.AKS,
-    "GKE": distributions.GKE,
-    "kops": distributions.KOPS,
-    "Kubespray": distributions.KUBESPRAY,
-    "Kubespray-kube.slice": distributions.KUBESPRAY_WITH_SLICE,
-    "newest": software.NEWEST,
-    "SELinux": software.SELINUX,
-    "1.30-Docker": software.OLD_KUBELET_AND_DOCKER,
-    "1.32-Docker-live-restore": software.OLD_KUBELET_AND_LIVE_RESTORE,
+    "GKE": GKE,
+    "AKS-newest": on_newest(AKS),
+    "EKS-1.32-live-restore": beside_docker(with_kubelet(EKS, "1.32"), live_restore=True),
+    # Before 1.33 a node does not show every pod's requests, and here allocatable has to fall.
+    "kops-1.30-Docker": beside_docker(with_kubelet(KOPS, "1.30"), live_restore=False)._replace(
+        needs_pod_list=True
+    ),
+    "Kubespray-SELinux": with_selinux(KUBESPRAY),
 }

@@ -171,43 +171,38 @@ KOPS = SetUp(
     kubelet="/usr/local/bin/kubelet",
 )
 
-
-def kubespray(slice_: str, **settings: object) -> SetUp:
-    """The kubelet's unit is in system.slice, and the kubelet moves itself into `slice_`."""
-    config = kubelet_config(
-        kubeletCgroups=f"/{slice_}/kubelet.service",
-        kubeReserved={"cpu": "100m", "memory": "256Mi", "ephemeral-storage": "500Mi", "pid": "1000"},
-        systemReserved={"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "500Mi", "pid": "1000"},
-        podPidsLimit=-1,
-        protectKernelDefaults=True,
-        **settings,
-    )
-    service = [
-        "EnvironmentFile=-/etc/kubernetes/kubelet.env",
-        "ExecStart=/usr/local/bin/kubelet \\",
-        "\t$KUBE_LOG_LEVEL \\",
-        "\t$KUBELET_ARGS \\",
-        "\t$KUBELET_CLOUDPROVIDER",
-        "Restart=always",
-    ]
-    files = {
-        KUBELET_UNIT: unit(Unit=AFTER_RUNTIME, Service=service, Install=AT_BOOT),
-        "/etc/kubernetes/kubelet.env": f'KUBE_LOG_LEVEL="--v=2"\nKUBELET_ARGS="{NODE_FLAGS} \\\n'
-        "--config=/etc/kubernetes/kubelet-config.yaml \\\n"
-        f"--runtime-cgroups=/{slice_}/containerd.service \\\n"
-        ' "\nKUBELET_CLOUDPROVIDER=""\n',
-        "/etc/kubernetes/kubelet-config.yaml": config,
-        "/var/lib/kubelet/config.yaml": kubelet_config(maxPods=1),  # kubeadm leaves this, and it is not used.
-    }
-    return SetUp(files, "systemctl enable --now containerd kubelet", kubelet="/usr/local/bin/kubelet")
-
-
-KUBESPRAY = kubespray("system.slice")
-_WITH_SLICE = kubespray("kube.slice", kubeReservedCgroup="/kube.slice")
-KUBESPRAY_WITH_SLICE = _WITH_SLICE._replace(
+# The config names the kubelet's cgroup, and the kubelet moves itself there.
+KUBESPRAY = SetUp(
     files={
-        **_WITH_SLICE.files,
-        f"{UNITS}/containerd.service.d/slice.conf": unit(Service=["Slice=kube.slice"]),
+        KUBELET_UNIT: unit(
+            Unit=AFTER_RUNTIME,
+            Service=[
+                "EnvironmentFile=-/etc/kubernetes/kubelet.env",
+                "ExecStart=/usr/local/bin/kubelet \\",
+                "\t$KUBE_LOG_LEVEL \\",
+                "\t$KUBELET_ARGS \\",
+                "\t$KUBELET_CLOUDPROVIDER",
+                "Restart=always",
+            ],
+            Install=AT_BOOT,
+        ),
+        "/etc/kubernetes/kubelet.env": f"""\
+KUBE_LOG_LEVEL="--v=2"
+KUBELET_ARGS="{NODE_FLAGS} \\
+--config=/etc/kubernetes/kubelet-config.yaml \\
+--runtime-cgroups=/system.slice/containerd.service \\
+ "
+KUBELET_CLOUDPROVIDER=""
+""",
+        "/etc/kubernetes/kubelet-config.yaml": kubelet_config(
+            kubeletCgroups="/system.slice/kubelet.service",
+            kubeReserved={"cpu": "100m", "memory": "256Mi", "ephemeral-storage": "500Mi", "pid": "1000"},
+            systemReserved={"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "500Mi", "pid": "1000"},
+            podPidsLimit=-1,
+            protectKernelDefaults=True,
+        ),
+        "/var/lib/kubelet/config.yaml": kubelet_config(maxPods=1),  # kubeadm leaves this, and it is not used.
     },
-    home="/kube.slice",
+    start="systemctl enable --now containerd kubelet",
+    kubelet="/usr/local/bin/kubelet",
 )

@@ -40,7 +40,7 @@ class SetUp(NamedTuple):
     needs_pod_list: bool = False
     has_docker: bool = False
     program: str = "kubeslice"
-    """How the operator runs the one file."""
+    """The checkout starts far sooner under emulation than the one file, which lies in /root."""
 
 
 def kubelet_config(**settings: object) -> str:

@@ -1,13 +1,9 @@
-"""kubeadm's node, on other software than that of the usual guest."""
+"""Other software than that of the usual guest. Each function puts a set-up on it."""
 
 import json
 
-from ..cluster import KUBELET_UNITS
 from .set_up import SetUp
 
-JOIN = (
-    "systemctl enable containerd kubelet; /mnt/kubeadm init phase kubelet-start --config /root/kubeadm.yaml"
-)
 CONTAINERD_2_WITH_CRUN = """\
 version = 3
 [plugins."io.containerd.cri.v1.images".pinned_images]
@@ -22,22 +18,25 @@ START_DOCKER = """systemctl enable --now docker; tar -cC /opt/busybox/rootfs . |
 docker run --detach --network=none --restart=always --stop-timeout=1 busybox /bin/busybox sleep 98765"""
 
 
-def beside_docker(version: str, *, live_restore: bool) -> SetUp:
-    """A kubelet before 1.33 keeps no file of its pods' requests. Docker runs one container of its own."""
+def on_newest(set_up: SetUp) -> SetUp:
+    files = {**set_up.files, "/etc/containerd/config.toml": CONTAINERD_2_WITH_CRUN}
+    return set_up._replace(files=files, guest="sid")
+
+
+def with_selinux(set_up: SetUp) -> SetUp:
+    """The one file stays in root's home folder, and so has a label that systemd may not execute."""
+    start = f"test $(getenforce) = Enforcing; {set_up.start}"
+    return set_up._replace(start=start, guest="selinux", program="/root/kubeslice.pyz")
+
+
+def with_kubelet(set_up: SetUp, version: str) -> SetUp:
+    return set_up._replace(start=f"cp /mnt/{version}/kubelet {set_up.kubelet}; {set_up.start}")
+
+
+def beside_docker(set_up: SetUp, *, live_restore: bool) -> SetUp:
+    """Docker runs one container of its own. This guest also has the newest kernel."""
     config = {"live-restore": live_restore, "bridge": "none", "iptables": False, "ip6tables": False}
-    return SetUp(
-        {**KUBELET_UNITS, "/etc/docker/daemon.json": json.dumps(config)},
-        f"cp /mnt/{version}/kubelet /usr/bin/; {START_DOCKER}; {JOIN}",
-        guest="plus",
-        needs_pod_list=True,
-        has_docker=True,
+    files = {**set_up.files, "/etc/docker/daemon.json": json.dumps(config)}
+    return set_up._replace(
+        files=files, start=f"{set_up.start}; {START_DOCKER}", guest="plus", has_docker=True
     )
-
-
-NEWEST = SetUp({**KUBELET_UNITS, "/etc/containerd/config.toml": CONTAINERD_2_WITH_CRUN}, JOIN, guest="sid")
-# The one file stays in root's home folder, and so has a label that systemd may not execute.
-SELINUX = SetUp(
-    KUBELET_UNITS, f"test $(getenforce) = Enforcing; {JOIN}", guest="selinux", program="/root/kubeslice.pyz"
-)
-OLD_KUBELET_AND_DOCKER = beside_docker("1.30", live_restore=False)
-OLD_KUBELET_AND_LIVE_RESTORE = beside_docker("1.32", live_restore=True)
