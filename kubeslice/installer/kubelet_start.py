@@ -63,8 +63,27 @@ async def before_kubelet(command: Sequence[str]) -> tuple[Desired, list[Finding]
     """Give the kubelet its settings just before systemd runs `command`. Returns the input to apply."""
     node = NodeState(start_command=command)
     async with locked(node.machine, "files"):
+        with contextlib.suppress(KubesliceError):  # The next start tries again.
+            if await asyncio.to_thread(_renew_stale_copy, node):
+                await reload_systemd()
+                node = NodeState()  # systemd now runs the unit's new command, and not `command`.
         findings = await asyncio.to_thread(give_settings, node, os.environ.get("INVOCATION_ID", ""))
     return discovered_input(node), findings
+
+
+def _renew_stale_copy(node: NodeState) -> bool:
+    """Returns whether the copy of the unit's command was out of date.
+
+    The boot unit misses an edit of the unit if the kubelet's start joins a run that began before the edit.
+    """
+    record, route = node.installed.record, _find_route(node)
+    wanted = route.unit_files(record.program) if record and route else {}
+    stale = [path for path, text in wanted.items() if node.installed.files.get(path, text) != text]
+    if not stale or find_gpu_danger(node.machine):
+        return False
+    write_files(node, [FileChange(path, "update") for path in stale], wanted)
+    node.forget("installed")
+    return True
 
 
 def give_settings(node: NodeState, invocation: str) -> list[Finding]:

@@ -94,6 +94,17 @@ def test_an_upgrade_of_the_unit_counts_while_the_program_is_gone(live):
     assert live.flags() == [f"--config={CONFIG}", "--max-pods=31"]
 
 
+def test_an_edit_of_the_unit_counts_even_if_the_boot_unit_has_missed_it(live):
+    lay_out(live, "no variable")
+    live.start()
+    live.install(*RESERVE, "--restart")
+    lay_out(live, "no variable", pods=31)
+    live.systemctl("daemon-reload")
+    live.systemctl("restart", "--job-mode=ignore-requirements", "kubelet.service")
+    settings = live.settings()
+    assert (settings["maxPods"], settings["kubeReserved"]["memory"]) == (31, "600Mi")
+
+
 def test_flags_that_only_systemd_knows_keep_their_reservation(live):
     """No file names this variable, and the specifier hides the config's path too."""
     live.put(CONFIG.replace("config", "kubelet"), f"{HEADER}cgroupDriver: systemd\nfailSwapOn: false\n")
