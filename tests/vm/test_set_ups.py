@@ -8,13 +8,14 @@ import yaml
 
 from ..package.building import CHECKOUT, build_one_file
 from .booting import cgroup_of, check, show, wait_for
-from .cluster import FILES, PODS, container, reboot_node, run_json, sleepers, start_pod
+from .cluster import FILES, PODS, reboot_node, run_json, sleepers, start_pod
 from .guest import Guest
+from .inside.pod_api import DATA, KUBEPODS, SIGNALS
 from .set_ups import SET_UPS, SetUp
 from .set_ups.distributions import COS
 from .set_ups.set_up import start_node
 from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, settings_in_force, start_usual_pods
-from .tools import tools_disk
+from .tools import give_loads, tools_disk
 
 OPTIONS = "install --protection full --configure-kubelet --restart"
 IN_CI = ("GKE",)
@@ -57,9 +58,15 @@ def assert_keeps_its_settings(guest: Guest, set_up: SetUp, settings: dict, flags
 
 
 def leak_in_a_pod(guest: Guest) -> None:
-    leaking = {**container(), "command": ["/bin/busybox", "tail", "/dev/zero"]}
-    start_pod(guest, "leak", containers=[leaking], restartPolicy="Never")
-    wait_for(guest, f"{PODS}/leak | grep -E 'OOMKilled|Evicted'")
+    # It takes all but a little of the pods' memory at once, and then goes on slowly.
+    cap, used = (int(guest.run(f"cat {KUBEPODS}/memory.{name}").stdout) >> 20 for name in ("max", "current"))
+    give_loads(guest)
+    guest.run(f"mkdir -p {DATA} {SIGNALS} && truncate --size 8M {DATA}/program {SIGNALS}/work")
+    create = f"create_pod('leak', [LOAD, 'leak', '{cap - used - 80}'])"
+    guest.run(f'python -c "from tests.vm.inside.pod_api import *; {create}"')
+    wait_for(guest, f"""{PODS}/leak | grep '"phase": "Failed"' """)
+    failed = guest.run(f"{PODS}/leak").stdout
+    assert re.search(r'"exitCode": 137|"reason": "Evicted"', failed), failed
     guest.run(f"{PODS}/leak -X DELETE")
 
 
@@ -103,7 +110,7 @@ def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file
 
         for _ in range(2):
             guest.run("systemctl restart kubelet", timeout=400)
-            assert_protected_and_whole()
+            assert_healthy(guest)
         kubelet = show(guest, "kubelet", "MainPID")
         leak_in_a_pod(guest)
         assert_protected_and_whole()
