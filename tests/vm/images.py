@@ -50,7 +50,7 @@ IMAGES = {
     "trixie": Image("trixie", "3.13", f"{KERNEL},curl,dbus-broker"),
     "bookworm": Image("bookworm", "3.11"),
     "bullseye": Image("bullseye", "3.9", setup_hooks=(NO_SECURITY_ARCHIVE,)),
-    "sid": Image("sid", "3.14", f"{KERNEL},curl,crun"),
+    "sid": Image("sid", "3.14", f"{KERNEL},curl,crun,mount"),
     "trixie-plus": Image(
         "trixie",
         "3.13",
