@@ -131,7 +131,8 @@ def write_unit(shape, flags, *, moves_kubelet):
 
 
 def reboot(gibibytes):
-    systemctl("stop", KUBELET, *SERVICES, "kubepods.slice", "podruntime.slice")
+    # A run of the boot unit that a service has started must not live on into the next boot.
+    systemctl("stop", KUBELET, *SERVICES, "kubeslice.service", "kubepods.slice", "podruntime.slice")
     sh("rm -rf /run/systemd/system/* /run/kubeslice /run/flags /run/fails")
     sh("cd $XDG_RUNTIME_DIR && rm -rf kubeslice systemd/user.control")
     sizes = (f"{name}: {gibibytes << 20} kB\n" for name in ("MemTotal", "MemFree", "MemAvailable"))
