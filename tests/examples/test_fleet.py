@@ -122,8 +122,8 @@ def test_the_playbook_changes_once_and_not_in_check_mode(systemd, node, one_file
     def changed_tasks(*options, **variables):
         # The private systemd does not read the node's units, so it could not start the timer.
         # The amount is typed, since a measured one would depend on what else this machine runs.
-        options = ["--protection=full", "--configure-kubelet", "--kube-reserved=memory=1Gi"]
-        variables.setdefault("kubeslice_install_options", options)
+        usual = ["--protection=full", "--configure-kubelet", "--kube-reserved=memory=1Gi"]
+        variables.setdefault("kubeslice_install_options", usual)
         variables.update(ansible_python_interpreter=sys.executable, kubeslice_file=str(one_file))
         command = ["ansible-playbook", "--inventory=localhost,", "--connection=local", *options]
         output = node.execute(

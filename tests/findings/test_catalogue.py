@@ -5,6 +5,7 @@ The source does not show which codes reach a `with_severity`, so only a test tie
 """
 
 import ast
+import gc
 import re
 from pathlib import Path
 
@@ -21,6 +22,7 @@ MAKERS = {
 
 
 def nodes_in(files):
+    gc.collect()  # Python 3.11 fails in ast.parse if an earlier test's garbage logs a traceback meanwhile.
     return (node for file in files for node in ast.walk(ast.parse(file.read_text())))
 
 

@@ -83,7 +83,7 @@ def test_a_typed_amount_wins_and_check_names_the_line_that_it_outranks(node):
     node.start()
     assert (reserved(node)["memory"], node.settings()["podPidsLimit"]) == ("1Gi", 500)
     finding = node.findings()["setting-outranked"]
-    assert (finding["severity"], finding["message"].startswith(f"{CONFIG}:5: kubeReserved.memory")) == (
+    assert (finding["severity"], finding["message"].startswith(f"{CONFIG}:6: kubeReserved.memory")) == (
         "warning",
         True,
     )

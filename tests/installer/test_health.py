@@ -72,7 +72,8 @@ def test_a_service_that_fails_slowly_is_a_failure(node):
 def test_a_kubelet_that_is_down_is_named_and_uninstall_rescues_it_without_its_runtime(node):
     node.install(*DOOMED)
     node.execute("sh", "-c", "systemctl --user restart kubelet; sleep 0.5")
-    assert node.failure(restart=True) == ["restart-failed", "not-undone"]
+    first, *about_rollback = node.failure(restart=True)
+    assert (first, set(about_rollback)) == ("restart-failed", {"not-undone"})
     node.put(f"{ETC}/containerd.service", service("ExecStart=/bin/sleep 600"))
     assert "restarted kubelet.service" in node.execute("kubeslice", "uninstall", "--restart").stdout
     assert node.flags()

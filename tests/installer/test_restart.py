@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -40,7 +41,8 @@ def test_a_kubelet_that_does_not_come_gets_its_earlier_settings_back(node):
     node.install(*RESERVE, "--restart")
     before = node.flags(), node.files()
     said = node.install("--system-reserved=pid=13579", "--restart", status=1).stderr
-    assert "error: kubelet.service exited" in said
+    # The stand-in may exit before or after systemd has answered the call.
+    assert re.search("error: kubelet.service (exited|did not start)", said)
     assert "everything was put back" in said
     assert (node.flags(), node.files()) == before
 
