@@ -79,8 +79,9 @@ def unit_drop_in(program: Sequence[str], path: str, command_line: str | None, st
 
 
 def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_files: Sequence[bytes]) -> str:
-    """The drop-in that `uninstall` leaves, so that --runtime-cgroups names the runtime's present cgroup.
+    """The drop-in that `uninstall` leaves, so that --runtime-cgroups names the slice that holds the runtime.
 
+    The runtime's own cgroup would not do, since systemd no longer accounts for its memory there.
     It works without kubeslice, and deletes itself once the runtime moves or the kubelet's unit changes.
     """
     checksum = hashlib.sha256(b"".join(unit_files)).hexdigest()
@@ -93,7 +94,7 @@ def parting_drop_in(path: str, command_line: str, runtime_cgroup: str, unit_file
         "[Service]\n"
         f"ExecStartPre=-+sh -c '{is_needed} && {is_current} || {_withdrawal(path)}'\n"
         "ExecStart=\n"
-        f"ExecStart={command_line} --runtime-cgroups={runtime_cgroup}\n"
+        f"ExecStart={command_line} --runtime-cgroups={posixpath.dirname(runtime_cgroup)}\n"
     )
 
 

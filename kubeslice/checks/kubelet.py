@@ -98,8 +98,11 @@ def _changes_since_start(kubelet: NodeKubelet, node: NodeState) -> Iterator[str]
         return
     if running and planned and planned.is_certain and running.kind == planned.kind == "kubelet":
         had, gets = _flag_values(running), _flag_values(planned)
-        if "runtime-cgroups" in had and had["runtime-cgroups"] in node.cgroups_of_runtimes.values():
-            gets["runtime-cgroups"] = had["runtime-cgroups"]  # A restart cannot improve on the right path.
+        named = had.get("runtime-cgroups")
+        if named and any(
+            f"{cgroup}/".startswith(f"{named}/") for cgroup in node.cgroups_of_runtimes.values()
+        ):
+            gets["runtime-cgroups"] = named  # A restart cannot improve on the right path.
         for name in sorted(name for name in {*had, *gets} if had.get(name) != gets.get(name)):
             yield f"--{name} was {had.get(name, 'unset')} and will be {gets.get(name, 'unset')}"
     files = [document.file for document in (*kubelet.layers.documents, *kubelet.layers.drop_ins)]

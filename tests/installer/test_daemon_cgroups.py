@@ -87,7 +87,7 @@ def test_uninstall_leaves_the_path_only_while_the_runtime_is_away(node, cgroup, 
     node.configure()
     node.put("/run/systemd/system/kubelet.service.d/zz-kubeslice-command.conf", MARK)
     kept = propose_uninstall(NodeState(node.machine)).files.values()
-    assert [str(text).split()[-1] for text in kept] == [f"--runtime-cgroups={cgroup}"] * is_needed
+    assert [str(text).split()[-1] for text in kept] == ["--runtime-cgroups=/podruntime.slice"] * is_needed
 
 
 def test_the_system_cgroups_of_openshift_are_no_fault(tmp_path):

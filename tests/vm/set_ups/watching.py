@@ -52,4 +52,4 @@ def _reported_memory(guest: Guest, name: str) -> int:
     summary = f"{KUBELET_API}/stats/summary?only_cpu_and_memory=true > /tmp/summary"
     wait_for(guest, f"""{summary} && grep -q '"name": *"{name}"' /tmp/summary""")
     containers = json.loads(guest.run("cat /tmp/summary").stdout)["node"]["systemContainers"]
-    return next(each["memory"]["rssBytes"] for each in containers if each["name"] == name)
+    return next(each["memory"].get("rssBytes", 0) for each in containers if each["name"] == name)
