@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ..package.building import CHECKOUT, build_one_file
-from .booting import cgroup_of, check, show, wait_for
+from .booting import CONFIG, cgroup_of, check, floors, show, wait_for
 from .cluster import FILES, PODS, reboot_node, run_json, sleepers, start_pod
 from .guest import Guest
 from .inside.pod_api import DATA, KUBEPODS, SIGNALS
@@ -15,6 +15,7 @@ from .set_ups import SET_UPS, SetUp
 from .set_ups.distributions import COS
 from .set_ups.set_up import start_node
 from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, settings_in_force, start_usual_pods
+from .shipping import KUBELET_CONFIG
 from .tools import give_loads, tools_disk
 
 OPTIONS = "install --protection full --configure-kubelet --restart"
@@ -28,7 +29,7 @@ def one_file(tmp_path_factory):
 
 
 def run_readmes_command(guest: Guest, set_up: SetUp) -> None:
-    command = f"{set_up.program} {OPTIONS} 2>&1"
+    command = f"kubeslice {OPTIONS} 2>&1"
     if set_up.needs_pod_list:
         kubelet, refused = show(guest, "kubelet", "MainPID"), guest.run(command, check=False, timeout=400)
         assert (refused.returncode, show(guest, "kubelet", "MainPID")) == (1, kubelet)
@@ -82,14 +83,13 @@ def assert_an_edit_of_the_unit_ends_the_last_drop_in(guest: Guest, flags: list[s
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.ci] if name in IN_CI else []) for name in SET_UPS]
 )
-def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file) -> None:
+def test_the_one_command_protects_the_node_and_loses_nothing(name: str) -> None:
     set_up = SET_UPS[name]
     count = len(POD_SPECS) + set_up.has_docker
     with Guest(set_up.guest, tools=tools_disk()) as guest:
         start_node(guest, set_up)
         start_usual_pods(guest)
         pods, settings, flags = sleepers(guest, count), settings_in_force(guest), flags_in_force(guest)
-        guest.copy_in(one_file, "/root/kubeslice.pyz")
 
         def assert_protected_and_whole() -> None:
             assert_healthy(guest)
@@ -116,13 +116,28 @@ def test_the_one_command_protects_the_node_and_loses_nothing(name: str, one_file
         assert_protected_and_whole()
         assert show(guest, "kubelet", "MainPID") == kubelet
 
-        print(guest.run(f"{set_up.program} uninstall --restart 2>&1", timeout=900).stdout)
+        print(guest.run("kubeslice uninstall --restart 2>&1", timeout=900).stdout)
         assert_healthy(guest)
         assert (sleepers(guest, count), settings_in_force(guest)) == (pods, settings)
         assert (flags_in_force(guest)[: len(flags)], guest.run(FILES).stdout) == (flags, "")
         assert not {"kubelet-outdated", "daemon-moved"} & faults(guest).keys()
         if flags_in_force(guest) != flags:
             assert_an_edit_of_the_unit_ends_the_last_drop_in(guest, flags)
+
+
+def test_under_SELinux_the_boot_unit_runs_the_one_file_from_a_home_folder(one_file) -> None:
+    """There is no kubelet here, since a stock one does not start under Debian's policy."""
+    with Guest("selinux") as guest:
+        guest.copy_in(one_file, "/root/kubeslice.pyz")
+        guest.run("restorecon /root/kubeslice.pyz")
+        assert guest.run("getenforce").stdout == "Enforcing\n"
+        assert guest.run("systemd-run --wait /root/kubeslice.pyz --version", check=False).returncode != 0
+        install = "install --kube-reserved=memory=400Mi --protection=full --configure-kubelet"
+        guest.write(CONFIG, KUBELET_CONFIG)
+        guest.run(f"python3 /root/kubeslice.pyz {install}", timeout=400)
+        guest.reboot()
+        assert show(guest, "kubeslice", "Result") == "success"
+        assert floors(guest, "/podruntime.slice") == [200]
 
 
 def test_on_COS_the_daemonset_installs_at_each_boot(one_file) -> None:

@@ -6,7 +6,7 @@ A row takes ten minutes, so most rows try a distribution and some other software
 
 from .distributions import AKS, EKS, GKE, KOPS, KUBESPRAY
 from .set_up import SetUp
-from .software import beside_docker, on_newest, with_kubelet, with_selinux
+from .software import beside_docker, on_newest, with_kubelet
 
 SET_UPS: dict[str, SetUp] = {
     "GKE": GKE,
@@ -16,5 +16,5 @@ SET_UPS: dict[str, SetUp] = {
     "kops-1.30-Docker": beside_docker(with_kubelet(KOPS, "1.30"), live_restore=False)._replace(
         needs_pod_list=True
     ),
-    "Kubespray-SELinux": with_selinux(KUBESPRAY),
+    "Kubespray": KUBESPRAY,
 }

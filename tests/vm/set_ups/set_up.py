@@ -39,8 +39,6 @@ class SetUp(NamedTuple):
     """The slice in which the daemons have to end up."""
     needs_pod_list: bool = False
     has_docker: bool = False
-    program: str = "kubeslice"
-    """The checkout starts far sooner under emulation than the one file, which lies in /root."""
 
 
 def kubelet_config(**settings: object) -> str:

@@ -23,12 +23,6 @@ def on_newest(set_up: SetUp) -> SetUp:
     return set_up._replace(files=files, guest="sid")
 
 
-def with_selinux(set_up: SetUp) -> SetUp:
-    """The one file stays in root's home folder, and so has a label that systemd may not execute."""
-    start = f"test $(getenforce) = Enforcing; {set_up.start}"
-    return set_up._replace(start=start, guest="selinux", program="/root/kubeslice.pyz")
-
-
 def with_kubelet(set_up: SetUp, version: str) -> SetUp:
     return set_up._replace(start=f"cp /mnt/{version}/kubelet {set_up.kubelet}; {set_up.start}")
 
