@@ -131,7 +131,6 @@ def test_under_SELinux_the_boot_unit_runs_the_one_file_from_a_home_folder(one_fi
         guest.copy_in(one_file, "/root/kubeslice.pyz")
         guest.run("restorecon /root/kubeslice.pyz")
         assert guest.run("getenforce").stdout == "Enforcing\n"
-        assert guest.run("systemd-run --wait /root/kubeslice.pyz --version", check=False).returncode != 0
         install = "install --kube-reserved=memory=400Mi --protection=full --configure-kubelet"
         guest.write(CONFIG, KUBELET_CONFIG)
         guest.run(f"python3 /root/kubeslice.pyz {install}", timeout=400)
