@@ -6,7 +6,7 @@ from .booting import POD, cgroup_of, floors, memory_cap, wait_for
 from .guest import Guest
 from .shipping import start_kubelet
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.ci]
+pytestmark = pytest.mark.guests("257")
 SLEEPER = "pgrep -f 'sleep 9876[5]'"
 
 
