@@ -87,7 +87,9 @@ def _ask(program: KubeletProgram, kubelet: NodeKubelet, version: KubeletVersion 
         )
     said = program.validate(kubelet, [word.text for word in command.arguments]).output.replace('\\"', '"')
     faults = _faults_in(said)
-    if not (faults or _OUR_FAULT.search(said)):
+    # SELinux can keep the kubelet from kubeslice's copies of its files, which says nothing about the files.
+    is_barred = any(fault.endswith(": permission denied") for fault in faults)
+    if is_barred or not (faults or _OUR_FAULT.search(said)):
         return Answers(
             version, (info("checks-left-out", f"{_NOT_CHECKED}, as {program.path} gave no verdict"),)
         )

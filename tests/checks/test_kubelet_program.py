@@ -15,6 +15,7 @@ exec sh -c '
 echo "$(id -u) $$ $*" >>{log}
 case "$*" in
 *--hang*) exec sleep 600 ;;
+*--confined*) echo "Error: failed to read kubelet config file, error: open /tmp/config: permission denied" ;;
 --version*) echo Kubernetes v1.29.4 ;;
 esac' sh "$@"
 """
@@ -64,6 +65,13 @@ def test_a_kubelet_that_does_not_answer_is_killed_at_the_deadline(node_files, pr
     left_out = messages(node_files.run("check", "--timeout=1"), "checks-left-out")
     assert any("no answer in 1 s" in message for message in left_out)
     wait_until(lambda: not is_running(int(calls(program)[-1][1])))
+
+
+def test_a_kubelet_that_SELinux_keeps_from_the_copy_of_its_config_has_not_refused_it(node_files, program):
+    lay_out(node_files, program, "--confined")
+    result = node_files.run("check")
+    assert messages(result, "kubelet-refuses") == []
+    assert any("gave no verdict" in message for message in messages(result, "checks-left-out"))
 
 
 def test_no_other_program_is_ever_run(node_files, program):
