@@ -102,7 +102,8 @@ def _changes_since_start(kubelet: NodeKubelet, node: NodeState) -> Iterator[str]
         if named and any(
             f"{cgroup}/".startswith(f"{named}/") for cgroup in node.cgroups_of_runtimes.values()
         ):
-            gets["runtime-cgroups"] = named  # A restart cannot improve on the right path.
+            # The running kubelet's flag covers the runtime's present cgroup, so it needs no restart.
+            gets["runtime-cgroups"] = named
         for name in sorted(name for name in {*had, *gets} if had.get(name) != gets.get(name)):
             yield f"--{name} was {had.get(name, 'unset')} and will be {gets.get(name, 'unset')}"
     files = [document.file for document in (*kubelet.layers.documents, *kubelet.layers.drop_ins)]

@@ -1,4 +1,4 @@
-"""Two of the kubelet's settings name the daemons' cgroups, so they have to follow when `install` moves those.
+"""Corrects the kubelet's two settings that name a daemon's cgroup, since `install` moves the daemons.
 
 With a stale `kubeletCgroups`, the kubelet moves itself back out of the protected slice. With a stale
 `--runtime-cgroups`, it drops the runtime from its statistics.
@@ -24,7 +24,7 @@ def following_daemons(settings: Settings, source: Source, home: SliceName, node:
     if not (kubelet and source.options.kubelet_drop_in and can_add_flags(kubelet)):
         return settings
 
-    def at_next_start(unit: str) -> str:
+    def cgroup_at_next_start(unit: str) -> str:
         original, _ = node.unit_files.original_slice(unit)
         planned = home if original == SYSTEM_SLICE else original
         # Without a record, this is `install`, which is about to replace the installed slice.
@@ -33,10 +33,10 @@ def following_daemons(settings: Settings, source: Source, home: SliceName, node:
 
     paths = {}
     if settings.kubelet_cgroups and kubelet.unit:
-        paths["kubeletCgroups"] = at_next_start(kubelet.unit)
+        paths["kubeletCgroups"] = cgroup_at_next_start(kubelet.unit)
     if (runtime := posixpath.basename(literal_path(settings.runtime_cgroups))) in RUNTIMES:
         # A runtime with containers moves only at the next reboot.
-        paths["runtimeCgroups"] = node.cgroups_of_runtimes.get(runtime) or at_next_start(runtime)
+        paths["runtimeCgroups"] = node.cgroups_of_runtimes.get(runtime) or cgroup_at_next_start(runtime)
     for key, path in paths.items():
         setting = BY_KEY[key]
         given = kubelet.given(key, setting.flag or "")

@@ -31,8 +31,9 @@ def evaluate(node: NodeState, source: Source, typed: Inputs | None = None) -> De
     if written.kubelet_cgroups or written.runtime_cgroups:
         from kubeslice.inputs.daemon_cgroups import following_daemons  # Few runs need the kubelet's route.
 
-        written = following_daemons(written, source, desired.settings.daemons.slice, node)
-        desired = on_node(written, node, source.options)
+        corrected = following_daemons(written, source, desired.settings.daemons.slice, node)
+        if corrected is not written:
+            desired = on_node(corrected, node, source.options)
     return attrs.evolve(desired, typed=typed, kubelet=source.kubelet)
 
 

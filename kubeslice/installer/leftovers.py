@@ -23,7 +23,7 @@ def files_to_keep(after: Desired | None, node: NodeState) -> tuple[dict[str, Con
     slices, runtime = for_needed_slices(after, node), _for_moved_runtime(after, node) if after else {}
     reasons = {
         **dict.fromkeys(slices, "stays, since the kubelet exits without its slices"),
-        **dict.fromkeys(runtime, "tells the kubelet where the runtime runs, until a reboot moves that back"),
+        **dict.fromkeys(runtime, "tells the kubelet where containerd runs, until the next reboot"),
     }
     return {**slices, **runtime}, [info("kept-for-boot", f"{path} {why}") for path, why in reasons.items()]
 

@@ -16,8 +16,7 @@ DAEMONS = (*RUNTIMES, KUBELET)
 FOLLOWED = "where the daemon runs"
 """The origin that is shown for a cgroup path which kubeslice has corrected to follow its daemon."""
 WHY_NOT_MOVED = "leave it there, since RKE2's stop hook needs it in system.slice; protection covers it there"
-_HAVE_IT_FOLLOW = "run `kubeslice install --configure-kubelet --restart`, which corrects the path"
-_NO_MOVE = ("/", SYSTEM_SLICE.path)
+_CONFIGURE_KUBELET = "run `kubeslice install --configure-kubelet --restart`, which corrects the path"
 
 
 def find_daemon_cgroup_faults(
@@ -43,12 +42,15 @@ def find_daemon_cgroup_faults(
         ("systemCgroups", settings.system_cgroups),
     ):
         path, is_kubelet = literal_path(text), key == "kubeletCgroups"
-        # Under systemd, the root cgroup has no stray process that the kubelet could move to system.slice.
-        is_harmless = is_unit(path) and path.endswith(f"/{KUBELET}") if is_kubelet else path in _NO_MOVE
+        if is_kubelet:
+            is_harmless = is_unit(path) and path.endswith(f"/{KUBELET}")
+        else:
+            # Under systemd, the root cgroup has no stray process that the kubelet could move to system.slice.
+            is_harmless = path in ("/", SYSTEM_SLICE.path)
         if not text or is_harmless or place(key).origin == FOLLOWED:
             continue
         moves = f"{place(key)}: {quoted(text)} moves {'the kubelet' if is_kubelet else 'stray processes'}"
-        fix = _HAVE_IT_FOLLOW if is_kubelet and can_follow else f"remove {key}: systemd places the daemons"
+        fix = _CONFIGURE_KUBELET if is_kubelet and can_follow else f"remove {key}: systemd places the daemons"
         if path in with_children:
             cause = (
                 f"{moves} into a slice that has children, which cgroup v2 refuses and systemd does not expect"
@@ -68,7 +70,7 @@ def find_daemon_cgroup_faults(
             "cgroup-has-children" if path in with_children else "daemon-moved",
             f"{place('runtimeCgroups')}: {quoted(settings.runtime_cgroups)} is not the runtime's unit "
             f"in {home}, so the kubelet reports other processes' use as the runtime's, or none",
-            _HAVE_IT_FOLLOW if can_follow and service in RUNTIMES and path.endswith(service) else fix,
+            _CONFIGURE_KUBELET if can_follow and service in RUNTIMES and path.endswith(service) else fix,
         )
 
 

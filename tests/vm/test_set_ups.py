@@ -9,6 +9,7 @@ import yaml
 from ..package.building import CHECKOUT, build_one_file
 from .booting import CONFIG, cgroup_of, check, floors, show, wait_for
 from .cluster import FILES, PODS, reboot_node, run_json, sleepers, start_pod
+from .full_node import INSTALL
 from .guest import Guest
 from .inside.pod_api import DATA, KUBEPODS, SIGNALS
 from .set_ups import SET_UPS, SetUp
@@ -18,7 +19,6 @@ from .set_ups.watching import POD_SPECS, assert_healthy, flags_in_force, setting
 from .shipping import KUBELET_CONFIG
 from .tools import give_loads, tools_disk
 
-OPTIONS = "install --protection full --configure-kubelet --restart"
 IN_CI = ("GKE",)
 UNTIL_REBOOT = {"daemon-outside-slice", "charged-outside"}
 
@@ -29,7 +29,7 @@ def one_file(tmp_path_factory):
 
 
 def run_readmes_command(guest: Guest, set_up: SetUp) -> None:
-    command = f"kubeslice {OPTIONS} 2>&1"
+    command = f"{INSTALL} 2>&1"
     if set_up.needs_pod_list:
         kubelet, refused = show(guest, "kubelet", "MainPID"), guest.run(command, check=False, timeout=400)
         assert (refused.returncode, show(guest, "kubelet", "MainPID")) == (1, kubelet)
