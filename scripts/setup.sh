@@ -27,7 +27,7 @@ need_sandbox() {
 }
 
 need_guests() {
-    need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring gcc libc6-dev socat
+    need_packages qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring gcc libc6-dev socat openssh-client
     need_micromamba
 }
 

@@ -1,6 +1,6 @@
 """A real kubelet and containerd under hostile loads, on a disk as slow as a small cloud volume.
 
-python -m benchmarks.starved                        four kinds of node under every load, then the variants
+python -m benchmarks.starved                        three kinds of node under every load, then the variants
 python -m benchmarks.starved stock kubeslice leak   only the nodes and the loads that are named
 
 Finished cells are kept, and are not measured again. To start afresh, delete ~/.cache/kubeslice/starved-*.
@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 from benchmarks.common import CHECKOUT, spread
 from benchmarks.starved.cells import Cell, Runs
+from benchmarks.starved.logins import logins_beside_new_pods
 from benchmarks.starved.observer import LOADS
 from tests.vm.booting import CONFIG, wait_for_kubelet
 from tests.vm.cluster import start_stock_node
@@ -25,13 +26,12 @@ from tests.vm.tools import give_loads, tools_disk
 
 ROUNDS = 3
 BANDWIDTH, IOPS, PIDS = 12_000_000, 300, 4000
-THROTTLE = f"throttling.bps-total={BANDWIDTH},throttling.iops-total={IOPS}"
 # The observer stands for other machines, so it is kept out of the fight.
 SHELTER = "systemctl set-property --runtime harness.slice MemoryMin=100M CPUWeight=10000 IOWeight=1000"
 STOCK = f"""kubeslice uninstall --restart; cp /root/stock.yaml {CONFIG}
     rm -rf /run/systemd/system/{{kubelet,containerd,podruntime}}.*"""
-# These are the amounts that kubeslice's formula gives for the daemons of this guest.
-RESERVE = f"""{STOCK}; echo 'kubeReserved: {{memory: 421Mi, pid: "1000"}}' >> {CONFIG}"""
+# These are the amounts that kubeslice's formula gives for this guest.
+RESERVE = f"""{STOCK}; echo 'kubeReserved: {{memory: 597Mi, pid: "1000"}}' >> {CONFIG}"""
 TALOS_UNITS = {
     "podruntime.slice": "[Slice] MemoryMin=340M MemoryLow=936M CPUWeight=157",
     "kubelet.service": "[Service] Slice=podruntime.slice MemoryMin=96M MemoryLow=192M MemorySwapMax=0",
@@ -45,7 +45,7 @@ OWN_SLICE = r"""for unit in kubelet containerd; do printf '[Service]\nSlice=podr
     install -D -m 644 /dev/stdin /run/systemd/system/$unit.service.d/slice.conf; done"""
 APPLY_FROM_PYTHON = f"""python -c 'from kubeslice import apply_sync, load_config
 apply_sync(load_config("{CONFIG}", protect="full"))'"""
-AUTOMATIC = "echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"
+KERNELS_OWN = "echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"
 BFQ = """echo $(cat /sys/block/vda/dev) enable=0 > /sys/fs/cgroup/io.cost.qos
     modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler"""
 # This gives what a reboot would, in less time: no shim is left, and the daemons read their programs anew.
@@ -54,32 +54,42 @@ START_AFRESH = """systemctl stop kubelet containerd; pkill -KILL containerd-shim
     systemctl daemon-reload; sync; echo 1 > /proc/sys/vm/drop_caches; systemctl start kubelet"""
 
 
-def install(factor: float = 1) -> str:
+def with_figures(factor: float) -> str:
     return f"{INSTALL} --disk-limits bandwidth={BANDWIDTH * factor:.0f},iops={IOPS * factor:.0f}"
 
 
 NODES = {
     "stock": [STOCK, START_AFRESH],
     "reserved": [RESERVE, START_AFRESH],
-    "Talos": [RESERVE, TALOS, START_AFRESH],
-    "kubeslice": [STOCK, install(), START_AFRESH],
+    "kubeslice": [STOCK, INSTALL, START_AFRESH],
 }
-# These ask whether the floors hold while a pod keeps containerd in system.slice, and without `install`.
+# Floors count against a leaking service. These are another system's, and two weaker set-ups of kubeslice's.
 OTHER_FLOORS = {
-    "before a reboot": [STOCK, START_AFRESH, "python -m tests.vm.inside.pod_api", install()],
+    "Talos": [RESERVE, TALOS, START_AFRESH],
+    "before a reboot": [STOCK, START_AFRESH, "python -m tests.vm.inside.pod_api", INSTALL],
     "library": [RESERVE, OWN_SLICE, START_AFRESH, APPLY_FROM_PYTHON],
 }
-# These ask how wrong the disk's figures may be, and whether the kernel can do without them.
+DISK_LIMITS = {
+    "figures": [STOCK, with_figures(1), START_AFRESH],
+    "auto": [STOCK, f"{INSTALL} --disk-limits auto", START_AFRESH],
+}
+# These ask how wrong the disk's figures may be, and whether the kernel's other means help.
 OTHER_DISKS = {
-    "half": [STOCK, install(0.5), START_AFRESH],
-    "twice": [STOCK, install(2), START_AFRESH],
-    "automatic": [STOCK, INSTALL, START_AFRESH, AUTOMATIC],
+    "half": [STOCK, with_figures(0.5), START_AFRESH],
+    "twice": [STOCK, with_figures(2), START_AFRESH],
+    "ctrl=auto": [STOCK, INSTALL, START_AFRESH, KERNELS_OWN],
     "BFQ": [STOCK, BFQ, INSTALL, START_AFRESH],
 }
+TABLES = (
+    (NODES, list(LOADS), ROUNDS),
+    (DISK_LIMITS, ["writers"], ROUNDS),
+    (OTHER_FLOORS, ["service"], 1),
+    (OTHER_DISKS, ["writers"], 1),
+)
 MEASURES = {
     "lease": "Longest gap between leases (s)",
     "pod": "A new pod's start (s)",
-    "login": "The slowest login (s)",
+    "login": "A login (s)",
 }
 # The unit of the pods' work, for each load that does any.
 WORK = {"writers": "MB/s", "spinners": "CPUs"}
@@ -97,6 +107,7 @@ def prepare(guest: Guest) -> None:
     guest.write("/etc/systemd/system.conf.d/tasks.conf", "[Manager]\nDefaultTasksMax=infinity\n")
     start_stock_node(guest)
     guest.run(f"cp {CONFIG} /root/stock.yaml")
+    guest.cleanup.enter_context(logins_beside_new_pods(guest))
 
 
 def measure(guest: Guest, nodes: dict[str, list[str]], loads: list[str], rounds: int) -> Table:
@@ -105,11 +116,13 @@ def measure(guest: Guest, nodes: dict[str, list[str]], loads: list[str], rounds:
         cells = {load: Cell(steps, load, rounds, uses_kubeslice=node not in PEERS) for load in loads}
         missing = [load for load, cell in cells.items() if not cell.runs]
         if missing:
+            guest.throttle_disk(0, 0)
             guest.run("\n".join(["set -e", *steps]), timeout=1200)
             wait_for_kubelet(guest)
+            guest.throttle_disk(BANDWIDTH, IOPS)
         for load, cell in cells.items():
             if load in missing:
-                observe = f"python -m benchmarks.starved.observer {shlex.join([load] * rounds)}"
+                observe = f"python -m benchmarks.starved.observer {shlex.quote(load)} {rounds}"
                 cell.save([json.loads(line) for line in guest.run(observe, timeout=1800).stdout.splitlines()])
             runs[node, load] = cell.runs
             print(
@@ -125,22 +138,22 @@ def table(runs: Table, nodes: list[str], loads: list[str]) -> Iterator[str]:
 
     yield from (f"| Measure | Load | {' | '.join(nodes)} |", "|---" * (len(nodes) + 2) + "|")
     for measure, title in MEASURES.items():
-        form = "{:.1f}" if measure == "login" else "{:.0f}"
-        yield from (row("" if number else title, load, measure, form) for number, load in enumerate(loads))
+        yield from (
+            row("" if number else title, load, measure, "{:.0f}") for number, load in enumerate(loads)
+        )
     yield from (
         row(f"The pods' work ({WORK[load]})", load, "work", "{:.1f}", 10**6) for load in loads if load in WORK
     )
 
 
 def main(names: list[str]) -> None:
-    known = [*NODES, *OTHER_FLOORS, *OTHER_DISKS]
+    known = [name for nodes, _, _ in TABLES for name in nodes]
     if unknown := set(names) - {*known, *LOADS}:
         sys.exit(f"{', '.join(unknown)}: choose from {', '.join([*known, *LOADS])}")
     named_nodes, named_loads = (set(names) & set(every) or set(every) for every in (known, LOADS))
-    parts = ((NODES, LOADS, ROUNDS), (OTHER_FLOORS, LOADS, 1), (OTHER_DISKS, ["writers"], 1))
-    with Guest("257", tools=tools_disk(), mebibytes=2048, is_parallel=True, disk_options=THROTTLE) as guest:
+    with Guest("257", tools=tools_disk(), mebibytes=2048, is_parallel=True) as guest:
         prepare(guest)
-        for all_nodes, all_loads, rounds in parts:
+        for all_nodes, all_loads, rounds in TABLES:
             nodes = {name: steps for name, steps in all_nodes.items() if name in named_nodes}
             loads = [name for name in all_loads if name in named_loads]
             if nodes and loads:

@@ -9,7 +9,7 @@ from benchmarks.common import CHECKOUT
 from tests.vm import cache
 
 Runs = list[dict[str, float]]
-_METHOD = ("benchmarks/starved/observer.py", "tests/vm/loads.c")
+_METHOD = ("benchmarks/starved/observer.py", "benchmarks/starved/logins.py", "tests/vm/loads.c")
 
 
 class Cell:

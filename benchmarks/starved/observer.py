@@ -1,4 +1,4 @@
-"""Runs loads inside the guest, and prints a line of JSON with what each did to the node."""
+"""Runs a load inside the guest several times, and prints a line of JSON for each run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +27,11 @@ from tests.vm.inside.pod_api import (
 )
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/guest"
-LOGIN = ["systemd-run", "--quiet", "--wait", "--collect", "--slice=user.slice", "bash", "-lc", "uptime"]
+NEW_POD = "new"
+LOGGED_IN = SIGNALS / "logged-in"
+"""The host logs in whenever it sees a new pod of that name, and its shell then creates this file."""
+# Once this slice is gone, the next login has to start root's own systemd again, as a first login does.
+ROOTS_SLICE = KUBEPODS.with_name("user.slice") / "user-0.slice"
 # A leak starts with this much left, so that memory runs out after about 10 s.
 SPARE_MIB = 80
 LEAST_SECONDS, MOST_SECONDS = 20, 60
@@ -92,7 +95,7 @@ def end_load() -> None:
     # A file in memory outlives its pod, and would keep a stock node starved for good.
     for file in Path("/var/lib/kubelet/pods").glob("*/volumes/*empty-dir/*/leak"):
         file.unlink(missing_ok=True)
-    for name in ("load", "new"):
+    for name in ("load", NEW_POD):
         api("DELETE", f"{PODS}/{name}")
 
 
@@ -105,57 +108,56 @@ def watch_lease(renewals: list[float]) -> None:
         time.sleep(0.5)
 
 
-def slowest_login(is_over: threading.Event) -> float:
-    """Like a login, this needs the bus, PID 1, and a new shell in user.slice."""
-    slowest = 0.0
-    while not is_over.wait(5):
-        began = clock()
-        try:
-            subprocess.run(LOGIN, check=True, stderr=subprocess.DEVNULL)
-        except (OSError, subprocess.CalledProcessError):
-            return math.inf
-        slowest = max(slowest, clock() - began)
-    return slowest
-
-
-def measure(name: str, renewals: list[float], logins: ThreadPoolExecutor) -> dict[str, float]:
-    """It lasts until the new pod runs and a leak has been ended, within the least and the most seconds."""
-    load, is_over = LOADS[name], threading.Event()
+def measure(name: str, renewals: list[float]) -> dict[str, float]:
+    """Within the least and the most seconds, it waits for the pod, the login and the end of a leak."""
+    load = LOADS[name]
+    LOGGED_IN.unlink(missing_ok=True)
     if load.arguments:
         start(load)
     began, work = clock(), pods_work(name)
-    deadline, login = began + MOST_SECONDS, logins.submit(slowest_login, is_over)
+    deadline = began + MOST_SECONDS
     time.sleep(load.lead_seconds)
-    created = clock()
-    create_pod("new", ["/bin/busybox", "sleep", "999"])
-    wait(lambda: phase("new") != "Pending", deadline)
-    pod_start = clock() - created if phase("new") == "Running" else math.inf
+    created = time.time()
+    create_pod(NEW_POD, ["/bin/busybox", "sleep", "999"])
+    wait(lambda: phase(NEW_POD) != "Pending", deadline)
+    pod_start = time.time() - created if phase(NEW_POD) == "Running" else math.inf
+    login = LOGGED_IN.stat().st_mtime - created if wait(LOGGED_IN.exists, deadline) else math.inf
     wait(lambda: clock() > began + LEAST_SECONDS and not is_leaking(load), deadline)
     ended = clock()
     work_per_second = (pods_work(name) - work) / (ended - began)
-    is_over.set()
     end_load()
-    assert wait(lambda: renewals[-1] > ended and not phase("load") and not phase("new"), clock() + 300)
+    assert wait(lambda: renewals[-1] > ended and not phase("load") and not phase(NEW_POD), clock() + 300)
+    assert wait(lambda: not ROOTS_SLICE.exists(), clock() + 300), "the login did not end"
     gaps = (
         later - earlier for earlier, later in zip(renewals, renewals[1:]) if later > began and earlier < ended
     )
-    return {"lease": max(gaps), "pod": pod_start, "login": login.result(), "work": work_per_second}
+    return {
+        "lease": max(gaps),
+        "pod": pod_start,
+        "login": login,
+        "work": work_per_second,
+        "seconds": ended - began,
+    }
 
 
-def main(loads: list[str]) -> None:
+def main(load: str, rounds: int) -> None:
     prepare_node()
 
-    # The threads start now, since none could during a fork bomb. Then the observer is locked in memory.
+    # The thread starts now, since it could not during a fork bomb. Then the observer is locked in memory.
     renewals: list[float] = []
     threading.stack_size(2**19)
     threading.Thread(target=watch_lease, args=[renewals], daemon=True).start()
-    with ThreadPoolExecutor(1) as logins:
-        logins.submit(subprocess.run, LOGIN).result()
-        assert ctypes.CDLL(None).mlockall(1) == 0
-        assert wait(lambda: len(renewals) > 1, clock() + 100)
-        for name in loads:
-            print(json.dumps(measure(name, renewals, logins)), flush=True)
+    assert ctypes.CDLL(None).mlockall(1) == 0
+    Path("/proc/self/oom_score_adj").write_text("-1000")
+    assert wait(lambda: len(renewals) > 1, clock() + 100)
+    failures = 0
+    for _ in range(rounds):
+        result = measure(load, renewals)
+        print(json.dumps(result), flush=True)
+        failures += result["pod"] == math.inf
+        if failures > rounds / 2:
+            break  # The median is a failure whatever follows, and such runs are the longest.
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1], int(sys.argv[2]))

@@ -14,9 +14,8 @@ from kubeslice.model.quantity import parse_amount
 
 from .booting import wait_for, wait_for_kubelet
 from .control_plane import KEYS, TOKEN, control_plane
-from .guest import API_SERVER, Guest
+from .guest import ADDRESS, API_SERVER, Guest
 
-ADDRESS = "192.0.2.1"
 PKI = "/etc/kubernetes/pki"
 KUBEADM_CONFIG = f"""\
 apiVersion: kubeadm.k8s.io/v1beta4

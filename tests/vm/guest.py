@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import socket
 import subprocess
@@ -32,7 +33,7 @@ ALL_KINDS = {
     "plus": Kind("trixie-plus"),
     "selinux": Kind("trixie-plus", "security=selinux enforcing=1"),
 }
-API_SERVER = "192.0.2.100:6443"
+ADDRESS, API_SERVER = "192.0.2.1", "192.0.2.100:6443"
 # With more than two guests at once, a small machine starves them into time-outs.
 SLOTS = ["guest-slot-1", "guest-slot-2"]
 
@@ -48,11 +49,11 @@ class Guest(Client):
         tools: Path | None = None,
         mebibytes: int = 3072,
         is_parallel: bool = False,
-        disk_options: str = "",
     ) -> None:
         """`tools` is a disk, which is mounted read-only at /mnt. `is_parallel` lets both CPUs run at once.
 
         A guest with tools has a network, on which it reaches only `API_SERVER`: the host's `api_port`.
+        The host's `ssh_port` leads to port 22 of that guest.
         """
         if kind not in ALL_KINDS:
             raise ValueError(f"unknown guest {kind!r}: choose from {', '.join(ALL_KINDS)}")
@@ -62,8 +63,7 @@ class Guest(Client):
         self._tools = tools
         self._mebibytes = mebibytes
         self._threads = "multi" if is_parallel else "single"
-        self._disk_options = disk_options
-        self.api_port = free_port()
+        self.api_port, self.ssh_port = free_port(), free_port()
 
     def __enter__(self) -> Guest:
         with ExitStack() as stack:
@@ -72,7 +72,7 @@ class Guest(Client):
             image = images.image(ALL_KINDS[self.kind].image)
             stack.enter_context(cache.lock_one_of(*SLOTS))
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubeslice-guest-")))
-            self._console = scratch / "console.log"
+            self._console, self._monitor = scratch / "console.log", scratch / "monitor.sock"
             socket_path = self._socket_path or scratch / "agent.sock"
 
             with socket.socket(socket.AF_UNIX) as listener, self._console.open("wb") as console:
@@ -101,6 +101,17 @@ class Guest(Client):
     def __exit__(self, *exception: object) -> None:
         self.cleanup.close()
 
+    def throttle_disk(self, bandwidth: int, iops: int) -> None:
+        """Give the disk the two limits of a cloud volume. Zero is no limit."""
+        each_way = dict.fromkeys(("bps_rd", "bps_wr", "iops_rd", "iops_wr"), 0)
+        limits = {"device": "virtio0", "bps": bandwidth, "iops": iops, **each_way}
+        with socket.socket(socket.AF_UNIX) as monitor, monitor.makefile() as replies:
+            monitor.connect(str(self._monitor))
+            for command, arguments in {"qmp_capabilities": {}, "block_set_io_throttle": limits}.items():
+                monitor.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
+                reply = next(reply for reply in map(json.loads, replies) if {"return", "error"} & set(reply))
+                assert "return" in reply, reply
+
     def _qemu_command(self, image: Path, agent_fd: int) -> list[str]:
         # KVM is opt-in because a nested /dev/kvm can open and then hang the guest.
         # Multi-threaded TCG panics the guest kernel while CPU quotas are being set.
@@ -111,6 +122,7 @@ class Guest(Client):
             f"kubeslice_guest={self.kind} {ALL_KINDS[self.kind].kernel_arguments}"
         )
         forward = f"guestfwd=tcp:{API_SERVER}-cmd:socat STDIO TCP:127.0.0.1:{self.api_port}"
+        forward += f",hostfwd=tcp:127.0.0.1:{self.ssh_port}-{ADDRESS}:22"
         for_cluster = (
             *("-drive", f"file={self._tools},format=raw,if=virtio,readonly=on"),
             *("-netdev", f"user,id=network,restrict=on,ipv6=off,net=192.0.2.0/24,{forward}"),
@@ -122,7 +134,8 @@ class Guest(Client):
             *(("-accel", "kvm", "-cpu", "host") if kvm else ("-accel", f"tcg,thread={self._threads}")),
             *("-smp", "2", "-m", str(self._mebibytes)),
             *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", kernel_arguments),
-            *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on,{self._disk_options}"),
+            *("-drive", f"file={image}/disk.img,format=raw,if=virtio,snapshot=on"),
+            *("-qmp", f"unix:{self._monitor},server=on,wait=off"),
             *(for_cluster if self._tools else ()),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
             *("-chardev", f"socket,id=agent,fd={agent_fd},server=on,wait=off"),

@@ -47,7 +47,7 @@ class Image(NamedTuple):
 
 
 IMAGES = {
-    "trixie": Image("trixie", "3.13", f"{KERNEL},curl,dbus-broker"),
+    "trixie": Image("trixie", "3.13", f"{KERNEL},curl,dbus-broker,openssh-server,fio"),
     "bookworm": Image("bookworm", "3.11"),
     "bullseye": Image("bullseye", "3.9", setup_hooks=(NO_SECURITY_ARCHIVE,)),
     "sid": Image("sid", "3.14", f"{KERNEL},curl,crun,mount"),
@@ -80,6 +80,9 @@ if [ -e /usr/bin/dbus-broker ]; then
 fi
 if [ -e /usr/sbin/dockerd ]; then
     systemctl disable docker.service docker.socket
+fi
+if [ -e /usr/sbin/sshd ]; then
+    systemctl disable ssh.service
 fi
 systemctl set-default multi-user.target
 for unit in systemd-udevd.service systemd-udevd-control.socket systemd-udevd-kernel.socket \

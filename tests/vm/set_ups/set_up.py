@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..booting import wait_for_kubelet
-from ..cluster import ADDRESS, PKI, STOCK_CONFIG, pretend_network_plugin, start_control_plane
-from ..guest import Guest
+from ..cluster import PKI, STOCK_CONFIG, pretend_network_plugin, start_control_plane
+from ..guest import ADDRESS, Guest
 
 UNITS = "/etc/systemd/system"
 NODE_FLAGS = f"--kubeconfig=/etc/kubernetes/kubelet.conf --node-ip={ADDRESS}"
