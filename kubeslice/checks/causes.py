@@ -22,6 +22,7 @@ _NOT_PROVISIONED = (
     "controllers-missing",
     "daemon-outside-slice",
     "accounting-off",
+    "login-unprotected",
 )
 
 
@@ -31,6 +32,7 @@ _NOT_APPLIED = (
     "slice-inactive",
     "controllers-missing",
     "accounting-off",
+    "login-unprotected",
     "drift",
     "kernel-drift",
     "kubelet-owns",

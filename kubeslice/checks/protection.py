@@ -15,6 +15,7 @@ from kubeslice.model.plan import allocatable
 from kubeslice.model.protection import MEBIBYTE, memory_to_reserve, pods_that_fit
 from kubeslice.model.quantity import show_bytes
 from kubeslice.protection.advice import protect_command, reserve_command
+from kubeslice.slices.login_floors import pending_login_floors
 
 # The least that the kubelet and the runtime are known to need. Providers reserve about twice as much.
 _BASE_BYTES, _BYTES_PER_POD = 128 * MEBIBYTE, 5 * MEBIBYTE
@@ -46,7 +47,7 @@ def check_reservations(reserving: Desired, checked: Desired) -> Iterator[Finding
 
 async def check_protection(context: BusContext) -> list[Finding]:
     host, tree, home = context.host, context.tree, context.daemons_slice
-    findings = []
+    findings = await _check_login_floors(context)
     units = await host.manager.units_matching([*context.daemons, _OOMD])
     has_oomd = _OOMD in units and units.pop(_OOMD).active
     for name in sorted(name for name, unit in units.items() if unit.sub_state == "running"):
@@ -62,6 +63,15 @@ async def check_protection(context: BusContext) -> list[Finding]:
                 context, name, await host.manager.unit_property(name, "MainPID", "Service")
             )
     return findings
+
+
+async def _check_login_floors(context: BusContext) -> list[Finding]:
+    if not (context.compares_limits and context.tree.floors.covers_logins):
+        return []
+    changes = await pending_login_floors(context.host, are_wanted=True)
+    names = ", ".join(sorted({change.unit for change in changes}))
+    cause = f"a login may hang when memory runs out, because these lack their floor: {names}"
+    return [warning("login-unprotected", cause, f"run `{context.apply_command}`")] if changes else []
 
 
 def _is_omitted_by_oomd(directory: str) -> bool:

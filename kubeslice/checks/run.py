@@ -184,7 +184,7 @@ async def _check_node(context: BusContext) -> list[Finding]:
     findings = await check_kubelet_unit(context, host)
     findings += _check_files(context, host.cgroups, is_node=context.host.is_node or bool(context.kubelet))
     findings += [*await check_slices(context), *await check_daemons(context), *check_limits(context)]
-    findings += [*await check_protection(context), *await check_disks(context)]
+    findings += [*await check_protection(context), *check_disks(context)]
     if kubelet_input and (differences(context.desired, kubelet_input) or not context.compares_limits):
         findings += await check_kubelets_slices(context, kubelet_input, findings)
 

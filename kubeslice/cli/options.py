@@ -75,8 +75,8 @@ def input_options(command: CommandFunction) -> CommandFunction:
         click.option("--protect", is_flag=True, help="The same as --protection full."),
         click.option(
             "--disk-limits",
-            metavar="bandwidth=125M,iops=3000",
-            help="The disk's speed, which is needed to protect it too. none ends that protection.",
+            metavar="auto|none|FIGURES",
+            help="Protect the disk too, with its figures (bandwidth=125M,iops=3000) or with auto.",
         ),
         *map(_kubelet_flag, _FLAGS),
         click.option(

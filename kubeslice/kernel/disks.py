@@ -48,23 +48,6 @@ def read_cost(machine: Machine, file: str, number: str) -> dict[str, str]:
     return dict(re.findall(r"(\w+)=(\S+)", "".join(lines)))
 
 
-class DiskTimes(NamedTuple):
-    """Both times are in seconds, and only ever grow."""
-
-    charged: float
-    """How long the disk's requests should have taken, by the limits that io.cost was given."""
-    busy: float
-    """How long the disk really had a request to work on."""
-
-
-def read_times(machine: Machine, number: str) -> DiskTimes | None:
-    stat = read(f"{machine.cgroupfs}/io.stat") or ""
-    charged = re.search(rf"(?m)^{re.escape(number)} .*\bcost\.usage=(\d+)", stat)
-    # The tenth field counts the milliseconds in which the disk had a request.
-    busy = (read(f"{machine.root}/sys/dev/block/{number}/stat") or "").split()[9:10]
-    return DiskTimes(int(charged[1]) / 10**6, int(busy[0]) / 1000) if charged and busy else None
-
-
 def _is_multipath(place: str) -> bool:
     """Requests queue at a multipath device itself, and bypass the schedulers of its paths."""
     return (read(f"{place}/dm/uuid") or "").startswith("mpath-")

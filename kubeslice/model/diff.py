@@ -18,6 +18,7 @@ from kubeslice.model.limits import (
     Value,
     show_value,
 )
+from kubeslice.model.names import SYSTEM_SLICE
 from kubeslice.model.observed import Abilities, Observed
 from kubeslice.model.report import ACTIVE_STATE, Change
 from kubeslice.model.tree import Slice
@@ -58,13 +59,17 @@ def diff_slice(
             target[name] = value
         elif adopted and name in earlier:
             target[name] = earlier[name]
+    if wanted.name == SYSTEM_SLICE and isinstance(floor := target.get("MemoryMin"), int):
+        # An administrator's higher floor stays, since other services may rely on it.
+        original = earlier.get("MemoryMin", observed.properties.get("MemoryMin"))
+        target["MemoryMin"] = max(floor, int(original or 0))
     if wanted.pod:
         target["Description"] = describe(wanted.pod, resize_started)
     elif not adopted:
         still_claimed = [name for name in claimed if name not in target]
         claims = [name for name in LIMITS if target.get(name) is not None or name in still_claimed]
         target["Description"] = describe_role(wanted.role, () if wanted.in_pod_tree else claims)
-    if wanted.role not in ("tier", "pod") and wanted.unit != "system.slice":
+    if wanted.role not in ("tier", "pod") and wanted.name != SYSTEM_SLICE:
         target.update(_cpuset_request(observed, abilities))
     findings = list(_hold_at_use(wanted, target, observed))
     step = step_to(target, observed, abilities, force=force)

@@ -1,4 +1,4 @@
-"""The daemons' memory floors. docs/protection.md gives the rule and its reason."""
+"""The memory floors of the daemons and of logins. docs/protection.md gives the rule and its reason."""
 
 from __future__ import annotations
 
@@ -17,6 +17,22 @@ BOTH: frozenset[Daemon] = frozenset({"kubelet", "runtime"})
 _BASE_MEBIBYTES: Mapping[Daemon, int] = {"kubelet": 96, "runtime": 104}
 _MEBIBYTES_PER_POD: Mapping[Daemon, int] = {"kubelet": 1, "runtime": 5}
 
+# Only hard floors help a login, since the kernel's multi-generational LRU soon takes what soft ones cover.
+_SSHD, _JOURNAL, _BUS, _LOGIND, _SYSTEMD, _SESSIONS = (size * MEBIBYTE for size in (16, 12, 8, 4, 16, 24))
+LOGIN_FLOORS: Mapping[str, int] = {
+    "ssh.service": _SSHD,
+    "sshd.service": _SSHD,
+    "systemd-journald.service": _JOURNAL,
+    "dbus.service": _BUS,
+    "dbus-broker.service": _BUS,
+    "systemd-logind.service": _LOGIND,
+    "init.scope": _SYSTEMD,
+    "user.slice": _SESSIONS,
+}
+"""The hard floor of each unit that a login needs. A node has one of the two names of sshd, and of the bus."""
+_LOGIN_SERVICES = _SSHD + _JOURNAL + _BUS + _LOGIND
+_ALL_FOR_LOGINS = _LOGIN_SERVICES + _SYSTEMD + _SESSIONS
+
 
 class Floor(NamedTuple):
     hard: int = 0
@@ -33,6 +49,13 @@ class Floors(NamedTuple):
     kubelet: Floor = Floor()
     runtime: Floor = Floor()
     system: Floor = Floor()
+    covers_logins: bool = False
+    """Whether the reservation has room for `LOGIN_FLOORS` too."""
+
+    @property
+    def login_services(self) -> Floor:
+        """What system.slice needs, so that the floors of the services in it count."""
+        return Floor(hard=_LOGIN_SERVICES if self.covers_logins else 0)
 
     def of(self, daemons: Iterable[Daemon]) -> Floor:
         return Floor.total(self.kubelet if daemon == "kubelet" else self.runtime for daemon in daemons)
@@ -48,7 +71,8 @@ def floors_within(reserved: int, for_system: int, capacity: Capacity, pod_limit:
 
     # The other half of the room is left for system services that take more than their share.
     affordable = max(room // 2, sum(_BASE_MEBIBYTES.values()))
-    hard = min(sum(needs.values()), affordable, total * 3 // 4)
+    budget = total * 3 // 4
+    hard = min(sum(needs.values()), affordable, budget)
     soft = max(hard, room)
     # The kubelet is served first, since its heartbeat keeps the node in the cluster.
     kubelet_hard = min(needs["kubelet"], hard // 2)
@@ -57,6 +81,7 @@ def floors_within(reserved: int, for_system: int, capacity: Capacity, pod_limit:
         kubelet=Floor(kubelet_hard * MEBIBYTE, kubelet_soft * MEBIBYTE),
         runtime=Floor((hard - kubelet_hard) * MEBIBYTE, (soft - kubelet_soft) * MEBIBYTE),
         system=Floor(0, min(for_system // MEBIBYTE, total - soft) * MEBIBYTE),
+        covers_logins=hard + _ALL_FOR_LOGINS // MEBIBYTE <= budget,
     )
 
 

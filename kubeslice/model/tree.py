@@ -127,6 +127,8 @@ class SliceTree:
         if settings.cgroups_per_qos:
             named.update((wanted.name, wanted) for wanted in self.pod_tree(totals))
         names = dict.fromkeys(ancestor for name in named for ancestor in name.lineage)
+        if self.floors.covers_logins:
+            names.setdefault(SYSTEM_SLICE)
         slices = (named.get(name) or Slice(name, "parent", self._unlimited()) for name in names)
         return [self._with_protection(self._with_floor(wanted)) for wanted in slices]
 
@@ -262,6 +264,7 @@ class SliceTree:
         parts = (
             (settings.daemons.slice, floors.of(BOTH - self.left_behind)),
             (SYSTEM_SLICE, floors.of(self.left_behind)),
+            (SYSTEM_SLICE, floors.login_services),
             (settings.system.slice, floors.system),
         )
         return Floor.total(floor for holder, floor in parts if name.contains(holder))

@@ -28,8 +28,6 @@ Resource = Literal["memory", "PIDs", "CPU", "disk", "swap"]
 _LEAST_FLOOR_BYTES = 64 * 2**20
 # Each thread takes a PID, and a pod's shim, which runs outside the pod, has ten or more.
 _TASKS_PER_POD = 15
-# Wrong figures slow the node or protect nothing, so none are offered for pasting.
-_DISK_LIMITS = "--disk-limits=bandwidth=BYTES,iops=COUNT"
 
 
 class Verdict(NamedTuple):
@@ -186,9 +184,9 @@ class _Judge:
             yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
 
     def _gap_on(self, disk: Disk) -> _Answer | None:
-        """In the benchmark, only io.cost with the disk's figures lets a pod start beside heavy writers."""
+        """In the benchmark, only io.cost with settings of its own lets a pod start beside heavy writers."""
         machine = self._desired.machine
-        limits = f"run `{self._desired.install_command('--restart', _DISK_LIMITS)}` with the volume's figures"
+        limits = f"run `{self._desired.install_command('--restart', '--disk-limits=auto')}`"
         if disk.has_bfq:
             fix = f"give {disk.name} the scheduler mq-deadline or none" + (
                 "" if disk.has_cost else f", then {limits}"

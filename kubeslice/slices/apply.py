@@ -24,6 +24,7 @@ from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.disk_cost import DiskCost
 from kubeslice.slices.installed_limits import installed_slices, with_installed_limits
+from kubeslice.slices.login_floors import apply_login_floors
 from kubeslice.slices.needed import needed_slices, readable_kubelets_input
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
@@ -49,9 +50,9 @@ async def apply_node(
     findings = list(desired.errors or find_faults(tree))
     if desired.mode is ApplyMode.NAMES_ONLY:
         slices = _without_limits(slices, version)
-    if not writer.force:
-        slices, kept = with_installed_limits(slices, installed_slices(writer.host, desired))
-        findings += kept
+    installed = [] if writer.force else installed_slices(writer.host, desired)
+    slices, kept = with_installed_limits(slices, installed)
+    findings += kept
     kubelet_input = readable_kubelets_input(desired) if writer.host.is_node else None
     if kubelet_input:
         slices += _needed_by_kubelet(kubelet_input, slices, version)
@@ -60,6 +61,8 @@ async def apply_node(
     )
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
+    if desired.mode is ApplyMode.ALL_LIMITS and (tree.floors.covers_logins or not installed):
+        findings += await apply_login_floors(writer, are_wanted=tree.floors.covers_logins)
     # Typed input without --disk-limits must not lift the installed disk limits.
     may_change_disk_limits = desired.is_discovered or desired.options.disk_limits or writer.force
     if desired.mode is ApplyMode.ALL_LIMITS and may_change_disk_limits:

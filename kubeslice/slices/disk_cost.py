@@ -18,7 +18,7 @@ from kubeslice.inputs.desired import Desired
 from kubeslice.kernel import direct_writes
 from kubeslice.kernel.disks import Disk, disks_under, read_cost
 from kubeslice.kernel.files import read
-from kubeslice.model.disk_limits import NO_DISK_LIMITS, QOS, parse_disk_limits
+from kubeslice.model.disk_limits import NO_DISK_LIMITS, parse_disk_limits
 from kubeslice.model.report import Change
 
 _RUNTIMES_FOLDERS = ("/var/lib/containerd", "/var/lib/containers", "/var/lib/docker", "/var/lib/rancher")
@@ -33,20 +33,15 @@ class DiskCost:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             self._earlier = dict(json.loads(read(str(self._file)) or "")["disks"])
 
-    @property
-    def disks(self) -> list[str]:
-        """The device numbers of the disks for which kubeslice has turned io.cost on."""
-        return sorted(self._earlier)
-
     def pending(self, desired: Desired | None) -> tuple[list[Change], list[Finding]]:
         """The writes that bring the disks to `desired`. With None, they restore the earlier values."""
         text = desired.options.disk_limits if desired and desired.settings.protect else None
         has_limits = text not in (None, NO_DISK_LIMITS)
         disks, findings = self._choose_disks(desired) if desired and has_limits else ([], [])
-        wanted = {"io.cost.model": parse_disk_limits(text).model, "io.cost.qos": QOS} if disks else {}
+        wanted = parse_disk_limits(text).files if disks else {}
         changes = [change for disk in disks for change in self._differences(disk.number, wanted)]
         for number in sorted(self._earlier.keys() - {disk.number for disk in disks}):
-            earlier = {**_OFF, **self._earlier[number]}
+            earlier = self._lines_to_restore(number)
             changes += (
                 Change(number, file, _line(read_cost(self._machine, file, number)), earlier[file])
                 for file in reversed(_OFF)
@@ -56,7 +51,7 @@ class DiskCost:
     def carry_out(self, changes: list[Change]) -> Iterator[Finding]:
         for change in changes:
             number, file, _, new = change
-            is_restored = number in self._earlier and new == {**_OFF, **self._earlier[number]}[file]
+            is_restored = number in self._earlier and new == self._lines_to_restore(number)[file]
             try:
                 if number not in self._earlier:
                     current = {name: _line(read_cost(self._machine, name, number)) for name in _OFF}
@@ -70,6 +65,11 @@ class DiskCost:
                 cause = f"disk {number}: cannot write {file}: {failure.strerror}"
                 yield error("cgroupfs-refused", cause, "see `dmesg`, or install with --disk-limits none")
                 return
+
+    def _lines_to_restore(self, number: str) -> dict[str, str]:
+        """Figures that the kernel chose are not written back, since it would then take them for a user's."""
+        lines = self._earlier[number].items()
+        return {**_OFF, **{file: line for file, line in lines if "ctrl=auto" not in line}}
 
     def _choose_disks(self, desired: Desired) -> tuple[list[Disk], list[Finding]]:
         machine, disks, findings = self._machine, [], []

@@ -16,6 +16,7 @@ from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.report import Report
 from kubeslice.slices.apply import apply_disk_cost, apply_node, lift_limits
+from kubeslice.slices.login_floors import apply_login_floors
 from kubeslice.slices.needed import needed_slices, readable_kubelets_input
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted
@@ -35,6 +36,7 @@ async def remove_slices(
             # The slices that stay get the limits that the kubelet's own input asks for, and no others.
             await apply_node(writer, kubelet_input, keep_going=True)
         findings = await _remove(writer, desired.settings, needed, lift_occupied=lift_occupied)
+        findings += await apply_login_floors(writer, are_wanted=False)
         findings += apply_disk_cost(writer, None)
         findings += await keep_for_next_boot(writer, kubelet_input) if kubelet_input else []
     return Report(writer.changes, tuple(dict.fromkeys(findings)))

@@ -1,8 +1,5 @@
 """Findings about limits and use. A private systemd has no controllers, so recorded files show them."""
 
-import asyncio
-import itertools
-import json
 import os
 
 import pytest
@@ -101,25 +98,15 @@ async def test_a_disk_has_limits_of_its_own(folder, systems_kernel):
     assert ("disk-left-alone", "info") in await folder.check()
 
 
-async def test_the_load_meets_the_limits_of_an_idle_disk(folder, live, systems_kernel):
-    async def charge():
-        for seconds in itertools.count():
-            folder.put("/sys/fs/cgroup/io.stat", f"{number} rbytes=0 cost.usage={seconds * 10**6}\n")
-            await asyncio.sleep(0.1)
-
-    await folder.install(**DISK_LIMITS)
-    number = add_disk(folder)
-    state = f"{live.sandbox.environment['XDG_RUNTIME_DIR']}/kubeslice/disks.json"
-    folder.put(state, json.dumps({"version": 1, "disks": {number: {}}}))
-    load = asyncio.ensure_future(charge())
-    findings = await folder.check()
-    load.cancel()
-    assert ("disk-limits-too-low", "warning") in findings
+async def test_a_login_lacks_its_floors(folder, systems_kernel):
+    assert ("login-unprotected", "warning") not in await folder.check()
+    await folder.install(protect="full")
+    assert ("login-unprotected", "warning") in await folder.check()
 
 
 def add_disk(folder):
-    """An idle one, which holds the folder. Returns its number."""
+    """It holds the folder. Returns its number."""
     device = folder.path.stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"
-    folder.put_all({f"/sys/dev/block/{number}/dev": number, f"/sys/dev/block/{number}/stat": "0 " * 17})
+    folder.put(f"/sys/dev/block/{number}/dev", number)
     return number

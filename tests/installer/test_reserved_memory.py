@@ -18,6 +18,8 @@ from ..recorded import KUBEPODS, RecordedNode, set_figures
 from ..sizing.histories import history, save
 from .test_configure_kubelet import Node
 
+FOR_LOGINS = 40 * MI
+
 
 class StockNode(Node):
     """It has 3 GB, and reserves nothing."""
@@ -154,10 +156,11 @@ def test_a_later_kube_reservation_leaves_the_floors_where_the_daemons_run(node):
 
 def test_a_runtime_that_its_shims_hold_in_system_slice_takes_its_floor_along(node):
     node.protect()
-    assert (planned(node, "podruntime.slice")["MemoryMin"], planned(node, "system.slice")) == (254 * MI, {})
+    assert planned(node, "podruntime.slice")["MemoryMin"] == 254 * MI
+    assert planned(node, "system.slice") == {"MemoryMin": FOR_LOGINS}
     node.put("/sys/fs/cgroup/system.slice/containerd.service/cgroup.procs", "700\n")
     assert planned(node, "podruntime.slice")["MemoryMin"] == 119 * MI
-    assert planned(node, "system.slice") == {"MemoryMin": 135 * MI, "MemoryLow": 271 * MI}
+    assert planned(node, "system.slice") == {"MemoryMin": 135 * MI + FOR_LOGINS, "MemoryLow": 271 * MI}
 
 
 @pytest.mark.parametrize("has_own_reservation", [False, True])
@@ -175,7 +178,7 @@ def test_on_rke2_the_amounts_and_the_weights_go_to_system_slice(tmp_path, has_ow
     )
     assert planned(node, "podruntime.slice") == {}
     assert home.keys() == {"MemoryMin", "MemoryLow", "CPUWeight", "IOWeight"}
-    assert int(memory_lines(node, unit)[0].removeprefix("MemoryMin=")[:-1]) * MI == home["MemoryMin"]
+    assert memory_lines(node, unit)[0] == f"MemoryMin={(home['MemoryMin'] - FOR_LOGINS) // MI}M"
 
 
 def test_a_measured_amount_does_not_drift_when_a_playbook_installs_again_with_replace(node):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kubeslice import NodeConfig
 from kubeslice.inputs.resolve import resolve
-from kubeslice.model.floors import BOTH
+from kubeslice.model.floors import BOTH, LOGIN_FLOORS
 from kubeslice.model.names import ROOT
 from kubeslice.model.tree import PodRequestTotals
 
@@ -49,5 +49,14 @@ def test_the_floors_of_all_slices_stay_within_the_reservation(node_mib, shares, 
     top = [wanted.limits for wanted in tree.node_slices(PodRequestTotals()) if wanted.name.parent == ROOT]
     hard, soft = (sum(limits.get(name) or 0 for limits in top) for name in ("MemoryMin", "MemoryLow"))
     reserved = (kube_mib + system_mib) * MI
-    assert hard <= min(reserved * 3 // 4, (200 + 6 * max_pods) * MI)
-    assert min(reserved * 3 // 4 - MI, 200 * MI) <= hard <= soft <= reserved
+    daemons = tree.floors.of(BOTH)
+    assert min(reserved * 3 // 4 - MI, 200 * MI) <= daemons.hard <= (200 + 6 * max_pods) * MI
+    assert daemons.hard <= daemons.soft <= soft <= reserved
+    if tree.floors.covers_logins:
+        hard += LOGIN_FLOORS["init.scope"] + LOGIN_FLOORS["user.slice"]
+    assert hard == daemons.hard + 80 * MI * tree.floors.covers_logins <= reserved * 3 // 4
+
+
+@pytest.mark.parametrize(("reserved_mib", "has_room"), [(693, True), (374, True), (373, False), (100, False)])
+def test_logins_get_floors_only_where_the_daemons_leave_room(reserved_mib, has_room):
+    assert tree_of(2979, reserved_mib).floors.covers_logins == has_room

@@ -57,7 +57,7 @@ def test_protect_puts_a_floor_on_each_ancestor_in_place_of_the_cap():
 def test_with_only_a_system_reservation_the_daemons_are_protected_in_system_slice():
     plan = planned(NodeConfig(protect=True, system_reserved={"memory": "1Gi"}))
     home = limits(plan, "system.slice")
-    assert (home["MemoryMin"], home["IOWeight"], home.get("MemorySwapMax")) == (368 * MI, 1000, None)
+    assert (home["MemoryMin"], home["IOWeight"], home.get("MemorySwapMax")) == (408 * MI, 1000, None)
 
 
 @pytest.mark.parametrize(("protect", "severity"), [(False, "warning"), (True, "info")])

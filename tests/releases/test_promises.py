@@ -84,13 +84,14 @@ def test_every_name_argument_and_flag_is_still_there(release):
 
 
 @last_only
-def test_every_finding_code_is_still_there(release):
+def test_every_finding_code_is_still_there_or_in_the_changelog(release):
     old, new = (
         set(re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (folder / "docs/findings.md").read_text()))
         for folder in (release.folder, CHECKOUT)
     )
     assert "drift" in old
-    assert old - new == set()
+    latest_changes = (CHECKOUT / "CHANGELOG.md").read_text().split("\n## ")[1]
+    assert [code for code in old - new if f"`{code}`" not in latest_changes] == []
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,13 @@ def test_every_ancestor_carries_the_floor_and_the_weights():
     assert slices["kube.slice"] == shared
     of_members = {"DefaultMemoryMin": 512 * MI, "DefaultMemoryLow": GI, "MemorySwapMax": 0}
     assert slices["kube-reserved.slice"] == {**shared, **of_members}
-    assert slices["system.slice"] == {"MemoryLow": 768 * MI}
+    assert slices["system.slice"] == {"MemoryMin": 40 * MI, "MemoryLow": 768 * MI}
+
+
+def test_system_slice_has_the_floor_for_logins_even_if_another_slice_is_reserved_for_the_system():
+    slices = planned(attrs.evolve(FULL, system_reserved_cgroup="/services.slice"))
+    assert slices["system.slice"] == {"MemoryMin": 40 * MI}
+    assert slices["services.slice"] == {"MemoryLow": 768 * MI}
 
 
 def test_there_is_one_level():
@@ -149,4 +155,6 @@ def test_disk_limits_of_none_take_only_that_option_out_of_the_installation(tmp_p
 
     without = record_after("--protect", "--timer")
     assert record_after("--disk-limits=bandwidth=125M,iops=3000") != without
+    assert record_after("--disk-limits=auto") == record_after()
+    assert json.loads(record_after())["disk_limits"] == "auto"
     assert record_after("--disk-limits=none") == without

@@ -72,7 +72,7 @@ def test_the_disk_must_honour_the_weight(root):
         (block / link).symlink_to(block / target)
     root.put(f"{CGROUPS}/io.cost.qos", "")
     assert verdicts(root)["disk"]["reason"] == "sda ignores I/O weights"
-    assert "bandwidth=BYTES,iops=COUNT" in verdicts(root)["disk"]["fix"]
+    assert "--disk-limits=auto" in verdicts(root)["disk"]["fix"]
     root.put(f"{CGROUPS}/io.cost.qos", "8:0 enable=1 ctrl=auto")
     assert "only guesses" in verdicts(root)["disk"]["reason"]
     root.put_all(

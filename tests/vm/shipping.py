@@ -55,7 +55,7 @@ def assert_protected(guest: Guest, *, has_rebooted: bool = False) -> None:
     # Until a reboot, the pages of the daemons' programs stay charged to the slice that first read them.
     assert [fault for fault in faults if has_rebooted or fault["code"] != "charged-outside"] == []
     gaps = {verdict["resource"] for verdict in result["protection"] if not verdict["is_protected"]}
-    assert gaps <= {"disk"}  # That needs another I/O scheduler, which kubeslice leaves alone.
+    assert gaps <= {"disk"}  # That needs --disk-limits.
     for daemon in ("kubelet", "containerd"):
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     total = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo").stdout) * 1024

@@ -20,6 +20,6 @@ def test_the_kubelet_is_configured_and_protected_and_no_pod_is_disturbed(guest: 
     assert "Protected: memory, PIDs" in said
     assert stock - memory_cap(guest, "/kubepods.slice") == 693 * 2**20
     assert cgroup_of(guest, "kubelet") == "/podruntime.slice/kubelet.service"
-    assert floors(guest, "/system.slice", "/system.slice/containerd.service") == [135, 135]
+    assert floors(guest, "/system.slice", "/system.slice/containerd.service") == [175, 135]
     assert floors(guest, "/podruntime.slice", "/podruntime.slice/kubelet.service") == [119, 119]
     assert guest.run(SLEEPER).stdout == pod

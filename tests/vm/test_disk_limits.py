@@ -1,5 +1,7 @@
 """`--disk-limits` in the kernel's io.cost files. The tests run in order."""
 
+import re
+
 import pytest
 
 from .booting import CONFIG, check, wait_for_kubelet
@@ -13,7 +15,7 @@ QOS = "/sys/fs/cgroup/io.cost.qos"
 def assert_in_force(guest: Guest) -> None:
     model, qos = (guest.run(f"cat /sys/fs/cgroup/io.cost.{file}").stdout.split() for file in ("model", "qos"))
     assert {"rbps=125000000", "wbps=125000000", "rrandiops=3000", "wseqiops=3000"} <= set(model)
-    assert {"enable=1", "min=90.00", "max=90.00"} <= set(qos)
+    assert {"enable=1", "min=90.00", "max=200.00", "wlat=50000"} <= set(qos)
     assert guest.run("cat /sys/fs/cgroup/podruntime.slice/io.weight").stdout == "default 1000\n"
 
 
@@ -35,16 +37,13 @@ def test_check_finds_their_drift_and_apply_mends_it(guest: Guest) -> None:
     assert_in_force(guest)
 
 
-def test_check_notices_limits_that_are_too_low_while_the_load_meets_them(guest: Guest) -> None:
-    def warns() -> bool:
-        return "disk-limits-too-low" in [found["code"] for found in check(guest)[1]]
-
-    guest.run("kubeslice install --restart --disk-limits bandwidth=10M,iops=300", timeout=900)
-    assert not warns()
-    read = "while dd if=/dev/vda of=/dev/null bs=1M iflag=direct; do true; done"
-    guest.run(f"systemd-run --unit=reader sh -c '{read}'")
-    assert warns()
-    guest.run("systemctl stop reader")
+def test_the_fix_that_check_gives_protects_a_disk_without_figures(guest: Guest) -> None:
+    guest.run("kubeslice install --restart --disk-limits none", timeout=900)
+    (fix,) = re.findall(r"For disk: run `(.*)`", guest.run("kubeslice status", timeout=400).stdout)
+    assert "Protected: memory, PIDs, CPU, disk, swap." in guest.run(fix, timeout=900).stdout
+    assert {"enable=1", "wlat=100000", "min=4.00", "max=10000.00"} <= set(
+        guest.run(f"cat {QOS}").stdout.split()
+    )
 
 
 def test_none_turns_them_off_and_keeps_the_other_protection(guest: Guest) -> None:

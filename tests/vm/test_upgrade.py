@@ -13,7 +13,7 @@ from .guest import Guest
 from .shipping import start_kubelet, use_kubeadms_variable
 
 pytestmark = [pytest.mark.guests("257"), pytest.mark.ci]
-# The pod's shim holds containerd in system.slice.
+# The pod's shim holds containerd in system.slice. That slice has 40Mi more, for logins.
 CGROUPS = (
     "/podruntime.slice",
     "/podruntime.slice/kubelet.service",
@@ -46,7 +46,7 @@ def test_it_gets_the_new_floors_with_its_pod_and_is_then_uninstalled_whole(guest
     print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)
     assert_still_runs(guest, pod)
     assert stock - memory_cap(guest, "/kubepods.slice") == 509 * 2**20
-    assert floors(guest, *CGROUPS) == [100, 100, 100, 100]
+    assert floors(guest, *CGROUPS) == [100, 100, 140, 100]
     swap = guest.run("cd /sys/fs/cgroup && cat {podruntime,system}.slice/memory.swap.max").stdout
     assert swap.split() == ["0", "max"]
     assert [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"] == []
@@ -54,7 +54,7 @@ def test_it_gets_the_new_floors_with_its_pod_and_is_then_uninstalled_whole(guest
     print(guest.run(f"{INSTALL} 2>&1", timeout=900).stdout)
     assert_still_runs(guest, pod)
     assert stock - memory_cap(guest, "/kubepods.slice") == 693 * 2**20
-    assert floors(guest, *CGROUPS) == [119, 119, 135, 135]
+    assert floors(guest, *CGROUPS) == [119, 119, 175, 135]
 
     guest.run("kubeslice uninstall --restart", timeout=900)
     assert_still_runs(guest, pod)

@@ -67,9 +67,9 @@ class Run(ExitStack):
         file = self.sparse_file(f"cache-of-{service}", mebibytes)
         sh(f"echo $$ > /sys/fs/cgroup{cgroup}/cgroup.procs; exec dd if={file} of=/dev/null bs=1M status=none")
 
-    def service(self, name: str, mebibytes: int) -> None:
+    def service(self, name: str, mebibytes: int, slice_name: str = "system") -> None:
         (SIGNALS / "loaded").unlink(missing_ok=True)
-        sh(f"systemd-run --quiet --collect --unit={name} {LOAD} use {mebibytes}")
+        sh(f"systemd-run --quiet --collect --unit={name} --slice={slice_name} {LOAD} use {mebibytes}")
         self.callback(subprocess.run, ["systemctl", "stop", name], capture_output=True)
         self.services.append(name)
         assert wait((SIGNALS / "loaded").exists, clock() + 100), f"{name} did not start"
@@ -110,6 +110,10 @@ def full(run: Run, agents_mib: int = 128, file_mib: int = 0) -> None:
     run.service("agents", agents_mib)
     run.cold_cache("agents", 300)
     run.cold_cache("containerd", 900)
+    # These two fill the floors that logins have.
+    run.service("session", 1, "user")
+    run.cold_cache("session", 50)
+    run.cold_cache("systemd-journald", 50)
     run.fill_node(file_mib)
 
 

@@ -158,7 +158,7 @@ def test_protect_is_a_floor_on_v2_and_says_so_on_v1():
     reserved = "/kube.slice/kube-reserved.slice"
     if V2:
         paths = (reserved, "/kube.slice", "/system.slice")
-        assert [kernel(path, "memory.min") for path in paths] == [344 * MI, 344 * MI, 0]
+        assert [kernel(path, "memory.min") for path in paths] == [344 * MI, 344 * MI, 40 * MI]
         assert [kernel(path, "memory.low") for path in paths] == [GI, GI, 768 * MI]
     assert kernel(reserved, "memory.max") == (None if V2 else GI)
     assert ("protect-needs-v2" in codes(report.findings)) != V2

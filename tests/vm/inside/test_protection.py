@@ -41,7 +41,7 @@ def test_each_value_is_in_force_is_found_when_it_drifts_and_is_restored():
         return
     limits = ("memory.min", "memory.low", "memory.swap.max")
     assert [kernel(HOME, name) for name in limits] == [FLOOR, 400 * MI, 0]
-    assert [kernel("/system.slice", name) for name in limits] == [0, 300 * MI, None]
+    assert [kernel("/system.slice", name) for name in limits] == [40 * MI, 300 * MI, None]
     assert kernel_file(HOME, "io.weight").read_text() == "default 1000\n"
     assert protected() == ["memory", "PIDs", "CPU", "swap"]
     run("sh", "-ec", "modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler")
