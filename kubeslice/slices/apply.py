@@ -24,7 +24,7 @@ from kubeslice.model.tree import PodRequestTotals, Slice
 from kubeslice.slices.compare import Goal, goal_for
 from kubeslice.slices.disk_cost import DiskCost
 from kubeslice.slices.installed_limits import installed_slices, with_installed_limits
-from kubeslice.slices.login_floors import apply_login_floors
+from kubeslice.slices.login_floors import pending_login_floors
 from kubeslice.slices.needed import needed_slices, readable_kubelets_input
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted, roll_back
@@ -61,6 +61,7 @@ async def apply_node(
     )
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
+    # Other input than the installed one may add the floors for logins, but not take them away.
     if desired.mode is ApplyMode.ALL_LIMITS and (tree.floors.covers_logins or not installed):
         findings += await apply_login_floors(writer, are_wanted=tree.floors.covers_logins)
     # Typed input without --disk-limits must not lift the installed disk limits.
@@ -74,6 +75,18 @@ async def apply_node(
         cause = "the config is absent, so missing slices are made and no existing limit is changed"
         findings.append(info("no-input", cause))
     return findings + (await keep_for_next_boot(writer, kubelet_input) if kubelet_input else [])
+
+
+async def apply_login_floors(writer: Writer, *, are_wanted: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    for change in await pending_login_floors(writer.host, are_wanted=are_wanted):
+        try:
+            if not writer.dry_run:
+                await writer.host.manager.update(change.unit, {change.property: change.new})
+            writer.record([change])
+        except ApplyError as failure:
+            findings += failure.findings
+    return findings
 
 
 def apply_disk_cost(writer: Writer, desired: Desired | None) -> list[Finding]:

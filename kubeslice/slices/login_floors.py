@@ -1,4 +1,4 @@
-"""Gives a floor to each unit that a login needs, until the next boot, and takes it away again.
+"""The changes that give a floor to each unit that a login needs, or that take it away again.
 
 These units are not kubeslice's, so a floor that someone else has chosen is never changed.
 """
@@ -7,32 +7,16 @@ from __future__ import annotations
 
 import asyncio
 
-from kubeslice.errors import ApplyError
-from kubeslice.findings import Finding
 from kubeslice.host.host import Host
 from kubeslice.model.floors import LOGIN_FLOORS
 from kubeslice.model.limits import FLOOR_OF_MEMBERS
 from kubeslice.model.observed import Unit
 from kubeslice.model.report import Change
-from kubeslice.slices.writer import Writer
-
-
-async def apply_login_floors(writer: Writer, *, are_wanted: bool) -> list[Finding]:
-    findings: list[Finding] = []
-    for change in await pending_login_floors(writer.host, are_wanted=are_wanted):
-        try:
-            if not writer.dry_run:
-                await writer.host.manager.update(change.unit, {change.property: change.new})
-            writer.record([change])
-        except ApplyError as failure:
-            findings += failure.findings
-    return findings
 
 
 async def pending_login_floors(host: Host, *, are_wanted: bool) -> list[Change]:
     if not (host.is_system and host.cgroups.version == 2 and host.abilities.has("MemoryMin")):
         return []
-    # An alias, such as Debian's sshd.service, is listed under the real name and has no description here.
     units = (await host.manager.units(LOGIN_FLOORS)).values()
     installed = [unit for unit in units if unit.name in LOGIN_FLOORS and _is_installed(unit)]
     asked = [(unit, "MemoryMin") for unit in installed]
@@ -43,6 +27,7 @@ async def pending_login_floors(host: Host, *, are_wanted: bool) -> list[Change]:
 
 
 def _is_installed(unit: Unit) -> bool:
+    """An alias, such as Debian's sshd.service, has no description, since systemd lists the real name."""
     return unit.load_state == "loaded" and bool(unit.description)
 
 

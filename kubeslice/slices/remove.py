@@ -15,8 +15,7 @@ from kubeslice.model.names import SliceName
 from kubeslice.model.observed import Unit
 from kubeslice.model.parsed_settings import ParsedSettings
 from kubeslice.model.report import Report
-from kubeslice.slices.apply import apply_disk_cost, apply_node, lift_limits
-from kubeslice.slices.login_floors import apply_login_floors
+from kubeslice.slices.apply import apply_disk_cost, apply_login_floors, apply_node, lift_limits
 from kubeslice.slices.needed import needed_slices, readable_kubelets_input
 from kubeslice.slices.next_boot import keep_for_next_boot
 from kubeslice.slices.rollback import release_adopted

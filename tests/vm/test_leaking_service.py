@@ -31,7 +31,7 @@ def test_an_operator_gets_in_and_ends_it(guest: Guest) -> None:
     guest.throttle_disk(12_000_000, 300)
     start_leak(guest, int(guest.run("awk '/MemAvailable/ {print int($2 / 1024) - 80}' /proc/meminfo").stdout))
     guest.run(f"until test -e {SIGNALS}/loaded; do sleep 1; done; sleep 10")
-    # The kernel may have ended the leak by then. Without the floors, this hangs until the leak's time is up.
+    # The kernel may have ended the leak by then. The benchmark measures how long such a login takes.
     command = [*log_in, "systemctl kill leak; echo done"]
     said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=200)
     assert (said.returncode, said.stdout.split()[-1:]) == (0, ["done"])
