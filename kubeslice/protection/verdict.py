@@ -186,7 +186,8 @@ class _Judge:
     def _gap_on(self, disk: Disk) -> _Answer | None:
         """In the benchmark, only io.cost with settings of its own lets a pod start beside heavy writers."""
         machine = self._desired.machine
-        limits = f"run `{self._desired.install_command('--restart', '--disk-limits=auto')}`"
+        command = self._desired.install_command("--restart", "--disk-limits=auto")
+        limits = f"run `{command}`; the volume's figures in place of auto cost writers less"
         if disk.has_bfq:
             fix = f"give {disk.name} the scheduler mq-deadline or none" + (
                 "" if disk.has_cost else f", then {limits}"
