@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import statistics
 import threading
 from typing import NamedTuple
 
@@ -15,10 +16,8 @@ APPLY = "kubeslice apply --protection full --kube-reserved memory=256Mi --disk-l
 FIO = f"fio --direct=1 --rw=randwrite --time_based --runtime={SECONDS} --output-format=json"
 IN_SLICE = "systemd-run --quiet --scope --slice"
 DAEMON = f"{IN_SLICE}=podruntime {FIO} --name=daemon --filename=/var/small --bs=4k --thinktime=200ms"
-POD = f"{IN_SLICE}=kubepods {FIO} --name=pod --filename=/var/large --ioengine=libaio --iodepth=32"
-# The seventh field counts the sectors that the disk has finished writing.
-SECTORS = "awk '{print $7}' /sys/block/vda/stat"
-SAMPLE_THE_END = f"sleep {SECONDS - LAST_SECONDS}; {SECTORS}; sleep {LAST_SECONDS}; {SECTORS}"
+POD = f"""{IN_SLICE}=kubepods {FIO} --name=pod --filename=/var/large --ioengine=libaio --iodepth=32 \
+    --write_bw_log=/run/pod --log_avg_msec=1000"""
 
 
 class Volume(NamedTuple):
@@ -49,13 +48,14 @@ def measure(guest: Guest, volume: Volume, size: str) -> Result:
     timers = [threading.Timer(second, guest.throttle_disk, limits) for second, limits in volume.changes]
     for timer in timers:
         timer.start()
-    command = f"{DAEMON} > /run/daemon.json & {POD} --bs={size} > /run/pod.json & {SAMPLE_THE_END}; wait"
-    before, after = map(int, guest.run(command).stdout.split())
+    guest.run(f"{DAEMON} > /run/daemon.json & {POD} --bs={size} > /run/pod.json; wait")
     pod, daemon = (
         json.loads(guest.run(f"cat /run/{name}.json").stdout)["jobs"][0]["write"]
         for name in ("pod", "daemon")
     )
-    return Result(pod["bw_bytes"], (after - before) * 512 / LAST_SECONDS, daemon["lat_ns"]["mean"] / 10**9)
+    log = [line.split(",")[:2] for line in guest.run("cat /run/pod_bw.1.log").stdout.splitlines()]
+    last = [int(kibibytes) * 1024 for _, kibibytes in log[-LAST_SECONDS:]]
+    return Result(pod["bw_bytes"], statistics.mean(last), daemon["lat_ns"]["mean"] / 10**9)
 
 
 def measure_sizes(guest: Guest, volume: Volume, disk_limits: str) -> list[Result]:

@@ -41,10 +41,6 @@ TALOS = "; ".join(
     f"printf '%s\\n' {lines} | install -D -m 644 /dev/stdin /run/systemd/system/{unit}.d/talos.conf"
     for unit, lines in TALOS_UNITS.items()
 )
-OWN_SLICE = r"""for unit in kubelet containerd; do printf '[Service]\nSlice=podruntime.slice\n' |
-    install -D -m 644 /dev/stdin /run/systemd/system/$unit.service.d/slice.conf; done"""
-APPLY_FROM_PYTHON = f"""python -c 'from kubeslice import apply_sync, load_config
-apply_sync(load_config("{CONFIG}", protect="full"))'"""
 KERNELS_OWN = "echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"
 BFQ = """echo $(cat /sys/block/vda/dev) enable=0 > /sys/fs/cgroup/io.cost.qos
     modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler"""
@@ -63,19 +59,18 @@ NODES = {
     "reserved": [RESERVE, START_AFRESH],
     "kubeslice": [STOCK, INSTALL, START_AFRESH],
 }
-# Floors count against a leaking service. These are another system's, and two weaker set-ups of kubeslice's.
+# Floors count against a leaking service. These are another system's, and kubeslice's while containerd is
+# still in system.slice.
 OTHER_FLOORS = {
     "Talos": [RESERVE, TALOS, START_AFRESH],
     "before a reboot": [STOCK, START_AFRESH, "python -m tests.vm.inside.pod_api", INSTALL],
-    "library": [RESERVE, OWN_SLICE, START_AFRESH, APPLY_FROM_PYTHON],
 }
 DISK_LIMITS = {
     "figures": [STOCK, with_figures(1), START_AFRESH],
     "auto": [STOCK, f"{INSTALL} --disk-limits auto", START_AFRESH],
 }
-# These ask how wrong the disk's figures may be, and whether the kernel's other means help.
+# These ask whether figures that are too high, or the kernel's other means, protect the disk.
 OTHER_DISKS = {
-    "half": [STOCK, with_figures(0.5), START_AFRESH],
     "twice": [STOCK, with_figures(2), START_AFRESH],
     "ctrl=auto": [STOCK, INSTALL, START_AFRESH, KERNELS_OWN],
     "BFQ": [STOCK, BFQ, INSTALL, START_AFRESH],
