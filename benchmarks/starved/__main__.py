@@ -41,7 +41,7 @@ TALOS = "; ".join(
     f"printf '%s\\n' {lines} | install -D -m 644 /dev/stdin /run/systemd/system/{unit}.d/talos.conf"
     for unit, lines in TALOS_UNITS.items()
 )
-KERNELS_OWN = "echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"
+ENABLE_CTRL_AUTO = "echo $(cat /sys/block/vda/dev) enable=1 ctrl=auto > /sys/fs/cgroup/io.cost.qos"
 BFQ = """echo $(cat /sys/block/vda/dev) enable=0 > /sys/fs/cgroup/io.cost.qos
     modprobe bfq; echo bfq > /sys/block/vda/queue/scheduler"""
 # This gives what a reboot would, in less time: no shim is left, and the daemons read their programs anew.
@@ -59,8 +59,8 @@ NODES = {
     "reserved": [RESERVE, START_AFRESH],
     "kubeslice": [STOCK, INSTALL, START_AFRESH],
 }
-# Floors count against a leaking service. These are another system's, and kubeslice's while containerd is
-# still in system.slice.
+# These ask how other floors do beside a leaking service: those of Talos Linux, and kubeslice's while
+# containerd is still in system.slice.
 OTHER_FLOORS = {
     "Talos": [RESERVE, TALOS, START_AFRESH],
     "before a reboot": [STOCK, START_AFRESH, "python -m tests.vm.inside.pod_api", INSTALL],
@@ -72,7 +72,7 @@ DISK_LIMITS = {
 # These ask whether figures that are too high, or the kernel's other means, protect the disk.
 OTHER_DISKS = {
     "twice": [STOCK, with_figures(2), START_AFRESH],
-    "ctrl=auto": [STOCK, INSTALL, START_AFRESH, KERNELS_OWN],
+    "ctrl=auto": [STOCK, INSTALL, START_AFRESH, ENABLE_CTRL_AUTO],
     "BFQ": [STOCK, BFQ, INSTALL, START_AFRESH],
 }
 TABLES = (

@@ -28,11 +28,11 @@ class DiskLimits(NamedTuple):
     most_percent: int = 200
     """The kernel's rate stays between these two shares of the figures.
 
-    It charges each request for its count and for its size, where a volume has a separate limit for each.
-    So requests that meet both limits at once need nearly twice the rate.
+    The kernel charges each request for its count and for its size, where a volume has a separate limit for
+    each. So requests that meet both limits at once need nearly twice the rate.
     """
     latency_usec: int = 50_000
-    """The kernel lowers its rate while one request in twenty takes longer, and raises it while none does.
+    """The kernel lowers its rate while over 5% of requests take longer than this, and else may raise it.
 
     So requests wait in the kernel, where weights count, and not in the disk's queue.
     """
@@ -51,8 +51,8 @@ class DiskLimits(NamedTuple):
         }
 
 
-# The kernel starts at a common cloud volume's figures, and may go down to the slowest disk that is allowed.
-# The latency is longer here, since a disk that can never meet it would be held at that lowest rate.
+# With auto, the rate starts at a common cloud volume's figures, and may fall to 5 MB/s.
+# The latency target is longer here, since a disk that can never meet the target would be held at 5 MB/s.
 _ANY_DISK = DiskLimits(125 * 10**6, 3000, least_percent=4, most_percent=10_000, latency_usec=100_000)
 
 

@@ -17,8 +17,13 @@ BOTH: frozenset[Daemon] = frozenset({"kubelet", "runtime"})
 _BASE_MEBIBYTES: Mapping[Daemon, int] = {"kubelet": 96, "runtime": 104}
 _MEBIBYTES_PER_POD: Mapping[Daemon, int] = {"kubelet": 1, "runtime": 5}
 
-# Only hard floors help a login, since the kernel's multi-generational LRU soon takes what soft ones cover.
-_SSHD, _JOURNAL, _BUS, _LOGIND, _SYSTEMD, _SESSIONS = (size * MEBIBYTE for size in (16, 12, 8, 4, 16, 24))
+# These are hard floors. The kernel's multi-generational LRU reclaims pages below a soft floor too readily.
+_SSHD = 16 * MEBIBYTE
+_JOURNAL = 12 * MEBIBYTE
+_BUS = 8 * MEBIBYTE
+_LOGIND = 4 * MEBIBYTE
+_SYSTEMD = 16 * MEBIBYTE
+_SESSIONS = 24 * MEBIBYTE
 LOGIN_FLOORS: Mapping[str, int] = {
     "ssh.service": _SSHD,
     "sshd.service": _SSHD,

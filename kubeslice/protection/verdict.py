@@ -184,10 +184,10 @@ class _Judge:
             yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
 
     def _gap_on(self, disk: Disk) -> _Answer | None:
-        """In the benchmark, only io.cost with settings of its own lets a pod start beside heavy writers."""
+        """In the benchmark, only io.cost as --disk-limits sets it lets a pod start soon beside writers."""
         machine = self._desired.machine
         command = self._desired.install_command("--restart", "--disk-limits=auto")
-        limits = f"run `{command}`; the volume's figures in place of auto cost writers less"
+        limits = f"run `{command}`, or give the volume's figures instead of auto to slow pods less"
         if disk.has_bfq:
             fix = f"give {disk.name} the scheduler mq-deadline or none" + (
                 "" if disk.has_cost else f", then {limits}"

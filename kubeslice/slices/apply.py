@@ -61,7 +61,7 @@ async def apply_node(
     )
     if not writer.dry_run and any(SliceName.of_unit(change.unit).in_pod_tree for change in writer.changes):
         writer.host.write_lock.invalidate_caches()
-    # Other input than the installed one may add the floors for logins, but not take them away.
+    # On an installed node, typed input may add the floors for logins, but must not lift them.
     if desired.mode is ApplyMode.ALL_LIMITS and (tree.floors.covers_logins or not installed):
         findings += await apply_login_floors(writer, are_wanted=tree.floors.covers_logins)
     # Typed input without --disk-limits must not lift the installed disk limits.
