@@ -59,10 +59,12 @@ def diff_slice(
             target[name] = value
         elif adopted and name in earlier:
             target[name] = earlier[name]
-    if wanted.name == SYSTEM_SLICE and isinstance(floor := target.get("MemoryMin"), int):
-        # An administrator's higher floor stays, since other services may rely on it.
-        original = earlier.get("MemoryMin", observed.properties.get("MemoryMin"))
-        target["MemoryMin"] = max(floor, int(original or 0))
+    if adopted and (wanted.role == "parent" or wanted.name == SYSTEM_SLICE):
+        # Other units share this slice and may rely on an administrator's higher floor, so that one stays.
+        for name in ("MemoryMin", "MemoryLow"):
+            if isinstance(floor := target.get(name), int):
+                original = earlier.get(name, observed.properties.get(name))
+                target[name] = max(floor, int(original or 0))
     if wanted.pod:
         target["Description"] = describe(wanted.pod, resize_started)
     elif not adopted:

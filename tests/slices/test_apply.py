@@ -305,9 +305,9 @@ def test_a_deadline_that_is_none_is_refused(timeout):
 
 
 def test_an_infinite_floor_on_an_adopted_slice_is_recorded_and_restored(systemd):
-    systemd.systemctl("set-property", "--runtime", "system.slice", "MemoryLow=infinity")
+    systemd.systemctl("set-property", "--runtime", "podruntime.slice", "MemoryLow=infinity")
     report = apply(enforced(protect=True))
-    assert "system.slice: MemoryLow infinity -> 768Mi" in map(str, report.changes)
+    assert "podruntime.slice: MemoryLow infinity -> 1Gi" in map(str, report.changes)
     assert "state-damaged" not in codes(apply(enforced(protect=True)).findings)
     assert not remove().failures
-    assert systemd.limits("system.slice") == {"MemoryLow": 2**64 - 1}
+    assert systemd.limits("podruntime.slice") == {"MemoryLow": 2**64 - 1}

@@ -158,3 +158,16 @@ def test_disk_limits_of_none_take_only_that_option_out_of_the_installation(tmp_p
     assert record_after("--disk-limits=auto") == record_after()
     assert json.loads(record_after())["disk_limits"] == "auto"
     assert record_after("--disk-limits=none") == without
+
+
+@pytest.mark.parametrize("shared", ["kube.slice", "system.slice"])
+@pytest.mark.parametrize("floor", ["MemoryMin", "MemoryLow"])
+@pytest.mark.parametrize("administrators", [MI, 2 * GI])
+def test_a_slice_that_other_units_share_gets_the_higher_floor(systemd, shared, floor, administrators):
+    config = attrs.evolve(FULL, kube_reserved_cgroup="/kube.slice/kube-reserved.slice")
+    systemd.systemctl("set-property", "--runtime", shared, f"{floor}={administrators}")
+    apply(config)
+    assert systemd.limits(shared)[floor] == max(administrators, planned(config)[shared][floor])
+    assert not apply(config).changes
+    remove()
+    assert systemd.limits(shared) == {floor: administrators}
