@@ -153,14 +153,15 @@ def test_drift_in_the_kernel_alone_is_repaired():
     assert kernel(BEST_EFFORT, "memory.max") is None
 
 
-def test_protect_is_a_floor_on_v2_and_says_so_on_v1():
+def test_protection_sets_a_weight_and_no_cap_and_on_v2_the_floors():
     report = apply_sync(enforced(protect=True, kube_reserved_cgroup="/kube-reserved"), capacity=SHAPE)
     reserved = "/kube.slice/kube-reserved.slice"
     if V2:
         paths = (reserved, "/kube.slice", "/system.slice")
         assert [kernel(path, "memory.min") for path in paths] == [344 * MI, 344 * MI, 40 * MI]
         assert [kernel(path, "memory.low") for path in paths] == [GI, GI, 768 * MI]
-    assert kernel(reserved, "memory.max") == (None if V2 else GI)
+    assert kernel(reserved, "memory.max") is None
+    assert cpu_share(reserved) == 2 * cpu_share("/kubepods.slice") == (254 if V2 else 6656)
     assert ("protect-needs-v2" in codes(report.findings)) != V2
 
 
