@@ -51,7 +51,8 @@ class FileChange(NamedTuple):
 class Installation:
     def __init__(self, machine: Machine, stored: StoredRecord, kubelets_folder: str | None) -> None:
         """With `kubelets_folder`, kubeslice's drop-in there is found even if the record is lost."""
-        self.root, self._stored, self._kubelets_folder = Path(machine.root or "/"), stored, kubelets_folder
+        self._machine, self._stored, self._kubelets_folder = machine, stored, kubelets_folder
+        self.root = Path(machine.root or "/")
         self.record = read_record(machine, RECORD_COPY).record if stored.faults else stored.record
         """The record, or its copy if the record is damaged."""
         contents = {path: self._read_if_ours(path) for path in self.possible_paths()}
@@ -93,10 +94,13 @@ class Installation:
         return {path: content for path, content in self.files.items() if os.path.basename(path) in names}
 
     def locate(self, path: str) -> Path:
-        return self.root / path.lstrip("/")
+        """Where to find one of the node's files from here. If it is a link, this is the link itself."""
+        folder, name = os.path.split(path)
+        return self.locate_folder(folder) / name
 
-    def is_inside(self, place: Path) -> bool:
-        return Path(os.path.realpath(place.parent)).is_relative_to(os.path.realpath(self.root))
+    def locate_folder(self, path: str) -> Path:
+        """Symbolic links resolve below the root, so that none leads to this machine's files."""
+        return Path(self._machine.locate(os.path.join("/", path)))
 
     def changes_to(self, wanted: Mapping[str, Content], record: Record | None) -> list[FileChange]:
         """Raises `RefusedError` if a change would touch a file that is not kubeslice's."""
@@ -121,7 +125,8 @@ class Installation:
     def left_alone(self) -> list[Finding]:
         """A warning for each file that kubeslice did not write, but that has one of its names or folders."""
         paths = [RECORDED_INPUT, *_UNITS, *map(units.drop_in_path, DAEMONS)]
-        paths += (f"{KUBELET_FOLDER}/{file.name}" for file in self.locate(KUBELET_FOLDER).glob("*.conf"))
+        configs = self.locate_folder(KUBELET_FOLDER).glob("*.conf")
+        paths += (f"{KUBELET_FOLDER}/{file.name}" for file in configs)
         return [
             warning("foreign-file", f"{place} was not written by kubeslice, and stays", "delete it by hand")
             for place in (self.locate(path) for path in paths if path not in self.files)
@@ -132,7 +137,8 @@ class Installation:
         """In the order in which `install` writes them. A file comes after those that it relies on."""
 
         def drop_ins(name: str, top: str = UNIT_DIR) -> list[str]:
-            return sorted(f"{top}/{folder.name}/{name}" for folder in self.locate(top).glob("*.service.d"))
+            folders = self.locate_folder(top).glob("*.service.d")
+            return sorted(f"{top}/{folder.name}/{name}" for folder in folders)
 
         recorded = self.record.inputs.kubelet_drop_in if self.record else None
         usual = (
@@ -154,10 +160,6 @@ class Installation:
 
     def _obstacle(self, change: FileChange) -> Finding | None:
         place = self.locate(change.path)
-        if not self.is_inside(place):
-            folder = os.path.realpath(place.parent)
-            cause = f"a symbolic link leads from {place.parent} to {folder}, outside {self.root}"
-            return error("foreign-file", cause, "make the link relative, or run install inside the image")
         if change.action == "create" and os.path.lexists(place):
             cause = f"{place} is in the way, and kubeslice did not write it"
             return error("foreign-file", cause, "move it away, then install again")

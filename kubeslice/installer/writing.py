@@ -20,19 +20,19 @@ _MADE_BY_KUBESLICE = "user.kubeslice"
 
 def write_files(node: NodeState, changes: Sequence[FileChange], wanted: Mapping[str, Content]) -> None:
     """Every file is written as a draft before the first is renamed, so a full disk changes none."""
-    installed, drafts = node.installed, dict[Path, Path]()
+    installed, drafts = node.installed, dict[str, Path]()
     try:
         for change in changes:
             place = installed.locate(change.path)
             if change.action != "delete":
-                drafts[place] = draft_for(place)
-                _write_new(drafts[place], wanted[change.path])
+                drafts[change.path] = draft_for(place)
+                _write_new(drafts[change.path], wanted[change.path])
         for change in changes:
             place = installed.locate(change.path)
             if change.action == "delete":
                 place.unlink(missing_ok=True)
             else:
-                os.replace(drafts[place], place)
+                os.replace(drafts[change.path], place)
             _flush(place.parent)
     except OSError as failure:
         raise unwritable(place, failure) from failure
@@ -54,18 +54,17 @@ def _folder_to_keep(node: NodeState) -> str | None:
 def _tidy(installed: Installation, changes: Sequence[FileChange], keep: str | None) -> None:
     """Delete every draft, also those of a run that was killed, and kubeslice's folders that are empty."""
     folders = {installed.locate(change.path).parent for change in changes}
-    for place in filter(installed.is_inside, map(installed.locate, installed.possible_paths())):
+    for place in map(installed.locate, installed.possible_paths()):
         for draft in place.parent.glob(f".{place.name}.{DRAFT_ENDING}"):
             with contextlib.suppress(OSError):
                 draft.unlink()
                 folders.add(place.parent)
     folders |= {above for folder in folders for above in folder.parents if installed.root in above.parents}
+    kept = {installed.locate_folder(path) for path in (UNIT_DIR, keep) if path}
     # The deepest go first, so that the folders above them become empty.
-    for folder in sorted(
-        folders - {installed.locate(path) for path in (UNIT_DIR, keep) if path}, reverse=True
-    ):
+    for folder in sorted(folders - kept, reverse=True):
         with contextlib.suppress(OSError):  # The folder is someone else's, or is not empty.
-            if folder.parent != installed.locate(RUNTIME_UNIT_DIR):  # A tmpfs may lack attributes.
+            if folder.parent != installed.locate_folder(RUNTIME_UNIT_DIR):  # A tmpfs may lack attributes.
                 os.getxattr(folder, _MADE_BY_KUBESLICE)
             folder.rmdir()
 

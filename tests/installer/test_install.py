@@ -278,13 +278,22 @@ def test_a_masked_unit_and_its_link_stay(root):
     assert (root / UNITS / "multi-user.target.wants/kubeslice.service").is_symlink()
 
 
-def test_no_link_leads_it_out_of_the_image(root, tmp_path):
-    (tmp_path / "outside").mkdir()
-    (root / "etc").symlink_to(tmp_path / "outside")
-    result = cli("install", "--root", root)
-    assert result.exit_code == 1
-    assert "a symbolic link leads" in result.stderr
-    assert os.listdir(tmp_path / "outside") == []
+@pytest.mark.parametrize("linked", ["etc", "etc/systemd", UNITS, "etc/kubeslice"])
+def test_an_absolute_link_leads_into_the_image_and_not_to_this_machines_installation(root, tmp_path, linked):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    assert cli("install", "--root", outside, "--executable=/usr/bin/kubeslice", "--timer").exit_code == 0
+    before, target = snapshot(outside), outside / linked
+    (root / linked).parent.mkdir(parents=True, exist_ok=True)
+    (root / linked).symlink_to(target)
+
+    assert not cli_json("uninstall", "--root", root)["changes"]
+    changes = cli_json("install", "--root", root)["changes"]
+    assert {change["action"] for change in changes} == {"create"}
+    assert os.listdir(root / target.relative_to("/")) != []
+    assert not cli_json("install", "--root", root)["changes"]
+    assert len(cli_json("uninstall", "--root", root)["changes"]) == len(changes)
+    assert snapshot(outside) == before
 
 
 def test_a_write_that_fails_changes_no_file(root):
