@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from pathlib import Path
 
@@ -60,6 +61,6 @@ def assert_protected(guest: Guest, *, has_rebooted: bool = False) -> None:
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     total = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo").stdout) * 1024
     # The formula counts one pod for each 128Mi, and 8Mi for the system in each Gi.
-    reserved = (256 + 11 * (total >> 27) + 160 + (total >> 27)) * 2**20
+    reserved = (256 + 11 * (total >> 27) + 160 + 8 * math.ceil(total / 2**30)) * 2**20
     assert memory_cap(guest, "/kubepods.slice") == total - reserved
     assert 200 <= floors(guest, "/podruntime.slice")[0] <= reserved >> 21

@@ -88,9 +88,10 @@ def test_an_edit_is_pending_until_the_kubelet_restarts(guest: Guest) -> None:
     assert (status, "kubelet-outdated" in by_code(findings)) == (0, False)
 
 
-def test_a_preset_that_the_kubelet_does_not_get_is_no_reason_to_restart(guest: Guest) -> None:
-    guest.write("/root/own.yaml", "maxPods: 58\n")
-    guest.run("kubeslice install --config /root/own.yaml --preset gke")
-    findings = by_code(check(guest)[1])
-    assert "kubeReserved.memory is 512Mi, not 7" in findings["kubelet-input-differs"]["message"]
+def test_a_preset_that_the_kubelet_does_not_get_is_refused_and_no_reason_to_restart(guest: Guest) -> None:
+    refused = guest.run("kubeslice install --preset openshift", check=False)
+    assert (refused.returncode, "add --configure-kubelet" in refused.stderr) == (1, True), refused.stderr
+    checked = guest.run("kubeslice check --preset openshift --output json", check=False)
+    findings = by_code(json.loads(checked.stdout)["findings"])
+    assert "systemReserved.memory is unset, not 1Gi" in findings["kubelet-input-differs"]["message"]
     assert "a restart alone changes nothing" in findings["kubelet-owns"]["fix"]

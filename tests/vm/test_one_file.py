@@ -103,6 +103,9 @@ def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
         ]
 
     assert faults(from_pod) == faults(on_node) == [("drift", "podruntime.slice")]
+    # Only a running container shows its limit of PIDs, and the pod's have ended by now.
+    for verdict in (*from_pod["protection"], *on_node["protection"]):
+        verdict["reason"] = verdict["reason"].partition(", and a container stops at")[0]
     assert from_pod["protection"] == on_node["protection"]
     line = wait_for(guest, "grep stdout /var/log/pods/*debugger*/detector/0.log").partition(" stdout F ")[2]
     assert (line[:5], line) == ("drift", guest.run("kubeslice check --output npd", check=False).stdout)
