@@ -88,10 +88,11 @@ def test_an_edit_is_pending_until_the_kubelet_restarts(guest: Guest) -> None:
     assert (status, "kubelet-outdated" in by_code(findings)) == (0, False)
 
 
-def test_a_preset_that_the_kubelet_does_not_get_is_refused_and_no_reason_to_restart(guest: Guest) -> None:
-    refused = guest.run("kubeslice install --preset openshift", check=False)
+def test_an_amount_that_the_kubelet_does_not_get_is_refused_and_no_reason_to_restart(guest: Guest) -> None:
+    amount = "--kube-reserved memory=700Mi"
+    refused = guest.run(f"kubeslice install {amount}", check=False)
     assert (refused.returncode, "add --configure-kubelet" in refused.stderr) == (1, True), refused.stderr
-    checked = guest.run("kubeslice check --preset openshift --output json", check=False)
+    checked = guest.run(f"kubeslice check {amount} --output json", check=False)
     findings = by_code(json.loads(checked.stdout)["findings"])
-    assert "systemReserved.memory is unset, not 1Gi" in findings["kubelet-input-differs"]["message"]
+    assert "kubeReserved.memory is 512Mi, not 700Mi" in findings["kubelet-input-differs"]["message"]
     assert "a restart alone changes nothing" in findings["kubelet-owns"]["fix"]
