@@ -144,10 +144,11 @@ def test_kubelet_1_29_refuses_a_newer_drop_in_and_takes_the_one_printed_for_it()
     assert (errors(), starts(), errors()) == ({}, True, {})
 
 
-def test_a_kubelet_on_cgroupfs():
+def test_a_kubelet_on_cgroupfs_is_a_warning_until_its_config_says_systemd():
     CONFIG.write_text(HEADER)
     use_kubelet_1_29()
     UNIT.write_text(UNIT.read_text().replace("--cgroup-driver systemd", ""))
-    assert list(errors()) == ["cgroupfs-driver"]
-    assert starts()
+    assert (errors(), starts(), errors()) == ({}, True, {})
+    assert "warning [cgroupfs-driver]" in cli("check").stdout
+    CONFIG.write_text(f"{HEADER}cgroupDriver: systemd\n")
     assert "/sys/fs/cgroup/kubepods exists" in errors()["runtime-cgroupfs"]

@@ -8,6 +8,7 @@ from ..control_plane import TOKEN
 from ..guest import Guest
 
 KUBELET_API = f"curl -fsSk -m 60 -H 'Authorization: Bearer {TOKEN}' https://127.0.0.1:10250"
+SHORTAGES = "journalctl --boot --output=short-precise --grep='evict|oom-kill|Killed process' | tail -40"
 # The requests of the last two are the hardest to tell from the node alone.
 POD_SPECS = {
     "plain": {"containers": [container(cpu="10m", memory="32Mi")]},
@@ -43,8 +44,9 @@ def assert_healthy(guest: Guest) -> None:
     for name in ["kubelet", "runtime"] if names_runtime else ["kubelet"]:
         assert _reported_memory(guest, name) > 2**22, f"the summary's {name} is an empty cgroup"
     pods = json.loads(guest.run(PODS).stdout)["items"]
-    phases = {pod["metadata"]["name"]: pod["status"]["phase"] for pod in pods}
-    assert {name: phases[name] for name in POD_SPECS} == dict.fromkeys(POD_SPECS, "Running")
+    statuses = {pod["metadata"]["name"]: pod["status"] for pod in pods}
+    lost = {name: statuses[name] for name in POD_SPECS if statuses[name]["phase"] != "Running"}
+    assert not lost, f"{lost}\n{guest.run(SHORTAGES, check=False).stdout}"
     assert show(guest, "kubelet", "NRestarts") == "0"
 
 
