@@ -49,4 +49,11 @@ def control_plane(port: int, keys: Mapping[str, str]) -> Iterator[None]:
             )
             stack.callback(process.wait)
             stack.callback(process.kill)
+            stack.callback(_show_early_exit, program, process, folder / "log")
         yield
+
+
+def _show_early_exit(program: str, process: subprocess.Popen, log: Path) -> None:
+    """The guest sees only a closed connection, and the log is about to be deleted."""
+    if process.poll() is not None:
+        print(f"{program} exited with {process.returncode}:", log.read_text(errors="replace")[-3000:])
