@@ -63,7 +63,10 @@ def leak_in_a_pod(guest: Guest) -> None:
     cap, used = (int(guest.run(f"cat {KUBEPODS}/memory.{name}").stdout) >> 20 for name in ("max", "current"))
     give_loads(guest)
     guest.run(f"mkdir -p {DATA} {SIGNALS} && truncate --size 8M {DATA}/program {SIGNALS}/work")
-    create = f"create_pod('leak', [LOAD, 'leak', '{cap - used - 80}'])"
+    # The kubelet ranks pods by figures that may predate the leak. With no memory request, even those put
+    # this pod first for eviction.
+    resources = {"requests": {"cpu": "100m"}}
+    create = f"create_pod('leak', [LOAD, 'leak', '{cap - used - 80}'], resources={resources})"
     guest.run(f'python -c "from tests.vm.inside.pod_api import *; {create}"')
     wait_for(guest, f"""{PODS}/leak | grep '"phase": "Failed"' """)
     failed = guest.run(f"{PODS}/leak").stdout
