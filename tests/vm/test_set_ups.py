@@ -64,7 +64,7 @@ def leak_in_a_pod(guest: Guest) -> None:
     give_loads(guest)
     guest.run(f"mkdir -p {DATA} {SIGNALS} && truncate --size 8M {DATA}/program {SIGNALS}/work")
     # The kubelet ranks pods by figures that may predate the leak. With no memory request, even those put
-    # this pod first for eviction.
+    # this pod ahead of the pods that keep to their requests.
     resources = {"requests": {"cpu": "100m"}}
     create = f"create_pod('leak', [LOAD, 'leak', '{cap - used - 80}'], resources={resources})"
     guest.run(f'python -c "from tests.vm.inside.pod_api import *; {create}"')
