@@ -99,7 +99,7 @@ class Installation:
         return self.locate_folder(folder) / name
 
     def locate_folder(self, path: str) -> Path:
-        """Symbolic links resolve below the root, so that none leads to this machine's files."""
+        """Symbolic links resolve below the root, so an image's link cannot lead to the build machine."""
         return Path(self._machine.locate(os.path.join("/", path)))
 
     def changes_to(self, wanted: Mapping[str, Content], record: Record | None) -> list[FileChange]:

@@ -32,7 +32,7 @@ class DiskLimits(NamedTuple):
     each. So requests that meet both limits at once need nearly twice the rate.
     """
     latency_usec: int = 50_000
-    """The kernel lowers its rate while over 5% of requests take longer than this, and else may raise it.
+    """The kernel lowers its rate while over 5% of requests take longer than this. Otherwise it may raise it.
 
     So requests wait in the kernel, where weights count, and not in the disk's queue.
     """

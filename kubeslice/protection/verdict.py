@@ -184,7 +184,10 @@ class _Judge:
             yield _Answer(f"the disk under {folder} is not known", "turn io.cost on for that disk yourself")
 
     def _gap_on(self, disk: Disk) -> _Answer | None:
-        """In the benchmark, only io.cost as --disk-limits sets it lets a pod start soon beside writers."""
+        """Only the io.cost settings of --disk-limits count as protection.
+
+        In the benchmark, nothing else lets a pod start soon while other pods write heavily.
+        """
         machine = self._desired.machine
         command = self._desired.install_command("--restart", "--disk-limits=auto")
         limits = f"run `{command}`, or give the volume's figures instead of auto to slow pods less"

@@ -282,7 +282,7 @@ def test_a_masked_unit_and_its_link_stay(root):
 def test_an_absolute_link_leads_into_the_image_and_not_to_this_machines_installation(root, tmp_path, linked):
     outside = tmp_path / "outside"
     outside.mkdir()
-    assert cli("install", "--root", outside, "--executable=/usr/bin/kubeslice", "--timer").exit_code == 0
+    install(outside, "--timer")
     before, target = snapshot(outside), outside / linked
     (root / linked).parent.mkdir(parents=True, exist_ok=True)
     (root / linked).symlink_to(target)

@@ -162,12 +162,12 @@ def test_disk_limits_of_none_take_only_that_option_out_of_the_installation(tmp_p
 
 @pytest.mark.parametrize("shared", ["kube.slice", "system.slice"])
 @pytest.mark.parametrize("floor", ["MemoryMin", "MemoryLow"])
-@pytest.mark.parametrize("administrators", [MI, 2 * GI])
-def test_a_slice_that_other_units_share_gets_the_higher_floor(systemd, shared, floor, administrators):
+@pytest.mark.parametrize("earlier", [MI, 2 * GI])
+def test_a_slice_that_other_units_share_gets_the_higher_floor(systemd, shared, floor, earlier):
     config = attrs.evolve(FULL, kube_reserved_cgroup="/kube.slice/kube-reserved.slice")
-    systemd.systemctl("set-property", "--runtime", shared, f"{floor}={administrators}")
+    systemd.systemctl("set-property", "--runtime", shared, f"{floor}={earlier}")
     apply(config)
-    assert systemd.limits(shared)[floor] == max(administrators, planned(config)[shared][floor])
+    assert systemd.limits(shared)[floor] == max(earlier, planned(config)[shared][floor])
     assert not apply(config).changes
     remove()
-    assert systemd.limits(shared) == {floor: administrators}
+    assert systemd.limits(shared) == {floor: earlier}

@@ -103,7 +103,7 @@ def test_a_debug_pod_sees_what_the_node_sees(guest: Guest) -> None:
         ]
 
     assert faults(from_pod) == faults(on_node) == [("drift", "podruntime.slice")]
-    # Only a running container shows its limit of PIDs, and the pod's have ended by now.
+    # Only a running container shows its limit of PIDs, and the debug pod's containers have ended.
     for verdict in (*from_pod["protection"], *on_node["protection"]):
         verdict["reason"] = verdict["reason"].partition(", and a container stops at")[0]
     assert from_pod["protection"] == on_node["protection"]

@@ -63,8 +63,8 @@ def leak_in_a_pod(guest: Guest) -> None:
     cap, used = (int(guest.run(f"cat {KUBEPODS}/memory.{name}").stdout) >> 20 for name in ("max", "current"))
     give_loads(guest)
     guest.run(f"mkdir -p {DATA} {SIGNALS} && truncate --size 8M {DATA}/program {SIGNALS}/work")
-    # The kubelet ranks pods by figures that may predate the leak. With no memory request, even those put
-    # this pod ahead of the pods that keep to their requests.
+    # The kubelet first evicts pods that exceed their request, by figures that may predate the leak.
+    # With no memory request, this pod exceeds its request even by those old figures.
     resources = {"requests": {"cpu": "100m"}}
     create = f"create_pod('leak', [LOAD, 'leak', '{cap - used - 80}'], resources={resources})"
     guest.run(f'python -c "from tests.vm.inside.pod_api import *; {create}"')

@@ -8,7 +8,7 @@ from ..control_plane import TOKEN
 from ..guest import Guest
 
 KUBELET_API = f"curl -fsSk -m 60 -H 'Authorization: Bearer {TOKEN}' https://127.0.0.1:10250"
-SHORTAGES = "journalctl --boot --output=short-precise --grep='evict|oom-kill|Killed process' | tail -40"
+KILL_LOG = "journalctl --boot --output=short-precise --grep='evict|oom-kill|Killed process' | tail -40"
 # The requests of the last two are the hardest to tell from the node alone.
 POD_SPECS = {
     "plain": {"containers": [container(cpu="10m", memory="32Mi")]},
@@ -46,7 +46,7 @@ def assert_healthy(guest: Guest) -> None:
     pods = json.loads(guest.run(PODS).stdout)["items"]
     statuses = {pod["metadata"]["name"]: pod["status"] for pod in pods}
     lost = {name: statuses[name] for name in POD_SPECS if statuses[name]["phase"] != "Running"}
-    assert not lost, f"{lost}\n{guest.run(SHORTAGES, check=False).stdout}"
+    assert not lost, f"{lost}\n{guest.run(KILL_LOG, check=False).stdout}"
     assert show(guest, "kubelet", "NRestarts") == "0"
 
 
