@@ -22,6 +22,9 @@ def run(*command, check=True):
     return subprocess.run(command, check=check, capture_output=True, text=True).stdout.strip()
 
 
+SYSTEMD = int(run("systemctl", "--version").split()[1])
+
+
 def show(unit, name):
     return run("systemctl", "show", "--value", "--property", name, unit)
 

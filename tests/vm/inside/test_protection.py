@@ -9,14 +9,23 @@ from kubeslice import NodeConfig, apply_sync
 from kubeslice.systemd.manager import Manager
 
 from ...helpers import MI, cli_json, codes, remove
-from .machine import V2, clean_node, cpu_share, kernel, kernel_file, run, start, without_recursive_protection  # noqa: F401
+from .machine import (
+    SYSTEMD,
+    V2,
+    clean_node,  # noqa: F401
+    cpu_share,
+    kernel,
+    kernel_file,
+    run,
+    start,
+    without_recursive_protection,
+)
 
 HOME = "/podruntime.slice"
 FULL = NodeConfig(
     kube_reserved={"memory": "400Mi", "pid": "1000"}, system_reserved={"memory": "300Mi"}, protect="full"
 )
 FLOOR = 200 * MI
-SYSTEMD = int(run("systemctl", "--version").split()[1])
 
 
 def findings(code):

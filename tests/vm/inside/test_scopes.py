@@ -8,8 +8,8 @@ import pytest
 
 import kubeslice
 
-from ...helpers import MI, eventually, manifest, pod_of
-from .machine import V2, cpu_share, kernel, kernel_file, run
+from ...helpers import MI, burstable, codes, eventually, manifest, pod_of
+from .machine import SYSTEMD, V2, cpu_share, kernel, kernel_file, run
 
 HOLD = ["sh", "-c", "dd if=/dev/zero bs=40M count=1 iflag=fullblock | sleep 600"]
 
@@ -82,3 +82,21 @@ async def test_freezing_needs_cgroup_v2(node):
     await node.kill_container("a", "main", grace_seconds=60)
     assert await asyncio.wait_for(process.wait(), 60) == -15
     assert not Path(f"/proc/{process.pid}").exists()
+
+
+if V2:
+
+    async def test_a_resize_of_a_frozen_container_reaches_the_kernel_or_is_refused_until_it_thaws(node):
+        larger = burstable("a", memory_limit="256Mi")
+        await node.spawn(burstable("a", memory_limit="128Mi"), "main", ["sleep", "600"])
+        await node.freeze_container("a", "main")
+        (scope,) = await node.list_containers("a")
+        cgroups = (scope.path, scope.path.rpartition("/")[0])
+        if SYSTEMD >= 256:
+            with pytest.raises(kubeslice.RefusedError) as refusal:
+                await node.ensure_pod(larger)
+            assert codes(refusal.value.findings) == ["container-frozen"]
+            assert [kernel(path, "memory.max") for path in cgroups] == [128 * MI] * 2
+            await node.thaw_container("a", "main")
+        await node.ensure_pod(larger)
+        assert [kernel(path, "memory.max") for path in cgroups] == [256 * MI] * 2
