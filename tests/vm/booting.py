@@ -48,9 +48,17 @@ def cgroup_of(guest: Guest, service: str) -> str:
     return re.findall(r"^(?:\d+:memory|0:):(.*)", text, re.MULTILINE)[0]
 
 
+def is_v1(guest: Guest) -> bool:
+    return guest.kind.endswith("hybrid")
+
+
 def memory_cap(guest: Guest, path: str) -> int:
-    v1 = guest.kind.endswith("hybrid")
-    file = f"memory{path}/memory.limit_in_bytes" if v1 else f"{path}/memory.max"
+    file = f"memory{path}/memory.limit_in_bytes" if is_v1(guest) else f"{path}/memory.max"
+    return int(guest.run(f"cat /sys/fs/cgroup/{file}").stdout)
+
+
+def cpu_share(guest: Guest, path: str) -> int:
+    file = f"cpu{path}/cpu.shares" if is_v1(guest) else f"{path}/cpu.weight"
     return int(guest.run(f"cat /sys/fs/cgroup/{file}").stdout)
 
 
