@@ -144,7 +144,7 @@ def _check_protection(tree: SliceTree) -> Iterator[Finding]:
     if not settings.protect:
         return
     if not tree.protects:
-        cause = "on cgroup v1, only the daemons' CPU is protected: memory, swap and disk need v2"
+        cause = "on cgroup v1 the daemons get no memory floor, no swap limit and no disk weight"
         yield warning("protect-needs-v2", cause, BOOT_WITH_V2)
     elif not settings.reserved("memory"):
         cause = "no memory is reserved, so the daemons get no floor"

@@ -63,7 +63,7 @@ def test_there_is_one_level():
 def test_on_cgroup_v1_the_cpu_is_protected_and_the_rest_is_named():
     assert planned(FULL, 1)["podruntime.slice"] == {"CPUShares": 2 * 7424}
     (finding,) = kubeslice.plan(FULL, capacity=CAPACITY, cgroup_version=1).findings
-    assert "memory, swap and disk need v2" in finding.message
+    assert "no memory floor, no swap limit and no disk weight" in finding.message
 
 
 @pytest.mark.parametrize("form", ["kube-reserved", "kube-reserved-compressible"])
