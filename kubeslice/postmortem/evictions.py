@@ -65,7 +65,9 @@ def judge_shortage(boot: Boot, shortage: Shortage, suspects: Suspects) -> Incide
         evidence = "the kubelet found the pod over a limit"
         return period.incident("eviction", culprit, evidence, _FIT.format("ephemeral-storage"))
 
-    suspect = suspects.during(period.start, period.end, "memory") if resource == "memory" else None
+    # A unit that started later can make a shortage last, but cannot have caused the first eviction.
+    until = period.start if culprit else period.end
+    suspect = suspects.during(period.start, until, "memory") if resource == "memory" else None
     # The kubelet knows the pods' requests, so among pods its ranking is better evidence than a peak.
     if suspect and not (culprit and is_pod(suspect.owner)):
         culprit, evidence = suspect.owner, f"the kubelet was short of memory, and {_outcome(pods)}; {suspect}"

@@ -136,6 +136,17 @@ def test_a_pod_that_is_evicted_for_a_services_leak_is_not_blamed(tmp_path):
     assert (incident.culprit, "evicted shop/web; the likely" in incident.evidence) == ("leak.service", True)
 
 
+@pytest.mark.parametrize(("later_pods", "culprit"), [((), "pod shop/web"), (("db", "cache"), "leak.service")])
+def test_a_leak_that_begins_after_an_eviction_is_blamed_only_if_the_shortage_lasts(
+    tmp_path, later_pods, culprit
+):
+    boot = [*BOOT, *reclaim("memory"), *evicted("web"), *started("leak.service"), 10, *reclaim("memory")]
+    for name in later_pods:
+        boot += [*evicted(name), *reclaim("memory")]
+    incidents = incidents_in(tmp_path, [*boot, 10, *consumed("leak.service", PEAK)])
+    assert named(incidents) == [("eviction", culprit)]
+
+
 def test_the_kubelets_ranking_outweighs_the_peak_of_another_pod(tmp_path):
     boot = [*BOOT, *reclaim("memory"), *evicted("web"), *consumed(pod("db").split("/")[-2], PEAK)]
     assert named(incidents_in(tmp_path, boot)) == [("eviction", "pod shop/web")]
