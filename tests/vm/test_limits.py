@@ -2,6 +2,8 @@
 
 import json
 
+from .booting import is_v1
+
 
 def test_the_guest_is_the_expected_machine(guest):
     guest.pytest("tests/vm/inside/test_machine.py")
@@ -18,7 +20,7 @@ def test_an_ordinary_user_can_use_the_sandbox_and_their_own_systemd_but_not_the_
         find /sys/fs/cgroup /tmp -name 'kubeslice-*' -o -name 'kubepods*' 2> /dev/null || true
     """
     printed = guest.run(f"set -e; {script}", user="alice", timeout=300).stdout.splitlines()
-    hybrid = guest.kind == "252-hybrid"
+    hybrid = is_v1(guest)
     assert printed == ["yes", "no controller" if hybrid else str(2**30)]
     for name in ("sandbox", "user"):
         result = json.loads(guest.run(f"cat /tmp/{name}.json").stdout)

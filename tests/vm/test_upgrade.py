@@ -28,11 +28,11 @@ def assert_still_runs(guest: Guest, pod: str) -> None:
     assert guest.run(SLEEPER, check=False).stdout == pod, guest.run(log).stdout
 
 
-def assert_protected(guest: Guest, mebibytes: list[int]) -> None:
-    """`mebibytes` has the hard floor of each of `CGROUPS`. cgroup v1 has no floors and no swap limits."""
+def assert_daemons_limits(guest: Guest, hard_floors: list[int]) -> None:
+    """`hard_floors` are those of `CGROUPS`, in mebibytes. cgroup v1 has no floors and no swap limits."""
     assert cpu_share(guest, "/podruntime.slice") == 2 * cpu_share(guest, "/kubepods.slice")
     if not is_v1(guest):
-        assert floors(guest, *CGROUPS) == mebibytes
+        assert floors(guest, *CGROUPS) == hard_floors
         swap = guest.run("cd /sys/fs/cgroup && cat {podruntime,system}.slice/memory.swap.max").stdout
         assert swap.split() == ["0", "max"]
 
@@ -56,13 +56,13 @@ def test_it_gets_the_new_floors_with_its_pod_and_is_then_uninstalled_whole(guest
     print(guest.run("kubeslice install --restart 2>&1", timeout=900).stdout)
     assert_still_runs(guest, pod)
     assert stock - memory_cap(guest, "/kubepods.slice") == 509 * 2**20
-    assert_protected(guest, [100, 100, 140, 100])
+    assert_daemons_limits(guest, [100, 100, 140, 100])
     assert [finding["message"] for finding in check(guest)[1] if finding["severity"] == "error"] == []
 
     print(guest.run(f"{INSTALL} 2>&1", timeout=900).stdout)
     assert_still_runs(guest, pod)
     assert stock - memory_cap(guest, "/kubepods.slice") == 693 * 2**20
-    assert_protected(guest, [119, 119, 175, 135])
+    assert_daemons_limits(guest, [119, 119, 175, 135])
 
     guest.run("kubeslice uninstall --restart", timeout=900)
     assert_still_runs(guest, pod)
