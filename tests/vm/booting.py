@@ -38,6 +38,12 @@ def check(guest: Guest, user: str = "root") -> tuple[int, list[dict[str, str]]]:
     return result.returncode, json.loads(result.stdout)["findings"]
 
 
+def faults_among(guest: Guest, findings: list[dict[str, str]]) -> list[dict[str, str]]:
+    """The errors and warnings, without those that only say that the guest has cgroup v1."""
+    expected = ("cgroup-v1", "protect-needs-v2") if is_v1(guest) else ()
+    return [found for found in findings if found["severity"] != "info" and found["code"] not in expected]
+
+
 def show(guest: Guest, unit: str, name: str) -> str:
     return guest.run(f"systemctl show --value --property {name} {unit}").stdout.strip()
 
@@ -57,6 +63,11 @@ def memory_cap(guest: Guest, path: str) -> int:
     return int(guest.run(f"cat /sys/fs/cgroup/{file}").stdout)
 
 
+def pid_cap(guest: Guest, path: str) -> int:
+    folder = f"pids{path}" if is_v1(guest) else path
+    return int(guest.run(f"cat /sys/fs/cgroup/{folder}/pids.max").stdout)
+
+
 def cpu_share(guest: Guest, path: str) -> int:
     file = f"cpu{path}/cpu.shares" if is_v1(guest) else f"{path}/cpu.weight"
     return int(guest.run(f"cat /sys/fs/cgroup/{file}").stdout)
@@ -65,6 +76,11 @@ def cpu_share(guest: Guest, path: str) -> int:
 def floors(guest: Guest, *paths: str) -> list[int]:
     """The hard floor of each cgroup, in mebibytes."""
     return [int(guest.run(f"cat /sys/fs/cgroup{path}/memory.min").stdout) >> 20 for path in paths]
+
+
+def assert_floors_are_gone(guest: Guest) -> None:
+    if not is_v1(guest):  # cgroup v1 has no floors.
+        assert guest.run("cat /sys/fs/cgroup/{system,podruntime}.slice/memory.min").stdout == "0\n0\n"
 
 
 def assert_kubelet_exits_as_check_says(guest: Guest, path: str) -> None:

@@ -48,7 +48,7 @@ class Image(NamedTuple):
 
 IMAGES = {
     "trixie": Image("trixie", "3.13", f"{KERNEL},curl,dbus-broker,openssh-server,fio"),
-    "bookworm": Image("bookworm", "3.11"),
+    "bookworm": Image("bookworm", "3.11", f"{KERNEL},curl"),
     "bullseye": Image("bullseye", "3.9", setup_hooks=(NO_SECURITY_ARCHIVE,)),
     "sid": Image("sid", "3.14", f"{KERNEL},curl,crun,mount"),
     "trixie-plus": Image(

@@ -7,7 +7,7 @@ import math
 import re
 from pathlib import Path
 
-from .booting import CONFIG, cgroup_of, floors, memory_cap, wait_for_kubelet
+from .booting import CONFIG, cgroup_of, faults_among, floors, is_v1, memory_cap, wait_for_kubelet
 from .guest import Guest
 
 INSTALL = "kubeslice install --protection full --configure-kubelet --timer"
@@ -52,15 +52,16 @@ def cloud_init_script(commands: list[str], one_file: Path | str, checksum: str) 
 def assert_protected(guest: Guest, *, has_rebooted: bool = False) -> None:
     """By `check`, and by what the kernel holds after the kubelet has enforced its own numbers."""
     result = json.loads(guest.run("kubeslice check --output json").stdout)
-    faults = [finding for finding in result["findings"] if finding["severity"] != "info"]
+    faults = faults_among(guest, result["findings"])
     # Until a reboot, the pages of the daemons' programs stay charged to the slice that first read them.
     assert [fault for fault in faults if has_rebooted or fault["code"] != "charged-outside"] == []
     gaps = {verdict["resource"] for verdict in result["protection"] if not verdict["is_protected"]}
-    assert gaps <= {"disk"}  # That needs --disk-limits.
+    assert gaps - {"disk"} == ({"memory"} if is_v1(guest) else set())  # The disk needs --disk-limits.
     for daemon in ("kubelet", "containerd"):
         assert cgroup_of(guest, daemon) == f"/podruntime.slice/{daemon}.service"
     total = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo").stdout) * 1024
     # The formula counts one pod for each 128Mi, and 8Mi for the system in each Gi.
     reserved = (256 + 11 * (total >> 27) + 160 + 8 * math.ceil(total / 2**30)) * 2**20
     assert memory_cap(guest, "/kubepods.slice") == total - reserved
-    assert 200 <= floors(guest, "/podruntime.slice")[0] <= reserved >> 21
+    if not is_v1(guest):
+        assert 200 <= floors(guest, "/podruntime.slice")[0] <= reserved >> 21

@@ -9,7 +9,7 @@ from ..package.building import CHECKOUT, build_one_file
 from .guest import Guest
 from .shipping import assert_protected, cloud_init_script, make_plain_node, start_kubelet
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.tools]
 
 
 def test_the_node_is_protected_from_the_moment_it_joins(guest: Guest, tmp_path) -> None:

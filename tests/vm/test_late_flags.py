@@ -4,12 +4,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from .booting import CONFIG, check, show, wait_for_kubelet
+from .booting import CONFIG, check, faults_among, pid_cap, show, wait_for_kubelet
 from .cluster import FILES, allocatable, assert_alike, reboot_node, sleepers, start_pods, start_stock_node
 from .full_node import INSTALL
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.tools, pytest.mark.ci]
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.tools, pytest.mark.ci]
 # The flags come only once the boot unit has ended.
 WRITER = f"""\
 [Unit]
@@ -58,22 +58,19 @@ def test_it_refuses_while_the_runtime_is_stopped(guest: Guest, control_plane: Ex
 def test_the_nodes_own_reservation_outlasts_a_reboot_and_uninstall(
     guest: Guest, control_plane: ExitStack
 ) -> None:
-    def pids_of_pods() -> int:
-        return int(guest.run("cat /sys/fs/cgroup/kubepods.slice/pids.max").stdout)
-
-    own, all_pids = allocatable(guest), pids_of_pods()
+    own, all_pids = allocatable(guest), pid_cap(guest, "/kubepods.slice")
     assert own["cpu_millis"] == 1800
     print(guest.run(f"{INSTALL} 2>&1", timeout=900).stdout)
     reboot_node(guest)
     wait_for_kubelet(guest)
     pod = sleepers(guest, 1)
     assert_alike(allocatable(guest), own)
-    assert all_pids - pids_of_pods() == pytest.approx(3200, abs=10)
-    assert [finding["message"] for finding in check(guest)[1] if finding["severity"] != "info"] == []
+    assert all_pids - pid_cap(guest, "/kubepods.slice") == pytest.approx(3200, abs=10)
+    assert faults_among(guest, check(guest)[1]) == []
 
     print(guest.run("kubeslice uninstall --restart 2>&1", timeout=900).stdout)
     assert (sleepers(guest, 1), guest.run(FILES).stdout) == (pod, "")
-    assert pids_of_pods() == pytest.approx(all_pids, abs=10)
+    assert pid_cap(guest, "/kubepods.slice") == pytest.approx(all_pids, abs=10)
 
 
 def test_it_refuses_while_the_api_server_is_stopped(guest: Guest, control_plane: ExitStack) -> None:

@@ -6,7 +6,17 @@ import json
 
 import pytest
 
-from .booting import CONFIG, cgroup_of, check, show, wait_for, wait_for_kubelet
+from .booting import (
+    CONFIG,
+    assert_floors_are_gone,
+    cgroup_of,
+    check,
+    floors,
+    is_v1,
+    show,
+    wait_for,
+    wait_for_kubelet,
+)
 from .cluster import (
     ADDRESS,
     CURL,
@@ -24,7 +34,7 @@ from .cluster import (
 )
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.tools]
 INSTALL = "kubeslice install --protection full --configure-kubelet --restart"
 DROP_INS = "/usr/lib/systemd/system/kubelet.service.d"
 LARGE = "2500Mi"  # The stock node has room for this, and a protected one has not.
@@ -80,7 +90,8 @@ def test_on_a_nearly_full_node_it_refuses_as_the_plan_for_the_cluster_says(guest
     assert (planned.returncode, "error: guest: the pods request" in planned.stdout) == (3, True)
 
     guest.run(f"{PODS}/{name} -X DELETE")
-    wait_for(guest, "test $(ls -d /sys/fs/cgroup/kubepods.slice/*/*-pod*.slice | wc -l) = 2")
+    root = "/sys/fs/cgroup/memory" if is_v1(guest) else "/sys/fs/cgroup"
+    wait_for(guest, f"test $(ls -d {root}/kubepods.slice/*/*-pod*.slice | wc -l) = 2")
 
 
 def test_a_setting_that_stops_the_kubelet_unforeseen_is_taken_back(guest: Guest) -> None:
@@ -110,7 +121,7 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
 
     said = guest.run(f"{INSTALL} 2>&1", timeout=900).stdout
     print(said)
-    assert "Protected: memory, PIDs" in said
+    assert ("Protected: PIDs" if is_v1(guest) else "Protected: memory, PIDs") in said
     protected = allocatable(guest, unlike=first)
     assert protected.items() <= run_json(guest, "plan")["allocatable"].items()
     assert cgroup_of(guest, "kubelet") == "/podruntime.slice/kubelet.service"
@@ -118,12 +129,9 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
         guest.run("systemctl restart kubelet", timeout=400)
         assert_ready(guest, pods)
     print(guest.run("kubeslice check", timeout=400).stdout)
-    # containerd's shims hold it in system.slice, where it has a floor too.
-    floors = [
-        guest.run(f"cat /sys/fs/cgroup/system.slice/{path}memory.min").stdout
-        for path in ("", "containerd.service/")
-    ]
-    assert "0\n" not in floors
+    if not is_v1(guest):
+        # containerd's shims hold it in system.slice, where it has a floor too.
+        assert 0 not in floors(guest, "/system.slice", "/system.slice/containerd.service")
 
     reboot_node(guest)
     pods = sleepers(guest, 2)
@@ -136,9 +144,10 @@ def test_it_protects_the_node_through_restarts_and_a_reboot_and_goes_back(guest:
     assert_alike(allocatable(guest, unlike=protected), first)
     assert_ready(guest, pods)
     assert (guest.run(FILES).stdout, cgroup_of(guest, "kubelet")) == ("", "/system.slice/kubelet.service")
-    assert guest.run("cat /sys/fs/cgroup/{system,podruntime}.slice/memory.min").stdout == "0\n0\n"
+    assert_floors_are_gone(guest)
 
 
+@pytest.mark.guests("257")
 def test_an_hour_with_all_those_restarts_and_reboots_has_no_incident(guest: Guest) -> None:
     while not guest.run("journalctl --quiet --until=-1h --lines=1 --unit=kubelet").stdout:
         guest.run("systemctl restart kubelet && sleep 180", timeout=400)

@@ -12,7 +12,7 @@ from .booting import cgroup_of, show, wait_for_kubelet
 from .guest import Guest
 from .shipping import INSTALL, assert_protected, listed_restarts, make_plain_node, start_kubelet
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.tools]
 LATER = "99.0"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from kubeslice.model.quantity import parse_amount
 
-from .booting import cgroup_of, check, wait_for_kubelet
+from .booting import assert_floors_are_gone, cgroup_of, check, wait_for_kubelet
 from .cluster import (
     FILES,
     allocatable,
@@ -21,7 +21,7 @@ from .cluster import (
 )
 from .guest import Guest
 
-pytestmark = [pytest.mark.guests("257"), pytest.mark.tools]
+pytestmark = [pytest.mark.guests("257", "252-hybrid"), pytest.mark.tools]
 SIZED = "/etc/kubeslice/reserved.yaml"
 # This is worked out from each process's own pages, and shares nothing with kubeslice's sum.
 DAEMONS_KIBIBYTES = (
@@ -110,5 +110,5 @@ def test_uninstall_and_remove_bring_the_first_allocatable_back(guest: Guest, see
     removed = json.loads(guest.run("kubeslice remove --output json", check=False).stdout)
     assert {finding["code"] for finding in removed["findings"]} == {"kubelet-owns"}
     assert guest.run(FILES).stdout.split() == [*seen["files"].split(), "/var/lib/kubeslice/history.jsonl"]
-    assert guest.run("cat /sys/fs/cgroup/{system,podruntime}.slice/memory.min").stdout == "0\n0\n"
+    assert_floors_are_gone(guest)
     assert sleepers(guest, 20) == pods
